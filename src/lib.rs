@@ -1,0 +1,3 @@
+//! An MCP gateway: many servers and a system monitor behind one endpoint.
+
+pub mod sysmon;
