@@ -1,0 +1,143 @@
+//! How a server is reached. `T` is each value: as written, as a template, or as final text.
+
+use std::path::PathBuf;
+
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::looks_secret;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub enum Launch<T> {
+    Child(ChildLaunch<T>),
+    Remote(RemoteLaunch<T>),
+    Sysmon,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ChildLaunch<T> {
+    pub command: T,
+    pub args: Vec<T>,
+    pub env: Vec<(String, T)>,
+    pub cwd: Option<T>,
+    /// Patterns over the names of further variables that the child inherits.
+    pub inherit_env: Vec<String>,
+    pub proxy: Option<T>,
+    /// The config's folder, which relative paths start from.
+    pub base: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RemoteLaunch<T> {
+    pub url: T,
+    pub headers: Vec<(String, T)>,
+    pub transport: Option<Transport>,
+    pub proxy: Option<T>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    #[serde(alias = "streamable-http")]
+    Http,
+    Sse,
+}
+
+impl<T> Launch<T> {
+    pub fn values(&self) -> Vec<&T> {
+        match self {
+            Self::Child(ChildLaunch { command, args, env, cwd, proxy, .. }) => {
+                let env = env.iter().map(|(_, value)| value);
+                [command].into_iter().chain(args).chain(env).chain(cwd).chain(proxy).collect()
+            }
+            Self::Remote(RemoteLaunch { url, headers, proxy, .. }) => [url]
+                .into_iter()
+                .chain(headers.iter().map(|(_, value)| value))
+                .chain(proxy)
+                .collect(),
+            Self::Sysmon => Vec::new(),
+        }
+    }
+
+    pub fn try_map<U, E>(&self, mut f: impl FnMut(&T) -> Result<U, E>) -> Result<Launch<U>, E> {
+        let mut pairs = |pairs: &[(String, T)]| {
+            pairs.iter().map(|(key, value)| Ok((key.clone(), f(value)?))).collect::<Result<_, E>>()
+        };
+        Ok(match self {
+            Self::Child(child) => Launch::Child(ChildLaunch {
+                env: pairs(&child.env)?,
+                command: f(&child.command)?,
+                args: child.args.iter().map(&mut f).collect::<Result<_, E>>()?,
+                cwd: child.cwd.as_ref().map(&mut f).transpose()?,
+                proxy: child.proxy.as_ref().map(&mut f).transpose()?,
+                inherit_env: child.inherit_env.clone(),
+                base: child.base.clone(),
+            }),
+            Self::Remote(remote) => Launch::Remote(RemoteLaunch {
+                headers: pairs(&remote.headers)?,
+                url: f(&remote.url)?,
+                proxy: remote.proxy.as_ref().map(&mut f).transpose()?,
+                transport: remote.transport,
+            }),
+            Self::Sysmon => Launch::Sysmon,
+        })
+    }
+}
+
+impl Launch<String> {
+    /// The values that look like credentials, by their names or by their place in a URL.
+    pub fn secrets(&self) -> Vec<String> {
+        let mut named: Vec<(&str, &str)> = Vec::new();
+        let pairs = match self {
+            Self::Child(child) => {
+                let flagged = child.args.windows(2).filter(|pair| pair[0].starts_with('-'));
+                named.extend(
+                    flagged
+                        .filter(|pair| !pair[0].contains('='))
+                        .map(|pair| (&*pair[0], &*pair[1])),
+                );
+                named.extend(
+                    child.args.iter().map(|arg| arg.split_once(['=', ':']).unwrap_or_default()),
+                );
+                &child.env
+            }
+            Self::Remote(remote) => &remote.headers,
+            Self::Sysmon => return Vec::new(),
+        };
+        named.extend(pairs.iter().map(|(name, value)| (&**name, &**value)));
+
+        let by_name = named.into_iter().filter(|(name, _)| looks_secret(name));
+        // A credential may show up without its scheme: `Bearer …`.
+        let words =
+            by_name.flat_map(|(_, value)| [value, value.rsplit(' ').next().unwrap_or(value)]);
+        let mut secrets: Vec<_> = words.map(str::to_owned).collect();
+        secrets.extend(self.values().iter().flat_map(|value| secrets_in_url(value)));
+        secrets
+    }
+}
+
+fn secrets_in_url(value: &str) -> Vec<String> {
+    let Some(url) = Url::parse(value).ok().filter(Url::has_host) else { return Vec::new() };
+    let is_random = |part: &str| part.len() >= 20 && part.contains(|c: char| c.is_ascii_digit());
+    let parts = url.path().split('/').chain([url.username()]).filter(|part| is_random(part));
+    let query = url.query_pairs().filter(|(key, value)| looks_secret(key) || is_random(value));
+    parts.chain(url.password()).map(str::to_owned).chain(query.map(|pair| pair.1.into())).collect()
+}
+
+impl RemoteLaunch<String> {
+    /// The errors leave the values out, since they may hold keys.
+    pub fn request_parts(&self) -> Result<(Url, HeaderMap), String> {
+        let url = Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or("`url` is not a URL that starts with http:// or https://")?;
+        let header = |(name, value): &(String, String)| {
+            let invalid =
+                || format!("the header `{name}` has a character that headers cannot hold");
+            let name = HeaderName::try_from(name).map_err(|_| invalid())?;
+            let mut value = HeaderValue::try_from(value.trim()).map_err(|_| invalid())?;
+            value.set_sensitive(true);
+            Ok((name, value))
+        };
+        Ok((url, self.headers.iter().map(header).collect::<Result<_, String>>()?))
+    }
+}

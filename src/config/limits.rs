@@ -1,0 +1,48 @@
+//! `[limits]`: past one of these, that request alone gets an error that names it.
+
+use std::num::NonZeroUsize;
+
+use bytesize::ByteSize;
+use serde::Deserialize;
+
+use super::Period;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub message: ByteSize,
+    /// Towards a stdio client, whose SDK closes the connection at 10 MiB.
+    pub stdio_message: ByteSize,
+    pub nesting: usize,
+    /// A whole call, however much progress it reports.
+    pub call_time: Period,
+    /// How long a list waits for servers of which nothing is cached.
+    pub list_wait: Period,
+    pub tools: usize,
+    pub list_pages: usize,
+    pub calls_per_user: usize,
+    pub bytes_per_user: ByteSize,
+    pub children: usize,
+    pub children_per_user: usize,
+    /// Children that start at the same time.
+    pub starts: NonZeroUsize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            message: ByteSize::mib(64),
+            stdio_message: ByteSize::kib(10 * 1024 - 128),
+            nesting: 128,
+            call_time: Period::seconds(3600),
+            list_wait: Period::seconds(10),
+            tools: 10_000,
+            list_pages: 1_000,
+            calls_per_user: 1_024,
+            bytes_per_user: ByteSize::mib(512),
+            children: 256,
+            children_per_user: 128,
+            starts: const { NonZeroUsize::new(16).unwrap() },
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! From `gateway.toml` to validated settings.
+
+mod http;
+mod launch;
+mod limits;
+mod parse;
+pub mod paths;
+mod pattern;
+mod period;
+mod problem;
+mod profile;
+mod secrets;
+mod server;
+mod server_entry;
+mod template;
+
+use std::{fs, io, path::PathBuf, sync::Arc};
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use toml::Spanned;
+
+pub use self::{
+    http::{Address, Http},
+    launch::{ChildLaunch, Launch, RemoteLaunch, Transport},
+    limits::Limits,
+    pattern::{Filter, Pattern},
+    period::Period,
+    problem::{Problem, Problems, Source, near_miss},
+    profile::Profile,
+    secrets::{Secrets, looks_secret},
+    server::{Backend, ExposedName, Scope, Server, ToolOverride},
+    template::{Personal, Template},
+};
+use self::{
+    problem::Report,
+    server_entry::{ServerEntry, SysmonEntry},
+};
+
+/// The profile that applies when none is chosen.
+pub const DEFAULT_PROFILE: &str = "default";
+
+pub struct Config {
+    pub source: Source,
+    /// The enabled servers: sysmon, then the others in the file's order.
+    pub servers: Vec<Arc<Server>>,
+    pub profiles: IndexMap<String, Arc<Profile>>,
+    pub http: Http,
+    pub limits: Limits,
+    /// The values in it that must never be shown.
+    pub secrets: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    servers: IndexMap<String, Spanned<ServerEntry>>,
+    sysmon: SysmonEntry,
+    profiles: IndexMap<String, Arc<Profile>>,
+    http: Http,
+    limits: Limits,
+}
+
+/// Looks up an environment variable.
+pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// Where the config is.
+#[derive(Clone, Debug)]
+pub struct Location {
+    pub path: PathBuf,
+    /// Nobody named this file, so it need not exist.
+    pub is_default: bool,
+}
+
+impl Location {
+    /// Never the working folder: hosts start the gateway inside untrusted checkouts.
+    pub fn find(named: Option<PathBuf>) -> io::Result<Self> {
+        Ok(match named {
+            Some(path) => Self { path: std::path::absolute(path)?, is_default: false },
+            None => Self { path: paths::config_dir()?.join("gateway.toml"), is_default: true },
+        })
+    }
+
+    pub fn read(&self) -> Result<Source, Problems> {
+        let text = match fs::read_to_string(&self.path) {
+            Ok(text) => Ok(text),
+            Err(error) => match error.kind() {
+                io::ErrorKind::NotFound if self.is_default => Ok(String::new()),
+                io::ErrorKind::InvalidData => Err("it is not UTF-8; save it as UTF-8".to_owned()),
+                _ => Err(error.to_string()),
+            },
+        };
+        let unreadable = |why| Problems(vec![Problem::in_file(&self.path, why)]);
+        Ok(Source { path: self.path.clone(), text: text.map_err(unreadable)? })
+    }
+
+    pub fn load(&self) -> Result<Config, Problems> {
+        Config::parse(self.read()?, &|name| std::env::var(name).ok())
+    }
+}
+
+impl Config {
+    /// Reports every mistake at once.
+    pub fn parse(source: Source, environment: Environment) -> Result<Self, Problems> {
+        let mut report = Report::new(&source);
+        let file: File = parse::salvage(&mut report);
+
+        let mut secrets = Vec::new();
+        let mut servers = Vec::from_iter(file.sysmon.resolve());
+        let has_sysmon = !servers.is_empty();
+        for (name, entry) in &file.servers {
+            let (offset, entry) = (entry.span().start, entry.get_ref());
+            if has_sysmon && name == "sysmon" {
+                let fix = "rename this server, or set `enabled = false` under [sysmon]";
+                report.add(offset, "`sysmon` is the built-in server's name", fix);
+            }
+            servers.extend(entry.resolve(name, offset, environment, &mut secrets, &mut report));
+        }
+        for profile in file.profiles.values() {
+            profile.validate(file.servers.keys().map(String::as_str), &mut report);
+        }
+        report.finish()?;
+
+        let File { profiles, http, limits, .. } = file;
+        let servers = servers.into_iter().map(Arc::new).collect();
+        Ok(Self { source, servers, profiles, http, limits, secrets })
+    }
+
+    /// What is served in place of a broken file: the one tool that tells what is wrong with it.
+    pub fn status_only(location: &Location) -> Self {
+        let text = "sysmon.allow = ['get_gateway_status']".to_owned();
+        Self::parse(Source { path: location.path.clone(), text }, &|_| None).expect("it is valid")
+    }
+
+    /// The named profile, or without a name the default one if there is any.
+    pub fn profile(&self, name: Option<&str>) -> Result<Option<&Arc<Profile>>, String> {
+        let Some(name) = name else { return Ok(self.profiles.get(DEFAULT_PROFILE)) };
+        self.profiles.get(name).map(Some).ok_or_else(|| {
+            let hint = near_miss(name, self.profiles.keys().map(String::as_str))
+                .map_or_else(String::new, |near| format!("; did you mean `{near}`?"));
+            format!("there is no profile `{name}` in {}{hint}", self.source.path.display())
+        })
+    }
+}

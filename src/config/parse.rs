@@ -1,0 +1,148 @@
+//! TOML to plain data, past any number of mistakes.
+
+use std::{ops::Range, sync::LazyLock};
+
+use regex::Regex;
+use serde::de::DeserializeOwned;
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue, Deserializer},
+};
+
+use super::problem::{Report, near_miss};
+
+pub(super) const WINDOWS_PATH_FIX: &str =
+    r"put a Windows path in single quotes, where a backslash is just that: 'C:\Tools\server.exe'";
+
+/// Serde stops at the first mistake, so each is reported and cut out, until the rest loads.
+pub(super) fn salvage<T: DeserializeOwned + Default>(report: &mut Report) -> T {
+    let text = &report.source.text;
+    if text.trim_start_matches('\u{feff}').trim_start().starts_with('{') {
+        report.add(0, "this is JSON, not TOML", "write each server as a [servers.NAME] table");
+        return T::default();
+    }
+    let (mut table, syntax_errors) = DeTable::parse_recoverable(text);
+    for error in syntax_errors {
+        let offset = error.span().unwrap_or_default().start;
+        // One slip on a line tends to set off several errors.
+        if !report.lines().contains(&report.source.line(offset)) {
+            report.add(offset, error.message(), syntax_fix(text, offset));
+        }
+    }
+    let misread = report.lines();
+    loop {
+        let error = match T::deserialize(Deserializer::from(table.clone())) {
+            Ok(value) => return value,
+            Err(error) => error,
+        };
+        let span = error.span().unwrap_or_default();
+        let key = cut(table.get_mut(), 0, &span, &mut report.damaged_tables);
+        if !misread.contains(&report.source.line(span.start)) {
+            let (what, fix) = explain(error.message(), key.as_deref().unwrap_or_default());
+            report.add(span.start, what, fix);
+        }
+        if key.is_none() {
+            return T::default();
+        }
+    }
+}
+
+/// Removes the innermost member that holds `span`, and returns its key.
+fn cut(
+    table: &mut DeTable,
+    start: usize,
+    span: &Range<usize>,
+    damaged: &mut Vec<usize>,
+) -> Option<String> {
+    let inner = table.iter_mut().find_map(|(_, value)| cut_within(value, span, damaged));
+    inner.or_else(|| {
+        let holds = |outer: Range<usize>| outer.start <= span.start && span.end <= outer.end;
+        let holds_value = |value: &Spanned<DeValue>| {
+            let items = value.get_ref().as_array().into_iter().flatten();
+            items.chain([value]).any(|value| holds(value.span()))
+        };
+        let (key, _) = table.iter().find(|(key, value)| holds(key.span()) || holds_value(value))?;
+        let key = key.get_ref().to_string();
+        table.remove(key.as_str());
+        damaged.push(start);
+        Some(key)
+    })
+}
+
+fn cut_within(
+    value: &mut Spanned<DeValue>,
+    span: &Range<usize>,
+    damaged: &mut Vec<usize>,
+) -> Option<String> {
+    let start = value.span().start;
+    match value.get_mut() {
+        DeValue::Table(table) => cut(table, start, span, damaged),
+        DeValue::Array(items) => items.iter_mut().find_map(|item| cut_within(item, span, damaged)),
+        _ => None,
+    }
+}
+
+/// Serde's message in the words of this file, and a fix.
+fn explain(message: &str, key: &str) -> (String, String) {
+    let (complaint, expected) = message.rsplit_once(", expected ").unwrap_or((message, ""));
+    let choose = |typed: &str| match near_miss(typed, expected.split('`').skip(1).step_by(2)) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => format!("use {expected}"),
+    };
+    if complaint.starts_with("unknown field") {
+        let fix = match key {
+            "disabled" => "write `enabled = false`".to_owned(),
+            "mcpServers" | "mcp_servers" => "did you mean `servers`?".to_owned(),
+            _ => choose(key),
+        };
+        (format!("unknown key `{key}`"), fix)
+    } else if let Some(typed) = complaint.strip_prefix("unknown variant ") {
+        (format!("`{key}` cannot be {typed}"), choose(typed.trim_matches('`')))
+    } else if complaint.starts_with("invalid type") || complaint.starts_with("invalid value") {
+        // The complaint quotes the value, which may be a secret.
+        let expected = match expected {
+            "a sequence" => r#"a list, such as ["one", "two"]"#,
+            "a boolean" => "true or false, without quotes",
+            "a string" => "text in quotes",
+            table if table == "a map" || table.starts_with("struct") => {
+                "a table of keys and values"
+            }
+            number if number.contains("size") || number.starts_with("a nonzero") => {
+                "a positive whole number"
+            }
+            other => other,
+        };
+        (format!("`{key}` has the wrong kind of value"), format!("write {expected}"))
+    } else {
+        (format!("`{key}`: {message}"), String::new())
+    }
+}
+
+fn syntax_fix(text: &str, offset: usize) -> &'static str {
+    let start = text[..text.floor_char_boundary(offset)].rfind('\n').map_or(0, |at| at + 1);
+    let line = text[start..].lines().next().unwrap_or_default();
+    let at_fault = text.get(offset..).and_then(|rest| rest.chars().next());
+    let before_fault = text.get(start..offset).unwrap_or_default();
+    if before_fault.contains('\\') && line.contains('"') {
+        WINDOWS_PATH_FIX
+    } else if line.contains(['“', '”', '‘', '’', '＝', '，', '【', '】', '［', '］', '＃'])
+    {
+        "use plain ASCII quotes, commas, brackets and `=`, not typographic or full-width ones"
+    } else if line.contains(['\u{a0}', '\u{3000}', '\u{200b}']) {
+        "this line has a non-breaking, full-width or invisible space; type a plain one"
+    } else if at_fault.is_some_and(|c| c.is_alphabetic() && !c.is_ascii()) {
+        r#"put names and values in quotes: [servers."天气"]"#
+    } else {
+        ""
+    }
+}
+
+/// Whether a string that was written as `spelled` lost the backslashes of a Windows path to
+/// escapes that happen to be valid, as in "C:\new\tools".
+pub(super) fn is_mangled_path(spelled: &str) -> bool {
+    static PATH_THEN_ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"^"((.*[ =;])?[A-Za-z]:|\.\.?|~)(\\\\[^\\]*)*\\[befnrt]"#)
+            .expect("a valid pattern")
+    });
+    spelled.contains('\\') && PATH_THEN_ESCAPE.is_match(spelled)
+}

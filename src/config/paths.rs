@@ -1,0 +1,37 @@
+//! The platform's folders.
+
+use std::{env, io, path::PathBuf};
+
+use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
+
+const NAME: &str = env!("CARGO_PKG_NAME");
+
+pub fn config_dir() -> io::Result<PathBuf> {
+    Ok(platform()?.config_dir().join(NAME))
+}
+
+pub fn state_dir() -> io::Result<PathBuf> {
+    if let Some(dir) = env::var_os("MCPBAY_STATE_DIR").filter(|dir| !dir.is_empty()) {
+        return std::path::absolute(dir);
+    }
+    let platform = platform()?;
+    // Windows calls its local folder the cache; the data folder there roams between machines.
+    let data = if cfg!(windows) { platform.cache_dir() } else { platform.data_dir() };
+    Ok(platform.state_dir().map_or(data.join(NAME).join("state"), |state| state.join(NAME)))
+}
+
+/// Expands a leading `~`, as the shell would have.
+pub fn expand_home(path: &str) -> String {
+    match (path.strip_prefix('~'), env::home_dir()) {
+        (Some(rest), Some(home))
+            if rest.is_empty() || rest.starts_with(std::path::is_separator) =>
+        {
+            format!("{}{rest}", home.display())
+        }
+        _ => path.to_owned(),
+    }
+}
+
+fn platform() -> io::Result<impl BaseStrategy> {
+    choose_native_strategy().map_err(io::Error::other)
+}

@@ -1,0 +1,60 @@
+//! Patterns over the names of tools and prompts.
+
+use std::fmt;
+
+use serde::{Deserialize, Deserializer};
+use toml::Spanned;
+use wildmatch::WildMatch;
+
+/// `*` stands for any characters, and `?` for one.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    matcher: WildMatch,
+    /// Where it stands in the file.
+    pub offset: usize,
+}
+
+impl Pattern {
+    pub fn matches(&self, name: &str) -> bool {
+        self.matcher.matches(name)
+    }
+}
+
+impl<'de> Deserialize<'de> for Pattern {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = Spanned::<String>::deserialize(deserializer)?;
+        Ok(Self { matcher: WildMatch::new(text.get_ref()), offset: text.span().start })
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.matcher.fmt(f)
+    }
+}
+
+/// An `allow` and a `deny` list. No `allow` means all, and `deny` wins.
+#[derive(Clone, Copy)]
+pub struct Filter<'a> {
+    pub allow: Option<&'a [Pattern]>,
+    pub deny: &'a [Pattern],
+}
+
+impl<'a> Filter<'a> {
+    /// `allow` ignores the `alias`, so that a rename cannot let a tool in.
+    pub fn admits(self, name: &str, alias: &str) -> bool {
+        self.allow.is_none_or(|allow| allow.iter().any(|pattern| pattern.matches(name)))
+            && !self.deny.iter().any(|pattern| pattern.matches(name) || pattern.matches(alias))
+    }
+
+    /// The patterns that match none of these pairs of name and alias.
+    pub fn unmatched(self, names: &[(&str, &str)]) -> Vec<&'a Pattern> {
+        let misses = |pattern: &Pattern, aliases: bool| {
+            !names
+                .iter()
+                .any(|(name, alias)| pattern.matches(name) || aliases && pattern.matches(alias))
+        };
+        let allow = self.allow.into_iter().flatten().filter(|pattern| misses(pattern, false));
+        allow.chain(self.deny.iter().filter(|pattern| misses(pattern, true))).collect()
+    }
+}

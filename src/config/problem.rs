@@ -1,0 +1,113 @@
+//! Mistakes in the config, each with its line and a fix.
+//!
+//! The line itself is never quoted: it may hold a secret.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Source {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl Source {
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    /// The number of the line that holds the byte at `offset`.
+    pub fn line(&self, offset: usize) -> usize {
+        1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+    }
+
+    pub fn problem(
+        &self,
+        offset: usize,
+        what: impl fmt::Display,
+        fix: impl fmt::Display,
+    ) -> Problem {
+        let fix = Some(fix.to_string()).filter(|fix| !fix.is_empty());
+        Problem { line: Some(self.line(offset)), fix, ..Problem::in_file(&self.path, what) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    path: PathBuf,
+    line: Option<usize>,
+    what: String,
+    fix: Option<String>,
+}
+
+impl Problem {
+    pub fn in_file(path: &Path, what: impl fmt::Display) -> Self {
+        Self { path: path.to_owned(), line: None, what: what.to_string(), fix: None }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.path.display())?;
+        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))?;
+        write!(f, ": {}", self.what)?;
+        self.fix.as_ref().map_or(Ok(()), |fix| write!(f, "\n  fix: {fix}"))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Problems(pub Vec<Problem>);
+
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the config cannot be used")?;
+        self.0.iter().try_for_each(|problem| write!(f, "\n{problem}"))
+    }
+}
+
+impl std::error::Error for Problems {}
+
+/// Collects the problems of one file.
+pub(super) struct Report<'a> {
+    pub source: &'a Source,
+    problems: Vec<Problem>,
+    /// Where each table begins that lost a key to a mistake.
+    pub damaged_tables: Vec<usize>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(source: &'a Source) -> Self {
+        Self { source, problems: Vec::new(), damaged_tables: Vec::new() }
+    }
+
+    pub fn add(&mut self, offset: usize, what: impl fmt::Display, fix: impl fmt::Display) {
+        let problem = self.source.problem(offset, what, fix);
+        if !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
+    }
+
+    /// The lines that have a problem so far.
+    pub fn lines(&self) -> Vec<usize> {
+        self.problems.iter().filter_map(|problem| problem.line).collect()
+    }
+
+    pub fn finish(mut self) -> Result<(), Problems> {
+        self.problems.sort_by_key(|problem| problem.line);
+        if self.problems.is_empty() { Ok(()) } else { Err(Problems(self.problems)) }
+    }
+}
+
+/// The candidate that `typed` was most likely meant to be.
+pub fn near_miss<'c>(
+    typed: &str,
+    candidates: impl IntoIterator<Item = &'c str>,
+) -> Option<&'c str> {
+    let typed = typed.to_lowercase();
+    let scored =
+        |candidate: &'c str| (strsim::jaro_winkler(&typed, &candidate.to_lowercase()), candidate);
+    let close = candidates.into_iter().map(scored).filter(|(score, _)| *score > 0.8);
+    close.max_by(|left, right| left.0.total_cmp(&right.0)).map(|(_, candidate)| candidate)
+}

@@ -1,0 +1,73 @@
+//! The secrets that the gateway knows, so that it can keep them out of what it shows.
+
+use std::{borrow::Cow, collections::BTreeSet};
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
+
+/// A shorter value would match ordinary text, and give itself away by doing so.
+const SHORTEST: usize = 6;
+
+#[derive(Default)]
+pub struct Secrets {
+    known: Mutex<BTreeSet<String>>,
+    finder: ArcSwapOption<AhoCorasick>,
+}
+
+impl Secrets {
+    pub const MASK: &str = "[redacted]";
+
+    pub fn learn(&self, secrets: impl IntoIterator<Item = impl AsRef<str>>) {
+        let mut known = self.known.lock();
+        let before = known.len();
+        for secret in secrets {
+            // A key of several lines is logged line by line, and quoted in JSON with escapes.
+            let secret = secret.as_ref();
+            let quoted = serde_json::Value::from(secret).to_string();
+            let forms = secret.lines().map(str::trim).chain([&quoted[1..quoted.len() - 1]]);
+            known.extend(forms.filter(|form| form.len() >= SHORTEST).map(str::to_owned));
+        }
+        if known.len() > before {
+            let finder =
+                AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&*known);
+            self.finder.store(Some(finder.expect("the secrets fit in memory").into()));
+        }
+    }
+
+    pub fn mask<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        let finder = self.finder.load();
+        let Some(finder) = finder.as_ref().filter(|finder| finder.is_match(text)) else {
+            return text.into();
+        };
+        let mut masked = String::new();
+        finder.replace_all_with(text, &mut masked, |_, _, masked| {
+            masked.push_str(Self::MASK);
+            true
+        });
+        masked.into()
+    }
+}
+
+/// Whether a variable, header, flag or argument of this name is likely to hold a credential.
+pub fn looks_secret(name: &str) -> bool {
+    const ANYWHERE: [&str; 12] = [
+        "secret",
+        "password",
+        "passwd",
+        "passphrase",
+        "credential",
+        "authorization",
+        "cookie",
+        "apikey",
+        "密码",
+        "密钥",
+        "秘钥",
+        "令牌",
+    ];
+    const AT_THE_END: [&str; 9] =
+        ["token", "_key", "accesskey", "privatekey", "_pass", "_pwd", "_auth", "_pat", "_jwt"];
+    let name = format!("_{}", name.to_lowercase().replace(['-', '.', ' '], "_"));
+    ANYWHERE.iter().any(|word| name.contains(word))
+        || AT_THE_END.iter().any(|end| name.ends_with(end))
+}

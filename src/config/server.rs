@@ -1,0 +1,89 @@
+//! A configured server.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::{Filter, Launch, Pattern, Period, Template};
+use crate::wire::Revision;
+
+/// A server, and how it appears in the catalog. These settings change without a restart.
+#[derive(Debug)]
+pub struct Server {
+    pub backend: Arc<Backend>,
+    /// Where it stands in the file.
+    pub offset: usize,
+    pub prefix: Option<String>,
+    pub(super) allow: Option<Vec<Pattern>>,
+    pub(super) deny: Vec<Pattern>,
+    pub tools: IndexMap<String, Spanned<ToolOverride>>,
+    /// How long a call may go without progress.
+    pub timeout: Period,
+}
+
+/// The settings that a running instance depends on.
+#[derive(Debug, PartialEq)]
+pub struct Backend {
+    pub name: Arc<str>,
+    /// A variable that is not set fails this server and no other.
+    pub launch: Result<Launch<Template>, String>,
+    pub scope: Scope,
+    pub roots: bool,
+    pub protocol: Option<Revision>,
+    pub start_timeout: Period,
+    pub idle_timeout: Option<Period>,
+    pub keep_alive: bool,
+}
+
+/// Who gets an instance of their own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    #[default]
+    User,
+    Session,
+    Shared,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ToolOverride {
+    pub name: Option<ExposedName>,
+    pub description: Option<String>,
+}
+
+/// A whole tool name that every host accepts.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ExposedName(pub String);
+
+impl ExposedName {
+    pub const LONGEST: usize = 48;
+
+    pub fn allows(c: char) -> bool {
+        c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
+    }
+}
+
+impl TryFrom<String> for ExposedName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        if (1..=Self::LONGEST).contains(&name.len()) && name.chars().all(Self::allows) {
+            return Ok(Self(name));
+        }
+        Err(format!("hosts accept only 1 to {} ASCII letters, digits, `_` and `-`", Self::LONGEST))
+    }
+}
+
+impl Server {
+    pub fn name(&self) -> &str {
+        &self.backend.name
+    }
+
+    pub fn filter(&self) -> Filter<'_> {
+        Filter { allow: self.allow.as_deref(), deny: &self.deny }
+    }
+}

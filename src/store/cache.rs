@@ -1,0 +1,68 @@
+//! What is remembered about servers. Anything in it may be lost at no cost but time.
+
+use std::{
+    fs,
+    io::{self, Write},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use serde::Serialize;
+use tempfile::NamedTempFile;
+
+use super::State;
+
+const FOLDER: &str = "cache";
+const KEEP_UNUSED: Duration = Duration::from_secs(90 * 24 * 3600);
+
+#[derive(Clone)]
+pub struct Cache {
+    state: State,
+}
+
+impl Cache {
+    pub fn new(state: State) -> Self {
+        Self { state }
+    }
+
+    /// A name for what is cached about `settings`, which gives away no secret in them.
+    pub fn fingerprint(&self, settings: &impl Serialize) -> String {
+        let mut hasher = blake3::Hasher::new_keyed(&self.state.key("mcpbay cache fingerprint"));
+        // Only a path that is not Unicode fails, and the text before it still tells servers apart.
+        let _ = serde_json::to_writer(&mut hasher, settings);
+        hasher.finalize().to_hex()[..32].to_owned()
+    }
+
+    /// A damaged entry is a miss.
+    pub fn get(&self, name: &str) -> Option<Bytes> {
+        let mut checksum = Bytes::from(fs::read(self.state.dir().join(FOLDER).join(name)).ok()?);
+        let contents = checksum.split_off(checksum.iter().position(|&byte| byte == b'\n')? + 1);
+        (checksum.trim_ascii_end() == blake3::hash(&contents).to_hex().as_bytes())
+            .then_some(contents)
+    }
+
+    pub fn put(&self, name: &str, contents: &[u8]) {
+        if let Err(error) = self.replace(name, contents) {
+            tracing::warn!("cannot write to the cache: {error}");
+        }
+    }
+
+    fn replace(&self, name: &str, contents: &[u8]) -> io::Result<()> {
+        let folder = self.state.folder(FOLDER)?;
+        let mut file = NamedTempFile::new_in(&folder)?;
+        writeln!(file, "{}", blake3::hash(contents))?;
+        file.write_all(contents)?;
+        file.persist(folder.join(name))?;
+        Ok(())
+    }
+
+    /// Removes the entries of servers that have not run for a long time.
+    pub fn sweep(&self) {
+        for entry in fs::read_dir(self.state.dir().join(FOLDER)).into_iter().flatten().flatten() {
+            let age = entry.metadata().and_then(|file| file.modified()).map(|time| time.elapsed());
+            if matches!(age, Ok(Ok(age)) if age > KEEP_UNUSED) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The state folder: private to the OS user, and shared by any number of gateways.
+
+use std::{
+    env, fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, ensure};
+use tempfile::NamedTempFile;
+
+const KEY_VARIABLE: &str = "MCPBAY_KEY";
+const SHORTEST_KEY: usize = 32;
+
+#[derive(Clone)]
+pub struct State {
+    dir: PathBuf,
+    master_key: String,
+}
+
+impl State {
+    pub fn open(dir: PathBuf) -> anyhow::Result<Self> {
+        let unusable = || format!("cannot use the state folder {}", dir.display());
+        create_private_dir(&dir).with_context(unusable)?;
+        let path = dir.join("key");
+        let (master_key, origin) = match env::var(KEY_VARIABLE) {
+            Ok(key) => (key, KEY_VARIABLE.to_owned()),
+            Err(_) => {
+                (read_or_create_key(&path).with_context(unusable)?, path.display().to_string())
+            }
+        };
+        let master_key = master_key.trim().to_owned();
+        ensure!(
+            master_key.len() >= SHORTEST_KEY,
+            "the key in {origin} has fewer than {SHORTEST_KEY} characters"
+        );
+        Ok(Self { dir, master_key })
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// A folder within the state folder, created if need be.
+    pub fn folder(&self, name: impl AsRef<Path>) -> io::Result<PathBuf> {
+        let path = self.dir.join(name);
+        create_private_dir(&path).map(|()| path)
+    }
+
+    /// A folder of this user's own. The hash keeps names apart that a file system would merge.
+    pub fn user_folder(&self, user: &str) -> io::Result<PathBuf> {
+        let readable: String = user.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
+        let hash = blake3::hash(user.as_bytes()).to_hex();
+        self.folder(Path::new("users").join(format!("{readable}-{}", &hash[..16])))
+    }
+
+    /// A key for one `purpose` alone, the same in every gateway that shares the master key.
+    pub fn key(&self, purpose: &'static str) -> [u8; 32] {
+        blake3::derive_key(purpose, self.master_key.as_bytes())
+    }
+}
+
+fn read_or_create_key(path: &Path) -> io::Result<String> {
+    if !path.exists() {
+        let mut random = [0; 32];
+        getrandom::fill(&mut random).map_err(io::Error::other)?;
+        let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        writeln!(file, "{}", blake3::Hash::from(random))?;
+        file.as_file().sync_all()?;
+        // Of several gateways that start at once, the first to finish makes the key for all.
+        if let Err(failed) = file.persist_noclobber(path)
+            && failed.error.kind() != io::ErrorKind::AlreadyExists
+        {
+            return Err(failed.error);
+        }
+    }
+    fs::read_to_string(path)
+}
+
+fn create_private_dir(path: &Path) -> io::Result<()> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}

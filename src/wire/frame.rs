@@ -1,0 +1,184 @@
+//! Reading JSON-RPC envelopes.
+
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use regex::bytes::Regex;
+use rmcp::model::ErrorCode;
+
+use super::{
+    Json, Message, Method, Object, Request, RpcError, json,
+    object::unescape,
+    scan::{Invalid, Scanner},
+};
+
+/// One line or one HTTP body.
+#[derive(Debug)]
+pub enum Frame {
+    Single(Message),
+    Batch(Vec<Result<Message, Malformed>>),
+}
+
+/// What could not be read, with as much as is known of whom it concerns.
+#[derive(Debug)]
+pub struct Malformed {
+    pub id: Option<Json>,
+    /// It was itself a response, so the request `id` has failed and nothing is owed in return.
+    pub is_response: bool,
+    pub error: RpcError,
+}
+
+impl Frame {
+    pub fn parse(source: &Bytes, max_nesting: usize) -> Result<Self, Malformed> {
+        if source.trim_ascii_start().first() == Some(&b'{') {
+            return Message::parse(source, max_nesting).map(Self::Single);
+        }
+        let value = Json::parse(source.clone()).map_err(|why| Malformed::syntax(source, &why))?;
+        match value.items() {
+            Some(items) if !items.is_empty() => Ok(Self::Batch(
+                items.iter().map(|item| Message::parse(&item.0, max_nesting)).collect(),
+            )),
+            _ => Err(Envelope::default().refuse("a message must be a JSON object")),
+        }
+    }
+
+    pub fn into_messages(self) -> impl Iterator<Item = Result<Message, Malformed>> {
+        let (single, batch) = match self {
+            Self::Single(message) => (Some(Ok(message)), Vec::new()),
+            Self::Batch(batch) => (None, batch),
+        };
+        single.into_iter().chain(batch)
+    }
+}
+
+impl Message {
+    fn parse(source: &Bytes, max_nesting: usize) -> Result<Self, Malformed> {
+        let scan = |scanner: &mut Scanner| {
+            let mut envelope = Envelope::default();
+            match scanner.peek() {
+                Some(b'{') => envelope.scan(scanner)?,
+                _ => drop(scanner.value()?),
+            }
+            Ok(envelope)
+        };
+        let (envelope, nesting) =
+            json::read(source, scan).map_err(|why| Malformed::syntax(source, &why))?;
+        if nesting > max_nesting {
+            return Err(
+                envelope.refuse(&format!("it nests deeper than limits.nesting ({max_nesting})"))
+            );
+        }
+        envelope.into_message()
+    }
+}
+
+#[derive(Default)]
+struct Envelope {
+    jsonrpc: Option<Json>,
+    id: Option<Json>,
+    method: Option<Json>,
+    params: Option<Object>,
+    result: Option<Object>,
+    error: Option<Object>,
+    has_outcome: bool,
+    flaw: Option<&'static str>,
+}
+
+impl Envelope {
+    /// Opens the body in the same pass, so that a large payload is scanned once.
+    fn scan(&mut self, scanner: &mut Scanner) -> Result<(), Invalid> {
+        scanner.object(|scanner, key| {
+            let key = unescape(scanner, key).0;
+            self.has_outcome |= matches!(&*key, b"result" | b"error");
+            let repeated = match (&*key, scanner.peek()) {
+                (b"jsonrpc", _) => self.jsonrpc.replace(Json(scanner.value()?)).is_some(),
+                (b"id", _) => self.id.replace(Json(scanner.value()?)).is_some(),
+                (b"method", _) => self.method.replace(Json(scanner.value()?)).is_some(),
+                (b"params", Some(b'{')) => self.params.replace(Object::scan(scanner)?).is_some(),
+                (b"result", Some(b'{')) => self.result.replace(Object::scan(scanner)?).is_some(),
+                (b"error", Some(b'{')) => self.error.replace(Object::scan(scanner)?).is_some(),
+                (key, first) => {
+                    if key == b"params" && first != Some(b'n') {
+                        self.flaw = Some("`params` must be an object");
+                    }
+                    scanner.value().map(|_| false)?
+                }
+            };
+            if repeated {
+                self.flaw = Some("a key of the envelope is repeated");
+            }
+            Ok(())
+        })
+    }
+
+    fn into_message(mut self) -> Result<Message, Malformed> {
+        if let Some(flaw) = self.flaw {
+            return Err(self.refuse(flaw));
+        }
+        if self.jsonrpc.as_ref().and_then(Json::text).is_none_or(|version| version != "2.0") {
+            return Err(self.refuse(r#"`jsonrpc` must be "2.0""#));
+        }
+        let Some(method) = &self.method else {
+            let reply = self.error.take().map(RpcError).map(Err).or(self.result.take().map(Ok));
+            return match reply {
+                Some(reply) => Ok(Message::Response { id: self.id.unwrap_or(Json::NULL), reply }),
+                None => {
+                    Err(self.refuse("it needs a `method`, or an object as `result` or `error`"))
+                }
+            };
+        };
+        let Some(method) = method.text().map(|name| Method::from(&*name)) else {
+            return Err(self.refuse("`method` must be a string"));
+        };
+        let params = self.params.take().unwrap_or_default();
+        match self.id.take() {
+            None => Ok(Message::notification(method, params)),
+            Some(id) if id.is_string_or_number() => {
+                Ok(Message::Request(Request { id, method, params }))
+            }
+            Some(_) => Err(self.refuse("`id` must be a string or a number")),
+        }
+    }
+
+    fn refuse(self, why: &str) -> Malformed {
+        Malformed {
+            id: self.id.filter(Json::is_string_or_number),
+            is_response: self.has_outcome && self.method.is_none(),
+            error: RpcError::invalid_request(format_args!("Invalid message: {why}")),
+        }
+    }
+}
+
+impl Malformed {
+    /// How much of each end of a message [`Self::salvage`] needs.
+    pub(super) const ENDS: usize = 512;
+
+    fn syntax(source: &[u8], why: &str) -> Self {
+        let ends = source.len().min(Self::ENDS);
+        let error = RpcError::new(ErrorCode::PARSE_ERROR, format_args!("Parse error: {why}"));
+        Self::salvage(&source[..ends], &source[source.len() - ends..], error)
+    }
+
+    /// Finds the id of an unreadable message, so that one call fails at once and no other does.
+    /// Some SDKs write it before the body, and some after.
+    pub(super) fn salvage(head: &[u8], tail: &[u8], error: RpcError) -> Self {
+        static TRAILING_ID: LazyLock<Regex> = LazyLock::new(|| {
+            let pattern =
+                r#"(?-u),\s*"id"\s*:\s*(-?\d+|"[\w.:-]*")\s*(,\s*"\w+"\s*:\s*"[\w./]*"\s*)*}\s*$"#;
+            Regex::new(pattern).expect("a valid pattern")
+        });
+        let mut envelope = Envelope::default();
+        // The scan is bound to fail; what it read until then is what we are after.
+        let _ = envelope.scan(&mut Scanner::new(&Bytes::copy_from_slice(head)));
+        let leading = envelope.id.as_ref().map(Json::as_bytes);
+        let trailing = || Some(TRAILING_ID.captures(tail)?.get(1)?.as_bytes());
+        let id = leading.or_else(trailing).and_then(|id| Json::parse(id.to_vec()).ok());
+        Self { error, ..Envelope { id, ..envelope }.refuse("") }
+    }
+
+    /// The error that its sender is owed.
+    pub fn into_response(self) -> Message {
+        let id = self.id.filter(|_| !self.is_response).unwrap_or(Json::NULL);
+        Message::Response { id, reply: Err(self.error) }
+    }
+}

@@ -1,0 +1,205 @@
+//! The HTTP headers that mirror a modern request's body.
+//!
+//! Incoming ones are checked against the body, and outgoing ones are built anew from it, because
+//! the gateway renames what they mirror.
+
+use std::borrow::Cow;
+
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use rmcp::{
+    model::ErrorCode,
+    transport::common::http_header::{BASE64_HEADER_PREFIX, BASE64_HEADER_SUFFIX},
+};
+use serde_json::Value;
+
+use super::{Json, Method, Object, RpcError};
+
+pub const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
+pub const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
+pub const METHOD: HeaderName = HeaderName::from_static("mcp-method");
+pub const NAME: HeaderName = HeaderName::from_static("mcp-name");
+const PARAM_PREFIX: &str = "mcp-param-";
+const ANNOTATION: &str = "x-mcp-header";
+
+/// An argument that its tool's schema asks to have mirrored in a header.
+#[derive(Clone, Debug)]
+pub struct Param {
+    header: HeaderName,
+    path: Vec<String>,
+}
+
+impl Param {
+    /// The annotations in an input schema, or why they are invalid.
+    pub fn all_in(schema: &Value) -> Result<Vec<Self>, String> {
+        let mut params = Vec::new();
+        collect(schema, Some(Vec::new()), &mut params)?;
+        Ok(params)
+    }
+
+    /// The argument as text, unless it is null or absent.
+    fn value(&self, params: &Object) -> Result<Option<String>, RpcError> {
+        let mut value = params.get("arguments").cloned();
+        for key in &self.path {
+            let Some(parent) = value.as_ref().and_then(Json::object) else { return Ok(None) };
+            if parent.ambiguous(&[key]).is_some() {
+                return Err(RpcError::ambiguous_key(key));
+            }
+            value = parent.get(key).cloned();
+        }
+        Ok(value.and_then(|value| match value.as_bytes()[0] {
+            b'n' | b'{' | b'[' => None,
+            b'"' => value.text().map(Cow::into_owned),
+            _ => Some(value.to_string()),
+        }))
+    }
+}
+
+/// `path` is known only while the way from the root has led through `properties` alone.
+fn collect(
+    schema: &Value,
+    path: Option<Vec<String>>,
+    found: &mut Vec<Param>,
+) -> Result<(), String> {
+    if let Value::Array(schemas) = schema {
+        return schemas.iter().try_for_each(|schema| collect(schema, None, found));
+    }
+    for (keyword, value) in schema.as_object().into_iter().flatten() {
+        match (keyword.as_str(), value) {
+            (ANNOTATION, _) => {
+                let invalid = |why| format!("{ANNOTATION} {value} {why}");
+                let path = path.clone().filter(|path| !path.is_empty());
+                let path = path.ok_or_else(|| invalid("is not on a plain property"))?;
+                let header = value.as_str().filter(|name| !name.is_empty());
+                let header = header
+                    .and_then(|name| format!("{PARAM_PREFIX}{name}").parse().ok())
+                    .ok_or_else(|| invalid("is not a valid header name"))?;
+                if !is_mirrorable(&schema["type"]) {
+                    return Err(invalid("is not on a string, integer or boolean"));
+                }
+                if found.iter().any(|param| param.header == header) {
+                    return Err(invalid("is used twice"));
+                }
+                found.push(Param { header, path });
+            }
+            (
+                "properties" | "patternProperties" | "$defs" | "definitions",
+                Value::Object(named),
+            ) => {
+                for (name, schema) in named {
+                    let path = path.as_deref().filter(|_| keyword == "properties");
+                    let path = path.map(|path| [path, std::slice::from_ref(name)].concat());
+                    collect(schema, path, found)?;
+                }
+            }
+            ("const" | "default" | "enum" | "examples", _) => {}
+            _ => collect(value, None, found)?,
+        }
+    }
+    Ok(())
+}
+
+fn is_mirrorable(kind: &Value) -> bool {
+    match kind {
+        Value::Array(kinds) => kinds.iter().all(|kind| kind == "null" || is_mirrorable(kind)),
+        kind => matches!(kind.as_str(), Some("string" | "integer" | "boolean")),
+    }
+}
+
+/// Adds `Mcp-Method` and `Mcp-Name`.
+pub fn mirror(headers: &mut HeaderMap, method: &Method, params: &Object) {
+    headers.insert(METHOD, encode(method.as_str()));
+    if let Some(subject) = method.subject_key().and_then(|key| params.text(key)) {
+        headers.insert(NAME, encode(&subject));
+    }
+}
+
+pub fn check(headers: &HeaderMap, method: &Method, params: &Object) -> Result<(), RpcError> {
+    if sole(headers, &METHOD)? != Some(method.as_str()) {
+        return Err(mismatch(&METHOD));
+    }
+    match method.subject_key().and_then(|key| params.text(key)) {
+        Some(subject) if sole(headers, &NAME)?.and_then(decode).as_ref() != Some(&subject) => {
+            Err(mismatch(&NAME))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The `Mcp-Param-*` headers among `headers`.
+pub fn params_in(headers: &HeaderMap) -> HeaderMap {
+    let params = headers.iter().filter(|(name, _)| name.as_str().starts_with(PARAM_PREFIX));
+    params.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+/// The `Mcp-Param-*` headers for a call. Those `received` from a modern HTTP client must agree
+/// with the body, and the ones among them that we do not know are passed on.
+pub fn for_call(
+    annotated: &[Param],
+    params: &Object,
+    received: Option<&HeaderMap>,
+) -> Result<HeaderMap, RpcError> {
+    let mut headers = received.cloned().unwrap_or_default();
+    for param in annotated {
+        let value = param.value(params)?;
+        if let Some(received) = received {
+            let agrees = match (sole(received, &param.header)?, &value) {
+                (Some(sent), Some(value)) => decode(sent).is_some_and(|sent| same(&sent, value)),
+                (sent, value) => sent.is_none() && value.is_none(),
+            };
+            if !agrees {
+                return Err(mismatch(&param.header));
+            }
+        }
+        if let Some(value) = value {
+            headers.insert(&param.header, encode(&value));
+        }
+    }
+    Ok(headers)
+}
+
+/// Integers compare by value: `42.0` is `42`.
+fn same(left: &str, right: &str) -> bool {
+    let integer = |text: &str| {
+        let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+        whole.parse::<i64>().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
+    };
+    left == right || integer(left).is_some_and(|left| Some(left) == integer(right))
+}
+
+/// A header's one value. With two, a proxy might have routed on the one that we did not check.
+pub fn sole<'h>(headers: &'h HeaderMap, name: &HeaderName) -> Result<Option<&'h str>, RpcError> {
+    let mut values = headers.get_all(name).iter();
+    match (values.next(), values.next()) {
+        (None, _) => Ok(None),
+        (Some(value), None) => value.to_str().map(Some).map_err(|_| mismatch(name)),
+        _ => Err(mismatch(name)),
+    }
+}
+
+pub fn mismatch(name: &HeaderName) -> RpcError {
+    let message = format_args!("The header {name} is missing, malformed or differs from the body");
+    RpcError::new(ErrorCode::HEADER_MISMATCH, message)
+}
+
+pub fn encode(text: &str) -> HeaderValue {
+    let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
+        && text.trim() == text
+        && unwrapped(text).is_none();
+    let value = if is_plain {
+        HeaderValue::from_str(text)
+    } else {
+        let encoded = BASE64_STANDARD.encode(text);
+        format!("{BASE64_HEADER_PREFIX}{encoded}{BASE64_HEADER_SUFFIX}").try_into()
+    };
+    value.expect("printable ASCII")
+}
+
+pub fn decode(value: &str) -> Option<Cow<'_, str>> {
+    let Some(encoded) = unwrapped(value) else { return Some(value.into()) };
+    String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok().map(Cow::Owned)
+}
+
+fn unwrapped(value: &str) -> Option<&str> {
+    value.strip_prefix(BASE64_HEADER_PREFIX)?.strip_suffix(BASE64_HEADER_SUFFIX)
+}

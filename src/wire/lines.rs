@@ -1,0 +1,85 @@
+//! Messages over a pipe, one to a line.
+
+use std::io;
+
+use bytes::{Buf, Bytes, BytesMut};
+use bytesize::ByteSize;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use super::{Malformed, Queue, RpcError};
+
+const CHUNK: usize = 16 * 1024;
+
+pub struct LineReader<R> {
+    pipe: R,
+    buffer: BytesMut,
+    /// How much of the buffer is known to hold no line break.
+    searched: usize,
+    /// The start of the oversized line that is being discarded.
+    oversized: Option<Bytes>,
+}
+
+impl<R: AsyncRead + Unpin> LineReader<R> {
+    pub fn new(pipe: R) -> Self {
+        Self { pipe, buffer: BytesMut::new(), searched: 0, oversized: None }
+    }
+
+    /// The next line that is not blank, or `None` at the end. A line over `limit` is an error,
+    /// is never held whole, and does not disturb the next. Cancel safe.
+    pub async fn next(&mut self, limit: ByteSize) -> Option<Result<Bytes, Malformed>> {
+        let max = limit.as_u64() as usize;
+        loop {
+            let end = match memchr::memchr(b'\n', &self.buffer[self.searched..]) {
+                Some(found) => self.searched + found + 1,
+                None if self.fill(max).await => continue,
+                None if self.buffer.is_empty() => return None,
+                None => self.buffer.len(),
+            };
+            self.searched = 0;
+            let whole = self.buffer.split_to(end).freeze();
+            let line = whole.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&whole).trim_ascii();
+            if self.oversized.is_some() || line.len() > max {
+                let head = self.oversized.take().unwrap_or_else(|| head_of(line));
+                let tail = &line[line.len().saturating_sub(Malformed::ENDS)..];
+                return Some(Err(Malformed::salvage(&head, tail, RpcError::too_large(limit))));
+            }
+            if !line.is_empty() {
+                return Some(Ok(whole.slice_ref(line)));
+            }
+        }
+    }
+
+    /// Reads more of an unfinished line. False at the end of the pipe.
+    async fn fill(&mut self, max: usize) -> bool {
+        if self.buffer.len() > max || self.oversized.is_some() {
+            self.oversized.get_or_insert_with(|| head_of(&self.buffer));
+            self.buffer.advance(self.buffer.len().saturating_sub(Malformed::ENDS));
+        }
+        self.searched = self.buffer.len();
+        if self.buffer.is_empty() && self.buffer.capacity() > 256 * CHUNK {
+            self.buffer = BytesMut::new();
+        }
+        if self.buffer.capacity() - self.buffer.len() < CHUNK / 4 {
+            self.buffer.reserve(self.buffer.len().max(CHUNK));
+        }
+        self.pipe.read_buf(&mut self.buffer).await.is_ok_and(|read| read > 0)
+    }
+}
+
+fn head_of(line: &[u8]) -> Bytes {
+    Bytes::copy_from_slice(&line[..line.len().min(Malformed::ENDS)])
+}
+
+/// Writes all that `queue` yields until it closes. Messages that wait together share one write.
+pub async fn write_lines(queue: &Queue, mut pipe: impl AsyncWrite + Unpin) -> io::Result<()> {
+    while let Some(first) = queue.next().await {
+        let mut batch = Vec::new();
+        for message in [first].into_iter().chain(queue.take_all()) {
+            message.write(&mut batch);
+            batch.push(b'\n');
+        }
+        pipe.write_all(&batch).await?;
+        pipe.flush().await?;
+    }
+    Ok(())
+}

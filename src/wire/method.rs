@@ -1,0 +1,160 @@
+//! The methods of every revision.
+
+use std::fmt;
+
+use super::Json;
+
+macro_rules! methods {
+    ($($variant:ident = $name:literal,)*) => {
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        pub enum Method {
+            $($variant,)*
+            Other(Box<str>),
+        }
+
+        impl Method {
+            pub fn as_str(&self) -> &str {
+                match self {
+                    $(Self::$variant => $name,)*
+                    Self::Other(name) => name,
+                }
+            }
+        }
+
+        impl From<&str> for Method {
+            fn from(name: &str) -> Self {
+                match name {
+                    $($name => Self::$variant,)*
+                    other => Self::Other(other.into()),
+                }
+            }
+        }
+    };
+}
+
+methods! {
+    Initialize = "initialize",
+    Initialized = "notifications/initialized",
+    Discover = "server/discover",
+    Ping = "ping",
+    ListTools = "tools/list",
+    ListPrompts = "prompts/list",
+    ListResources = "resources/list",
+    ListTemplates = "resources/templates/list",
+    CallTool = "tools/call",
+    GetPrompt = "prompts/get",
+    ReadResource = "resources/read",
+    Complete = "completion/complete",
+    SetLevel = "logging/setLevel",
+    Subscribe = "resources/subscribe",
+    Unsubscribe = "resources/unsubscribe",
+    Listen = "subscriptions/listen",
+    GetTask = "tasks/get",
+    UpdateTask = "tasks/update",
+    CancelTask = "tasks/cancel",
+    Elicit = "elicitation/create",
+    Sample = "sampling/createMessage",
+    ListRoots = "roots/list",
+    Acknowledged = "notifications/subscriptions/acknowledged",
+    Cancelled = "notifications/cancelled",
+    Progress = "notifications/progress",
+    Log = "notifications/message",
+    ToolsChanged = "notifications/tools/list_changed",
+    PromptsChanged = "notifications/prompts/list_changed",
+    ResourcesChanged = "notifications/resources/list_changed",
+    RootsChanged = "notifications/roots/list_changed",
+    ResourceUpdated = "notifications/resources/updated",
+    TaskUpdated = "notifications/tasks",
+}
+
+impl Method {
+    /// The parameter that says what a request is about.
+    pub fn subject_key(&self) -> Option<&'static str> {
+        match self {
+            Self::CallTool | Self::GetPrompt => Some("name"),
+            Self::ReadResource => Some("uri"),
+            Self::GetTask | Self::UpdateTask | Self::CancelTask => Some("taskId"),
+            _ => None,
+        }
+    }
+
+    pub(super) fn write(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Other(name) => out.extend_from_slice(Json::of(name).as_bytes()),
+            known => {
+                out.push(b'"');
+                out.extend_from_slice(known.as_str().as_bytes());
+                out.push(b'"');
+            }
+        }
+    }
+}
+
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// The four things that a server lists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ListKind {
+    Tools,
+    Prompts,
+    Resources,
+    Templates,
+}
+
+impl ListKind {
+    pub const ALL: [Self; 4] = [Self::Tools, Self::Prompts, Self::Resources, Self::Templates];
+
+    pub fn listed_by(method: &Method) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.method() == *method)
+    }
+
+    pub fn changed_by(method: &Method) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.notification() == *method)
+    }
+
+    pub fn method(self) -> Method {
+        match self {
+            Self::Tools => Method::ListTools,
+            Self::Prompts => Method::ListPrompts,
+            Self::Resources => Method::ListResources,
+            Self::Templates => Method::ListTemplates,
+        }
+    }
+
+    pub fn notification(self) -> Method {
+        match self {
+            Self::Tools => Method::ToolsChanged,
+            Self::Prompts => Method::PromptsChanged,
+            Self::Resources | Self::Templates => Method::ResourcesChanged,
+        }
+    }
+
+    /// The member of a list result that holds the items.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Templates => "resourceTemplates",
+            other => other.capability(),
+        }
+    }
+
+    pub fn capability(self) -> &'static str {
+        match self {
+            Self::Tools => "tools",
+            Self::Prompts => "prompts",
+            Self::Resources | Self::Templates => "resources",
+        }
+    }
+
+    /// The member of a `subscriptions/listen` filter that asks for its changes.
+    pub fn filter(self) -> &'static str {
+        match self {
+            Self::Tools => "toolsListChanged",
+            Self::Prompts => "promptsListChanged",
+            Self::Resources | Self::Templates => "resourcesListChanged",
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! A JSON object opened one level deep, so that a member can change and the rest stay as written.
+
+use std::{borrow::Cow, fmt};
+
+use bytes::Bytes;
+
+use super::{
+    Json,
+    scan::{Invalid, Scanner},
+};
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Object {
+    members: Vec<Member>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Member {
+    /// Unescaped, because that is how the other side will compare it.
+    key: Bytes,
+    /// The key with its quotes, if it needs or came with escapes.
+    spelling: Option<Json>,
+    value: Json,
+}
+
+impl Member {
+    fn key(&self) -> &str {
+        str::from_utf8(&self.key).expect("checked when it was read")
+    }
+}
+
+impl Object {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub(super) fn scan(scanner: &mut Scanner) -> Result<Self, Invalid> {
+        let mut members = Vec::new();
+        scanner.object(|scanner, quoted| {
+            let (key, spelling) = unescape(scanner, quoted);
+            members.push(Member { key, spelling, value: Json(scanner.value()?) });
+            Ok(())
+        })?;
+        Ok(Self { members })
+    }
+
+    /// Of a repeated key the last value counts, as in JavaScript and Python.
+    pub fn get(&self, key: &str) -> Option<&Json> {
+        self.members.iter().rfind(|member| member.key == key).map(|member| &member.value)
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.get(key).is_some_and(|value| !value.is_null())
+    }
+
+    pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
+        self.get(key)?.text()
+    }
+
+    pub fn is(&self, key: &str, text: &str) -> bool {
+        self.text(key).is_some_and(|found| found == text)
+    }
+
+    pub fn flag(&self, key: &str) -> bool {
+        self.get(key).is_some_and(Json::is_true)
+    }
+
+    pub fn object(&self, key: &str) -> Option<Self> {
+        self.get(key)?.object()
+    }
+
+    /// The members of the array at `key`; none if there is no such array.
+    pub fn items(&self, key: &str) -> Vec<Json> {
+        self.get(key).and_then(Json::items).unwrap_or_default()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Json)> {
+        self.members.iter().map(|member| (member.key(), &member.value))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    /// The first of `keys` that another parser might read differently than we do: one that is
+    /// repeated, or spelled in another case, which Go's parser takes for the same key.
+    pub fn ambiguous<'k>(&self, keys: &[&'k str]) -> Option<&'k str> {
+        keys.iter().copied().find(|key| {
+            let mut alike = self.members.iter().filter(|member| same_but_for_case(member, key));
+            alike.next().is_some_and(|first| first.key != key || alike.next().is_some())
+        })
+    }
+
+    /// Replaces the value in place, or adds the member at the end.
+    pub fn set(&mut self, key: &str, value: impl Into<Json>) {
+        let value = value.into();
+        let mut found = false;
+        for member in self.members.iter_mut().filter(|member| member.key == key) {
+            member.value = value.clone();
+            found = true;
+        }
+        if !found {
+            let needs_escapes = key.bytes().any(|byte| matches!(byte, b'"' | b'\\' | ..b' '));
+            let spelling = needs_escapes.then(|| key.into());
+            self.members.push(Member {
+                key: Bytes::copy_from_slice(key.as_ref()),
+                spelling,
+                value,
+            });
+        }
+    }
+
+    pub fn with(mut self, key: &str, value: impl Into<Json>) -> Self {
+        self.set(key, value);
+        self
+    }
+
+    pub fn set_default(&mut self, key: &str, value: impl Into<Json>) {
+        if self.get(key).is_none() {
+            self.set(key, value);
+        }
+    }
+
+    pub fn remove(&mut self, key: &str) -> Option<Json> {
+        self.members.extract_if(.., |member| member.key == key).last().map(|member| member.value)
+    }
+
+    /// Changes the object at `key`, if there is one. Left unchanged, it keeps its exact bytes.
+    pub fn edit(&mut self, key: &str, change: impl FnOnce(&mut Self)) {
+        if let Some(changed) = self.get(key).and_then(|value| edited(value, change)) {
+            self.set(key, changed);
+        }
+    }
+
+    /// Like [`Self::edit`], for each object in the array at `key`.
+    pub fn edit_each(&mut self, key: &str, mut change: impl FnMut(&mut Self)) {
+        let mut items = self.items(key);
+        let mut any_changed = false;
+        for item in &mut items {
+            if let Some(changed) = edited(item, &mut change) {
+                *item = changed;
+                any_changed = true;
+            }
+        }
+        if any_changed {
+            self.set(key, Json::array(items));
+        }
+    }
+
+    /// The length of its text, in bytes.
+    pub fn size(&self) -> usize {
+        let size = |member: &Member| {
+            let key = member.spelling.as_ref().map_or(member.key.len() + 2, |key| key.0.len());
+            key + member.value.0.len() + 2
+        };
+        self.members.iter().map(size).sum::<usize>().max(1) + 1
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>) {
+        out.push(b'{');
+        for (index, member) in self.members.iter().enumerate() {
+            if index > 0 {
+                out.push(b',');
+            }
+            match &member.spelling {
+                Some(spelling) => out.extend_from_slice(spelling.as_bytes()),
+                None => {
+                    out.push(b'"');
+                    out.extend_from_slice(&member.key);
+                    out.push(b'"');
+                }
+            }
+            out.push(b':');
+            out.extend_from_slice(member.value.as_bytes());
+        }
+        out.push(b'}');
+    }
+
+    pub fn to_json(&self) -> Json {
+        let mut out = Vec::with_capacity(self.size());
+        self.write(&mut out);
+        Json(out.into())
+    }
+}
+
+pub(super) fn unescape(scanner: &Scanner, quoted: &[u8]) -> (Bytes, Option<Json>) {
+    let contents = &quoted[1..quoted.len() - 1];
+    if !contents.contains(&b'\\') {
+        return (scanner.share(contents), None);
+    }
+    let spelling = Json(scanner.share(quoted));
+    // Half a surrogate pair has no text, and so equals no key that we look for.
+    let key = spelling.decode::<String>().map_or_else(|| scanner.share(contents), Bytes::from);
+    (key, Some(spelling))
+}
+
+fn same_but_for_case(member: &Member, key: &str) -> bool {
+    if member.key.is_ascii() && key.is_ascii() {
+        return member.key.eq_ignore_ascii_case(key.as_bytes());
+    }
+    // Through upper case first, so that the long s and the Kelvin sign meet their ASCII twins.
+    member.key().to_uppercase().to_lowercase() == key.to_uppercase().to_lowercase()
+}
+
+fn edited(value: &Json, change: impl FnOnce(&mut Object)) -> Option<Json> {
+    let before = value.object()?;
+    let mut after = before.clone();
+    change(&mut after);
+    (after != before).then(|| after.to_json())
+}
+
+impl From<Object> for Json {
+    fn from(object: Object) -> Self {
+        object.to_json()
+    }
+}
+
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_json().fmt(f)
+    }
+}

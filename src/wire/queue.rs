@@ -1,0 +1,104 @@
+//! Messages on their way to one reader, bounded in bytes.
+
+use std::collections::VecDeque;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Message;
+
+/// A queue is full from this many bytes on, so a message of any size fits an empty one.
+const CAPACITY: usize = 1024 * 1024;
+
+#[derive(Default)]
+pub struct Queue {
+    state: Mutex<State>,
+    filled: Notify,
+    drained: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    messages: VecDeque<Message>,
+    bytes: usize,
+    closed: bool,
+}
+
+impl Queue {
+    /// Waits for room. False if the queue closed first.
+    pub async fn send(&self, mut message: Message) -> bool {
+        loop {
+            let drained = self.drained.notified();
+            match self.push_within(CAPACITY, message) {
+                Ok(()) => return true,
+                Err(_) if self.is_closed() => return false,
+                Err(refused) => message = refused,
+            }
+            drained.await;
+        }
+    }
+
+    /// Drops the message if the reader is behind: for floods, which must delay nobody.
+    pub fn offer(&self, message: Message) -> bool {
+        self.push_within(CAPACITY, message).is_ok()
+    }
+
+    /// Adds the message even to a full queue: for those whose number is bounded elsewhere.
+    pub fn push(&self, message: Message) -> bool {
+        self.push_within(usize::MAX, message).is_ok()
+    }
+
+    fn push_within(&self, capacity: usize, message: Message) -> Result<(), Message> {
+        let mut state = self.state.lock();
+        if state.closed || state.bytes >= capacity {
+            return Err(message);
+        }
+        state.bytes += message.size();
+        state.messages.push_back(message);
+        drop(state);
+        self.filled.notify_one();
+        Ok(())
+    }
+
+    /// The next message, or `None` once the queue is closed and empty. Cancel safe.
+    pub async fn next(&self) -> Option<Message> {
+        loop {
+            let closed = self.is_closed();
+            match self.try_next() {
+                None if !closed => self.filled.notified().await,
+                next => return next,
+            }
+        }
+    }
+
+    pub fn try_next(&self) -> Option<Message> {
+        let mut state = self.state.lock();
+        let message = state.messages.pop_front()?;
+        let remaining = state.bytes - message.size();
+        self.shrink(&mut state, remaining);
+        Some(message)
+    }
+
+    pub fn take_all(&self) -> VecDeque<Message> {
+        let mut state = self.state.lock();
+        self.shrink(&mut state, 0);
+        std::mem::take(&mut state.messages)
+    }
+
+    fn shrink(&self, state: &mut State, bytes: usize) {
+        if std::mem::replace(&mut state.bytes, bytes) >= CAPACITY {
+            self.drained.notify_waiters();
+        }
+    }
+
+    /// Refuses further messages. Those already queued are still delivered.
+    pub fn close(&self) {
+        self.state.lock().closed = true;
+        self.filled.notify_one();
+        self.drained.notify_waiters();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.state.lock().closed
+    }
+}

@@ -1,0 +1,247 @@
+//! A validating JSON scanner that finds where values end without building them.
+
+use bytes::Bytes;
+use wide::u8x32;
+
+const BLOCK: usize = 32;
+
+#[derive(Debug, thiserror::Error)]
+#[error("invalid JSON at byte {0}")]
+pub struct Invalid(usize);
+
+pub struct Scanner<'a> {
+    source: &'a Bytes,
+    at: usize,
+    /// The closing bracket of each open container. A stack of our own keeps any depth safe.
+    closers: Vec<u8>,
+    pub deepest: usize,
+    pub saw_line_break: bool,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(source: &'a Bytes) -> Self {
+        Self { source, at: 0, closers: Vec::new(), deepest: 0, saw_line_break: false }
+    }
+
+    /// The next byte that is not white space.
+    #[inline]
+    pub fn peek(&mut self) -> Option<u8> {
+        loop {
+            match *self.source.get(self.at)? {
+                byte @ b'!'.. => return Some(byte),
+                b' ' | b'\t' => {}
+                b'\n' | b'\r' => self.saw_line_break = true,
+                control => return Some(control),
+            }
+            self.at += 1;
+        }
+    }
+
+    pub fn value(&mut self) -> Result<Bytes, Invalid> {
+        self.peek();
+        let start = self.at;
+        self.skip_value()?;
+        Ok(self.source.slice(start..self.at))
+    }
+
+    /// Calls `member` with each key, still quoted. It must consume that key's value.
+    pub fn object(
+        &mut self,
+        mut member: impl FnMut(&mut Self, &'a [u8]) -> Result<(), Invalid>,
+    ) -> Result<(), Invalid> {
+        self.container(b'{', b'}', |scanner| {
+            let key = scanner.key()?;
+            member(scanner, key)
+        })
+    }
+
+    pub fn array(&mut self) -> Result<Vec<Bytes>, Invalid> {
+        let mut items = Vec::new();
+        self.container(b'[', b']', |scanner| scanner.value().map(|item| items.push(item)))?;
+        Ok(items)
+    }
+
+    pub fn end(&mut self) -> Result<(), Invalid> {
+        self.peek().map_or(Ok(()), |_| Err(self.invalid()))
+    }
+
+    /// Shares a part of the source.
+    pub fn share(&self, part: &[u8]) -> Bytes {
+        self.source.slice_ref(part)
+    }
+
+    fn container(
+        &mut self,
+        opener: u8,
+        closer: u8,
+        mut entry: impl FnMut(&mut Self) -> Result<(), Invalid>,
+    ) -> Result<(), Invalid> {
+        self.expect(opener)?;
+        self.open(closer);
+        if self.peek() != Some(closer) {
+            entry(self)?;
+            while self.eat(b',') {
+                entry(self)?;
+            }
+        }
+        self.closers.pop();
+        self.expect(closer)
+    }
+
+    fn skip_value(&mut self) -> Result<(), Invalid> {
+        let outer = self.closers.len();
+        loop {
+            match self.peek() {
+                Some(b'"') => self.skip_string()?,
+                Some(opener @ (b'{' | b'[')) => {
+                    let closer = if opener == b'{' { b'}' } else { b']' };
+                    self.at += 1;
+                    self.open(closer);
+                    if self.peek() != Some(closer) {
+                        self.begin_entry(closer)?;
+                        continue;
+                    }
+                }
+                Some(b't') => self.skip_word(b"true")?,
+                Some(b'f') => self.skip_word(b"false")?,
+                Some(b'n') => self.skip_word(b"null")?,
+                _ => self.skip_number()?,
+            }
+            loop {
+                let Some(&closer) = self.closers[outer..].last() else { return Ok(()) };
+                if self.eat(b',') {
+                    self.begin_entry(closer)?;
+                    break;
+                }
+                self.expect(closer)?;
+                self.closers.pop();
+            }
+        }
+    }
+
+    #[inline]
+    fn open(&mut self, closer: u8) {
+        self.closers.push(closer);
+        self.deepest = self.deepest.max(self.closers.len());
+    }
+
+    #[inline]
+    fn begin_entry(&mut self, closer: u8) -> Result<(), Invalid> {
+        if closer == b'}' { self.key().map(drop) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn key(&mut self) -> Result<&'a [u8], Invalid> {
+        if self.peek() != Some(b'"') {
+            return Err(self.invalid());
+        }
+        let start = self.at;
+        self.skip_string()?;
+        let key = &self.source[start..self.at];
+        self.expect(b':')?;
+        Ok(key)
+    }
+
+    #[inline]
+    fn skip_string(&mut self) -> Result<(), Invalid> {
+        let source: &[u8] = self.source;
+        let mut block = self.at + 1;
+        // Where the last escape ended: its second byte may look like a quote or a backslash.
+        let mut resume = block;
+        loop {
+            let mut specials = special_bytes(&source[block..]);
+            while specials != 0 {
+                let at = block + specials.trailing_zeros() as usize;
+                specials &= specials - 1;
+                if at < resume {
+                    continue;
+                }
+                match source.get(at) {
+                    Some(b'"') => {
+                        self.at = at + 1;
+                        return Ok(());
+                    }
+                    Some(b'\\') if is_escape(&source[at + 1..]) => resume = at + 2,
+                    _ => return Err(Invalid(at)),
+                }
+            }
+            block += BLOCK;
+        }
+    }
+
+    fn skip_number(&mut self) -> Result<(), Invalid> {
+        self.skip_one_of(b"-");
+        if !self.skip_one_of(b"0") {
+            self.skip_digits()?;
+        }
+        if self.skip_one_of(b".") {
+            self.skip_digits()?;
+        }
+        if self.skip_one_of(b"eE") {
+            self.skip_one_of(b"+-");
+            self.skip_digits()?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn skip_digits(&mut self) -> Result<(), Invalid> {
+        let digits = self.source[self.at..].iter().take_while(|b| b.is_ascii_digit()).count();
+        self.at += digits;
+        if digits == 0 { Err(self.invalid()) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn skip_one_of<const N: usize>(&mut self, bytes: &[u8; N]) -> bool {
+        let found = self.source.get(self.at).is_some_and(|next| bytes.iter().any(|b| b == next));
+        self.at += usize::from(found);
+        found
+    }
+
+    #[inline]
+    fn skip_word(&mut self, word: &[u8]) -> Result<(), Invalid> {
+        if !self.source[self.at..].starts_with(word) {
+            return Err(self.invalid());
+        }
+        self.at += word.len();
+        Ok(())
+    }
+
+    #[inline]
+    fn eat(&mut self, byte: u8) -> bool {
+        let found = self.peek() == Some(byte);
+        self.at += usize::from(found);
+        found
+    }
+
+    #[inline]
+    fn expect(&mut self, byte: u8) -> Result<(), Invalid> {
+        if self.eat(byte) { Ok(()) } else { Err(self.invalid()) }
+    }
+
+    fn invalid(&self) -> Invalid {
+        Invalid(self.at)
+    }
+}
+
+/// One bit for each quote, backslash or control character in the next block. Past the end of the
+/// input every byte counts as one, which ends an unterminated string.
+#[inline]
+fn special_bytes(rest: &[u8]) -> u32 {
+    let block = u8x32::from_array(rest.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; BLOCK];
+        padded[..rest.len()].copy_from_slice(rest);
+        padded
+    }));
+    let is = |byte| block.simd_eq(u8x32::splat(byte));
+    (is(b'"') | is(b'\\') | block.simd_eq(block.min(u8x32::splat(0x1f)))).to_bitmask()
+}
+
+#[inline]
+fn is_escape(after_backslash: &[u8]) -> bool {
+    match after_backslash {
+        [b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => true,
+        [b'u', a, b, c, d, ..] => [a, b, c, d].into_iter().all(u8::is_ascii_hexdigit),
+        _ => false,
+    }
+}
