@@ -1,1 +1,27 @@
-//! The built-in system monitor.
+//! The built-in system monitor, an MCP server like any other.
+//!
+//! Nothing is read until a tool is called. A reading that the platform lacks is `None`, which is
+//! `null` in structured content and "not available" in text; it is never a zero.
+
+mod cpu;
+mod cpu_quota;
+mod disk;
+mod findings;
+mod gateway;
+mod gpu;
+mod memory;
+mod memory_slots;
+mod monitor;
+mod network;
+mod overview;
+mod process;
+mod schema;
+mod server;
+mod system;
+mod text;
+mod units;
+mod window;
+
+pub use gateway::{GatewayStatus, ServerStatus};
+pub use monitor::Monitor;
+pub use server::{Sysmon, Viewer};

@@ -1,0 +1,92 @@
+//! The gateway's account of itself, with what each of its servers costs.
+
+use std::fmt::{self, Display, Formatter};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::monitor::Monitor;
+use super::process::Usage;
+use super::text::{Label, list, reading};
+
+#[derive(Clone, Debug, Default)]
+pub struct GatewayStatus {
+    /// The path of the config file.
+    pub config: Option<String>,
+    pub config_error: Option<String>,
+    pub servers: Vec<ServerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct ServerStatus {
+    pub name: String,
+    pub state: String,
+    /// The MCP revision spoken with it.
+    pub revision: Option<String>,
+    pub tools: usize,
+    pub restarts: u32,
+    pub last_error: Option<String>,
+    /// Withheld tools and other remarks.
+    pub notes: Vec<String>,
+    pub pid: Option<u32>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct GatewayReport {
+    /// The path of the config file.
+    config: Option<Label>,
+    config_error: Option<String>,
+    servers: Vec<ServerReport>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ServerReport {
+    #[serde(flatten)]
+    status: ServerStatus,
+    /// Of its process and all descendants.
+    usage: Option<Usage>,
+}
+
+impl GatewayReport {
+    pub async fn of(status: GatewayStatus, monitor: &Monitor) -> Self {
+        let has_children = status.servers.iter().any(|server| server.pid.is_some());
+        let system = if has_children { monitor.sample().system.get().await } else { None };
+        let servers = status.servers.into_iter().map(|status| ServerReport {
+            usage: status.pid.and_then(|pid| system.as_ref()?.processes.tree_usage(pid)),
+            status,
+        });
+        Self {
+            config: status.config.map(Label::new),
+            config_error: status.config_error,
+            servers: servers.collect(),
+        }
+    }
+}
+
+impl Display for GatewayReport {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        self.config.iter().try_for_each(|path| writeln!(f, "Config file: {path}"))?;
+        // Not a label: this is the gateway's own diagnostic, and its lines point at the mistake.
+        self.config_error.iter().try_for_each(|error| writeln!(f, "Config error:\n{error}"))?;
+        list(f, "Servers", &self.servers, "none")
+    }
+}
+
+impl Display for ServerReport {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let ServerStatus { name, state, revision, tools, restarts, last_error, notes, pid } =
+            &self.status;
+        write!(
+            f,
+            "{}: {}; tools: {tools}; restarts: {restarts}",
+            Label::new(name),
+            Label::new(state)
+        )?;
+        revision.iter().try_for_each(|revision| write!(f, "; MCP {}", Label::new(revision)))?;
+        pid.iter().try_for_each(|pid| write!(f, "\n  Process {pid}: {}", reading(&self.usage)))?;
+        last_error
+            .iter()
+            .try_for_each(|error| write!(f, "\n  Last error: {}", Label::new(error)))?;
+        notes.iter().try_for_each(|note| write!(f, "\n  Note: {}", Label::new(note)))
+    }
+}

@@ -1,0 +1,164 @@
+//! Graphics cards: NVIDIA's in detail from NVML, and any vendor's from sysinfo.
+
+use std::fmt::{self, Display, Formatter};
+
+use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
+use nvml_wrapper::enums::device::UsedGpuMemory;
+use nvml_wrapper::{Device, Nvml};
+use schemars::JsonSchema;
+use serde::Serialize;
+use sysinfo::Gpus;
+
+use super::process::Processes;
+use super::text::{Label, NOT_AVAILABLE, list, measure, reading};
+use super::units::{Bytes, Percent, Space};
+use super::window::Window;
+
+#[derive(Clone, Default, Serialize, JsonSchema)]
+pub struct GpuStatus {
+    /// Empty without a GPU or its driver.
+    pub gpus: Vec<Gpu>,
+}
+
+#[derive(Clone, Default, Serialize, JsonSchema)]
+pub struct Gpu {
+    pub vendor: Option<Label>,
+    pub model: Option<Label>,
+    pub used_percent: Option<Percent>,
+    pub memory: Option<Space>,
+    pub temperature_celsius: Option<u32>,
+    pub power_watts: Option<u32>,
+    pub power_limit_watts: Option<u32>,
+    pub processes: Option<Vec<GpuProcess>>,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct GpuProcess {
+    pid: u32,
+    name: Option<Label>,
+    memory_bytes: Option<Bytes>,
+}
+
+impl GpuStatus {
+    pub fn measure() -> Option<Self> {
+        // Windows counts use between two refreshes.
+        let mut cards = Gpus::new_with_refreshed_list().ok();
+        let window = Window::open();
+        // Held to the end, so that sysinfo's refresh finds the driver already awake.
+        let nvml = Nvml::init().ok();
+        let mut gpus = nvml.as_ref().map(nvidia_gpus).unwrap_or_default();
+        window.close();
+        cards.iter_mut().for_each(|cards| cards.refresh(true));
+
+        let nvidia_listed = !gpus.is_empty();
+        let is_nvidia = |card: &sysinfo::Gpu| {
+            card.vendor().is_some_and(|vendor| vendor.to_uppercase().contains("NVIDIA"))
+        };
+        let others = cards.iter().flatten().filter(|card| !(nvidia_listed && is_nvidia(card)));
+        gpus.extend(others.map(Gpu::of_any_vendor));
+        Some(Self { gpus })
+    }
+
+    /// Names the GPUs' processes from `visible`, or with `None` leaves them out.
+    pub fn showing(&self, visible: Option<&Processes>) -> Self {
+        let mut status = self.clone();
+        for gpu in &mut status.gpus {
+            gpu.processes = gpu.processes.take().zip(visible).map(|(mut processes, visible)| {
+                for process in &mut processes {
+                    process.name = visible.get(process.pid).map(|known| known.name.clone());
+                }
+                processes
+            });
+        }
+        status
+    }
+}
+
+fn nvidia_gpus(nvml: &Nvml) -> Vec<Gpu> {
+    let indices = 0..nvml.device_count().unwrap_or(0);
+    indices.flat_map(|index| nvml.device_by_index(index)).map(|gpu| Gpu::of_nvidia(&gpu)).collect()
+}
+
+impl Gpu {
+    fn of_any_vendor(card: &sysinfo::Gpu) -> Self {
+        let memory = card.total_memory().zip(card.used_memory());
+        Self {
+            vendor: card.vendor().map(Label::new),
+            model: card.model().map(Label::new),
+            used_percent: card.usage().map(Percent::rounded),
+            memory: memory.and_then(|(total, used)| Space::unreserved(total, used)),
+            ..Self::default()
+        }
+    }
+
+    fn of_nvidia(device: &Device) -> Self {
+        let watts = |milliwatts: u32| milliwatts / 1000;
+        Self {
+            vendor: Some(Label::new("NVIDIA")),
+            model: device.name().ok().map(Label::new),
+            used_percent: device.utilization_rates().ok().map(|rates| Percent::rounded(rates.gpu)),
+            memory: device.memory_info().ok().map(|m| Space::new(m.total, m.used, m.free)),
+            temperature_celsius: device.temperature(TemperatureSensor::Gpu).ok(),
+            power_watts: device.power_usage().ok().map(watts),
+            power_limit_watts: device.enforced_power_limit().ok().map(watts),
+            processes: nvidia_processes(device),
+        }
+    }
+}
+
+/// Largest first. A process that both computes and draws is listed once.
+fn nvidia_processes(device: &Device) -> Option<Vec<GpuProcess>> {
+    let lists = [device.running_compute_processes(), device.running_graphics_processes()];
+    let mut running = lists.into_iter().flatten().reduce(|a, b| [a, b].concat())?;
+    running.sort_by_key(|process| process.pid);
+    running.dedup_by_key(|process| process.pid);
+    let mut processes = Vec::from_iter(running.into_iter().map(|process| GpuProcess {
+        pid: process.pid,
+        name: None,
+        memory_bytes: match process.used_gpu_memory {
+            UsedGpuMemory::Used(bytes) => Some(Bytes(bytes)),
+            UsedGpuMemory::Unavailable => None,
+        },
+    }));
+    processes.sort_by_key(|process| std::cmp::Reverse(process.memory_bytes));
+    Some(processes)
+}
+
+impl Display for GpuStatus {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        list(f, "GPUs", &self.gpus, NOT_AVAILABLE)
+    }
+}
+
+impl Display for Gpu {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        write!(
+            f,
+            "model {}, vendor {}: use {}; memory {}; temperature {}; power {}, limit {}",
+            reading(&self.model),
+            reading(&self.vendor),
+            reading(&self.used_percent),
+            reading(&self.memory),
+            measure(&self.temperature_celsius, " °C"),
+            measure(&self.power_watts, " W"),
+            measure(&self.power_limit_watts, " W"),
+        )?;
+        self.processes.iter().flatten().try_for_each(|GpuProcess { pid, name, memory_bytes }| {
+            write!(f, "\n  - pid {pid}, name {}, memory {}", reading(name), reading(memory_bytes))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn processes_are_left_out_for_a_viewer_who_may_not_see_them() {
+        let process = GpuProcess { pid: 4242, name: None, memory_bytes: Some(Bytes(1024)) };
+        let gpu = Gpu { processes: Some(vec![process]), ..Gpu::default() };
+        let status = GpuStatus { gpus: vec![gpu] };
+        assert!(status.to_string().contains("pid 4242"));
+        assert!(status.showing(None).gpus[0].processes.is_none());
+    }
+}

@@ -1,0 +1,78 @@
+//! Memory, swap and a container's memory limit.
+
+use std::fmt::{self, Display, Formatter};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use sysinfo::{Pid, System};
+
+use super::memory_slots::{self, Slot};
+use super::text::{NOT_AVAILABLE, list, reading};
+use super::units::{Bytes, Space};
+
+#[derive(Serialize, JsonSchema)]
+pub struct MemoryStatus {
+    #[serde(flatten)]
+    pub summary: MemorySummary,
+    /// Empty where the platform does not tell.
+    slots: Vec<Slot>,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct MemorySummary {
+    pub ram: Option<Space>,
+    pub swap: Option<Space>,
+    /// Null when no limit applies.
+    pub container: Option<MemoryLimit>,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct MemoryLimit {
+    pub limit_bytes: Bytes,
+    /// What programs hold, without the file cache that the kernel can take back.
+    pub used_bytes: Bytes,
+    pub used_with_cache_bytes: Bytes,
+}
+
+impl MemoryStatus {
+    /// `system` must already list this process.
+    pub fn read(system: &mut System) -> Self {
+        system.refresh_memory();
+        let this_process = system.process(Pid::from_u32(std::process::id()));
+        let limits = this_process.and_then(|process| process.cgroup_limits());
+        let summary = MemorySummary {
+            ram: Space::unreserved(system.total_memory(), system.used_memory()),
+            swap: Space::unreserved(system.total_swap(), system.used_swap()),
+            container: limits.map(|limits| MemoryLimit {
+                limit_bytes: Bytes(limits.total_memory),
+                used_bytes: Bytes(limits.rss),
+                used_with_cache_bytes: Bytes(
+                    limits.total_memory.saturating_sub(limits.free_memory),
+                ),
+            }),
+        };
+        Self { summary, slots: memory_slots::read().unwrap_or_default() }
+    }
+}
+
+impl Display for MemoryStatus {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        write!(f, "{}", self.summary)?;
+        list(f, "Memory slots", &self.slots, NOT_AVAILABLE)
+    }
+}
+
+impl Display for MemorySummary {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        writeln!(f, "Memory: {}", reading(&self.ram))?;
+        writeln!(f, "Swap: {}", reading(&self.swap))?;
+        self.container.iter().try_for_each(|limit| writeln!(f, "Container memory limit: {limit}"))
+    }
+}
+
+impl Display for MemoryLimit {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let Self { limit_bytes, used_bytes, used_with_cache_bytes } = self;
+        write!(f, "{limit_bytes}; {used_bytes} used, {used_with_cache_bytes} with file cache")
+    }
+}

@@ -1,0 +1,27 @@
+//! Tool schemas that the strictest clients accept: no references, dialect or number formats.
+
+use std::sync::Arc;
+
+use rmcp::model::JsonObject;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
+
+pub fn input<T: JsonSchema>() -> Arc<JsonObject> {
+    plain::<T>(SchemaSettings::default().for_deserialize())
+}
+
+pub fn output<T: JsonSchema>() -> Arc<JsonObject> {
+    plain::<T>(SchemaSettings::default().for_serialize())
+}
+
+fn plain<T: JsonSchema>(mut settings: SchemaSettings) -> Arc<JsonObject> {
+    settings.inline_subschemas = true;
+    settings.meta_schema = None;
+    let settings = settings.with_transform(RecursiveTransform(|schema: &mut Schema| {
+        schema.remove("format");
+        schema.remove("title");
+    }));
+    let mut schema = settings.into_generator().into_root_schema_for::<T>();
+    Arc::new(std::mem::take(schema.ensure_object()))
+}

@@ -1,0 +1,47 @@
+//! The readings that the kernel answers from its own counters, all over one window.
+
+use sysinfo::{Networks, System};
+
+use super::cpu::CpuStatus;
+use super::cpu_quota::Cgroup;
+use super::memory::MemoryStatus;
+use super::network::NetworkStatus;
+use super::process::{CpuTimes, Processes};
+use super::text::Label;
+use super::window::Window;
+
+pub struct SystemStatus {
+    pub os: Option<Label>,
+    pub uptime_seconds: Option<u64>,
+    pub cpu: CpuStatus,
+    pub memory: MemoryStatus,
+    pub network: NetworkStatus,
+    pub processes: Processes,
+}
+
+impl SystemStatus {
+    /// Keeps nothing of sysinfo's afterwards, so an idle gateway holds no handles or counters.
+    pub fn measure() -> Option<Self> {
+        let mut system = System::new().ok()?;
+        // The process scans enclose the window, to keep their own work out of the CPU figures.
+        let cpu_times = CpuTimes::read(&mut system);
+        let networks = Networks::new_with_refreshed_list().ok();
+        let cgroup = Cgroup::limiting_this_process();
+        system.refresh_cpu_usage();
+
+        let window = Window::open();
+        system.refresh_cpu_frequency();
+        let memory = MemoryStatus::read(&mut system);
+        let elapsed = window.close();
+
+        system.refresh_cpu_usage();
+        Some(Self {
+            network: networks.map(|then| NetworkStatus::since(then, elapsed)).unwrap_or_default(),
+            cpu: CpuStatus::read(&system, cgroup.map(Cgroup::quota)),
+            processes: Processes::since(&cpu_times, &mut system),
+            memory,
+            os: System::long_os_version().ok().map(Label::new),
+            uptime_seconds: System::uptime().ok(),
+        })
+    }
+}

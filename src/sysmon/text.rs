@@ -1,0 +1,68 @@
+//! The pieces that readable results are made of.
+
+use std::ffi::OsStr;
+use std::fmt::{self, Display, Formatter, Write};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+pub const NOT_AVAILABLE: &str = "not available";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+pub struct Label(String);
+
+impl Label {
+    /// Wraps text that someone else chose, such as a process name or a mount point.
+    pub fn new(text: impl AsRef<OsStr>) -> Self {
+        Self(text.as_ref().to_string_lossy().into_owned())
+    }
+}
+
+/// Escapes line breaks and control characters, so that a name cannot pose as a line of the report.
+impl Display for Label {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        self.0.chars().try_for_each(|c| {
+            if c.is_control() || matches!(c, '\u{2028}' | '\u{2029}') {
+                c.escape_default().fmt(f)
+            } else {
+                f.write_char(c)
+            }
+        })
+    }
+}
+
+pub fn reading(value: &Option<impl Display>) -> impl Display {
+    measure(value, "")
+}
+
+pub fn measure(value: &Option<impl Display>, unit: &str) -> impl Display {
+    fmt::from_fn(move |f| match value {
+        Some(value) => write!(f, "{value}{unit}"),
+        None => f.write_str(NOT_AVAILABLE),
+    })
+}
+
+/// A heading and an item a line, or the heading and `if_empty` on one line.
+pub fn list(
+    f: &mut Formatter,
+    heading: &str,
+    items: &[impl Display],
+    if_empty: &str,
+) -> fmt::Result {
+    if items.is_empty() {
+        return writeln!(f, "{heading}: {if_empty}");
+    }
+    writeln!(f, "{heading}:")?;
+    items.iter().try_for_each(|item| writeln!(f, "- {item}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_stays_on_its_line_and_keeps_its_script() {
+        let label = Label::new("D:\\数据\n- \u{1b}[2J\u{2028}");
+        assert_eq!(label.to_string(), r"D:\数据\n- \u{1b}[2J\u{2028}");
+    }
+}

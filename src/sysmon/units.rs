@@ -1,0 +1,86 @@
+//! Quantities that are bare numbers in JSON and carry their unit in text.
+
+use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+pub struct Bytes(pub u64);
+
+impl Display for Bytes {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        ByteSize(self.0).fmt(f)
+    }
+}
+
+#[derive(Clone, Copy, Serialize, JsonSchema)]
+pub struct Rate(pub u64);
+
+impl Rate {
+    pub fn over(window: Duration, bytes: u64) -> Self {
+        Self((bytes as f64 / window.as_secs_f64()).round() as u64)
+    }
+}
+
+impl Display for Rate {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        write!(f, "{}/s", Bytes(self.0))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, JsonSchema)]
+pub struct Percent(pub f64);
+
+impl Percent {
+    pub fn rounded(percent: impl Into<f64>) -> Self {
+        Self((percent.into() * 10.0).round() / 10.0)
+    }
+
+    pub fn of(part: u64, whole: u64) -> Self {
+        Self::rounded(100.0 * part as f64 / whole.max(1) as f64)
+    }
+}
+
+impl Display for Percent {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        write!(f, "{}%", self.0)
+    }
+}
+
+#[derive(Clone, Copy, Serialize, JsonSchema)]
+pub struct Space {
+    pub total_bytes: Bytes,
+    pub used_bytes: Bytes,
+    pub available_bytes: Bytes,
+    pub used_percent: Percent,
+}
+
+impl Space {
+    /// As in `df`, the percentage leaves out what is reserved: neither used nor available.
+    pub fn new(total: u64, used: u64, available: u64) -> Self {
+        Self {
+            total_bytes: Bytes(total),
+            used_bytes: Bytes(used),
+            available_bytes: Bytes(available),
+            used_percent: Percent::of(used, used.saturating_add(available)),
+        }
+    }
+
+    /// `None` for a total of zero, which is how platforms say that there is no such thing.
+    pub fn unreserved(total: u64, used: u64) -> Option<Self> {
+        (total > 0).then(|| Self::new(total, used, total.saturating_sub(used)))
+    }
+}
+
+impl Display for Space {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let Self { total_bytes, used_bytes, available_bytes, used_percent } = self;
+        write!(
+            f,
+            "{used_bytes} of {total_bytes} used ({used_percent}), {available_bytes} available"
+        )
+    }
+}

@@ -1,0 +1,21 @@
+//! The stretch of time over which rates are measured.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// The shortest interval over which sysinfo reports CPU use.
+const LENGTH: Duration = Duration::from_millis(200);
+
+pub struct Window(Instant);
+
+impl Window {
+    pub fn open() -> Self {
+        Self(Instant::now())
+    }
+
+    /// Blocks for what is left of the window, and returns how long it really lasted.
+    pub fn close(self) -> Duration {
+        thread::sleep(LENGTH.saturating_sub(self.0.elapsed()));
+        self.0.elapsed()
+    }
+}
