@@ -1,0 +1,112 @@
+"""The client that the suite starts, with its mock server's URL as the argument.
+
+It mounts that URL in a gateway and acts out the scenario over stdio. It always speaks 2025-11-25,
+so whatever the suite sees of a newer revision is the gateway's own work.
+"""
+
+import itertools
+import json
+import os
+import sys
+from pathlib import Path
+from subprocess import PIPE, Popen
+from tempfile import TemporaryDirectory
+
+from harness import gateway, mount, write_config
+
+CONTEXT = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
+
+
+class Client:
+    def __init__(self, process):
+        self.process = process
+        self.ids = itertools.count()
+        self.request(
+            "initialize",
+            protocolVersion="2025-11-25",
+            capabilities={"elicitation": {}, "roots": {}, "sampling": {}},
+            clientInfo={"name": "conformance-driver", "version": "1"},
+        )
+        self.send(method="notifications/initialized")
+
+    def send(self, **message):
+        print(json.dumps({"jsonrpc": "2.0", **message}), file=self.process.stdin, flush=True)
+
+    def request(self, method, **params):
+        self.send(id=next(self.ids), method=method, params=params)
+        for message in map(json.loads, self.process.stdout):
+            if "method" not in message:
+                assert "result" in message, message
+                return message["result"]
+            if "id" in message:
+                self.send(id=message["id"], result=answer(message))
+        raise EOFError("the gateway exited")
+
+    def list(self, kind="tools"):
+        return self.request(f"{kind}/list")[kind]
+
+    def call(self, name, arguments=None):
+        result = self.request("tools/call", name=name, arguments=arguments or {})
+        assert not result.get("isError"), result
+
+
+def answer(question):
+    """Accepts a form with its defaults: the only question that the mock servers ask."""
+    assert question["method"] == "elicitation/create", question
+    fields = question["params"]["requestedSchema"]["properties"]
+    defaults = {name: field["default"] for name, field in fields.items() if "default" in field}
+    return {"action": "accept", "content": defaults}
+
+
+def call_every_tool(client):
+    for tool in client.list():
+        required = tool["inputSchema"].get("required", [])
+        client.call(tool["name"], dict.fromkeys(required, "text"))
+
+
+def make_given_calls(client):
+    for call in CONTEXT["toolCalls"]:
+        client.call(call["name"], call["arguments"])
+
+
+def use_one_of_each(client):
+    client.call(client.list()[0]["name"])
+    client.request("resources/read", uri=client.list("resources")[0]["uri"])
+    client.request("prompts/get", name=client.list("prompts")[0]["name"])
+
+
+def echo_schema(client):
+    schemas = {tool["name"]: tool["inputSchema"] for tool in client.list()}
+    client.call("json_schema_echo", {"schema": schemas["json_schema_2020_12_tool"]})
+
+
+# By the scenario's name up to any slash, so that one entry serves a family such as auth/*.
+SCRIPTS = {
+    "elicitation-sep1034-client-defaults": call_every_tool,
+    "http-custom-headers": make_given_calls,
+    "http-invalid-tool-headers": call_every_tool,
+    "http-standard-headers": use_one_of_each,
+    "initialize": Client.list,
+    "json-schema-2020-12-preservation": echo_schema,
+    "json-schema-ref-no-deref": Client.list,
+    "request-metadata": Client.list,
+    "sep-2322-client-request-state": call_every_tool,
+    "sse-retry": call_every_tool,
+    "tools_call": lambda client: client.call("add_numbers", {"a": 2, "b": 3}),
+}
+
+
+def main(url, folder):
+    script = SCRIPTS[os.environ["MCP_CONFORMANCE_SCENARIO"].partition("/")[0]]
+    revision = os.environ["MCP_CONFORMANCE_PROTOCOL_VERSION"]
+    config = write_config(folder, {"mock": mount(url, prefix="", roots=True, protocol=revision)})
+    with (
+        gateway("stdio", config, folder / "state") as command,
+        Popen(command, stdin=PIPE, stdout=PIPE, text=True) as process,
+    ):
+        script(Client(process))
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as folder:
+        main(sys.argv[1], Path(folder))
