@@ -23,6 +23,42 @@ struct Module {
     speed_mts: Option<u32>,
 }
 
+#[cfg(windows)]
+pub fn read() -> Option<Vec<Slot>> {
+    let table = smbioslib::table_load_from_device().ok()?;
+    Some(table.defined_struct_iter().map(|device| from_smbios(&device)).collect())
+}
+
+#[cfg(windows)]
+fn from_smbios(device: &smbioslib::SMBiosMemoryDevice) -> Slot {
+    use smbioslib::{MemoryDeviceType, MemorySize, MemorySizeExtended, MemorySpeed};
+
+    let size = match (device.size(), device.extended_size()) {
+        (Some(MemorySize::Kilobytes(size)), _) => Some(bytesize::kib(size)),
+        (Some(MemorySize::Megabytes(size)), _) => Some(bytesize::mib(size)),
+        (_, Some(MemorySizeExtended::Megabytes(size))) => Some(bytesize::mib(size)),
+        _ => None,
+    };
+    let kind = device.memory_type().map(|kind| kind.value).filter(|kind| {
+        !matches!(
+            kind,
+            MemoryDeviceType::Other | MemoryDeviceType::Unknown | MemoryDeviceType::None
+        )
+    });
+    let mts = |speed| match speed {
+        Some(MemorySpeed::MTs(speed)) => Some(u32::from(speed)),
+        _ => None,
+    };
+    Slot {
+        name: device.device_locator().to_utf8_lossy().map(Label::new),
+        module: (device.size() != Some(MemorySize::NotInstalled)).then(|| Module {
+            size_bytes: size.map(Bytes),
+            kind: kind.map(|kind| Label::new(format!("{kind:?}").to_uppercase())),
+            speed_mts: mts(device.configured_memory_speed()).or(mts(device.speed())),
+        }),
+    }
+}
+
 /// Only root may read the SMBIOS table on Linux, but udev publishes its copy to everyone.
 #[cfg(not(windows))]
 pub fn read() -> Option<Vec<Slot>> {
