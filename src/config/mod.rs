@@ -1,5 +1,6 @@
 //! From `gateway.toml` to validated settings.
 
+mod audit;
 mod http;
 mod launch;
 mod limits;
@@ -21,6 +22,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 pub use self::{
+    audit::Audit,
     http::{Address, Http},
     launch::{ChildLaunch, Launch, RemoteLaunch, Transport},
     limits::Limits,
@@ -28,7 +30,7 @@ pub use self::{
     period::Period,
     problem::{Problem, Problems, Source, near_miss},
     profile::Profile,
-    secrets::{Secrets, looks_secret},
+    secrets::{Secrets, looks_secret, secret_name_pattern},
     server::{Backend, ExposedName, Scope, Server, ToolOverride},
     template::{Personal, Template},
 };
@@ -46,6 +48,7 @@ pub struct Config {
     pub servers: Vec<Arc<Server>>,
     pub profiles: IndexMap<String, Arc<Profile>>,
     pub http: Http,
+    pub audit: Audit,
     pub limits: Limits,
     /// The values in it that must never be shown.
     pub secrets: Vec<String>,
@@ -58,6 +61,7 @@ struct File {
     sysmon: SysmonEntry,
     profiles: IndexMap<String, Arc<Profile>>,
     http: Http,
+    audit: Audit,
     limits: Limits,
 }
 
@@ -121,9 +125,9 @@ impl Config {
         }
         report.finish()?;
 
-        let File { profiles, http, limits, .. } = file;
+        let File { profiles, http, audit, limits, .. } = file;
         let servers = servers.into_iter().map(Arc::new).collect();
-        Ok(Self { source, servers, profiles, http, limits, secrets })
+        Ok(Self { source, servers, profiles, http, audit, limits, secrets })
     }
 
     /// What is served in place of a broken file: the one tool that tells what is wrong with it.

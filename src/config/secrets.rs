@@ -1,6 +1,6 @@
 //! The secrets that the gateway knows, so that it can keep them out of what it shows.
 
-use std::{borrow::Cow, collections::BTreeSet};
+use std::{borrow::Cow, collections::BTreeSet, ops::Range};
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use arc_swap::ArcSwapOption;
@@ -8,6 +8,24 @@ use parking_lot::Mutex;
 
 /// A shorter value would match ordinary text, and give itself away by doing so.
 const SHORTEST: usize = 6;
+
+/// The words that make a name look secret. In them, `_` is any separator, or the start.
+const ANYWHERE: [&str; 12] = [
+    "secret",
+    "password",
+    "passwd",
+    "passphrase",
+    "credential",
+    "authorization",
+    "cookie",
+    "apikey",
+    "密码",
+    "密钥",
+    "秘钥",
+    "令牌",
+];
+const AT_THE_END: [&str; 9] =
+    ["token", "_key", "accesskey", "privatekey", "_pass", "_pwd", "_auth", "_pat", "_jwt"];
 
 #[derive(Default)]
 pub struct Secrets {
@@ -47,27 +65,29 @@ impl Secrets {
         });
         masked.into()
     }
+
+    /// Where the secrets are in `text`.
+    pub fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
+        let finder = self.finder.load();
+        let found = |finder: &AhoCorasick| finder.find_iter(text).map(|at| at.range()).collect();
+        finder.as_deref().map_or_else(Vec::new, found)
+    }
+
+    /// The length of the longest secret, in bytes.
+    pub fn longest(&self) -> usize {
+        self.finder.load().as_deref().map_or(0, AhoCorasick::max_pattern_len)
+    }
 }
 
 /// Whether a variable, header, flag or argument of this name is likely to hold a credential.
 pub fn looks_secret(name: &str) -> bool {
-    const ANYWHERE: [&str; 12] = [
-        "secret",
-        "password",
-        "passwd",
-        "passphrase",
-        "credential",
-        "authorization",
-        "cookie",
-        "apikey",
-        "密码",
-        "密钥",
-        "秘钥",
-        "令牌",
-    ];
-    const AT_THE_END: [&str; 9] =
-        ["token", "_key", "accesskey", "privatekey", "_pass", "_pwd", "_auth", "_pat", "_jwt"];
     let name = format!("_{}", name.to_lowercase().replace(['-', '.', ' '], "_"));
     ANYWHERE.iter().any(|word| name.contains(word))
         || AT_THE_END.iter().any(|end| name.ends_with(end))
+}
+
+/// The telling part of such a name, as a regular expression for finding it within text.
+pub fn secret_name_pattern() -> String {
+    let (anywhere, at_the_end) = (ANYWHERE.join("|"), AT_THE_END.join("|"));
+    format!(r"(?i:(?:{anywhere})[\w.-]*|(?:{})\b)", at_the_end.replace('_', r"(?:\b|_)"))
 }

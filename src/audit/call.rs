@@ -1,0 +1,150 @@
+//! A call, its identity and its outcome.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+use crate::wire::{Json, Method};
+
+/// What is known of a call before it is sent on.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    /// The paused call of which this is the next round.
+    pub resumes: Option<CallId>,
+    pub user: &'a str,
+    pub client: &'a str,
+    pub profile: Option<&'a str>,
+    /// None if the name led to no server.
+    pub server: Option<&'a str>,
+    pub method: &'a Method,
+    /// The exposed name, or the URI.
+    pub tool: &'a str,
+    pub arguments: Option<&'a Json>,
+    pub trace_id: Option<&'a str>,
+}
+
+/// Sorts by the time at which the call began.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CallId {
+    pub(super) micros: i64,
+    /// Tells apart the calls of one microsecond, from any number of gateways.
+    pub(super) serial: i64,
+}
+
+impl CallId {
+    const DIGITS: usize = 24;
+    const SERIAL_BITS: u32 = 44;
+
+    pub(super) fn new(time: Timestamp, serial: u64) -> Self {
+        let serial = (serial % (1 << Self::SERIAL_BITS)) as i64;
+        Self { micros: time.as_microsecond().max(0), serial }
+    }
+
+    pub fn time(self) -> Timestamp {
+        Timestamp::from_microsecond(self.micros).unwrap_or_default()
+    }
+
+    /// The time since the call began.
+    pub fn elapsed(self) -> Duration {
+        Timestamp::now().duration_since(self.time()).try_into().unwrap_or_default()
+    }
+
+    pub(super) fn digits(self) -> [u8; Self::DIGITS] {
+        let number = (self.micros as u128) << Self::SERIAL_BITS | self.serial as u128;
+        let mut digits = [0; Self::DIGITS];
+        hex::encode_to_slice(&number.to_be_bytes()[4..], &mut digits).expect("two digits a byte");
+        digits
+    }
+}
+
+impl fmt::Display for CallId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(str::from_utf8(&self.digits()).expect("digits are ASCII"))
+    }
+}
+
+impl FromStr for CallId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut bytes = [0; 16];
+        hex::decode_to_slice(text, &mut bytes[4..]).map_err(|_| "not the id of a call")?;
+        let number = u128::from_be_bytes(bytes);
+        let serial = (number % (1 << Self::SERIAL_BITS)) as i64;
+        Ok(Self { micros: (number >> Self::SERIAL_BITS) as i64, serial })
+    }
+}
+
+impl Serialize for CallId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for CallId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
+    }
+}
+
+/// What came of a call. The last three are never written as its end: the index works them out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Ok,
+    /// A result with `isError`.
+    ToolError,
+    Error,
+    Denied,
+    Timeout,
+    Cancelled,
+    /// Its gateway ended before it did.
+    Interrupted,
+    /// It went back to the client as a question or a task.
+    Paused,
+    #[default]
+    Running,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 9] = [
+        Self::Ok,
+        Self::ToolError,
+        Self::Error,
+        Self::Denied,
+        Self::Timeout,
+        Self::Cancelled,
+        Self::Interrupted,
+        Self::Paused,
+        Self::Running,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::ToolError => "tool_error",
+            Self::Error => "error",
+            Self::Denied => "denied",
+            Self::Timeout => "timeout",
+            Self::Cancelled => "cancelled",
+            Self::Interrupted => "interrupted",
+            Self::Paused => "paused",
+            Self::Running => "running",
+        }
+    }
+
+    /// Whether the call is over, and did not end well.
+    pub fn is_failure(self) -> bool {
+        !matches!(self, Self::Ok | Self::Paused | Self::Running)
+    }
+}
+
+impl FromStr for Outcome {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let known = Self::ALL.into_iter().find(|outcome| outcome.as_str() == text);
+        known.ok_or_else(|| format!("use one of {}", Self::ALL.map(Self::as_str).join(", ")))
+    }
+}

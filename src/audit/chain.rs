@@ -1,0 +1,76 @@
+//! The keyed hash chain through the lines of one segment.
+//!
+//! A line ends in `,"seq":N,"mac":"…"}`. The MAC covers the one before it, or on the first line the
+//! hash of the segment's name, and then the line up to its sequence number inclusive.
+
+use super::segment::Segment;
+use crate::store::State;
+
+const MAC_DIGITS: usize = 32;
+const BEFORE_SEQ: &[u8] = br#","seq":"#;
+const BEFORE_MAC: &[u8] = br#","mac":""#;
+const AFTER_MAC: &[u8] = b"\"}\n";
+
+type Mac = [u8; MAC_DIGITS / 2];
+
+#[derive(Clone, Copy)]
+pub struct Key([u8; 32]);
+
+impl Key {
+    pub fn of(state: &State) -> Self {
+        Self(state.key("mcpbay audit chain"))
+    }
+}
+
+pub struct Chain {
+    hasher: blake3::Hasher,
+    last: Mac,
+    length: u64,
+}
+
+impl Chain {
+    pub fn new(key: Key, segment: &Segment) -> Self {
+        let hasher = blake3::Hasher::new_keyed(&key.0);
+        let mut chain = Self { hasher, last: Mac::default(), length: 0 };
+        chain.link(segment.to_string().as_bytes());
+        chain
+    }
+
+    /// Appends `record`, a JSON object that lacks its closing brace, as the next line.
+    pub fn seal(&mut self, record: &[u8], out: &mut Vec<u8>) {
+        self.length += 1;
+        let start = out.len();
+        out.extend_from_slice(record);
+        out.extend_from_slice(BEFORE_SEQ);
+        out.extend_from_slice(itoa::Buffer::new().format(self.length).as_bytes());
+        let mac = self.link(&out[start..]);
+        out.extend_from_slice(BEFORE_MAC);
+        out.extend_from_slice(&mac);
+        out.extend_from_slice(AFTER_MAC);
+    }
+
+    /// Whether `line` is, to the byte, what was sealed next.
+    pub fn continues_with(&mut self, line: &[u8]) -> bool {
+        split(line).is_some_and(|(covered, mac)| self.link(covered) == *mac)
+    }
+
+    fn link(&mut self, text: &[u8]) -> [u8; MAC_DIGITS] {
+        let hash = self.hasher.reset().update(&self.last).update(text).finalize();
+        self.last = *hash.as_bytes().first_chunk().expect("a hash is longer than a MAC");
+        let mut digits = [0; MAC_DIGITS];
+        hex::encode_to_slice(self.last, &mut digits).expect("two digits a byte");
+        digits
+    }
+}
+
+/// The place in its segment that `line` claims, counting from one.
+pub fn sequence_number(line: &[u8]) -> Option<u64> {
+    let (covered, _) = split(line)?;
+    let digits = &covered[memchr::memmem::rfind(covered, BEFORE_SEQ)? + BEFORE_SEQ.len()..];
+    str::from_utf8(digits).ok()?.parse().ok()
+}
+
+fn split(line: &[u8]) -> Option<(&[u8], &[u8; MAC_DIGITS])> {
+    let (rest, mac) = line.strip_suffix(AFTER_MAC)?.split_last_chunk()?;
+    Some((rest.strip_suffix(BEFORE_MAC)?, mac))
+}

@@ -1,0 +1,150 @@
+//! The records of the journal, as they are written.
+//!
+//! Two of them are on the path of every call, so they are put together by hand and not by serde.
+
+use jiff::{Timestamp, civil::Date, fmt::temporal::DateTimePrinter};
+
+use super::{
+    Call, CallId, Outcome,
+    redact::{CAP, Redactor},
+    segment::Segment,
+    text::quote,
+};
+use crate::wire::{Json, Method, Reply};
+
+pub const VERSION: u64 = 1;
+
+const NAME_CAP: usize = 256;
+const URI_CAP: usize = 1024;
+
+/// A JSON object that the chain has yet to close.
+pub struct Record {
+    pub time: Timestamp,
+    pub text: Vec<u8>,
+}
+
+impl Record {
+    /// The first line of a segment. It vouches for an earlier one, and for its least size.
+    pub fn segment(time: Timestamp, after: Option<(Segment, u64)>) -> Self {
+        let mut record = Self::new("segment", time);
+        if let Some((segment, bytes)) = after {
+            record.name("after", Some(&segment.to_string()));
+            record.number("after_bytes", bytes);
+        }
+        record
+    }
+
+    pub fn call(time: Timestamp, id: CallId, call: &Call, redactor: &Redactor) -> Self {
+        let mut record = Self::about("call", time, id);
+        record.name("user", Some(call.user));
+        redactor.text(call.client, NAME_CAP, record.member("client"));
+        record.name("profile", call.profile);
+        record.name("server", call.server);
+        record.name("method", Some(call.method.as_str()));
+        // A name that led to a server is from the catalog; anything else is the caller's own text.
+        if call.server.is_some() && matches!(call.method, Method::CallTool | Method::GetPrompt) {
+            record.name("tool", Some(call.tool));
+        } else {
+            redactor.text(call.tool, URI_CAP, record.member("tool"));
+        }
+        let arguments = call.arguments.map(Json::as_bytes);
+        if let Some(arguments) = arguments.filter(|_| redactor.settings.arguments) {
+            redactor.json(arguments, record.member("arguments"));
+        }
+        record.number("bytes_in", arguments.map_or(0, <[u8]>::len));
+        if let Some(trace_id) = call.trace_id {
+            redactor.text(trace_id, NAME_CAP, record.member("trace_id"));
+        }
+        record
+    }
+
+    pub fn pause(time: Timestamp, id: CallId) -> Self {
+        Self::about("pause", time, id)
+    }
+
+    pub fn end(time: Timestamp, id: CallId, outcome: Outcome) -> Self {
+        let mut record = Self::about("end", time, id);
+        record.name("outcome", Some(outcome.as_str()));
+        record.number("duration_us", (time.as_microsecond() - id.micros).max(0));
+        record
+    }
+
+    pub fn with_reply(mut self, reply: &Reply, redactor: &Redactor) -> Self {
+        let body = reply.as_ref().unwrap_or_else(|error| &error.0);
+        self.number("bytes_out", body.size());
+        let error = match reply {
+            Ok(result) if result.flag("isError") => {
+                result.items("content").iter().find_map(|part| part.object()?.remove("text"))
+            }
+            Ok(_) => None,
+            Err(error) => error.0.get("message").cloned(),
+        };
+        if let Some(error) = error.filter(|error| error.as_bytes().starts_with(b"\"")) {
+            redactor.json(error.as_bytes(), self.member("error"));
+        }
+        if redactor.settings.results {
+            redactor.json(body.to_json().as_bytes(), self.member("result"));
+        }
+        self
+    }
+
+    pub fn event(kind: &str, user: Option<&str>, detail: &str, redactor: &Redactor) -> Self {
+        let mut record = Self::new("event", Timestamp::now());
+        record.name("event", Some(kind));
+        if let Some(user) = user {
+            redactor.text(user, NAME_CAP, record.member("user"));
+        }
+        redactor.text(detail, CAP, record.member("detail"));
+        record
+    }
+
+    /// Says that the segments of the days before this one are gone with good reason.
+    pub fn expiry(before: Date) -> Self {
+        let mut record = Self::new("expiry", Timestamp::now());
+        record.name("before", Some(&before.to_string()));
+        record
+    }
+
+    fn new(kind: &str, time: Timestamp) -> Self {
+        const PRINTER: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
+        let mut text = Vec::with_capacity(512);
+        text.extend_from_slice(br#"{"v":"#);
+        text.extend_from_slice(itoa::Buffer::new().format(VERSION).as_bytes());
+        text.extend_from_slice(br#","kind":""#);
+        text.extend_from_slice(kind.as_bytes());
+        text.extend_from_slice(br#"","time":""#);
+        PRINTER.print_timestamp(&time, &mut text).expect("it is in memory");
+        text.push(b'"');
+        Self { time, text }
+    }
+
+    fn about(kind: &str, time: Timestamp, id: CallId) -> Self {
+        let mut record = Self::new(kind, time);
+        let out = record.member("id");
+        out.push(b'"');
+        out.extend_from_slice(&id.digits());
+        out.push(b'"');
+        record
+    }
+
+    #[inline]
+    fn member(&mut self, key: &str) -> &mut Vec<u8> {
+        self.text.extend_from_slice(b",\"");
+        self.text.extend_from_slice(key.as_bytes());
+        self.text.extend_from_slice(b"\":");
+        &mut self.text
+    }
+
+    #[inline]
+    fn name(&mut self, key: &str, name: Option<&str>) {
+        if let Some(name) = name {
+            let out = self.member(key);
+            quote(name, true, out.len() + NAME_CAP, out);
+        }
+    }
+
+    #[inline]
+    fn number(&mut self, key: &str, number: impl itoa::Integer) {
+        self.member(key).extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    }
+}

@@ -1,0 +1,152 @@
+//! The journal's folder: its segments, and the locks that show which writers are alive.
+
+use std::{
+    fmt,
+    fs::{self, File, TryLockError},
+    io::{self, BufRead, BufReader, Seek, SeekFrom},
+    path::PathBuf,
+    str::FromStr,
+};
+
+use jiff::{Timestamp, civil::Date, tz::Offset};
+
+use crate::store::State;
+
+const FOLDER: &str = "audit";
+
+/// One file of the journal: `2027-01-31.5f3a9c0e12b47d68.0001.jsonl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Segment {
+    /// The UTC day of its records, so that old days can be deleted whole.
+    pub day: Date,
+    pub writer: WriterId,
+    pub number: u32,
+}
+
+/// Different for each run of a gateway, and greater for a later one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WriterId(pub u64);
+
+impl WriterId {
+    pub fn new(time: Timestamp, random: u64) -> Self {
+        Self((time.as_millisecond() as u64) << 20 | random >> 44)
+    }
+}
+
+pub fn utc_day(time: Timestamp) -> Date {
+    Offset::UTC.to_datetime(time).date()
+}
+
+impl fmt::Display for Segment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{:016x}.{:04}.jsonl", self.day, self.writer.0, self.number)
+    }
+}
+
+impl FromStr for Segment {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> anyhow::Result<Self> {
+        let [day, writer, number, "jsonl"] = name.split('.').collect::<Vec<_>>()[..] else {
+            anyhow::bail!("not the name of a segment");
+        };
+        let writer = WriterId(u64::from_str_radix(writer, 16)?);
+        Ok(Self { day: day.parse()?, writer, number: number.parse()? })
+    }
+}
+
+#[derive(Clone)]
+pub struct Folder(State);
+
+impl Folder {
+    pub fn of(state: &State) -> Self {
+        Self(state.clone())
+    }
+
+    pub fn dir(&self) -> PathBuf {
+        self.0.dir().join(FOLDER)
+    }
+
+    pub fn path(&self, segment: &Segment) -> PathBuf {
+        self.dir().join(segment.to_string())
+    }
+
+    /// Oldest day first, and each writer's in the order they were written.
+    pub fn segments(&self) -> io::Result<Vec<Segment>> {
+        let mut segments = Vec::new();
+        for entry in fs::read_dir(self.0.folder(FOLDER)?)? {
+            segments
+                .extend(entry?.file_name().to_str().and_then(|name| name.parse::<Segment>().ok()));
+        }
+        segments.sort();
+        Ok(segments)
+    }
+
+    /// The last segment of the writer that started last.
+    pub fn newest(&self) -> Option<Segment> {
+        self.segments().ok()?.pop()
+    }
+
+    pub fn create(&self, segment: &Segment) -> io::Result<File> {
+        self.0.folder(FOLDER)?;
+        let mut options = File::options();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        options.append(true).create_new(true).open(self.path(segment))
+    }
+
+    pub fn read(&self, segment: &Segment, offset: u64) -> io::Result<Lines> {
+        let mut file = File::open(self.path(segment))?;
+        file.seek(SeekFrom::Start(offset))?;
+        Ok(Lines { reader: BufReader::with_capacity(64 << 10, file), line: Vec::new(), offset })
+    }
+
+    /// Shows `writer` to be alive until the file is closed, however its process ends.
+    ///
+    /// The lock has a file of its own, because on Windows it would keep readers from a segment.
+    pub fn claim(&self, writer: WriterId) -> io::Result<File> {
+        self.0.folder(FOLDER)?;
+        let lock = File::create(self.lock_path(writer))?;
+        lock.lock().map(|()| lock)
+    }
+
+    pub fn is_alive(&self, writer: WriterId) -> bool {
+        let lock = File::open(self.lock_path(writer));
+        lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// Removes the lock of a writer that has ended. One left behind does no harm.
+    pub fn release(&self, writer: WriterId) {
+        let _ = fs::remove_file(self.lock_path(writer));
+    }
+
+    fn lock_path(&self, writer: WriterId) -> PathBuf {
+        self.dir().join(format!(".{:016x}.lock", writer.0))
+    }
+}
+
+/// The whole lines of a segment.
+pub struct Lines {
+    reader: BufReader<File>,
+    line: Vec<u8>,
+    /// Where the last whole line ended.
+    pub offset: u64,
+}
+
+impl Lines {
+    /// With its line break. A last line that lacks one is torn, or still being written.
+    pub fn read(&mut self) -> io::Result<Option<&[u8]>> {
+        self.line.clear();
+        self.reader.read_until(b'\n', &mut self.line)?;
+        if !self.line.ends_with(b"\n") {
+            return Ok(None);
+        }
+        self.offset += self.line.len() as u64;
+        Ok(Some(&self.line))
+    }
+
+    /// Whether anything followed the last whole line, once all were read.
+    pub fn is_torn(&self) -> bool {
+        !self.line.is_empty()
+    }
+}

@@ -1,0 +1,47 @@
+//! Recorded text stays text, wherever it is shown.
+
+use std::io::Write;
+
+/// Stands where something was cut off.
+pub const ELLIPSIS: &str = "…";
+
+/// Whether `c` could drive a terminal, break a line, or reorder the text around it.
+fn is_active(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Appends `text` as a JSON string, unless that takes `out` past `limit` bytes: then as much as
+/// fits, and an ellipsis. `is_whole` says whether that is all the text; the result, whether all
+/// of it was written.
+pub fn quote(text: &str, mut is_whole: bool, limit: usize, out: &mut Vec<u8>) -> bool {
+    let is_plain = |byte| matches!(byte, b' '..=b'~') & (byte != b'"') & (byte != b'\\');
+    out.push(b'"');
+    // Without an early exit, this is checked many bytes at a time.
+    if out.len() + text.len() <= limit && text.bytes().fold(true, |all, byte| all & is_plain(byte))
+    {
+        out.extend_from_slice(text.as_bytes());
+    } else {
+        for c in text.chars() {
+            let before = out.len();
+            match c {
+                '"' | '\\' => out.extend([b'\\', c as u8]),
+                '\n' => out.extend(br"\n"),
+                '\t' => out.extend(br"\t"),
+                ' '..='~' => out.push(c as u8),
+                c if is_active(c) => write!(out, r"\u{:04x}", c as u32).expect("it is in memory"),
+                c => out.extend(c.encode_utf8(&mut [0; 4]).as_bytes()),
+            }
+            if out.len() > limit {
+                out.truncate(before);
+                is_whole = false;
+                break;
+            }
+        }
+    }
+    if !is_whole {
+        out.extend(ELLIPSIS.as_bytes());
+    }
+    out.push(b'"');
+    is_whole
+}

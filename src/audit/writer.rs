@@ -1,0 +1,192 @@
+//! Appends records to this gateway's own segments.
+//!
+//! What a failed write leaves over stays pending, and the next write carries on at that very byte.
+//! So a full disk breaks no chain, and nothing that a reader has seen is ever taken back.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    mem,
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+
+use super::{
+    chain::{Chain, Key},
+    record::Record,
+    segment::{Folder, Segment, WriterId, utc_day},
+};
+
+const DAY: i64 = 24 * 3600;
+const SEGMENT_BYTES: u64 = 64 << 20;
+
+/// The buffer is given back after a burst that grew it beyond this.
+const IDLE_CAPACITY: usize = 64 << 10;
+
+#[derive(Debug, thiserror::Error)]
+#[error("The audit log cannot be written: {0}")]
+pub struct Unwritable(io::Error);
+
+pub struct Writer {
+    folder: Folder,
+    key: Key,
+    id: WriterId,
+    claim: Option<File>,
+    current: Option<Current>,
+    pending: Vec<u8>,
+    /// Records so far, and how many of them are on file.
+    appended: u64,
+    written: u64,
+    unsynced: Unsynced,
+    is_failing: bool,
+}
+
+struct Current {
+    segment: Segment,
+    chain: Chain,
+    /// Created by the first write.
+    file: Option<Arc<File>>,
+    bytes: u64,
+    /// When the next segment is due.
+    ends: Timestamp,
+}
+
+/// What has yet to reach the disk. Syncing it is slow, so that is done away from the writer.
+#[derive(Default)]
+pub struct Unsynced {
+    files: Vec<Arc<File>>,
+    /// Set when it has a new file.
+    folder: Option<Folder>,
+}
+
+impl Writer {
+    pub fn new(folder: Folder, key: Key, id: WriterId) -> Self {
+        Self {
+            folder,
+            key,
+            id,
+            claim: None,
+            current: None,
+            pending: Vec::new(),
+            appended: 0,
+            written: 0,
+            unsynced: Unsynced::default(),
+            is_failing: false,
+        }
+    }
+
+    pub fn appended(&self) -> u64 {
+        self.appended
+    }
+
+    /// Returns the number to pass to [`Self::write_through`].
+    pub fn append(&mut self, record: &Record) -> u64 {
+        let is_due = self.current.as_ref().is_none_or(|current| record.time >= current.ends);
+        if is_due && self.flush().is_ok() {
+            self.rotate(record.time);
+        }
+        let current = self.current.as_mut().expect("there is one by now");
+        current.chain.seal(&record.text, &mut self.pending);
+        self.appended += 1;
+        self.appended
+    }
+
+    /// Makes sure that the record with this number is on file. Another call may have seen to it.
+    pub fn write_through(&mut self, number: u64) -> Result<(), Unwritable> {
+        if self.written >= number { Ok(()) } else { self.flush() }
+    }
+
+    /// Fails for as long as an earlier write still does, so that no more piles up behind it.
+    pub fn recover(&mut self) -> Result<(), Unwritable> {
+        if self.is_failing { self.flush() } else { Ok(()) }
+    }
+
+    pub fn flush(&mut self) -> Result<(), Unwritable> {
+        let result = self.write_pending();
+        match (&result, mem::replace(&mut self.is_failing, result.is_err())) {
+            (Err(error), false) => tracing::error!(
+                "calls are refused until the audit log in {} can be written: {error}",
+                self.folder.dir().display()
+            ),
+            (Ok(()), true) => tracing::warn!("the audit log can be written again"),
+            _ => {}
+        }
+        result.map_err(Unwritable)
+    }
+
+    pub fn take_unsynced(&mut self) -> Unsynced {
+        self.pending.shrink_to(IDLE_CAPACITY);
+        if let Some(current) = &mut self.current
+            && current.file.is_some()
+            && !self.folder.path(&current.segment).exists()
+        {
+            // Writes to a deleted file would succeed, and be lost.
+            current.ends = Timestamp::MIN;
+        }
+        mem::take(&mut self.unsynced)
+    }
+
+    fn rotate(&mut self, time: Timestamp) {
+        let previous = self.current.take().map(|current| (current.segment, current.bytes));
+        let number = previous.map_or(1, |(segment, _)| segment.number + 1);
+        let segment = Segment { day: utc_day(time), writer: self.id, number };
+        let after = previous.or_else(|| Some((self.folder.newest()?, 0)));
+        let mut chain = Chain::new(self.key, &segment);
+        chain.seal(&Record::segment(time, after).text, &mut self.pending);
+        let ends = Timestamp::from_second((time.as_second().div_euclid(DAY) + 1) * DAY);
+        let ends = ends.unwrap_or(Timestamp::MAX);
+        self.current = Some(Current { segment, chain, file: None, bytes: 0, ends });
+    }
+
+    fn write_pending(&mut self) -> io::Result<()> {
+        let Some(current) = self.current.as_mut().filter(|_| !self.pending.is_empty()) else {
+            return Ok(());
+        };
+        let file = match &current.file {
+            Some(file) => file,
+            None => {
+                if self.claim.is_none() || !self.folder.is_alive(self.id) {
+                    self.claim = Some(self.folder.claim(self.id)?);
+                }
+                self.unsynced.folder = Some(self.folder.clone());
+                current.file.insert(self.folder.create(&current.segment)?.into())
+            }
+        };
+        if !self.unsynced.files.last().is_some_and(|last| Arc::ptr_eq(last, file)) {
+            self.unsynced.files.push(file.clone());
+        }
+        while !self.pending.is_empty() {
+            let written = file.as_ref().write(&self.pending)?;
+            if written == 0 {
+                return Err(io::ErrorKind::WriteZero.into());
+            }
+            self.pending.drain(..written);
+            current.bytes += written as u64;
+        }
+        if current.bytes >= SEGMENT_BYTES {
+            current.ends = Timestamp::MIN;
+        }
+        self.written = self.appended;
+        Ok(())
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        // A failure has been logged, and there is nobody left to refuse.
+        let _ = self.flush();
+        if self.claim.take().is_some() {
+            self.folder.release(self.id);
+        }
+    }
+}
+
+impl Unsynced {
+    pub fn sync(self) -> io::Result<()> {
+        self.files.iter().try_for_each(|file| file.sync_data())?;
+        // Windows cannot open a folder as a file, and needs no such step.
+        let folder = self.folder.filter(|_| cfg!(unix));
+        folder.map_or(Ok(()), |folder| File::open(folder.dir())?.sync_all())
+    }
+}

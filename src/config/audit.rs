@@ -1,0 +1,43 @@
+//! `[audit]`: what the journal records, and for how long.
+
+use regex::Regex;
+use serde::Deserialize;
+
+use super::Period;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Audit {
+    pub enabled: bool,
+    /// Whether to record arguments. Their size is recorded either way.
+    pub arguments: bool,
+    /// Whether to record the bodies of results.
+    pub results: bool,
+    /// What to mask, besides what always is.
+    pub redact: Vec<Redaction>,
+    /// Without it, nothing is ever deleted.
+    pub keep: Option<Period>,
+}
+
+impl Default for Audit {
+    fn default() -> Self {
+        Self { enabled: true, arguments: true, results: false, redact: Vec::new(), keep: None }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Redaction(pub Regex);
+
+impl TryFrom<String> for Redaction {
+    type Error = String;
+
+    fn try_from(pattern: String) -> Result<Self, String> {
+        Regex::new(&pattern).map(Self).map_err(|error| {
+            // The lines before the last quote the pattern, which may spell out a secret.
+            let error = error.to_string();
+            let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            format!("not a regular expression: {why}")
+        })
+    }
+}
