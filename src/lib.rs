@@ -1,6 +1,9 @@
 //! An MCP gateway: many servers and a system monitor behind one endpoint.
 
+pub mod audit;
+pub mod catalog;
 pub mod config;
 pub mod store;
 pub mod sysmon;
+pub mod upstream;
 pub mod wire;

@@ -18,6 +18,18 @@ impl Pattern {
     pub fn matches(&self, name: &str) -> bool {
         self.matcher.matches(name)
     }
+
+    /// Whether it might match some name that starts with `start`.
+    pub fn may_match_from(&self, start: &str) -> bool {
+        let text = self.matcher.pattern();
+        let (literal, has_wildcard) =
+            text.split_once(['*', '?']).map_or((&*text, false), |(literal, _)| (literal, true));
+        literal.starts_with(start) || has_wildcard && start.starts_with(literal)
+    }
+
+    fn matches_all_from(&self, start: &str) -> bool {
+        self.matcher.pattern_chars().last() == Some(&'*') && self.matches(start)
+    }
 }
 
 impl<'de> Deserialize<'de> for Pattern {
@@ -34,7 +46,7 @@ impl fmt::Display for Pattern {
 }
 
 /// An `allow` and a `deny` list. No `allow` means all, and `deny` wins.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Filter<'a> {
     pub allow: Option<&'a [Pattern]>,
     pub deny: &'a [Pattern],
@@ -45,6 +57,12 @@ impl<'a> Filter<'a> {
     pub fn admits(self, name: &str, alias: &str) -> bool {
         self.allow.is_none_or(|allow| allow.iter().any(|pattern| pattern.matches(name)))
             && !self.deny.iter().any(|pattern| pattern.matches(name) || pattern.matches(alias))
+    }
+
+    /// Whether it might admit some name that starts with `start`.
+    pub fn may_admit_from(self, start: &str) -> bool {
+        self.allow.is_none_or(|allow| allow.iter().any(|pattern| pattern.may_match_from(start)))
+            && !self.deny.iter().any(|pattern| pattern.matches_all_from(start))
     }
 
     /// The patterns that match none of these pairs of name and alias.

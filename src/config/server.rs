@@ -37,6 +37,12 @@ pub struct Backend {
     pub keep_alive: bool,
 }
 
+impl Backend {
+    pub fn is_builtin(&self) -> bool {
+        matches!(self.launch, Ok(Launch::Sysmon))
+    }
+}
+
 /// Who gets an instance of their own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]

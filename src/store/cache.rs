@@ -47,6 +47,10 @@ impl Cache {
         }
     }
 
+    pub fn remove(&self, name: &str) {
+        let _ = fs::remove_file(self.state.dir().join(FOLDER).join(name));
+    }
+
     fn replace(&self, name: &str, contents: &[u8]) -> io::Result<()> {
         let folder = self.state.folder(FOLDER)?;
         let mut file = NamedTempFile::new_in(&folder)?;

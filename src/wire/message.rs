@@ -8,7 +8,12 @@ pub type Reply = Result<Object, RpcError>;
 pub enum Message {
     Request(Request),
     Notification(Notification),
-    Response { id: Json, reply: Reply },
+    Response {
+        id: Json,
+        reply: Reply,
+    },
+    /// The responses to a batch. One that comes in is a [`Frame`](super::Frame), and never this.
+    Batch(Vec<Self>),
 }
 
 #[derive(Clone, Debug)]
@@ -36,6 +41,7 @@ impl Message {
             + match self {
                 Self::Request(request) => request.id.0.len() + request.params.size(),
                 Self::Notification(notification) => notification.params.size(),
+                Self::Batch(messages) => messages.iter().map(Self::size).sum(),
                 Self::Response { id, reply: Ok(body) | Err(RpcError(body)) } => {
                     id.0.len() + body.size()
                 }
@@ -43,29 +49,34 @@ impl Message {
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {
+        let (id, method, key, body) = match self {
+            Self::Request(Request { id, method, params }) => {
+                (Some(id), Some(method), "params", params)
+            }
+            Self::Notification(Notification { method, params }) => {
+                (None, Some(method), "params", params)
+            }
+            Self::Response { id, reply: Ok(result) } => (Some(id), None, "result", result),
+            Self::Response { id, reply: Err(error) } => (Some(id), None, "error", &error.0),
+            Self::Batch(messages) => {
+                return out
+                    .extend_from_slice(Json::array(messages.iter().map(Self::to_json)).as_bytes());
+            }
+        };
         out.reserve(self.size());
         out.extend_from_slice(br#"{"jsonrpc":"2.0""#);
-        if let Self::Request(Request { id, .. }) | Self::Response { id, .. } = self {
+        if let Some(id) = id {
             out.extend_from_slice(br#","id":"#);
             out.extend_from_slice(id.as_bytes());
         }
-        match self {
-            Self::Request(Request { method, params, .. })
-            | Self::Notification(Notification { method, params }) => {
-                out.extend_from_slice(br#","method":"#);
-                method.write(out);
-                out.extend_from_slice(br#","params":"#);
-                params.write(out);
-            }
-            Self::Response { reply: Ok(result), .. } => {
-                out.extend_from_slice(br#","result":"#);
-                result.write(out);
-            }
-            Self::Response { reply: Err(error), .. } => {
-                out.extend_from_slice(br#","error":"#);
-                error.0.write(out);
-            }
+        if let Some(method) = method {
+            out.extend_from_slice(br#","method":"#);
+            method.write(out);
         }
+        for piece in [",\"", key, "\":"] {
+            out.extend_from_slice(piece.as_bytes());
+        }
+        body.write(out);
         out.push(b'}');
     }
 

@@ -24,15 +24,25 @@ struct State {
     closed: bool,
 }
 
+impl State {
+    fn has_room(&self) -> bool {
+        self.closed || self.bytes < CAPACITY
+    }
+}
+
 impl Queue {
     /// Waits for room. False if the queue closed first.
-    pub async fn send(&self, mut message: Message) -> bool {
+    pub async fn send(&self, message: Message) -> bool {
+        self.room().await;
+        self.push(message)
+    }
+
+    /// Waits until the queue is not full, or is closed.
+    pub async fn room(&self) {
         loop {
             let drained = self.drained.notified();
-            match self.push_within(CAPACITY, message) {
-                Ok(()) => return true,
-                Err(_) if self.is_closed() => return false,
-                Err(refused) => message = refused,
+            if self.state.lock().has_room() {
+                return;
             }
             drained.await;
         }
@@ -40,24 +50,21 @@ impl Queue {
 
     /// Drops the message if the reader is behind: for floods, which must delay nobody.
     pub fn offer(&self, message: Message) -> bool {
-        self.push_within(CAPACITY, message).is_ok()
+        let has_room = self.state.lock().has_room();
+        has_room && self.push(message)
     }
 
     /// Adds the message even to a full queue: for those whose number is bounded elsewhere.
     pub fn push(&self, message: Message) -> bool {
-        self.push_within(usize::MAX, message).is_ok()
-    }
-
-    fn push_within(&self, capacity: usize, message: Message) -> Result<(), Message> {
         let mut state = self.state.lock();
-        if state.closed || state.bytes >= capacity {
-            return Err(message);
+        if state.closed {
+            return false;
         }
         state.bytes += message.size();
         state.messages.push_back(message);
         drop(state);
         self.filled.notify_one();
-        Ok(())
+        true
     }
 
     /// The next message, or `None` once the queue is closed and empty. Cancel safe.

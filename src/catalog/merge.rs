@@ -1,0 +1,349 @@
+//! Many servers' lists into one view.
+//!
+//! Names are given out before the profile applies, so a tool has the same one in every view.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use indexmap::IndexMap;
+
+use super::{
+    Item, Mount, Namespace, View,
+    names::{self, Namer},
+    schema,
+    stock::{Entry, Stock, key_of},
+    uris::is_app,
+    view::TemplateMatcher,
+};
+use crate::{
+    config::{Config, Filter, Launch, Problem, Profile, Server, ToolOverride, near_miss},
+    wire::{Era, Json, ListKind, Object, meta::META},
+};
+
+const NAMED: [ListKind; 2] = [ListKind::Tools, ListKind::Prompts];
+
+pub(super) fn merge(
+    config: Arc<Config>,
+    profile: Option<Arc<Profile>>,
+    era: Era,
+    stocks: Vec<Option<Arc<Stock>>>,
+) -> View {
+    let mut merger = Merger::new(&config, profile.as_deref(), era);
+    for (server, stock) in config.servers.iter().zip(stocks) {
+        merger.mount(server, stock);
+    }
+    merger.report_idle_patterns();
+
+    let Merger {
+        mounts,
+        items: [tools, prompts],
+        uris: [resources, templates],
+        app_aliases,
+        hidden,
+        idle_settings,
+        ..
+    } = merger;
+    let definitions = |items: &IndexMap<String, Arc<Item>>| {
+        Json::array(items.values().map(|item| item.definition.clone()))
+    };
+    let lists = [
+        definitions(&tools),
+        definitions(&prompts),
+        Json::array(resources.into_values()),
+        Json::array(templates.into_values()),
+    ];
+    let lists = lists.map(|list| (list.clone(), blake3::hash(list.as_bytes())));
+    let instructions = instructions(&mounts);
+    View {
+        config,
+        profile,
+        mounts,
+        tools,
+        prompts,
+        instructions,
+        idle_settings,
+        app_aliases,
+        hidden,
+        lists,
+    }
+}
+
+struct Merger<'a> {
+    config: &'a Config,
+    profile: Option<&'a Profile>,
+    filter: Filter<'a>,
+    era: Era,
+    labels: Namer,
+    /// For tools and for prompts, like `items`.
+    namers: [Namer; 2],
+    items: [IndexMap<String, Arc<Item>>; 2],
+    /// Resources and templates, by their exposed URI.
+    uris: [IndexMap<String, Object>; 2],
+    /// The uncut and the exposed name of all that the profile had to choose from.
+    candidates: Vec<(String, String)>,
+    mounts: Vec<Mount>,
+    app_aliases: HashMap<String, Option<Arc<Item>>>,
+    hidden: HashSet<String>,
+    idle_settings: Vec<Problem>,
+}
+
+impl<'a> Merger<'a> {
+    fn new(config: &'a Config, profile: Option<&'a Profile>, era: Era) -> Self {
+        Self {
+            config,
+            profile,
+            filter: profile.map(Profile::filter).unwrap_or_default(),
+            era,
+            labels: Namer::default(),
+            namers: Default::default(),
+            items: Default::default(),
+            uris: Default::default(),
+            candidates: Vec::new(),
+            mounts: Vec::new(),
+            app_aliases: HashMap::new(),
+            hidden: HashSet::new(),
+            idle_settings: Vec::new(),
+        }
+    }
+
+    fn mount(&mut self, server: &Arc<Server>, stock: Option<Arc<Stock>>) {
+        let is_granted =
+            self.profile.is_some_and(|profile| profile.grants_resources_of(server.name()));
+        let mut mount = Mount {
+            server: server.clone(),
+            namespace: Namespace::claim(server, &mut self.labels),
+            stock: stock.clone(),
+            is_reachable: is_granted || self.filter.may_admit_from(&names::uncut(server, "")),
+            is_visible: false,
+            tool_count: 0,
+            notes: Vec::new(),
+            shows_resources: false,
+            app_uris: HashSet::new(),
+            listed_uris: HashSet::new(),
+            templates: Vec::new(),
+        };
+        if let Some(stock) = stock {
+            mount.notes.clone_from(&stock.notes);
+            let before = self.candidates.len();
+            for kind in NAMED {
+                self.add_named(&mut mount, &stock, kind);
+            }
+            // Otherwise its resources would be a way round the profile.
+            let is_whole = match &self.candidates[before..] {
+                [] => self.filter.admits(&names::uncut(server, ""), ""),
+                all => all.iter().all(|(uncut, exposed)| self.filter.admits(uncut, exposed)),
+            };
+            mount.shows_resources =
+                (is_granted || is_whole) && stock.listing.capabilities.has("resources");
+            mount.is_visible |=
+                is_granted || is_whole && self.candidates.len() == before || mount.shows_resources;
+            self.add_resources(&mut mount, &stock);
+            self.report_idle_settings(server, &stock);
+        }
+        self.mounts.push(mount);
+    }
+
+    fn add_named(&mut self, mount: &mut Mount, stock: &Stock, kind: ListKind) {
+        let server = mount.server.clone();
+        let is_tool = kind == ListKind::Tools;
+        let overrides = |entry: &Entry| {
+            server.tools.get(&entry.key).filter(|_| is_tool).map(|tool| tool.get_ref())
+        };
+        // Only over modern HTTP do these annotations become headers, and then they must be valid.
+        let needs_headers = stock.listing.revision.is_modern()
+            && matches!(server.backend.launch, Ok(Launch::Remote(_)));
+        let entries = stock
+            .entries(kind)
+            .iter()
+            .filter(|entry| server.filter().admits(&entry.key, &entry.key));
+        let entries = entries.filter(|entry| match &entry.header_params {
+            Err(why) if needs_headers => {
+                mount.notes.push(format!("tool {:?} is withheld: {why}", entry.key));
+                false
+            }
+            _ => true,
+        });
+        let entries: Vec<_> = entries.map(|entry| (entry, overrides(entry))).collect();
+        let exposed = name_all(&mut self.namers[kind as usize], mount, &entries);
+
+        let mut shown = Vec::new();
+        for ((entry, overrides), exposed) in entries.into_iter().zip(exposed) {
+            let uncut = names::uncut(&server, &entry.key);
+            self.candidates.push((uncut.clone(), exposed.clone()));
+            let is_read_only = || {
+                entry
+                    .definition
+                    .object("annotations")
+                    .is_some_and(|hints| hints.flag("readOnlyHint"))
+            };
+            let must_be_read_only =
+                is_tool && self.profile.is_some_and(|profile| profile.read_only);
+            if !self.filter.admits(&uncut, &exposed) || must_be_read_only && !is_read_only() {
+                self.hidden.insert(exposed);
+                continue;
+            }
+            let mut definition = entry.definition.clone().with("name", &*exposed);
+            if let Some(description) = overrides.and_then(|tool| tool.description.as_deref()) {
+                definition.set("description", description);
+            }
+            if self.era == Era::Legacy {
+                schema::fit_for_legacy(&mut definition);
+            }
+            expose_app(&mut definition, mount);
+            let header_params = entry.header_params.clone().unwrap_or_default();
+            let item = Item {
+                mount: self.mounts.len(),
+                original: entry.key.as_str().into(),
+                uncut,
+                definition: definition.into(),
+                header_params,
+            };
+            let item = Arc::new(item);
+            shown.push((&entry.key, item.clone()));
+            self.items[kind as usize].insert(exposed, item);
+        }
+        mount.is_visible |= !shown.is_empty();
+        if is_tool {
+            mount.tool_count = shown.len();
+            for (original, item) in shown.into_iter().filter(|_| !mount.app_uris.is_empty()) {
+                self.app_aliases
+                    .entry(original.clone())
+                    .and_modify(|ambiguous| *ambiguous = None)
+                    .or_insert(Some(item));
+            }
+        }
+    }
+
+    fn add_resources(&mut self, mount: &mut Mount, stock: &Stock) {
+        for (kind, merged) in
+            [ListKind::Resources, ListKind::Templates].into_iter().zip(&mut self.uris)
+        {
+            for Entry { key, definition, .. } in stock.entries(kind) {
+                if !mount.shows_resources && !mount.app_uris.contains(key) {
+                    continue;
+                }
+                let choices = [mount.namespace.expose(key), mount.namespace.qualify(key)];
+                let Some(exposed) = choices.into_iter().find(|uri| !merged.contains_key(&**uri))
+                else {
+                    mount.notes.push(format!("{key:?} is withheld: an earlier server has that URI, and this one has no prefix"));
+                    continue;
+                };
+                merged
+                    .insert(exposed.to_string(), definition.clone().with(key_of(kind), &*exposed));
+                mount.listed_uris.insert(key.clone());
+                mount
+                    .templates
+                    .extend((kind == ListKind::Templates).then(|| template_matcher(key)));
+            }
+        }
+    }
+
+    fn report_idle_settings(&mut self, server: &Server, stock: &Stock) {
+        let own = |kind| stock.entries(kind).iter().map(|entry| entry.key.as_str());
+        let names: Vec<_> = NAMED.into_iter().flat_map(own).map(|name| (name, name)).collect();
+        let unmatched = server
+            .filter()
+            .unmatched(&names)
+            .into_iter()
+            .map(|pattern| (pattern.to_string(), pattern.offset));
+        let unknown =
+            server.tools.iter().filter(|(name, _)| !own(ListKind::Tools).any(|tool| tool == *name));
+        for (typed, offset) in
+            unmatched.chain(unknown.map(|(name, tool)| (name.clone(), tool.span().start)))
+        {
+            let what = format!("`{typed}` matches no tool of server `{}`", server.name());
+            let fix =
+                suggestion(&typed, &names, "use the server's own names here, without a prefix");
+            self.idle_settings.push(self.config.source.problem(offset, what, fix));
+        }
+    }
+
+    fn report_idle_patterns(&mut self) {
+        let names: Vec<_> =
+            self.candidates.iter().map(|(uncut, exposed)| (&**uncut, &**exposed)).collect();
+        let unlisted = self.mounts.iter().filter(|mount| mount.stock.is_none());
+        let unlisted: Vec<_> = unlisted.map(|mount| names::uncut(&mount.server, "")).collect();
+        for pattern in self.filter.unmatched(&names) {
+            if !unlisted.iter().any(|start| pattern.may_match_from(start)) {
+                let fix = suggestion(
+                    &pattern.to_string(),
+                    &names,
+                    "write server__tool, with the names from before any `prefix` or rename",
+                );
+                self.idle_settings.push(self.config.source.problem(
+                    pattern.offset,
+                    format!("`{pattern}` matches no tool"),
+                    fix,
+                ));
+            }
+        }
+    }
+}
+
+/// Chosen names go first, then those that need no change, and the server's order never matters.
+fn name_all(
+    namer: &mut Namer,
+    mount: &mut Mount,
+    entries: &[(&Entry, Option<&ToolOverride>)],
+) -> Vec<String> {
+    let wishes = entries.iter().enumerate().map(|(index, (entry, overrides))| {
+        let chosen = overrides.and_then(|tool| tool.name.as_ref()).map(|name| name.0.clone());
+        let is_automatic = chosen.is_none();
+        let wanted = chosen.unwrap_or_else(|| names::wanted(&mount.server, &entry.key));
+        (is_automatic, !names::is_valid(&wanted), &entry.key, wanted, index)
+    });
+    let mut wishes: Vec<_> = wishes.collect();
+    wishes.sort_unstable();
+    let mut names = vec![String::new(); entries.len()];
+    for (_, is_invalid, original, wanted, index) in wishes {
+        names[index] = namer.claim(&wanted, &names::uncut(&mount.server, original));
+        if !is_invalid && names[index] != wanted {
+            mount.notes.push(format!("{original:?} is served as `{}`, because hosts would confuse `{wanted}` with another name", names[index]));
+        }
+    }
+    names
+}
+
+/// Points a tool at its app's page under the page's exposed URI.
+fn expose_app(tool: &mut Object, mount: &mut Mount) {
+    let mut expose = |holder: &mut Object, key: &str| {
+        if let Some(uri) = holder.text(key).filter(|uri| is_app(uri)).map(String::from) {
+            holder.set(key, &*mount.namespace.expose(&uri));
+            mount.app_uris.insert(uri);
+        }
+    };
+    tool.edit(META, |meta| {
+        meta.edit("ui", |ui| expose(ui, "resourceUri"));
+        expose(meta, "ui/resourceUri");
+    });
+}
+
+fn template_matcher(template: &str) -> TemplateMatcher {
+    let literals: Vec<_> = template.split(['{', '}']).step_by(2).collect();
+    TemplateMatcher::new(&literals.join("\0"))
+}
+
+fn suggestion(typed: &str, names: &[(&str, &str)], otherwise: &str) -> String {
+    near_miss(typed, names.iter().map(|(name, _)| *name))
+        .map_or(otherwise.into(), |near| format!("did you mean `{}`?", near.escape_debug()))
+}
+
+fn instructions(mounts: &[Mount]) -> Option<String> {
+    let sections = mounts.iter().filter(|mount| mount.is_visible).filter_map(|mount| {
+        let text = mount
+            .stock
+            .as_ref()?
+            .listing
+            .instructions
+            .as_deref()
+            .filter(|text| !text.trim().is_empty())?;
+        let naming = match names::common_start(&mount.server) {
+            start if start.is_empty() => String::new(),
+            start => format!(" (its tools start with {start})"),
+        };
+        Some(format!("# Server {}{naming}\n\n{text}", mount.server.name()))
+    });
+    Some(sections.collect::<Vec<_>>().join("\n\n")).filter(|text| !text.is_empty())
+}

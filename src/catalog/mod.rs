@@ -1,0 +1,289 @@
+//! What each caller sees.
+//!
+//! A [`Viewpoint`] leads to a [`Seat`]: an immutable [`View`], which callers share, and the
+//! caller's own instance behind each server in it. Any change starts a new epoch, and seats are
+//! rebuilt when they are next asked for.
+
+mod merge;
+mod names;
+mod schema;
+mod shelf;
+mod stock;
+mod uris;
+mod view;
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use arc_swap::{ArcSwap, Guard};
+use dashmap::DashMap;
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{timeout, timeout_at},
+};
+
+use self::shelf::Shelves;
+pub use self::{
+    uris::Namespace,
+    view::{Item, Mount, View},
+};
+use crate::{
+    config::{Config, Period, Scope, Secrets},
+    store::Cache,
+    upstream::{Failure, Handshake, Instance, Patron, Pool, SessionId, User},
+    wire::{Era, ListKind, RpcError},
+};
+
+/// Past this many, seats are dropped and built again as needed.
+const MOST_SEATS: usize = 16_384;
+/// How stale a running server's list may get if it never announces changes.
+const UNWATCHED_LIFE: Duration = Duration::from_secs(10);
+/// How long a list of resources waits for such a server.
+const REFRESH_WAIT: Duration = Duration::from_secs(1);
+
+/// All that decides what a caller sees.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Viewpoint {
+    pub user: User,
+    pub profile: Option<Arc<str>>,
+    pub handshake: Handshake,
+    pub session: Option<SessionId>,
+}
+
+pub struct Seat {
+    pub view: Arc<View>,
+    /// One for each of the view's mounts.
+    pub instances: Vec<Arc<Instance>>,
+    epoch: u64,
+}
+
+/// Why something was not found.
+pub enum Missing {
+    Unknown,
+    /// The server that might have it could not be asked.
+    Down {
+        seat: Arc<Seat>,
+        mount: usize,
+        failure: Failure,
+    },
+    NoView(RpcError),
+}
+
+pub struct Catalog {
+    pub pool: Pool,
+    config: ArcSwap<Config>,
+    seats: DashMap<Viewpoint, Arc<Seat>>,
+    epoch: AtomicU64,
+    changed: Notify,
+    /// Also keeps a reload from running while a seat is built.
+    workshop: Mutex<Workshop>,
+}
+
+struct Workshop {
+    shelves: Shelves,
+    views: HashMap<ViewKey, Weak<View>>,
+}
+
+type ViewKey = (Option<Arc<str>>, Era, Vec<Option<blake3::Hash>>);
+
+impl Catalog {
+    /// A list from the cache is checked against its server again after `revalidation`.
+    pub fn new(
+        config: Config,
+        pool: Pool,
+        cache: Cache,
+        secrets: Arc<Secrets>,
+        revalidation: Period,
+    ) -> Self {
+        let shelves = Shelves::new(cache, secrets, revalidation);
+        Self {
+            pool,
+            config: ArcSwap::from_pointee(config),
+            seats: DashMap::new(),
+            epoch: AtomicU64::new(0),
+            changed: Notify::new(),
+            workshop: Mutex::new(Workshop { shelves, views: HashMap::new() }),
+        }
+    }
+
+    pub fn config(&self) -> Guard<Arc<Config>> {
+        self.config.load()
+    }
+
+    /// Only the instances whose own settings changed are retired.
+    pub fn reconfigure(&self, config: Config) {
+        let mut workshop = self.workshop.lock();
+        let backends: HashMap<_, _> =
+            config.servers.iter().map(|server| (server.name(), &server.backend)).collect();
+        self.pool.retain(|_, instance| {
+            backends.get(&*instance.backend.name) == Some(&&instance.backend)
+        });
+        self.pool.set_limits(&config.limits);
+        self.config.store(Arc::new(config));
+        workshop.views.clear();
+        self.advance();
+        self.seats.clear();
+        workshop.shelves.prune(&self.pool.instances());
+    }
+
+    /// The caller's seat as things stand. It starts nothing, and waits for nothing.
+    pub fn seat(&self, viewpoint: &Viewpoint) -> Result<Arc<Seat>, RpcError> {
+        let has_sessions =
+            || self.config().servers.iter().any(|server| server.backend.scope == Scope::Session);
+        if viewpoint.session.is_some() && !has_sessions() {
+            return self.seat(&Viewpoint { session: None, ..viewpoint.clone() });
+        }
+        if let Some(seat) = self.seats.get(viewpoint).filter(|seat| self.is_current(seat)) {
+            return Ok(seat.clone());
+        }
+        let mut workshop = self.workshop.lock();
+        let seat = Arc::new(self.build(viewpoint, &mut workshop)?);
+        if self.seats.len() >= MOST_SEATS {
+            self.seats.clear();
+        }
+        self.seats.insert(viewpoint.clone(), seat.clone());
+        Ok(seat)
+    }
+
+    pub fn is_current(&self, seat: &Seat) -> bool {
+        seat.epoch == self.epoch.load(SeqCst)
+    }
+
+    fn build(&self, viewpoint: &Viewpoint, workshop: &mut Workshop) -> Result<Seat, RpcError> {
+        let Viewpoint { user, profile: name, handshake, session } = viewpoint;
+        let epoch = self.epoch.load(SeqCst);
+        let config = self.config.load_full();
+        let profile = config.profile(name.as_deref()).map_err(RpcError::invalid_request)?.cloned();
+        let instances = config
+            .servers
+            .iter()
+            .map(|server| self.pool.instance(&server.backend, user, *session, *handshake));
+        let instances: Vec<_> = instances.collect();
+        let stocks: Vec<_> =
+            instances.iter().map(|instance| workshop.shelves.stock(instance)).collect();
+
+        let digests = stocks.iter().map(|stock| stock.as_ref().map(|stock| stock.listing.digest));
+        let key = (name.clone(), handshake.era, digests.collect());
+        let view = workshop.views.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let view = Arc::new(merge::merge(config, profile, handshake.era, stocks));
+            workshop.views.retain(|_, view| view.strong_count() > 0);
+            workshop.views.insert(key, Arc::downgrade(&view));
+            view
+        });
+        Ok(Seat { view, instances, epoch })
+    }
+
+    /// The seat to answer a list from. What is cached serves at once and is checked behind it.
+    pub async fn seat_for_listing(
+        &self,
+        viewpoint: &Viewpoint,
+        patron: Patron,
+        kind: ListKind,
+    ) -> Result<Arc<Seat>, RpcError> {
+        let wait = self.config().limits.list_wait.0;
+        let seat = loop {
+            let changed = self.changed.notified();
+            let seat = self.seat(viewpoint)?;
+            let deadline = {
+                let shelves = &mut self.workshop.lock().shelves;
+                let reachable = seat.reachable().inspect(|instance| instance.add_patron(patron));
+                reachable.filter_map(|instance| shelves.revalidate(instance, wait)).max()
+            };
+            match deadline {
+                Some(deadline) => drop(timeout_at(deadline, changed).await),
+                None if self.is_current(&seat) => break seat,
+                None => {}
+            }
+        };
+        // Resources come and go like files, and a host that asks for them wants today's.
+        if kind == ListKind::Resources {
+            let unwatched =
+                seat.reachable().filter(|instance| instance.unwatched_for(kind).is_some());
+            let _ = timeout(REFRESH_WAIT, join_all(unwatched.map(Instance::refresh))).await;
+            return self.seat(viewpoint);
+        }
+        let is_stale =
+            |instance: &&Arc<Instance>| instance.unwatched_for(kind) > Some(UNWATCHED_LIFE);
+        seat.reachable().filter(is_stale).for_each(Instance::relist);
+        Ok(seat)
+    }
+
+    /// Looks something up in the caller's view. If it is not there, first hears from the servers
+    /// that `may_have` it and have not been listed yet, since a call may be a client's first word.
+    pub async fn find<T>(
+        &self,
+        viewpoint: &Viewpoint,
+        patron: Patron,
+        may_have: impl Fn(&Mount) -> bool,
+        look: impl Fn(&View) -> Option<T>,
+    ) -> Result<(Arc<Seat>, T), Missing> {
+        let first = self.seat(viewpoint).map_err(Missing::NoView)?;
+        if let Some(found) = look(&first.view) {
+            return Ok((first, found));
+        }
+        let unheard = first.view.mounts.iter().zip(&first.instances).enumerate().filter(
+            |(_, (mount, instance))| {
+                mount.is_reachable
+                    && may_have(mount)
+                    && !self.workshop.lock().shelves.is_fresh(instance)
+            },
+        );
+        let mut starts: FuturesUnordered<_> = unheard
+            .map(|(mount, (_, instance))| async move { (mount, instance.lease(patron).await) })
+            .collect();
+        let mut missing = Missing::Unknown;
+        loop {
+            let started = starts.next().await;
+            let seat = self.seat(viewpoint).map_err(Missing::NoView)?;
+            match (look(&seat.view), started) {
+                (Some(found), _) => return Ok((seat, found)),
+                (None, None) => return Err(missing),
+                (None, Some((mount, Err(failure)))) => {
+                    missing = Missing::Down { seat: first.clone(), mount, failure }
+                }
+                (None, Some(_)) => {}
+            }
+        }
+    }
+
+    pub fn listed(&self, instance: &Instance, has_served: bool) {
+        self.workshop.lock().shelves.listed(instance, has_served);
+        self.advance();
+    }
+
+    pub fn ended(&self, instance: &Instance, failure: Option<&Failure>) {
+        self.workshop.lock().shelves.ended(instance, failure);
+        self.advance();
+    }
+
+    /// The last failure of any instance with this one's settings, unless one has started since.
+    pub fn failure(&self, instance: &Instance) -> Option<String> {
+        self.workshop.lock().shelves.failure(instance)
+    }
+
+    pub fn end_session(&self, viewpoint: &Viewpoint, session: SessionId) {
+        self.seats.remove(viewpoint);
+        self.pool.end_session(&viewpoint.user, session);
+    }
+
+    fn advance(&self) {
+        self.epoch.fetch_add(1, SeqCst);
+        self.changed.notify_waiters();
+    }
+}
+
+impl Seat {
+    /// The instances of which the profile may show something. The others need never start.
+    pub fn reachable(&self) -> impl Iterator<Item = &Arc<Instance>> {
+        let mounts = self.view.mounts.iter().zip(&self.instances);
+        mounts.filter(|(mount, _)| mount.is_reachable).map(|(_, instance)| instance)
+    }
+}

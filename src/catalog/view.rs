@@ -1,0 +1,145 @@
+//! The catalog under one profile. Whatever is not in it cannot be reached.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use indexmap::IndexMap;
+use wildmatch::WildMatchPattern;
+
+use super::{Namespace, names, stock::Stock};
+use crate::{
+    config::{Config, Filter, Problem, Profile, Server},
+    wire::{Json, ListKind, headers::Param},
+};
+
+/// A URI template with a wildcard for each expression. URIs have no control characters.
+pub(super) type TemplateMatcher = WildMatchPattern<'\0', '\u{1}'>;
+
+pub struct View {
+    pub config: Arc<Config>,
+    pub profile: Option<Arc<Profile>>,
+    /// One for each configured server, visible or not.
+    pub mounts: Vec<Mount>,
+    pub tools: IndexMap<String, Arc<Item>>,
+    pub prompts: IndexMap<String, Arc<Item>>,
+    pub instructions: Option<String>,
+    /// Settings that had no effect on anything that is listed.
+    pub idle_settings: Vec<Problem>,
+    /// An app's page calls its server's tools by their own names.
+    pub(super) app_aliases: HashMap<String, Option<Arc<Item>>>,
+    /// The names of the tools and prompts that the profile hides.
+    pub(super) hidden: HashSet<String>,
+    /// Each serialized, with its digest.
+    pub(super) lists: [(Json, blake3::Hash); 4],
+}
+
+/// A server within a view.
+pub struct Mount {
+    pub server: Arc<Server>,
+    pub namespace: Namespace,
+    pub stock: Option<Arc<Stock>>,
+    /// The profile may show something of it.
+    pub is_reachable: bool,
+    /// The profile does show something of it.
+    pub is_visible: bool,
+    pub tool_count: usize,
+    /// What was withheld or renamed, and why.
+    pub notes: Vec<String>,
+    pub(super) shows_resources: bool,
+    /// The pages of its visible tools, which are readable in any case.
+    pub(super) app_uris: HashSet<String>,
+    pub(super) listed_uris: HashSet<String>,
+    pub(super) templates: Vec<TemplateMatcher>,
+}
+
+/// A tool or a prompt.
+pub struct Item {
+    pub mount: usize,
+    /// The name that its server knows, as JSON.
+    pub original: Json,
+    /// `server__original`, which is what patterns match.
+    pub uncut: String,
+    pub definition: Json,
+    pub header_params: Arc<[Param]>,
+}
+
+impl View {
+    pub fn list(&self, kind: ListKind) -> &Json {
+        &self.lists[kind as usize].0
+    }
+
+    pub fn digest(&self, kind: ListKind) -> blake3::Hash {
+        self.lists[kind as usize].1
+    }
+
+    pub fn item(&self, kind: ListKind, name: &str) -> Option<&Arc<Item>> {
+        match kind {
+            ListKind::Tools => self
+                .tools
+                .get(name)
+                .or_else(|| self.app_aliases.get(name)?.as_ref().filter(|_| !self.hides(name))),
+            _ => self.prompts.get(name),
+        }
+    }
+
+    pub fn hides(&self, name: &str) -> bool {
+        self.hidden.contains(name)
+    }
+
+    pub fn filter(&self) -> Filter<'_> {
+        self.profile.as_deref().map(Profile::filter).unwrap_or_default()
+    }
+
+    pub fn mount_of(&self, server: &str) -> Option<usize> {
+        self.mounts.iter().position(|mount| mount.server.name() == server)
+    }
+
+    /// The mount that has this resource or template, and the URI that its server knows. A URI
+    /// inside text or arguments cannot be rewritten, so one without a prefix is taken too if
+    /// only one server can be meant: perhaps the `linker`, which lately gave out a link to it.
+    pub fn resource(&self, uri: &str, linker: Option<&str>) -> Option<(usize, String)> {
+        let mounts = || self.mounts.iter().enumerate();
+        let passes_unchanged =
+            |mount: &Mount| mount.listed_uris.contains(uri) && mount.namespace.expose(uri) == uri;
+        if let Some((index, _)) =
+            mounts().find(|(_, mount)| mount.may_read(uri) && passes_unchanged(mount))
+        {
+            return Some((index, uri.to_owned()));
+        }
+        if let Some((index, original)) =
+            mounts().find_map(|(index, mount)| Some((index, mount.namespace.original(uri)?)))
+        {
+            return self.mounts[index].may_read(&original).then_some((index, original));
+        }
+        let claims: [&dyn Fn(&Mount) -> bool; 5] = [
+            &|mount| linker == Some(mount.server.name()),
+            &|mount| mount.listed_uris.contains(uri) || mount.app_uris.contains(uri),
+            &|mount| mount.templates.iter().any(|template| template.matches(uri)),
+            &|mount| !mount.namespace.is_prefixed(),
+            &|_| true,
+        ];
+        let claimants = claims.iter().map(|claim| {
+            mounts().filter(|(_, mount)| mount.may_read(uri) && claim(mount)).collect::<Vec<_>>()
+        });
+        match claimants.into_iter().find(|claimants| !claimants.is_empty())?[..] {
+            [(index, _)] => Some((index, uri.to_owned())),
+            _ => None,
+        }
+    }
+}
+
+impl Mount {
+    fn may_read(&self, original: &str) -> bool {
+        self.shows_resources || self.app_uris.contains(original)
+    }
+
+    /// Whether a tool or prompt of this name could turn out to be this server's.
+    pub fn may_name(&self, name: &str) -> bool {
+        let mut renames =
+            self.server.tools.values().filter_map(|tool| tool.get_ref().name.as_ref());
+        name.starts_with(&names::common_start(&self.server))
+            || renames.any(|rename| rename.0 == name)
+    }
+}

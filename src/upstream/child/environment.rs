@@ -1,0 +1,54 @@
+//! What a child inherits. The gateway holds every server's secrets, so that is an allow-list.
+
+use std::{collections::BTreeMap, env, ffi::OsString};
+
+use wildmatch::WildMatch;
+
+use crate::config::{ChildLaunch, looks_secret};
+
+/// Patterns, in any case. A match that looks like a credential is still withheld.
+const INHERITED: &str = "
+    PATH HOME USER LOGNAME SHELL TERM TZ TMPDIR TEMP TMP XDG_*
+    LANG LANGUAGE LC_* __CF_USER_TEXT_ENCODING
+    DISPLAY WAYLAND_DISPLAY XAUTHORITY DBUS_SESSION_BUS_ADDRESS
+    HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY NODE_USE_ENV_PROXY
+    SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS NODE_USE_SYSTEM_CA REQUESTS_CA_BUNDLE CURL_CA_BUNDLE
+    UV_* PIP_* NPM_CONFIG_* BUN_* COREPACK_* NVM_* FNM_* VOLTA_HOME PNPM_HOME PYENV_* ASDF_* MISE_*
+    PYTHONUTF8 PYTHONIOENCODING JAVA_HOME DOTNET_ROOT GOPROXY HF_ENDPOINT PLAYWRIGHT_BROWSERS_PATH
+    DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG
+    APPDATA LOCALAPPDATA PROGRAMDATA PROGRAMFILES* PROGRAMW6432 COMMONPROGRAM* ALLUSERSPROFILE PUBLIC
+    USERPROFILE USERNAME USERDOMAIN HOMEDRIVE HOMEPATH COMPUTERNAME OS PROCESSOR_* NUMBER_OF_PROCESSORS
+    SYSTEMROOT SYSTEMDRIVE WINDIR COMSPEC PATHEXT PSMODULEPATH";
+
+const PROXY_VARIABLES: [&str; 6] =
+    ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy"];
+
+/// Windows ignores the case of a variable's name.
+pub fn key(name: &str) -> String {
+    if cfg!(windows) { name.to_uppercase() } else { name.to_owned() }
+}
+
+pub fn for_child(launch: &ChildLaunch<String>) -> BTreeMap<String, OsString> {
+    let usual: Vec<_> = INHERITED.split_whitespace().map(WildMatch::new_case_insensitive).collect();
+    let asked_for: Vec<_> =
+        launch.inherit_env.iter().map(|name| WildMatch::new(&key(name))).collect();
+    let is_inherited = |name: &str| {
+        let among = |patterns: &[WildMatch]| patterns.iter().any(|pattern| pattern.matches(name));
+        // The gateway's own settings include its master key, which not even `*` gives away.
+        among(&usual) && !looks_secret(name) || among(&asked_for) && !name.starts_with("MCPBAY_")
+    };
+    let mut environment: BTreeMap<_, _> = env::vars_os()
+        .filter_map(|(name, value)| Some((key(name.to_str()?), value)))
+        .filter(|(name, _)| is_inherited(name))
+        .collect();
+
+    if let Some(proxy) = &launch.proxy {
+        environment.retain(|name, _| !PROXY_VARIABLES.contains(&name.as_str()));
+        if proxy != crate::upstream::remote::NO_PROXY {
+            environment.extend(PROXY_VARIABLES.map(|name| (key(name), proxy.into())));
+            environment.entry(key("NO_PROXY")).or_insert("localhost,127.0.0.1,::1".into());
+        }
+    }
+    environment.extend(launch.env.iter().map(|(name, value)| (key(name), value.into())));
+    environment
+}

@@ -1,0 +1,68 @@
+//! A child's stderr: always drained, since a full pipe would stall it, and the end kept.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, LazyLock},
+};
+
+use parking_lot::Mutex;
+use regex::Regex;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
+    process::ChildStderr,
+};
+
+use crate::upstream::{failure::excerpt, link::Link};
+
+const LINES: usize = 40;
+const LINES_IN_SUMMARY: usize = 8;
+const LONGEST_LINE: usize = 400;
+/// Well past what is kept, so that a secret is whole when it is masked.
+const LONGEST_READ: u64 = 16 * 1024;
+
+#[derive(Default)]
+pub struct Tail(Mutex<VecDeque<String>>);
+
+impl Tail {
+    pub(super) async fn drain(self: Arc<Self>, stderr: ChildStderr, link: Arc<Link>) {
+        static COLOURS: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new("\x1b\\[[0-9;?]*[A-Za-z]").expect("a valid pattern"));
+        let mut stderr = BufReader::new(stderr);
+        let mut piece = Vec::new();
+        let mut starts_a_line = true;
+        while let Ok(1..) = (&mut stderr).take(LONGEST_READ).read_until(b'\n', &mut piece).await {
+            let text = String::from_utf8_lossy(&piece);
+            if starts_a_line && !text.trim().is_empty() {
+                let line = excerpt(
+                    &link.shared.secrets.mask(&COLOURS.replace_all(&text, "")),
+                    LONGEST_LINE,
+                );
+                tracing::debug!(server = %link.name, "stderr: {line}");
+                let mut lines = self.0.lock();
+                if lines.len() == LINES {
+                    lines.pop_front();
+                }
+                lines.push_back(line);
+            }
+            starts_a_line = piece.ends_with(b"\n");
+            piece.clear();
+        }
+    }
+
+    pub(super) fn clear(&self) {
+        self.0.lock().clear();
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        self.0.lock().iter().cloned().collect()
+    }
+
+    /// The end of a sentence about a failure; empty if the child said nothing.
+    pub fn summary(&self) -> String {
+        let lines = self.lines();
+        match &lines[lines.len().saturating_sub(LINES_IN_SUMMARY)..] {
+            [] => String::new(),
+            last => format!(". The end of its stderr:\n  {}", last.join("\n  ")),
+        }
+    }
+}

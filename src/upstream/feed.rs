@@ -1,0 +1,241 @@
+//! Subscriptions. The gateway holds one for each topic, whatever number of clients share it, and
+//! renews it when the server restarts.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{
+    Connection, Event, Exchange, Failure, Instance, Patron, backoff, connection::PATIENCE,
+};
+use crate::wire::{Json, ListKind, Method, Notification, Object, RpcError};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Topic {
+    Resource(String),
+    Task(String),
+}
+
+type Subscriber = dyn Fn(&Notification) + Send + Sync;
+type Standing = Option<Result<(), RpcError>>;
+
+/// Dropping the last one on a topic ends the gateway's own.
+pub struct Subscription {
+    _feed: Arc<Feed>,
+    _subscriber: Arc<Subscriber>,
+}
+
+#[derive(Default)]
+pub(super) struct Feeds(Mutex<HashMap<Topic, Weak<Feed>>>);
+
+struct Feed {
+    subscribers: Mutex<Vec<Weak<Subscriber>>>,
+    standing: watch::Receiver<Standing>,
+    ended: CancellationToken,
+    _end_on_drop: DropGuard,
+}
+
+impl Instance {
+    pub async fn subscribe(
+        self: &Arc<Self>,
+        topic: Topic,
+        patron: Patron,
+        subscriber: impl Fn(&Notification) + Send + Sync + 'static,
+    ) -> Result<Subscription, RpcError> {
+        let subscriber: Arc<Subscriber> = Arc::new(subscriber);
+        let feed = {
+            let mut feeds = self.feeds.0.lock();
+            feeds.retain(|_, feed| feed.strong_count() > 0);
+            feeds.get(&topic).and_then(Weak::upgrade).unwrap_or_else(|| {
+                let feed = Feed::open(self.clone(), topic.clone(), patron);
+                feeds.insert(topic, Arc::downgrade(&feed));
+                feed
+            })
+        };
+        {
+            let mut subscribers = feed.subscribers.lock();
+            subscribers.retain(|subscriber| subscriber.strong_count() > 0);
+            subscribers.push(Arc::downgrade(&subscriber));
+        }
+        let standing =
+            feed.standing.clone().wait_for(Option::is_some).await.ok().and_then(|set| set.clone());
+        standing.unwrap_or_else(|| Err(self.unavailable(&Failure::Stopped)))?;
+        Ok(Subscription { _feed: feed, _subscriber: subscriber })
+    }
+
+    pub fn unavailable(&self, failure: &Failure) -> RpcError {
+        let why = failure.to_string();
+        RpcError::internal(format_args!(
+            "Server `{}` failed: {}",
+            self.backend.name,
+            self.shared.secrets.mask(&why)
+        ))
+    }
+}
+
+impl Feeds {
+    pub fn publish(&self, update: &Notification) {
+        let (uri, task) = (update.params.text("uri"), update.params.text("taskId"));
+        let feeds = self.0.lock();
+        let concerned = feeds.iter().filter(|(topic, _)| match topic {
+            Topic::Resource(topic) => uri.as_ref().is_some_and(|uri| is_within(uri, topic)),
+            Topic::Task(id) => task.as_deref() == Some(id),
+        });
+        for feed in concerned.filter_map(|(_, feed)| feed.upgrade()) {
+            feed.subscribers
+                .lock()
+                .iter()
+                .filter_map(Weak::upgrade)
+                .for_each(|subscriber| subscriber(update));
+        }
+    }
+
+    pub fn end_all(&self) {
+        self.0.lock().values().filter_map(Weak::upgrade).for_each(|feed| feed.ended.cancel());
+    }
+}
+
+/// An update may name a part of the resource that was subscribed to.
+fn is_within(uri: &str, topic: &str) -> bool {
+    uri.strip_prefix(topic).is_some_and(|rest| {
+        rest.is_empty() || topic.ends_with('/') || rest.starts_with(['/', '#', '?'])
+    })
+}
+
+impl Feed {
+    fn open(instance: Arc<Instance>, topic: Topic, patron: Patron) -> Arc<Self> {
+        let (report, standing) = watch::channel(None);
+        let ended = instance.shared.stopping.child_token();
+        let token = ended.clone();
+        tokio::spawn(async move {
+            let renewing = persist(|| async {
+                let outcome = hold(&instance, &topic, patron, &report).await;
+                report.send_replace(Some(outcome));
+            });
+            token.run_until_cancelled(renewing).await;
+            let is_renewed =
+                instance.feeds.0.lock().get(&topic).is_some_and(|feed| feed.strong_count() > 0);
+            if let (Topic::Resource(uri), Some(connection), false) =
+                (&topic, instance.connection(), is_renewed)
+                && !connection.revision.is_modern()
+            {
+                let _ = timeout(
+                    PATIENCE,
+                    connection.ask(Method::Unsubscribe, Object::new().with("uri", &**uri)),
+                )
+                .await;
+            }
+        });
+        Arc::new(Self {
+            subscribers: Mutex::default(),
+            standing,
+            _end_on_drop: ended.clone().drop_guard(),
+            ended,
+        })
+    }
+}
+
+/// Subscribes, reports that, and returns once the subscription has lapsed.
+async fn hold(
+    instance: &Arc<Instance>,
+    topic: &Topic,
+    patron: Patron,
+    report: &watch::Sender<Standing>,
+) -> Result<(), RpcError> {
+    let failed = |failure| instance.unavailable(&failure);
+    let silent = |_| failed(Failure::Broken("it did not confirm the subscription".into()));
+    let lease = instance.lease(patron).await.map_err(failed)?;
+    let (key, subject) = match topic {
+        Topic::Resource(uri) => ("resourceSubscriptions", uri.as_str()),
+        Topic::Task(id) => ("taskIds", id.as_str()),
+    };
+    if lease.revision.is_modern() {
+        let mut listening = listen(&lease, Object::new().with(key, Json::array([subject])));
+        match timeout(PATIENCE, listening.next()).await.map_err(silent)?.map_err(failed)? {
+            Event::Notification(ack)
+                if ack
+                    .params
+                    .object("notifications")
+                    .is_some_and(|accepted| !accepted.items(key).is_empty()) => {}
+            Event::Reply(Err(error)) => return Err(error),
+            _ => return Err(RpcError::method_not_found(Method::Subscribe)),
+        }
+        report.send_replace(Some(Ok(())));
+        lapse(listening).await;
+    } else {
+        let subscribing = lease.ask(Method::Subscribe, Object::new().with("uri", subject));
+        timeout(PATIENCE, subscribing).await.map_err(silent)?.map_err(failed)??;
+        report.send_replace(Some(Ok(())));
+        lease.line.link.closed.cancelled().await;
+    }
+    Ok(())
+}
+
+/// Asks a modern server to tell of changes to its lists, for as long as it runs.
+pub(super) fn watch_lists(
+    instance: &Arc<Instance>,
+    connection: &Arc<Connection>,
+) -> impl Future<Output = ()> + use<> {
+    let watched = ListKind::ALL
+        .into_iter()
+        .filter(|kind| connection.supports(kind.capability(), "listChanged"));
+    let filter =
+        watched.fold(Object::new(), |filter, kind| filter.with(kind.filter(), Json::of(&true)));
+    let is_needed = connection.revision.is_modern() && !filter.is_empty();
+    let closed = connection.line.link.closed.clone();
+    // Weak, because dropping the connection is what closes it.
+    let (instance, connection) = (instance.clone(), Arc::downgrade(connection));
+    let watching = persist(move || {
+        let listening = connection.upgrade().map(|connection| listen(&connection, filter.clone()));
+        let instance = instance.clone();
+        async move {
+            let Some(listening) = listening else { return };
+            // It may have changed while nobody was listening.
+            if lapse(listening).await && instance.listing().is_some() {
+                instance.relist();
+            }
+        }
+    });
+    async move {
+        if is_needed {
+            closed.run_until_cancelled(watching).await;
+        }
+    }
+}
+
+fn listen(connection: &Connection, filter: Object) -> Exchange {
+    connection.start(Method::Listen, Object::new().with("notifications", filter))
+}
+
+/// Waits for a `subscriptions/listen` to end. True if it was acknowledged in the meantime.
+async fn lapse(mut listening: Exchange) -> bool {
+    let mut was_acknowledged = false;
+    while let Ok(Event::Notification(Notification { method: Method::Acknowledged, .. })) =
+        listening.next().await
+    {
+        was_acknowledged = true;
+    }
+    was_acknowledged
+}
+
+/// Runs `attempt` again whenever it ends, backing off while it ends quickly.
+async fn persist<F: Future<Output = ()>>(attempt: impl Fn() -> F) {
+    let mut failures = 0;
+    loop {
+        let began = Instant::now();
+        attempt().await;
+        failures = if began.elapsed() > PATIENCE { 1 } else { failures + 1 };
+        sleep(backoff::delay(failures, LONGEST_PAUSE)).await;
+    }
+}

@@ -1,0 +1,284 @@
+//! One server as one owner has it: a child or a remote session, started when it is needed.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+use super::{
+    Connection, Event, Failure, Handshake, Listing, Patron, SessionId, User, child::Tail,
+    feed::Feeds, handshake::Verdict, pool::Shared, supervise,
+};
+use crate::{
+    config::{Backend, Launch, Personal, Scope},
+    wire::{Era, Json, ListKind, Method, Revision},
+};
+
+pub struct Instance {
+    pub backend: Arc<Backend>,
+    pub handshake: Handshake,
+    /// The same for all instances with the same launch settings and credentials.
+    pub fingerprint: String,
+    pub stderr: Arc<Tail>,
+    /// The owner, or for a shared instance whoever came first.
+    pub(super) user: User,
+    pub(super) launch: Result<Launch<String>, String>,
+    pub(super) shared: Arc<Shared>,
+    pub(super) status: Mutex<Status>,
+    /// Wakes those who wait for the status to change.
+    pub(super) changed: Notify,
+    pub(super) feeds: Feeds,
+}
+
+pub(super) enum Phase {
+    Stopped,
+    Starting,
+    Running(Arc<Connection>),
+    Down { retry_at: Instant },
+}
+
+pub(super) struct Status {
+    pub phase: Phase,
+    pub leases: usize,
+    pub last_used: Instant,
+    /// A child that has served a call may hold state, which stopping it would lose.
+    pub has_served: bool,
+    pub is_retired: bool,
+    /// Counts the starts, so that a supervisor can tell when it has a successor.
+    pub starts: u32,
+    pub failures_in_a_row: u32,
+    pub restarts: u32,
+    pub last_error: Option<Failure>,
+    pub last_era: Option<Era>,
+    pub listing: Option<(Arc<Listing>, Instant)>,
+    pub wants_listing: bool,
+    pub announced: Vec<ListKind>,
+    patrons: HashSet<Patron>,
+}
+
+/// An instance as `check` and sysmon report it.
+pub struct Health {
+    pub state: &'static str,
+    pub revision: Option<Revision>,
+    pub restarts: u32,
+    pub last_error: Option<String>,
+    pub pid: Option<u32>,
+}
+
+impl Instance {
+    pub(super) fn new(
+        shared: &Arc<Shared>,
+        backend: &Arc<Backend>,
+        user: &User,
+        handshake: Handshake,
+    ) -> Arc<Self> {
+        let owner = if backend.scope == Scope::Shared { "" } else { &user.name };
+        let personal = |what: &Personal| match what {
+            Personal::Folder => match shared.state.user_folder(owner) {
+                Ok(folder) => Ok(folder.display().to_string()),
+                Err(error) => Err(format!("cannot create ${{user_dir}}: {error}")),
+            },
+        };
+        let launch =
+            backend.launch.clone().and_then(|launch| launch.try_map(|value| value.fill(personal)));
+        let sees_processes = backend.is_builtin() && user.is_admin;
+        Arc::new(Self {
+            backend: backend.clone(),
+            handshake,
+            fingerprint: shared.cache.fingerprint(&(&launch, backend.protocol, sees_processes)),
+            stderr: Arc::default(),
+            user: user.clone(),
+            launch,
+            shared: shared.clone(),
+            status: Mutex::new(Status {
+                phase: Phase::Stopped,
+                leases: 0,
+                last_used: Instant::now(),
+                has_served: false,
+                is_retired: false,
+                starts: 0,
+                failures_in_a_row: 0,
+                restarts: 0,
+                last_error: None,
+                last_era: None,
+                listing: None,
+                wants_listing: false,
+                announced: Vec::new(),
+                patrons: HashSet::new(),
+            }),
+            changed: Notify::new(),
+            feeds: Feeds::default(),
+        })
+    }
+
+    pub fn is_remote(&self) -> bool {
+        matches!(self.launch, Ok(Launch::Remote(_)))
+    }
+
+    pub(super) fn is_child(&self) -> bool {
+        matches!(self.launch, Ok(Launch::Child(_)))
+    }
+
+    /// Lists again, starting the server if need be and for as long as that takes to succeed.
+    pub fn relist(self: &Arc<Self>) {
+        let mut status = self.status.lock();
+        status.wants_listing = true;
+        match status.phase {
+            Phase::Stopped => supervise::start(self, &mut status),
+            Phase::Down { retry_at } if retry_at <= Instant::now() => {
+                supervise::start(self, &mut status)
+            }
+            _ => self.changed.notify_waiters(),
+        }
+    }
+
+    /// Lists again if the server is running, and waits for that.
+    pub async fn refresh(self: &Arc<Self>) {
+        let asked = Instant::now();
+        if self.listing().is_some() {
+            self.relist();
+        }
+        self.until(|status| status.listing.as_ref().is_none_or(|(_, at)| *at >= asked)).await;
+    }
+
+    pub(super) async fn until(&self, holds: impl Fn(&Status) -> bool) {
+        loop {
+            let changed = self.changed.notified();
+            if holds(&self.status.lock()) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    /// What the running server last listed.
+    pub fn listing(&self) -> Option<Arc<Listing>> {
+        self.status.lock().listing.as_ref().map(|(listing, _)| listing.clone())
+    }
+
+    /// How old that listing is, if the server would not say when this list changes.
+    pub fn unwatched_for(&self, kind: ListKind) -> Option<Duration> {
+        let status = self.status.lock();
+        let is_watched = status.connection()?.supports(kind.capability(), "listChanged");
+        status
+            .listing
+            .as_ref()
+            .filter(|_| !is_watched && !self.backend.is_builtin())
+            .map(|(_, at)| at.elapsed())
+    }
+
+    pub fn connection(&self) -> Option<Arc<Connection>> {
+        self.status.lock().connection().cloned()
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.status.lock().is_retired
+    }
+
+    pub fn health(&self) -> Health {
+        let status = self.status.lock();
+        Health {
+            state: match status.phase {
+                Phase::Stopped => "stopped",
+                Phase::Starting => "starting",
+                Phase::Running(_) => "running",
+                Phase::Down { .. } => "failed",
+            },
+            revision: status.connection().map(|connection| connection.revision),
+            restarts: status.restarts,
+            last_error: status.last_error.as_ref().map(Failure::to_string),
+            pid: status.connection().and_then(|connection| connection.line.pid),
+        }
+    }
+
+    /// Whether a caller with another handshake would end up with just what this instance has.
+    pub(super) fn also_suits(&self, handshake: Handshake) -> bool {
+        let pin = self.backend.protocol.map(Revision::era);
+        let Some(era) = pin.or(self.status.lock().last_era) else { return false };
+        let has_no_other_era = || {
+            let Verdict { legacy, modern, .. } = self.verdict();
+            pin.is_some() || Some(false) == if era == Era::Modern { legacy } else { modern }
+        };
+        (era == Era::Modern || self.handshake.offers == handshake.offers)
+            && (era == handshake.era || has_no_other_era())
+    }
+
+    pub(super) fn verdict(&self) -> Verdict {
+        let remembered = self.shared.cache.get(&format!("{}.era", self.fingerprint));
+        remembered.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+    }
+
+    pub(super) fn remember(&self, verdict: Verdict) {
+        if verdict != self.verdict() && !self.backend.is_builtin() {
+            self.shared
+                .cache
+                .put(&format!("{}.era", self.fingerprint), Json::of(&verdict).as_bytes());
+        }
+    }
+
+    /// Lets the calls in flight finish, and then stops for good.
+    pub(super) fn retire(&self) {
+        self.status.lock().is_retired = true;
+        self.feeds.end_all();
+        self.changed.notify_waiters();
+    }
+
+    /// Notes a client that may be meant by what the server sends outside any call.
+    pub fn add_patron(&self, patron: Patron) {
+        if self.backend.scope != Scope::Shared {
+            self.status.lock().patrons.insert(patron);
+        }
+    }
+
+    pub(super) fn forget(&self, session: SessionId) {
+        let patrons = &mut self.status.lock().patrons;
+        for era in [Era::Legacy, Era::Modern] {
+            patrons.remove(&Patron { session: Some(session), era });
+        }
+    }
+
+    /// The one legacy session that uses this instance, if no other client does.
+    pub fn sole_session(&self) -> Option<SessionId> {
+        let status = self.status.lock();
+        let patron = status.patrons.iter().next().filter(|_| status.patrons.len() == 1)?;
+        patron.session.filter(|_| patron.era == Era::Legacy)
+    }
+
+    /// Handles what the server sent outside any call.
+    pub(super) fn stray(&self, event: Event) {
+        if let Event::Notification(notification) = &event {
+            if let Some(kind) = ListKind::changed_by(&notification.method) {
+                let mut status = self.status.lock();
+                if !status.announced.contains(&kind) {
+                    status.announced.push(kind);
+                }
+                status.wants_listing = true;
+                return self.changed.notify_waiters();
+            }
+            if matches!(notification.method, Method::ResourceUpdated | Method::TaskUpdated) {
+                return self.feeds.publish(notification);
+            }
+        }
+        match (self.sole_session(), self.shared.observer.upgrade(), event) {
+            (Some(session), Some(observer), event) => observer.stray(session, self, event),
+            (.., Event::Notification(notification)) => {
+                let params = notification.params.to_json();
+                tracing::debug!(server = %self.backend.name, "{:?}: {}", notification.method, self.shared.secrets.mask(params.as_str()));
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Status {
+    pub fn connection(&self) -> Option<&Arc<Connection>> {
+        match &self.phase {
+            Phase::Running(connection) => Some(connection),
+            _ => None,
+        }
+    }
+
+    pub fn failure(&self) -> Failure {
+        self.last_error.clone().unwrap_or(Failure::Stopped)
+    }
+}

@@ -1,0 +1,111 @@
+//! Getting hold of a running instance.
+
+use std::{ops::Deref, sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::{Connection, Failure, Instance, Patron, instance::Phase, supervise};
+
+/// A caller sits out a backoff this short, rather than fail.
+const BRIEF: Duration = Duration::from_millis(500);
+
+/// Keeps an instance running while a call or a subscription uses it.
+pub struct Lease {
+    pub connection: Arc<Connection>,
+    claim: Claim,
+}
+
+/// Counts as use of the instance, from before it has started.
+struct Claim(Arc<Instance>);
+
+enum Step {
+    Use(Arc<Connection>),
+    Fail(Failure),
+    Pause(Instant),
+    /// With the last failure, if the server keeps failing.
+    Wait(Option<Failure>),
+}
+
+impl Instance {
+    /// Starts the server if need be. However many callers wait, it starts once.
+    pub async fn lease(self: &Arc<Self>, patron: Patron) -> Result<Lease, Failure> {
+        self.add_patron(patron);
+        self.status.lock().leases += 1;
+        let claim = Claim(self.clone());
+        let mut saw_a_start = false;
+        loop {
+            let changed = self.changed.notified();
+            match self.step(&mut saw_a_start) {
+                Step::Use(connection) => return Ok(Lease { connection, claim }),
+                Step::Fail(failure) => return Err(failure),
+                Step::Pause(until) => sleep_until(until).await,
+                Step::Wait(None) => changed.await,
+                Step::Wait(Some(failure)) => {
+                    let patience = self.shared.limits.load().list_wait.0;
+                    timeout(patience, changed).await.map_err(|_| failure)?;
+                }
+            }
+        }
+    }
+
+    fn step(self: &Arc<Self>, saw_a_start: &mut bool) -> Step {
+        let mut status = self.status.lock();
+        match status.phase {
+            Phase::Running(ref connection) if !connection.line.link.closed.is_cancelled() => {
+                let connection = connection.clone();
+                status.has_served = true;
+                return Step::Use(connection);
+            }
+            // It has just ended, and the supervisor is about to say so.
+            Phase::Running(_) => return Step::Wait(None),
+            Phase::Starting => {}
+            _ if *saw_a_start => return Step::Fail(status.failure()),
+            Phase::Down { retry_at } if retry_at > Instant::now() + BRIEF => {
+                return Step::Fail(status.failure());
+            }
+            Phase::Down { retry_at } if retry_at > Instant::now() => return Step::Pause(retry_at),
+            Phase::Down { .. } | Phase::Stopped => supervise::start(self, &mut status),
+        }
+        *saw_a_start = true;
+        Step::Wait((status.failures_in_a_row > 1).then(|| status.failure()))
+    }
+}
+
+impl Lease {
+    pub fn instance(&self) -> &Arc<Instance> {
+        &self.claim.0
+    }
+
+    /// The server no longer speaks the agreed revision, so the next caller shakes hands anew.
+    pub fn renegotiate(&self) {
+        self.line.link.close(Failure::SessionLost);
+    }
+
+    /// A call has timed out, so the child may be hung.
+    pub fn suspect(&self) {
+        if self.instance().is_child() {
+            tokio::spawn(
+                self.connection.clone().check_pulse(self.instance().backend.start_timeout),
+            );
+        }
+    }
+}
+
+impl Deref for Lease {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        &self.connection
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let mut status = self.0.status.lock();
+        status.leases -= 1;
+        status.last_used = Instant::now();
+        if status.is_retired && status.leases == 0 {
+            self.0.changed.notify_waiters();
+        }
+    }
+}

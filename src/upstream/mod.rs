@@ -1,0 +1,57 @@
+//! Facing servers.
+//!
+//! The [`Pool`] holds [`Instance`]s. An instance supervises one child or remote session at a time,
+//! which once it has shaken hands is a [`Connection`] over a `Link`. Each request on it is an
+//! [`Exchange`], under an id of the gateway's own.
+
+mod backoff;
+mod builtin;
+mod child;
+mod connection;
+mod exchange;
+mod failure;
+mod feed;
+mod handshake;
+mod inbound;
+mod instance;
+mod lease;
+mod link;
+mod listing;
+mod pending;
+mod pool;
+mod question;
+mod remote;
+mod supervise;
+
+use std::sync::Arc;
+
+pub use self::{
+    connection::Connection,
+    exchange::{Event, Exchange},
+    failure::Failure,
+    feed::{Subscription, Topic},
+    handshake::Handshake,
+    instance::{Health, Instance},
+    lease::Lease,
+    listing::Listing,
+    pending::{Patron, SessionId},
+    pool::{Owner, Pool, User},
+    question::Question,
+};
+use crate::{sysmon::GatewayStatus, wire::ListKind};
+
+/// Hears of all that instances do outside any call.
+pub trait Observer: Send + Sync {
+    /// The instance has listed what it offers, after announcing changes to these lists if any.
+    /// Once it `has_served` a call, what it lists may be its owner's private business.
+    fn listed(&self, instance: &Arc<Instance>, announced: &[ListKind], has_served: bool);
+
+    /// The instance has stopped, or has failed to start.
+    fn ended(&self, instance: &Arc<Instance>, failure: Option<&Failure>);
+
+    /// A log message or question that belongs to no call, from an instance that only this session uses.
+    fn stray(&self, session: SessionId, instance: &Instance, event: Event);
+
+    /// What sysmon tells this user about the gateway.
+    fn status(&self, user: &User) -> GatewayStatus;
+}

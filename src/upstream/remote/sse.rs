@@ -1,0 +1,65 @@
+//! The HTTP+SSE transport of 2024-11-05: messages are posted, and all replies come on one stream.
+
+use std::sync::Arc;
+
+use axum::http::{HeaderMap, Method as Verb};
+use url::Url;
+
+use super::{
+    client::Remote,
+    events::{Events, Position, is_event_stream},
+};
+use crate::{
+    upstream::{Failure, link::Link},
+    wire::Message,
+};
+
+pub struct Sse {
+    remote: Remote,
+    endpoint: Url,
+}
+
+impl Sse {
+    pub(super) async fn open(remote: Remote) -> Result<(Self, Events), Failure> {
+        let mut position = Position::default();
+        let response = remote.send(Verb::GET, &remote.url, position.resume_headers(), None).await?;
+        if !is_event_stream(&response) {
+            return Err(remote.refusal(response.status(), b"not an event stream"));
+        }
+        let mut events = Events::new(response, remote.shared.message_limit());
+        let first = events.next(&mut position).await?.filter(|(name, _)| name == "endpoint");
+        let endpoint =
+            first.and_then(|(_, address)| remote.url.join(str::from_utf8(&address).ok()?).ok());
+        // Another origin must not get this server's headers.
+        match endpoint.filter(|endpoint| endpoint.origin() == remote.url.origin()) {
+            Some(endpoint) => Ok((Self { remote, endpoint }, events)),
+            None => Err(Failure::Broken("its stream names no endpoint on the same origin".into())),
+        }
+    }
+
+    pub async fn send(self: Arc<Self>, message: Message) -> Result<(), Failure> {
+        let body = Some(message.to_vec());
+        let response = self.remote.send(Verb::POST, &self.endpoint, HeaderMap::new(), body).await?;
+        let status = response.status();
+        let body = self.remote.body(response).await.unwrap_or_default();
+        match status.as_u16() {
+            200..300 => Ok(()),
+            404 => Err(Failure::SessionLost),
+            _ => Err(self.remote.refusal(status, &body)),
+        }
+    }
+
+    /// The stream is the session, so its end is the link's.
+    pub(super) async fn listen(mut events: Events, link: Arc<Link>) {
+        let failure = loop {
+            match events.next(&mut Position::default()).await {
+                Ok(Some((name, data))) if name == "message" => link.receive(&data, None),
+                Ok(Some(_)) => {}
+                Ok(None) => break Failure::Broken("it closed its event stream".into()),
+                Err(failure) => break failure,
+            }
+            tokio::task::coop::consume_budget().await;
+        };
+        link.close(failure);
+    }
+}

@@ -1,0 +1,229 @@
+//! One life of an instance: start, list, serve, stop or fail, and perhaps start again.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::{
+    Connection, Failure, Instance, Listing, backoff, feed,
+    handshake::Negotiation,
+    instance::{Phase, Status},
+};
+use crate::config::Period;
+
+/// How long a server stays that was started only to be listed.
+const LIST_ONLY_LIFE: Period = Period::seconds(60);
+/// After this long, a failure no longer counts as one in a row.
+const STEADY: Duration = Duration::from_secs(10);
+/// The least time between two listings, which bounds what a flood of change notices costs.
+const LISTING_GAP: Duration = Duration::from_millis(100);
+
+pub(super) fn start(instance: &Arc<Instance>, status: &mut Status) {
+    status.restarts += u32::from(matches!(status.phase, Phase::Down { .. }));
+    status.phase = Phase::Starting;
+    status.starts += 1;
+    instance.shared.tasks.spawn(Supervisor(instance.clone()).live());
+}
+
+struct Supervisor(Arc<Instance>);
+
+impl Supervisor {
+    async fn live(self) {
+        let instance = &self.0;
+        let stopping = &instance.shared.stopping;
+        let starting = async {
+            tokio::select! {
+                biased;
+                () = stopping.cancelled() => Err(Failure::Stopped),
+                started = self.come_up() => started,
+                () = self.unwanted() => Err(Failure::Stopped),
+            }
+        };
+        let failure = match starting.await {
+            Err(failure) => failure,
+            Ok(connection) => {
+                let began = Instant::now();
+                stopping.run_until_cancelled(self.serve(&connection)).await;
+                connection.line.hang_up().await;
+                if began.elapsed() > STEADY {
+                    instance.status.lock().failures_in_a_row = 0;
+                }
+                connection.line.link.failure()
+            }
+        };
+        if let Some((retry_at, starts)) = self.end(failure) {
+            stopping.run_until_cancelled(self.retry(retry_at, starts)).await;
+        }
+    }
+
+    async fn come_up(&self) -> Result<Arc<Connection>, Failure> {
+        let instance = &self.0;
+        let launch = instance.launch.as_ref().map_err(|why| Failure::Unreachable(why.clone()))?;
+        let _turn =
+            if instance.is_child() { Some(instance.shared.admit(instance).await?) } else { None };
+
+        let limit = instance.backend.start_timeout;
+        let starting = async {
+            let mut negotiation = Negotiation { instance, launch, verdict: instance.verdict() };
+            let connection = Arc::new(negotiation.connect().await?);
+            instance.remember(negotiation.verdict);
+            tokio::spawn(feed::watch_lists(instance, &connection));
+            // Listed before it serves anyone, it holds nothing private, so users can share this.
+            self.list(&connection).await.map(|announce| (connection, announce))
+        };
+        let (connection, announce) = timeout(limit.0, starting).await.map_err(|_| {
+            Failure::Broken(format!(
+                "it did not start within its start_timeout ({limit}){}",
+                instance.stderr.summary()
+            ))
+        })??;
+
+        instance.status.lock().last_era = Some(connection.revision.era());
+        announce();
+        let mut status = instance.status.lock();
+        status.phase = Phase::Running(connection.clone());
+        status.last_used = Instant::now();
+        instance.changed.notify_waiters();
+        tracing::debug!(server = %instance.backend.name, revision = %connection.revision, "started");
+        Ok(connection)
+    }
+
+    /// Returns what makes the new listing known.
+    async fn list(&self, connection: &Connection) -> Result<impl FnOnce() + use<>, Failure> {
+        let instance = self.0.clone();
+        let announced = {
+            let mut status = instance.status.lock();
+            status.wants_listing = false;
+            std::mem::take(&mut status.announced)
+        };
+        let asked = Instant::now();
+        let listing = Listing::fetch(connection, &instance.shared.limits.load_full()).await?;
+        let has_served = instance.status.lock().has_served;
+        Ok(move || {
+            instance.status.lock().listing = Some((Arc::new(listing), asked));
+            if let Some(observer) = instance.shared.observer.upgrade() {
+                observer.listed(&instance, &announced, has_served);
+            }
+            instance.changed.notify_waiters();
+        })
+    }
+
+    /// Returns when the link has closed.
+    async fn serve(&self, connection: &Connection) {
+        let instance = &self.0;
+        let link = &connection.line.link;
+        let relisting = async {
+            loop {
+                self.0.until(|status| status.wants_listing).await;
+                let failure =
+                    match timeout(instance.backend.start_timeout.0, self.list(connection)).await {
+                        Ok(listed) => listed.map(|announce| announce()).err(),
+                        Err(_) => Some(Failure::Broken("it did not list its tools again".into())),
+                    };
+                if let Some(failure) = failure.filter(|_| !link.closed.is_cancelled()) {
+                    self.report(failure);
+                }
+                sleep(LISTING_GAP).await;
+            }
+        };
+        let idling = async {
+            while let Some(deadline) = self.stop_if_idle(connection) {
+                tokio::select! {
+                    () = sleep_until(deadline) => {}
+                    () = self.unwanted() => {}
+                }
+            }
+        };
+        tokio::select! {
+            () = link.closed.cancelled() => {}
+            () = idling => {}
+            () = relisting => {}
+        }
+    }
+
+    /// When to look again, unless it has now been stopped.
+    fn stop_if_idle(&self, connection: &Connection) -> Option<Instant> {
+        let Instance { backend, shared, status, .. } = &*self.0;
+        let status = status.lock();
+        let life = match backend.idle_timeout {
+            _ if status.is_retired => Period::seconds(0),
+            _ if backend.keep_alive => Period::FOREVER,
+            idle if status.has_served => idle.unwrap_or(shared.idle_timeout),
+            idle => idle.unwrap_or(LIST_ONLY_LIFE).min(LIST_ONLY_LIFE),
+        };
+        if status.leases > 0 {
+            return Some(Instant::now() + life.0.max(Duration::from_secs(1)));
+        }
+        let deadline = status.last_used + life.0;
+        // Under the lock, so that no caller gets a connection that is about to close.
+        if deadline <= Instant::now() {
+            connection.line.link.close(Failure::Stopped);
+            return None;
+        }
+        Some(deadline)
+    }
+
+    /// Records the end. Returns when to start again unasked, and how many starts there have been.
+    fn end(&self, failure: Failure) -> Option<(Instant, u32)> {
+        let instance = &self.0;
+        let failure = (!matches!(failure, Failure::Stopped)).then(|| self.report(failure));
+        let mut status = instance.status.lock();
+        let was_running = status.connection().is_some();
+        // One crash is forgiven at once; a failed start, or a second crash, is not.
+        let delay = |cap| {
+            backoff::delay(
+                status.failures_in_a_row + u32::from(!was_running),
+                Duration::from_secs(cap),
+            )
+        };
+        // Trying a URL costs next to nothing. Starting a child costs a second of CPU.
+        let (on_demand, unasked) =
+            if instance.is_remote() { (delay(4), delay(15)) } else { (delay(30), delay(600)) };
+
+        let is_wanted = std::mem::take(&mut status.has_served) || !was_running;
+        status.listing = None;
+        status.phase = match failure {
+            Some(_) => Phase::Down { retry_at: Instant::now() + on_demand },
+            None => Phase::Stopped,
+        };
+        status.failures_in_a_row = failure.as_ref().map_or(0, |_| status.failures_in_a_row + 1);
+        let starts = status.starts;
+        drop(status);
+
+        if let Some(observer) = instance.shared.observer.upgrade() {
+            observer.ended(instance, failure.as_ref());
+        }
+        instance.changed.notify_waiters();
+        (failure.is_some() && instance.launch.is_ok())
+            .then_some((Instant::now() + unasked, starts))
+            .filter(|_| is_wanted)
+    }
+
+    async fn retry(&self, at: Instant, starts: u32) {
+        tokio::select! {
+            () = self.0.until(|status| status.is_retired || status.starts != starts) => {}
+            () = sleep_until(at) => {
+                let mut status = self.0.status.lock();
+                if status.starts == starts {
+                    start(&self.0, &mut status);
+                }
+            }
+        }
+    }
+
+    /// Masks the failure, keeps it, and logs it unless it is the last one over again.
+    fn report(&self, failure: Failure) -> Failure {
+        let instance = &self.0;
+        let text = instance.shared.secrets.mask(&failure.to_string()).into_owned();
+        let failure = Failure::Unreachable(text.clone());
+        let before = instance.status.lock().last_error.replace(failure.clone());
+        if before.is_none_or(|before| before.to_string() != text) {
+            tracing::warn!("server `{}` failed: {text}", instance.backend.name);
+        }
+        failure
+    }
+
+    async fn unwanted(&self) {
+        self.0.until(|status| status.is_retired && status.leases == 0).await;
+    }
+}
