@@ -6,16 +6,25 @@
 mod call;
 mod chain;
 mod flood;
+mod index;
 mod journal;
+mod line;
 mod record;
 mod redact;
 mod segment;
+#[cfg(test)]
+mod tests;
 mod text;
 mod upkeep;
+mod verify;
 mod writer;
 
 pub use self::{
     call::{Call, CallId, Outcome},
+    index::{Dimension, Event, Filter, Index, Logged, Progress, Revision, Tally},
     journal::{Entry, Journal},
+    segment::Segment,
+    text::printable,
+    verify::{Fault, Verdict},
     writer::Unwritable,
 };

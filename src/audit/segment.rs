@@ -37,6 +37,10 @@ pub fn utc_day(time: Timestamp) -> Date {
     Offset::UTC.to_datetime(time).date()
 }
 
+pub fn start_of(day: Date) -> Timestamp {
+    Offset::UTC.to_timestamp(day.into()).unwrap_or(Timestamp::MAX)
+}
+
 impl fmt::Display for Segment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{:016x}.{:04}.jsonl", self.day, self.writer.0, self.number)
@@ -95,10 +99,22 @@ impl Folder {
         options.append(true).create_new(true).open(self.path(segment))
     }
 
-    pub fn read(&self, segment: &Segment, offset: u64) -> io::Result<Lines> {
-        let mut file = File::open(self.path(segment))?;
+    /// None if it is gone, as it may be at any time once it has expired.
+    pub fn read(&self, segment: &Segment, offset: u64) -> io::Result<Option<Lines>> {
+        // Windows syncs only a file that is open for writing.
+        let file = File::options().read(true).append(cfg!(windows)).open(self.path(segment));
+        let Some(mut file) = if_found(file)? else { return Ok(None) };
         file.seek(SeekFrom::Start(offset))?;
-        Ok(Lines { reader: BufReader::with_capacity(64 << 10, file), line: Vec::new(), offset })
+        let reader = BufReader::with_capacity(64 << 10, file);
+        Ok(Some(Lines { reader, line: Vec::new(), offset }))
+    }
+
+    pub fn size(&self, segment: &Segment) -> u64 {
+        fs::metadata(self.path(segment)).map_or(0, |file| file.len())
+    }
+
+    pub fn delete(&self, segment: &Segment) -> io::Result<()> {
+        if_found(fs::remove_file(self.path(segment))).map(drop)
     }
 
     /// Shows `writer` to be alive until the file is closed, however its process ends.
@@ -110,9 +126,12 @@ impl Folder {
         lock.lock().map(|()| lock)
     }
 
-    pub fn is_alive(&self, writer: WriterId) -> bool {
-        let lock = File::open(self.lock_path(writer));
-        lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    pub fn is_alive(&self, writer: WriterId) -> io::Result<bool> {
+        match if_found(File::open(self.lock_path(writer)))?.map(|lock| lock.try_lock_shared()) {
+            None | Some(Ok(())) => Ok(false),
+            Some(Err(TryLockError::WouldBlock)) => Ok(true),
+            Some(Err(TryLockError::Error(error))) => Err(error),
+        }
     }
 
     /// Removes the lock of a writer that has ended. One left behind does no harm.
@@ -122,6 +141,13 @@ impl Folder {
 
     fn lock_path(&self, writer: WriterId) -> PathBuf {
         self.dir().join(format!(".{:016x}.lock", writer.0))
+    }
+}
+
+fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
     }
 }
 
@@ -143,6 +169,10 @@ impl Lines {
         }
         self.offset += self.line.len() as u64;
         Ok(Some(&self.line))
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        self.reader.get_ref().sync_data()
     }
 
     /// Whether anything followed the last whole line, once all were read.

@@ -1,6 +1,6 @@
 //! Recorded text stays text, wherever it is shown.
 
-use std::io::Write;
+use std::borrow::Cow;
 
 /// Stands where something was cut off.
 pub const ELLIPSIS: &str = "…";
@@ -9,6 +9,23 @@ pub const ELLIPSIS: &str = "…";
 fn is_active(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` on one line and safe for a terminal. JSON stays valid, and means the same.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_active) {
+        return text.into();
+    }
+    let spell = |c| match c {
+        '\t' => " ".to_owned(),
+        c if is_active(c) => escape(c),
+        c => c.into(),
+    };
+    text.chars().map(spell).collect::<String>().into()
+}
+
+fn escape(c: char) -> String {
+    format!(r"\u{:04x}", u32::from(c))
 }
 
 /// Appends `text` as a JSON string, unless that takes `out` past `limit` bytes: then as much as
@@ -29,7 +46,7 @@ pub fn quote(text: &str, mut is_whole: bool, limit: usize, out: &mut Vec<u8>) ->
                 '\n' => out.extend(br"\n"),
                 '\t' => out.extend(br"\t"),
                 ' '..='~' => out.push(c as u8),
-                c if is_active(c) => write!(out, r"\u{:04x}", c as u32).expect("it is in memory"),
+                c if is_active(c) => out.extend(escape(c).bytes()),
                 c => out.extend(c.encode_utf8(&mut [0; 4]).as_bytes()),
             }
             if out.len() > limit {

@@ -1,17 +1,33 @@
 //! The journal's work in the background. While nothing is recorded there is none, and no timer.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
+use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
+use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::{sync::Notify, task::spawn_blocking, time::sleep};
+use tokio::{
+    sync::Notify,
+    task::spawn_blocking,
+    time::{Instant, sleep},
+};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Unwritable, record::Record, redact::Redactor, writer::Writer};
-use crate::store::State;
+use super::{
+    Index, Unwritable, record::Record, redact::Redactor, segment::utc_day, writer::Writer,
+};
+use crate::{config::Period, store::State};
 
 /// Leaves the other half of a second for the sync itself.
 const SYNC_DELAY: Duration = Duration::from_millis(500);
+
+const INDEX_DELAY: Duration = Duration::from_secs(5);
+
+/// Above this many records a second, the gateway has no time to spare.
+const BUSY: f64 = 2_000.0;
+
+/// Small, since the allocator keeps hold of what a batch has used.
+const BATCH_BYTES: u64 = 256 << 10;
 
 /// The part of a journal that its background tasks use too.
 pub struct Shared {
@@ -47,22 +63,99 @@ impl Shared {
     }
 }
 
-pub struct Upkeep(AbortOnDropHandle<()>);
+pub struct Upkeep([AbortOnDropHandle<()>; 2]);
 
 impl Upkeep {
     pub fn start(shared: &Arc<Shared>) -> Self {
-        Self(AbortOnDropHandle::new(tokio::spawn(keep_synced(shared.clone()))))
+        let to_index = Arc::new(Notify::new());
+        let tasks = [
+            tokio::spawn(keep_synced(shared.clone(), to_index.clone())),
+            tokio::spawn(keep_indexed(shared.clone(), to_index)),
+        ];
+        Self(tasks.map(AbortOnDropHandle::new))
     }
 
     pub fn stop(&self) {
-        self.0.abort();
+        self.0.iter().for_each(AbortOnDropHandle::abort);
     }
 }
 
-async fn keep_synced(shared: Arc<Shared>) {
+async fn keep_synced(shared: Arc<Shared>, to_index: Arc<Notify>) {
     loop {
         shared.to_sync.notified().await;
         sleep(SYNC_DELAY).await;
         shared.sync().await;
+        to_index.notify_one();
+    }
+}
+
+async fn keep_indexed(shared: Arc<Shared>, to_index: Arc<Notify>) {
+    let index = Index::new(&shared.state);
+    let mut was_failing = false;
+    loop {
+        to_index.notified().await;
+        let result = index_in_spare_time(&shared, &index).await;
+        if let Err(error) = &result
+            && !was_failing
+        {
+            tracing::warn!("{error:#}");
+        }
+        was_failing = result.is_err();
+    }
+}
+
+/// Gives up when the gateway gets busy. The records that make it so bring on the next attempt.
+async fn index_in_spare_time(shared: &Shared, index: &Index) -> Result<()> {
+    let mut load = Load::from_now(shared);
+    sleep(INDEX_DELAY).await;
+    if load.is_high() {
+        return Ok(());
+    }
+    let mut backlog = index.backlog().await?;
+    while !backlog.is_empty() {
+        backlog = index.advance(backlog, BATCH_BYTES).await?;
+        if load.is_high() {
+            return Ok(());
+        }
+    }
+    let keep = shared.redactor.load().settings.keep;
+    match keep {
+        Some(keep) => expire(shared, index, keep).await.context("cannot delete old audit records"),
+        None => Ok(()),
+    }
+}
+
+async fn expire(shared: &Shared, index: &Index, keep: Period) -> Result<()> {
+    let before = utc_day(Timestamp::now().checked_sub(keep.0)?);
+    let mut expired = index.folder.segments()?;
+    expired.retain(|segment| segment.day < before);
+    if !expired.is_empty() {
+        // First, so that no crash leaves segments missing without a reason on record.
+        shared.write(&Record::expiry(before))?;
+        shared.sync().await;
+    }
+    for day in expired.chunk_by(|left, right| left.day == right.day) {
+        index.forget(day[0].day).await?;
+        let (folder, day) = (index.folder.clone(), day.to_vec());
+        spawn_blocking(move || day.iter().try_for_each(|segment| folder.delete(segment))).await??;
+    }
+    Ok(())
+}
+
+/// How fast records have come since it was last asked.
+struct Load<'a> {
+    shared: &'a Shared,
+    since: Instant,
+    records: u64,
+}
+
+impl<'a> Load<'a> {
+    fn from_now(shared: &'a Shared) -> Self {
+        Self { shared, since: Instant::now(), records: shared.writer.lock().appended() }
+    }
+
+    fn is_high(&mut self) -> bool {
+        let before = mem::replace(self, Self::from_now(self.shared));
+        (self.records - before.records) as f64 > BUSY * before.since.elapsed().as_secs_f64()
     }
 }

@@ -15,10 +15,9 @@ use jiff::Timestamp;
 use super::{
     chain::{Chain, Key},
     record::Record,
-    segment::{Folder, Segment, WriterId, utc_day},
+    segment::{Folder, Segment, WriterId, start_of, utc_day},
 };
 
-const DAY: i64 = 24 * 3600;
 const SEGMENT_BYTES: u64 = 64 << 20;
 
 /// The buffer is given back after a burst that grew it beyond this.
@@ -134,8 +133,7 @@ impl Writer {
         let after = previous.or_else(|| Some((self.folder.newest()?, 0)));
         let mut chain = Chain::new(self.key, &segment);
         chain.seal(&Record::segment(time, after).text, &mut self.pending);
-        let ends = Timestamp::from_second((time.as_second().div_euclid(DAY) + 1) * DAY);
-        let ends = ends.unwrap_or(Timestamp::MAX);
+        let ends = segment.day.tomorrow().map_or(Timestamp::MAX, start_of);
         self.current = Some(Current { segment, chain, file: None, bytes: 0, ends });
     }
 
@@ -146,7 +144,7 @@ impl Writer {
         let file = match &current.file {
             Some(file) => file,
             None => {
-                if self.claim.is_none() || !self.folder.is_alive(self.id) {
+                if self.claim.is_none() || !self.folder.is_alive(self.id)? {
                     self.claim = Some(self.folder.claim(self.id)?);
                 }
                 self.unsynced.folder = Some(self.folder.clone());

@@ -2,6 +2,8 @@
 
 mod json;
 mod shapes;
+#[cfg(test)]
+mod tests;
 mod tokens;
 
 use std::{borrow::Cow, ops::Range, sync::Arc};

@@ -1,0 +1,123 @@
+//! What the audit log costs: `cargo bench --bench audit [-- CALLS]`.
+//!
+//! Set `MCPBAY_STATE_DIR` to an empty folder to keep the log that this writes.
+
+use std::{
+    env,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use mcpbay::{
+    audit::{Call, Dimension, Filter, Index, Journal, Outcome},
+    config::{Audit, Secrets},
+    store::State,
+    wire::{Json, Method, Object},
+};
+use serde_json::json;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let calls = env::args().find_map(|word| word.parse().ok()).unwrap_or(1_000_000);
+    let scratch = tempfile::tempdir()?;
+    let state = State::open(scratch.path().join("payloads"))?;
+    let small = json!({"query": "what is the weather in Lisbon", "limit": 10});
+    let secret = json!({"url": "https://me:hunter22@example.com/", "api_key": "x", "q": "a\nb"});
+    let text = |bytes: usize| json!({"text": "A line of \"prose\".\n".repeat(bytes / 22)});
+    for (label, clients, calls, arguments) in [
+        ("small, 1 client", 1, 100_000, small.clone()),
+        ("with secrets, 32 clients", 32, 100_000, secret),
+        ("4 KiB, 32 clients", 32, 10_000, text(4 << 10)),
+        ("10 MB, 32 clients", 32, 10_000, text(10_000_000)),
+    ] {
+        report(label, record(&state, clients, calls, arguments.into()).await? / calls);
+    }
+
+    let dir = env::var_os("MCPBAY_STATE_DIR").map_or(scratch.path().join("log"), Into::into);
+    let state = State::open(dir)?;
+    report("small, 32 clients", record(&state, 32, calls, small.into()).await? / calls);
+    query(&Index::new(&state)).await
+}
+
+/// Calls by 20 users to 1,000 tools on 20 servers, of which one in 50 fails.
+async fn record(state: &State, clients: u32, calls: u32, arguments: Json) -> Result<Duration> {
+    let secrets = Arc::new(Secrets::default());
+    secrets.learn((0..10).map(|seed| blake3::hash(&[seed]).to_string()));
+    let journal = Arc::new(Journal::open(state, &Audit::default(), secrets));
+    let names = |prefix| (0..20).map(|n| format!("{prefix}{n}")).collect::<Arc<[_]>>();
+    let (users, servers) = (names("user"), names("server"));
+    let tools: Arc<[_]> = (0..1000).map(|n| format!("server{}__tool{n}", n % 20)).collect();
+
+    let started = Instant::now();
+    let mut tasks = tokio::task::JoinSet::new();
+    for client in 0..clients {
+        let (journal, arguments) = (journal.clone(), arguments.clone());
+        let (users, servers, tools) = (users.clone(), servers.clone(), tools.clone());
+        tasks.spawn(async move {
+            let mut random = fastrand::Rng::with_seed(client.into());
+            let reply = Ok(Object::new().with("content", json!([{"type": "text", "text": "ok"}])));
+            for _ in 0..calls / clients {
+                let tool = random.usize(..tools.len());
+                let call = Call {
+                    resumes: None,
+                    user: &users[random.usize(..users.len())],
+                    client: "bench/1.0",
+                    profile: None,
+                    server: Some(&servers[tool % servers.len()]),
+                    method: &Method::CallTool,
+                    tool: &tools[tool],
+                    arguments: Some(&arguments),
+                    trace_id: None,
+                };
+                let outcome = if random.u8(..50) == 0 { Outcome::ToolError } else { Outcome::Ok };
+                journal.begin(call).await?.finish(outcome, &reply).await?;
+            }
+            anyhow::Ok(())
+        });
+    }
+    tasks.join_all().await.into_iter().collect::<Result<()>>()?;
+    let elapsed = started.elapsed();
+    journal.close().await;
+    Ok(elapsed)
+}
+
+async fn query(index: &Index) -> Result<()> {
+    time("indexing", index.catch_up(|_, _| {})).await?;
+    time("catching up with nothing", index.catch_up(|_, _| {})).await?;
+    assert!(time("verify", index.verify(|_, _| {})).await?.faults.is_empty());
+
+    let (all, some) = (Filter::default, |text: &str| Some(text.to_owned()));
+    let failed = vec![Outcome::ToolError];
+    for (label, filter) in [
+        ("all", all()),
+        ("a user", Filter { user: some("user7"), ..all() }),
+        ("a server and nobody", Filter { server: some("server3"), user: some("nobody"), ..all() }),
+        ("a tool pattern", Filter { tool: some("server1*"), ..all() }),
+        ("a user's failures", Filter { user: some("user7"), outcomes: failed, ..all() }),
+        ("common text", Filter { text: some("lisbon"), ..all() }),
+        ("absent text", Filter { text: some("madrid"), ..all() }),
+    ] {
+        time(&format!("page: {label}"), index.page(filter.clone(), 50)).await?;
+        time(&format!("stats: {label}"), index.stats(filter, Dimension::Tool)).await?;
+    }
+    let (_, revision) = index.page(all(), 1).await?;
+    let news = Filter { changed_after: Some(revision), ..all() };
+    time("following", index.calls(news, None, |_| Ok(()))).await?;
+    time("series by the hour", index.series(all(), Duration::from_secs(3600))).await?;
+    time("reading every call", index.calls(all(), None, |_| Ok(()))).await.map(drop)
+}
+
+async fn time<T>(label: &str, work: impl Future<Output = T>) -> T {
+    let started = Instant::now();
+    let done = work.await;
+    report(label, started.elapsed());
+    done
+}
+
+fn report(label: &str, time: Duration) {
+    println!("{label:<32}{time:>10.2?}");
+}

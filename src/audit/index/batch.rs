@@ -1,0 +1,103 @@
+//! Turns a run of records into changes to the index.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::{Logged, query, stats::Usage};
+use crate::{
+    audit::{
+        CallId,
+        line::{Kind, Line},
+        segment::WriterId,
+    },
+    store::{Sql, Value},
+};
+
+#[derive(Default)]
+pub struct Batch {
+    calls: BTreeMap<CallId, Vec<(Line, WriterId)>>,
+    events: Vec<Line>,
+    /// The writers that have ended, and of which this has the last records.
+    ended: Vec<WriterId>,
+}
+
+impl Batch {
+    pub fn add(&mut self, line: Line, writer: WriterId) {
+        match line.kind {
+            Kind::Call | Kind::Pause | Kind::End => {
+                let lines = self.calls.entry(line.id).or_insert_with(|| Vec::with_capacity(2));
+                lines.push((line, writer));
+            }
+            Kind::Event => self.events.push(line),
+            Kind::Segment | Kind::Expiry => {}
+        }
+    }
+
+    pub fn end_writer(&mut self, writer: WriterId) {
+        self.ended.push(writer);
+    }
+
+    pub fn store(mut self, sql: &Sql) -> Result<()> {
+        let events = self.events.iter().map(|line| -> [Value; _] {
+            let (kind, detail) = (line.event.as_str(), line.detail.as_str());
+            let time = line.time.as_microsecond();
+            [time.into(), kind.into(), line.user.as_deref().into(), detail.into()]
+        });
+        sql.execute_each("INSERT INTO audit_events VALUES ($1, $2, $3, $4)", events)?;
+
+        let revision = Timestamp::now().as_microsecond().max(query::revision(sql)?.0 + 1);
+        let mut usage = Usage::default();
+        let mut stored = self.take_stored(sql)?;
+        stored.values().for_each(|call| usage.count(call, -1));
+        let merge = |(id, mut lines): (CallId, Vec<(Line, WriterId)>)| {
+            let mut call = stored.remove(&id).unwrap_or_else(|| Logged::new(id));
+            lines.sort_by_key(|(line, _)| line.time);
+            lines.into_iter().for_each(|(line, writer)| call.apply(line, writer));
+            call.interrupt_if_run_by(&self.ended);
+            call
+        };
+        let calls: Vec<_> = self.calls.into_iter().map(merge).collect();
+        calls.iter().for_each(|call| usage.count(call, 1));
+
+        sql.execute_each(
+            "INSERT INTO audit_calls VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10,
+                $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)",
+            calls.iter().map(|call| call.values(revision)),
+        )?;
+        let tools: BTreeSet<_> = calls.iter().map(|call| call.tool.as_str()).collect();
+        sql.execute_each(
+            "INSERT INTO audit_tools VALUES ($1) ON CONFLICT DO NOTHING",
+            tools.into_iter().map(|tool| [tool.into()]),
+        )?;
+        usage.store(sql)
+    }
+
+    /// Takes the calls that this batch changes out of the index.
+    fn take_stored(&mut self, sql: &Sql) -> Result<BTreeMap<CallId, Logged>> {
+        sql.query_each(
+            "SELECT began, serial FROM audit_calls
+             WHERE outcome <> 'ok' AND outcome = 'running' AND writer = $1",
+            self.ended.iter().map(|writer| [(writer.0 as i64).into()]),
+            |row| {
+                self.calls
+                    .entry(CallId { micros: row.number()?, serial: row.number()? })
+                    .or_default();
+                Ok(())
+            },
+        )?;
+        let newest = sql.number("SELECT MAX(began) FROM audit_calls", &[])?;
+        let candidates = self.calls.keys().take_while(|id| Some(id.micros) <= newest);
+        let key = |id: &CallId| [id.micros.into(), id.serial.into()];
+        let mut stored = BTreeMap::new();
+        sql.query_each(query::BY_ID, candidates.map(key), |row| {
+            let call = Logged::read(row)?;
+            stored.insert(call.id, call);
+            Ok(())
+        })?;
+        let delete = "DELETE FROM audit_calls WHERE began = $1 AND serial = $2";
+        sql.execute_each(delete, stored.keys().map(key))?;
+        Ok(stored)
+    }
+}

@@ -1,0 +1,177 @@
+//! Finds what the index has yet to read, and reads it a batch at a time.
+
+use std::collections::{HashMap, VecDeque};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+
+use super::{Index, Progress, batch::Batch};
+use crate::{
+    audit::{
+        line::Line,
+        segment::{Folder, Segment, utc_day},
+    },
+    store::Sql,
+};
+
+/// Someone is waiting, so memory is traded for fewer transactions.
+const BATCH_BYTES: u64 = 16 << 20;
+
+/// How far a segment has been read.
+#[derive(Clone, Copy, Default)]
+pub struct Mark {
+    pub bytes: u64,
+    is_closed: bool,
+}
+
+/// The segments that had news when it was made.
+#[derive(Default)]
+pub struct Backlog(VecDeque<Unread>);
+
+struct Unread {
+    segment: Segment,
+    from: u64,
+    to: u64,
+    writer_has_ended: bool,
+    is_writers_last: bool,
+}
+
+impl Index {
+    /// Reads everything that is in the journal by now.
+    pub async fn catch_up(&self, progress: impl Progress) -> Result<()> {
+        let mut backlog = self.backlog().await?;
+        let total = backlog.bytes();
+        while !backlog.is_empty() {
+            backlog = self.advance(backlog, BATCH_BYTES).await?;
+            progress(total - backlog.bytes(), total);
+        }
+        Ok(())
+    }
+
+    pub(in crate::audit) async fn backlog(&self) -> Result<Backlog> {
+        let folder = self.folder.clone();
+        self.database.read(move |sql| Backlog::find(&folder, &marks(sql)?)).await
+    }
+
+    /// Reads about `bytes` of the backlog in one transaction, and returns the rest.
+    pub(in crate::audit) async fn advance(
+        &self,
+        mut backlog: Backlog,
+        bytes: u64,
+    ) -> Result<Backlog> {
+        let folder = self.folder.clone();
+        let advance = move |sql: &Sql| backlog.read(sql, &folder, bytes).map(|()| backlog);
+        self.database.write(advance).await.context("cannot index the audit log")
+    }
+
+    pub(in crate::audit) async fn indexed(&self) -> Result<HashMap<Segment, Mark>> {
+        self.database.read(marks).await
+    }
+}
+
+fn marks(sql: &Sql) -> Result<HashMap<Segment, Mark>> {
+    let marks = sql.collect("SELECT name, bytes, closed FROM audit_segments", &[], |row| {
+        let segment = row.text()?.parse()?;
+        Ok((segment, Mark { bytes: row.number()?.try_into()?, is_closed: row.number()? == 1 }))
+    });
+    Ok(marks?.into_iter().collect())
+}
+
+impl Backlog {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn bytes(&self) -> u64 {
+        self.0.iter().map(|unread| unread.to.saturating_sub(unread.from)).sum()
+    }
+
+    fn find(folder: &Folder, marks: &HashMap<Segment, Mark>) -> Result<Self> {
+        let segments = folder.segments()?;
+        let last: HashMap<_, _> =
+            segments.iter().map(|segment| (segment.writer, segment)).collect();
+        let yesterday = utc_day(Timestamp::now()).yesterday()?;
+        let mut backlog = Self::default();
+        for &segment in &segments {
+            let mark = marks.get(&segment).copied().unwrap_or_default();
+            // While its day lasts, a segment may yet grow if someone has removed its writer's lock.
+            if mark.is_closed && (segment.day < yesterday || folder.size(&segment) <= mark.bytes) {
+                continue;
+            }
+            // In this order: the size is final only if the writer had ended before it was taken.
+            let writer_has_ended = !folder.is_alive(segment.writer)?;
+            let (from, to) = (mark.bytes, folder.size(&segment));
+            if from < to || writer_has_ended {
+                let is_writers_last = *last[&segment.writer] == segment;
+                backlog.0.push_back(Unread {
+                    segment,
+                    from,
+                    to,
+                    writer_has_ended,
+                    is_writers_last,
+                });
+            }
+        }
+        Ok(backlog)
+    }
+
+    fn read(&mut self, sql: &Sql, folder: &Folder, mut budget: u64) -> Result<()> {
+        let mut batch = Batch::default();
+        while budget > 0
+            && let Some(mut unread) = self.0.pop_front()
+        {
+            let Some(is_done) = unread.read(sql, folder, &mut budget, &mut batch)? else {
+                continue;
+            };
+            let is_closed = is_done && unread.writer_has_ended;
+            let name = unread.segment.to_string();
+            sql.execute(
+                "INSERT INTO audit_segments VALUES ($1, $2, $3)
+                 ON CONFLICT (name) DO UPDATE SET bytes = $2, closed = $3",
+                &[name.into(), i64::try_from(unread.from)?.into(), i64::from(is_closed).into()],
+            )?;
+            if is_closed && unread.is_writers_last {
+                batch.end_writer(unread.segment.writer);
+                folder.release(unread.segment.writer);
+            }
+            if !is_done {
+                self.0.push_front(unread);
+            }
+        }
+        batch.store(sql)
+    }
+}
+
+impl Unread {
+    /// Returns whether it got to the end, or nothing if the segment is gone.
+    fn read(
+        &mut self,
+        sql: &Sql,
+        folder: &Folder,
+        budget: &mut u64,
+        batch: &mut Batch,
+    ) -> Result<Option<bool>> {
+        // Another gateway may have got further in the meantime.
+        let name = [self.segment.to_string().into()];
+        let stored = sql.number("SELECT bytes FROM audit_segments WHERE name = $1", &name)?;
+        self.from = stored.unwrap_or(0).try_into()?;
+        let Some(mut lines) = folder.read(&self.segment, self.from)? else { return Ok(None) };
+        while *budget > 0 && self.from < self.to {
+            let Some(line) = lines.read()? else { break };
+            match Line::parse(line) {
+                Ok(line) => batch.add(line, self.segment.writer),
+                Err(why) => tracing::warn!(
+                    "skipped the line at byte {} of {}: {}; run `mcpbay audit verify`",
+                    self.from,
+                    self.segment,
+                    why.to_string().escape_debug()
+                ),
+            }
+            *budget = budget.saturating_sub(line.len() as u64);
+            self.from = lines.offset;
+        }
+        // Or else a power cut could leave the index ahead of the journal, which looks like a cut.
+        lines.sync()?;
+        Ok(Some(*budget > 0))
+    }
+}

@@ -1,0 +1,102 @@
+//! Calls and events out of the index.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Filter, Index, Logged, filter::Conditions};
+use crate::{
+    audit::CallId,
+    store::{Row, Sql},
+};
+
+pub const BY_ID: &str = "SELECT * FROM audit_calls WHERE began = $1 AND serial = $2";
+
+/// A state of the index. See [`Filter::changed_after`].
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Revision(pub(super) i64);
+
+/// Something on record that is not a call.
+#[derive(Debug, Serialize)]
+pub struct Event {
+    pub time: Timestamp,
+    pub event: String,
+    pub user: Option<String>,
+    pub detail: String,
+}
+
+impl Index {
+    /// Visits the `newest` calls that pass the filter, or all, from old to new and in flat memory.
+    /// Returns the state of the index that they are from.
+    pub async fn calls(
+        &self,
+        filter: Filter,
+        newest: Option<u32>,
+        mut visit: impl FnMut(Logged) -> Result<()> + Send + 'static,
+    ) -> Result<Revision> {
+        let visit = move |row: &mut Row| visit(Logged::read(row)?);
+        let read = move |sql: &Sql| {
+            scan(sql, "audit_calls", &["began", "serial"], filter.for_calls(), newest, visit)?;
+            revision(sql)
+        };
+        self.database.read(read).await
+    }
+
+    /// The newest calls that pass the filter, newest first. See [`Filter::before`].
+    pub async fn page(&self, filter: Filter, size: u32) -> Result<(Vec<Logged>, Revision)> {
+        let (sender, receiver) = std::sync::mpsc::channel();
+        let revision = self.calls(filter, Some(size), move |call| Ok(sender.send(call)?)).await?;
+        let mut page: Vec<_> = receiver.into_iter().collect();
+        page.reverse();
+        Ok((page, revision))
+    }
+
+    pub async fn call(&self, id: CallId) -> Result<Option<Logged>> {
+        let key = [id.micros.into(), id.serial.into()];
+        let mut found =
+            self.database.read(move |sql| sql.collect(BY_ID, &key, Logged::read)).await?;
+        Ok(found.pop().filter(Logged::has_begun))
+    }
+
+    /// Like [`Self::calls`]. Of the filter, the user, the text and the time apply.
+    pub async fn events(
+        &self,
+        filter: Filter,
+        newest: Option<u32>,
+        mut visit: impl FnMut(Event) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let visit = move |row: &mut Row| {
+            visit(Event {
+                time: Timestamp::from_microsecond(row.number()?)?,
+                event: row.text()?.to_owned(),
+                user: row.text_or_null()?.map(str::to_owned),
+                detail: row.text()?.to_owned(),
+            })
+        };
+        let read = move |sql: &Sql| {
+            scan(sql, "audit_events", &["happened"], filter.for_events(), newest, visit)
+        };
+        self.database.read(read).await
+    }
+}
+
+pub fn revision(sql: &Sql) -> Result<Revision> {
+    Ok(Revision(sql.number("SELECT MAX(revision) FROM audit_calls", &[])?.unwrap_or(0)))
+}
+
+fn scan(
+    sql: &Sql,
+    table: &str,
+    order: &[&str],
+    conditions: Conditions,
+    newest: Option<u32>,
+    visit: impl FnMut(&mut Row) -> Result<()>,
+) -> Result<()> {
+    let mut select = format!("SELECT * FROM {table} WHERE {conditions}");
+    if let Some(limit) = newest {
+        let backwards = order.join(" DESC, ");
+        select =
+            format!("SELECT * FROM ({select} ORDER BY {backwards} DESC LIMIT {limit}) AS page");
+    }
+    sql.query(&format!("{select} ORDER BY {}", order.join(", ")), &conditions.values, visit)
+}

@@ -1,0 +1,186 @@
+//! Usage by tool, server or user, and over time.
+//!
+//! Sums by day and by hour are kept as calls are indexed. A query takes the whole days of its
+//! period from those, then the whole hours of what is left, and reads calls only at the edges.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Range,
+    time::Duration,
+};
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::{Filter, Index, Logged, Tally};
+use crate::store::{Sql, Value};
+
+const HOUR: i64 = 3600 * 1_000_000;
+const SPANS: [i64; 2] = [24 * HOUR, HOUR];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Dimension {
+    Tool,
+    Server,
+    User,
+}
+
+impl Dimension {
+    const ALL: [Self; 3] = [Self::Tool, Self::Server, Self::User];
+
+    fn column(self) -> &'static str {
+        match self {
+            Self::Tool => "tool",
+            Self::Server => "server",
+            Self::User => "user_name",
+        }
+    }
+
+    fn of(self, call: &Logged) -> &str {
+        match self {
+            Self::Tool => &call.tool,
+            Self::Server => call.server.as_deref().unwrap_or_default(),
+            Self::User => &call.user,
+        }
+    }
+}
+
+impl Index {
+    /// The most called first. Calls that reached no server are under an empty name.
+    pub async fn stats(&self, filter: Filter, by: Dimension) -> Result<Vec<(String, Tally)>> {
+        let sums = self.sum(filter, by, None).await?;
+        let mut stats: Vec<_> = sums.into_iter().collect();
+        stats.sort_by(|left, right| (right.1.calls, &left.0).cmp(&(left.1.calls, &right.0)));
+        Ok(stats)
+    }
+
+    /// Each `step` of UTC time that has calls, by its start. Whole hours are the quickest.
+    pub async fn series(
+        &self,
+        filter: Filter,
+        step: Duration,
+    ) -> Result<BTreeMap<Timestamp, Tally>> {
+        let step = i64::try_from(step.as_micros())?.max(1);
+        let sums = self.sum(filter, Dimension::User, Some(step)).await?;
+        let by_start =
+            |(start, tally): (String, _)| Ok((Timestamp::from_microsecond(start.parse()?)?, tally));
+        sums.into_iter().map(by_start).collect()
+    }
+
+    async fn sum(
+        &self,
+        filter: Filter,
+        dimension: Dimension,
+        step: Option<i64>,
+    ) -> Result<HashMap<String, Tally>> {
+        let fits =
+            |span: &i64| filter.is_by_time_alone() && step.is_none_or(|step| step % span == 0);
+        let spans: Vec<_> = SPANS.into_iter().filter(fits).collect();
+        let since = filter.since.map_or(0, |time| time.as_microsecond().max(0));
+        let until = filter.until.unwrap_or(Timestamp::MAX).as_microsecond();
+        let mut sum = Sum { filter, dimension, step, tallies: HashMap::new() };
+        self.database
+            .read(move |sql| sum.add(sql, since..until, &spans).map(|()| sum.tallies))
+            .await
+    }
+}
+
+struct Sum {
+    filter: Filter,
+    dimension: Dimension,
+    /// If set, calls are grouped by time and not by name.
+    step: Option<i64>,
+    tallies: HashMap<String, Tally>,
+}
+
+impl Sum {
+    fn add(&mut self, sql: &Sql, period: Range<i64>, spans: &[i64]) -> Result<()> {
+        let Some((&span, shorter)) = spans.split_first() else {
+            return self.add_calls(sql, period);
+        };
+        let whole = (period.start + span - 1) / span * span..period.end / span * span;
+        if whole.is_empty() {
+            return self.add(sql, period, shorter);
+        }
+        let select = format!(
+            "SELECT {}, tally FROM audit_usage
+             WHERE dimension = $1 AND span = $2 AND began >= $3 AND began < $4",
+            self.group("name")
+        );
+        let values =
+            [self.dimension.column().into(), span.into(), whole.start.into(), whole.end.into()];
+        sql.query(&select, &values, |row| {
+            tally(&mut self.tallies, row.text()?).add_encoded(row.bytes()?);
+            Ok(())
+        })?;
+        self.add(sql, period.start..whole.start, shorter)?;
+        self.add(sql, whole.end..period.end, shorter)
+    }
+
+    fn add_calls(&mut self, sql: &Sql, period: Range<i64>) -> Result<()> {
+        self.filter.since = Some(Timestamp::from_microsecond(period.start)?);
+        self.filter.until = Timestamp::from_microsecond(period.end).ok();
+        let (group, conditions) = (self.group(self.dimension.column()), self.filter.for_calls());
+        let select =
+            format!("SELECT {group}, outcome, duration FROM audit_calls WHERE {conditions}");
+        sql.query(&select, &conditions.values, |row| {
+            let tally = tally(&mut self.tallies, row.text_or_null()?.unwrap_or_default());
+            tally.count(row.text()?.parse().map_err(anyhow::Error::msg)?, row.number_or_null()?, 1);
+            Ok(())
+        })
+    }
+
+    fn group(&self, name: &str) -> String {
+        self.step.map_or(name.to_owned(), |step| format!("CAST(began / {step} * {step} AS TEXT)"))
+    }
+}
+
+/// Copies the name only the first time.
+fn tally<'a>(tallies: &'a mut HashMap<String, Tally>, name: &str) -> &'a mut Tally {
+    if !tallies.contains_key(name) {
+        tallies.insert(name.to_owned(), Tally::default());
+    }
+    tallies.get_mut(name).expect("it was just put there")
+}
+
+/// Changes to `audit_usage`, by dimension, span, start and name.
+#[derive(Default)]
+pub struct Usage(BTreeMap<(Dimension, i64, i64), HashMap<String, Tally>>);
+
+impl Usage {
+    pub fn count(&mut self, call: &Logged, weight: i64) {
+        for dimension in Dimension::ALL.into_iter().filter(|_| call.has_begun()) {
+            for span in SPANS {
+                let tallies =
+                    self.0.entry((dimension, span, call.id.micros / span * span)).or_default();
+                tally(tallies, dimension.of(call)).count(call.outcome, call.duration_us, weight);
+            }
+        }
+    }
+
+    pub fn store(self, sql: &Sql) -> Result<()> {
+        for ((dimension, span, began), mut tallies) in self.0 {
+            let row = |name: &str, tally: Option<Vec<u8>>| -> Vec<Value> {
+                let key =
+                    [dimension.column().into(), span.into(), began.into(), name.to_owned().into()];
+                key.into_iter().chain(tally.map(Value::from)).collect()
+            };
+            let keys: Vec<_> = tallies.keys().map(|name| row(name, None)).collect();
+            sql.query_each(
+                "SELECT name, tally FROM audit_usage
+                 WHERE dimension = $1 AND span = $2 AND began = $3 AND name = $4",
+                keys,
+                |stored| {
+                    tally(&mut tallies, stored.text()?).add_encoded(stored.bytes()?);
+                    Ok(())
+                },
+            )?;
+            sql.execute_each(
+                "INSERT INTO audit_usage VALUES ($1, $2, $3, $4, $5)
+                 ON CONFLICT (dimension, span, began, name) DO UPDATE SET tally = $5",
+                tallies.iter().map(|(name, tally)| row(name, Some(tally.encode()))),
+            )?;
+        }
+        Ok(())
+    }
+}

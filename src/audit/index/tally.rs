@@ -1,0 +1,59 @@
+//! Counts and latencies of any number of calls, in a form that can be added up.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::audit::Outcome;
+
+/// Buckets for each doubling of the duration, which makes a percentile right to about 2%.
+const RESOLUTION: f64 = 16.0;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tally {
+    pub calls: i64,
+    /// The calls that are over, with any outcome but `ok`.
+    pub errors: i64,
+    durations: BTreeMap<u16, i64>,
+}
+
+impl Tally {
+    /// The duration within which this `share` of the finished calls ended.
+    pub fn percentile(&self, share: f64) -> Option<Duration> {
+        let mut rank = (self.durations.values().sum::<i64>() as f64 * share).ceil() as i64;
+        let (&bucket, _) = self.durations.iter().find(|&(_, &calls)| {
+            rank -= calls;
+            calls > 0 && rank <= 0
+        })?;
+        Some(Duration::from_micros((f64::from(bucket) / RESOLUTION).exp2().round() as u64))
+    }
+
+    /// Counts a call, or with a `weight` of -1 takes it back.
+    pub(super) fn count(&mut self, outcome: Outcome, duration_us: Option<i64>, weight: i64) {
+        self.calls += weight;
+        self.errors += weight * i64::from(outcome.is_failure());
+        if let Some(micros) = duration_us {
+            let bucket = ((micros as f64).log2() * RESOLUTION).round() as u16;
+            *self.durations.entry(bucket).or_default() += weight;
+        }
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let mut bytes = [self.calls.to_le_bytes(), self.errors.to_le_bytes()].concat();
+        for (bucket, calls) in self.durations.iter().filter(|&(_, &calls)| calls != 0) {
+            bytes.extend(bucket.to_le_bytes().into_iter().chain(calls.to_le_bytes()));
+        }
+        bytes
+    }
+
+    pub(super) fn add_encoded(&mut self, bytes: &[u8]) {
+        let (counts, buckets) = bytes.split_at(bytes.len().min(16));
+        for (sum, count) in
+            [&mut self.calls, &mut self.errors].into_iter().zip(counts.as_chunks().0)
+        {
+            *sum += i64::from_le_bytes(*count);
+        }
+        for &[low, high, calls @ ..] in buckets.as_chunks::<10>().0 {
+            *self.durations.entry(u16::from_le_bytes([low, high])).or_default() +=
+                i64::from_le_bytes(calls);
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The records of the journal, as they are read back.
+
+use jiff::{Timestamp, civil::Date};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{CallId, Outcome, record::VERSION};
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Segment,
+    Call,
+    Pause,
+    End,
+    Event,
+    Expiry,
+}
+
+/// The members of every kind in one, which serde reads in one pass. A tagged enum takes two.
+#[derive(Deserialize)]
+pub struct Line {
+    v: u64,
+    pub kind: Kind,
+    pub time: Timestamp,
+    #[serde(default)]
+    pub id: CallId,
+    pub user: Option<String>,
+    #[serde(default)]
+    pub client: String,
+    pub profile: Option<String>,
+    pub server: Option<String>,
+    #[serde(default)]
+    pub method: String,
+    #[serde(default)]
+    pub tool: String,
+    pub arguments: Option<Box<RawValue>>,
+    #[serde(default)]
+    pub bytes_in: i64,
+    pub trace_id: Option<String>,
+    #[serde(default)]
+    pub outcome: Outcome,
+    pub duration_us: Option<i64>,
+    pub bytes_out: Option<i64>,
+    pub error: Option<String>,
+    pub result: Option<Box<RawValue>>,
+    #[serde(default)]
+    pub event: String,
+    #[serde(default)]
+    pub detail: String,
+    pub after: Option<String>,
+    #[serde(default)]
+    pub after_bytes: u64,
+    pub before: Option<Date>,
+}
+
+impl Line {
+    pub fn parse(line: &[u8]) -> anyhow::Result<Self> {
+        let line: Self = serde_json::from_str(str::from_utf8(line)?)?;
+        anyhow::ensure!(
+            line.v == VERSION,
+            "it is in format {}, which needs another mcpbay",
+            line.v
+        );
+        Ok(line)
+    }
+}

@@ -1,0 +1,145 @@
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::*;
+
+const KNOWN: &str = "kn0wn/s\"ecret-välue";
+
+fn redactor(config: &str) -> Redactor {
+    let secrets = Secrets::default();
+    secrets.learn([KNOWN, "31415926535"]);
+    Redactor { settings: toml::from_str(config).unwrap(), secrets: secrets.into() }
+}
+
+/// Checks what must hold of any copy, and returns it.
+fn copy_with(redactor: &Redactor, json: &str) -> Value {
+    let mut out = Vec::new();
+    redactor.json(json.as_bytes(), &mut out);
+    assert!(out.len() <= CAP, "{} bytes", out.len());
+    serde_json::from_slice(&out).unwrap()
+}
+
+fn copy(value: &Value) -> Value {
+    copy_with(&redactor(""), &value.to_string())
+}
+
+#[test]
+fn ordinary_arguments_are_kept_as_they_are() {
+    let ordinary = json!({
+        "path": "C:\\keys\\task-list-of-the-week.txt", "max_tokens": 5, "keyword": "令人满意 😀",
+        "url": "https://example.com:8080/a?b=c@d", "text": "the secret of \"success\"\n",
+        "args": ["--verbose", "token", "next"], "nothing": [null, {}, [], -1.5e3],
+    });
+    assert_eq!(copy(&ordinary), ordinary);
+}
+
+#[test]
+fn values_under_secret_names_are_masked_at_any_depth() {
+    let masked = |secret: Value| {
+        json!({
+            "a": [{"b": {"Api-Key": secret, "after": 1}}], "accessToken": secret, "数据库密码": secret,
+            "argv": ["--password", secret, "-v"],
+            "headers": [{"name": "Authorization", "value": secret}],
+        })
+    };
+    for secret in [json!("x"), json!(1234), json!({"nested": ["]", "}"]})] {
+        assert_eq!(copy(&masked(secret)), masked(Secrets::MASK.into()));
+    }
+    let escaped = copy_with(&redactor(""), r#"{"p\u0061ssword": "x"}"#);
+    assert_eq!(escaped, json!({"password": Secrets::MASK}));
+}
+
+#[test]
+fn credentials_in_text_are_masked_and_the_rest_is_kept() {
+    let filler = "A1b2C3d4".repeat(5);
+    let prefixes = ["sk-ant-", "ghp_", "github_pat_", "glpat-", "xoxb-", "AIza", "hf_", "sk_live_"];
+    let tokens = prefixes.map(|prefix| ("use <> now", format!("{prefix}{filler}")));
+    let others = [
+        ("<>", KNOWN),
+        ("id <>.", &format!("AKIA{}", "Q".repeat(16))),
+        ("jwt <> sent", "eyJhbGciOiJub25lIn0.eyJhIjoxfQ.c2ln"),
+        ("postgres://app:<>@db/main", "p@ss%20word"),
+        ("https://<>@example.com/repo", &filler),
+        ("https://example.com/?a=1&api_key=<>&b=2", "abc"),
+        ("https://example.com/?X-Amz-Signature=<>&b=2", "abc"),
+        ("curl -H 'Authorization: Bearer <>' host", "abc"),
+        ("Cookie: <>\nHost: a", "a=1; b=2"),
+        ("DB_PASSWORD=<> run --token <> -v", "abc"),
+        (r#"{"client_secret": "<>", "a": 1}"#, "two words"),
+        ("密码：<>", "开门"),
+        ("<>-----END PRIVATE KEY-----", "-----BEGIN PRIVATE KEY-----\nMIIE\nvQ==\n"),
+    ];
+    for (text, secret) in tokens.into_iter().chain(others.map(|(text, it)| (text, it.to_owned()))) {
+        let with = |secret: &str| json!([text.replace("<>", secret)]);
+        assert_eq!(copy(&with(&secret)), with(Secrets::MASK));
+    }
+}
+
+#[test]
+fn known_secrets_are_found_in_keys_numbers_and_escapes() {
+    let json = r#"{"31415926535": 31415926535, "a": "kn0wn\/s\u0022ecret-v\u00e4lue"}"#;
+    let mask = Secrets::MASK;
+    assert_eq!(copy_with(&redactor(""), json), json!({mask: mask, "a": mask}));
+}
+
+#[test]
+fn the_users_patterns_see_each_value_by_itself() {
+    let redactor = redactor(r"redact = ['^\d{16}$', 'EMP-(\d+)', 'z*']");
+    let copied = copy_with(&redactor, r#"["4111111111111111", 4111111111111111, "by EMP-7"]"#);
+    assert_eq!(copied, json!(["[redacted]", "[redacted]", "by [redacted]"]));
+}
+
+#[test]
+fn no_part_of_a_secret_shows_wherever_the_cut_falls() {
+    let redactor = redactor("");
+    let long = "Z".repeat(3 * LOOKAHEAD);
+    redactor.secrets.learn([&long]);
+    for secret in [&long, &format!("ghp_{}", "Z".repeat(36)), "a://b:ZZZZZZZZZZZZ@c"] {
+        for before in (CAP - 150..CAP - 80).step_by(7) {
+            let text = format!("{} {secret} {}", ".".repeat(before), ".".repeat(2 * CAP));
+            let copied = copy_with(&redactor, &json!({"text": text}).to_string());
+            assert!(!copied.to_string().contains('Z'), "after {before} bytes");
+        }
+    }
+    // Here it is reading that stops in the secret, with room to spare in the copy.
+    for before in (4 * CAP - 40..4 * CAP).step_by(5) {
+        let json = json!({"token": ".".repeat(before), "text": long}).to_string();
+        assert!(!copy_with(&redactor, &json).to_string().contains('Z'), "after {before} bytes");
+    }
+}
+
+#[test]
+fn what_is_too_long_or_deep_is_cut_and_closed() {
+    let copied = copy(&json!({"path": "a", "rows": [{"text": "é".repeat(CAP)}], "after": 1}));
+    assert_eq!(copied["path"], "a");
+    assert!(copied["rows"][0]["text"].as_str().unwrap().ends_with("éé…"));
+    let deep = format!("{}{}", "[".repeat(1000), "]".repeat(1000));
+    assert!(copy_with(&redactor(""), &deep).to_string().contains("[\"…\"]"));
+    assert_eq!(copy_with(&redactor(""), r#""\ud800 \ud83d\ude00""#), "\u{fffd} 😀");
+}
+
+fn any_json() -> impl Strategy<Value = Value> {
+    let text = || {
+        let repeated = ("(?s).{0,6}", 0..900usize).prop_map(|(text, times)| text.repeat(times));
+        prop_oneof![4 => "(?s).{0,12}", 1 => repeated, 1 => Just("token".into()), 1 => Just(KNOWN.into())]
+    };
+    let leaf = prop_oneof![text().prop_map(Value::from), any::<i64>().prop_map(Value::from)];
+    leaf.prop_recursive(4, 60, 8, move |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..8).prop_map(Value::from),
+            prop::collection::vec((text(), inner), 0..8).prop_map(Value::from_iter),
+        ]
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(6),
+        ..ProptestConfig::with_cases(200)
+    })]
+
+    #[test]
+    fn any_copy_is_small_valid_and_without_known_secrets(value in any_json()) {
+        prop_assert!(!copy(&value).to_string().contains("kn0wn"));
+    }
+}

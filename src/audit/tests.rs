@@ -1,0 +1,200 @@
+//! What the binary cannot be made to show in a moment: old days, floods, and any order of indexing.
+
+use std::{fs, sync::Arc, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
+use tempfile::TempDir;
+
+use super::{
+    chain::Key,
+    record::Record,
+    redact::Redactor,
+    segment::{Folder, WriterId},
+    writer::Writer,
+    *,
+};
+use crate::{
+    config::{Audit, Period},
+    store::State,
+    wire::{Method, Object, Reply},
+};
+
+const CALL: Call = Call {
+    resumes: None,
+    user: "ann",
+    client: "test",
+    profile: None,
+    server: Some("files"),
+    method: &Method::CallTool,
+    tool: "files__read",
+    arguments: None,
+    trace_id: None,
+};
+
+struct Log {
+    state: State,
+    index: Index,
+    _dir: TempDir,
+}
+
+impl Log {
+    fn new() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let state = State::open(dir.path().into()).unwrap();
+        Self { index: Index::new(&state), state, _dir: dir }
+    }
+
+    fn journal(&self, settings: Audit) -> Arc<Journal> {
+        Journal::open(&self.state, &settings, Arc::default()).into()
+    }
+
+    /// Writes calls that began so many minutes ago, and took so many milliseconds.
+    fn backdate(&self, calls: impl IntoIterator<Item = (i64, i64)>) {
+        let mut writer = Writer::new(Folder::of(&self.state), Key::of(&self.state), WriterId(1));
+        let redactor = Redactor { settings: Audit::default(), secrets: Arc::default() };
+        for (minutes, millis) in calls {
+            let began = Timestamp::now() - SignedDuration::from_mins(minutes);
+            let (id, ended) = (CallId::new(began, 0), began + SignedDuration::from_millis(millis));
+            writer.append(&Record::call(began, id, &CALL, &redactor));
+            writer.append(&Record::end(ended, id, Outcome::Ok));
+        }
+    }
+
+    async fn outcomes(&self) -> Vec<Outcome> {
+        self.index.catch_up(|_, _| {}).await.unwrap();
+        let (page, _) = self.index.page(Filter::default(), 1000).await.unwrap();
+        page.iter().rev().map(|call| call.outcome).collect()
+    }
+
+    async fn tally(&self, filter: Filter) -> Tally {
+        self.index.stats(filter, Dimension::Tool).await.unwrap().remove(0).1
+    }
+
+    async fn faults(&self) -> Vec<Fault> {
+        self.index.verify(|_, _| {}).await.unwrap().faults.into_values().collect()
+    }
+}
+
+fn empty() -> Reply {
+    Ok(Object::new())
+}
+
+#[tokio::test]
+async fn a_paused_call_is_one_call_whichever_gateway_ends_it() {
+    let log = Log::new();
+    let gateways = [log.journal(Audit::default()), log.journal(Audit::default())];
+    // One of these two rounds has its end in the segment that is read first.
+    for (round, [first, second]) in [[0, 1], [1, 0]].into_iter().enumerate() {
+        let entry = gateways[first].begin(CALL).await.unwrap();
+        let id = entry.id();
+        entry.pause();
+        assert_eq!(log.outcomes().await[round], Outcome::Paused);
+        let entry = gateways[second].begin(Call { resumes: Some(id), ..CALL }).await.unwrap();
+        assert_eq!(log.outcomes().await[round], Outcome::Running);
+        entry.pause();
+        gateways[second].finish_paused(id, Outcome::ToolError, &empty()).await.unwrap();
+        gateways[first].finish_paused(id, Outcome::Ok, &empty()).await.unwrap();
+    }
+    for _ in ["as it grew", "rebuilt"] {
+        assert_eq!(log.outcomes().await, [Outcome::ToolError; 2]);
+        let tally = log.tally(Filter::default()).await;
+        assert_eq!((tally.calls, tally.errors), (2, 2));
+        log.index.clear().await.unwrap();
+        let mut backlog = log.index.backlog().await.unwrap();
+        while !backlog.is_empty() {
+            backlog = log.index.advance(backlog, 1).await.unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_dropped_entry_is_cancelled() {
+    let log = Log::new();
+    drop(log.journal(Audit::default()).begin(CALL).await.unwrap());
+    assert_eq!(log.outcomes().await, [Outcome::Cancelled]);
+}
+
+#[tokio::test]
+async fn sums_by_day_and_hour_agree_with_the_calls() {
+    let log = Log::new();
+    log.backdate((1..=200).rev().map(|n| (n * 37, n)));
+    assert_eq!(log.outcomes().await.len(), 200);
+    let all = log.tally(Filter::default()).await;
+    for (share, millis) in [(0.5, 100.0), (0.95, 190.0)] {
+        let error = all.percentile(share).unwrap().as_secs_f64() * 1e3 / millis - 1.0;
+        assert!(error.abs() < 0.025, "off by {error}");
+    }
+    let ago = |minutes| Some(Timestamp::now() - SignedDuration::from_mins(minutes));
+    for (since, until) in [(ago(5000), None), (ago(6000), ago(100)), (ago(80), ago(50))] {
+        let summed = Filter { since, until, ..Filter::default() };
+        let counted = Filter { user: Some("ann".into()), ..summed.clone() };
+        assert_eq!(log.tally(summed.clone()).await, log.tally(counted.clone()).await);
+        let series = async |filter| log.index.series(filter, Duration::from_secs(7200)).await;
+        assert_eq!(series(summed).await.unwrap(), series(counted).await.unwrap());
+    }
+}
+
+#[tokio::test]
+async fn pages_follow_on_from_each_other() {
+    let log = Log::new();
+    log.backdate((1..=5).rev().map(|n| (n, n)));
+    log.outcomes().await;
+    let (first, _) = log.index.page(Filter::default(), 3).await.unwrap();
+    let older = Filter { before: Some(first[2].id), ..Filter::default() };
+    let (second, _) = log.index.page(older, 3).await.unwrap();
+    let millis = first.iter().chain(&second).map(|call| call.duration_us.unwrap() / 1000);
+    assert!(millis.eq(1..=5));
+    assert_eq!(log.index.call(first[1].id).await.unwrap().unwrap().duration_us, Some(2000));
+}
+
+#[tokio::test]
+async fn the_next_segment_vouches_for_the_last_without_an_index() {
+    let log = Log::new();
+    log.backdate([(3000, 1), (1, 1)]);
+    let folder = Folder::of(&log.state);
+    let path = folder.path(&folder.segments().unwrap()[0]);
+    let text = fs::read_to_string(&path).unwrap();
+    let last = text.lines().last().unwrap().len() + 1;
+    fs::write(&path, &text[..text.len() - last]).unwrap();
+    assert_eq!(log.faults().await, [Fault::Cut { after: 2, bytes: last as u64 }]);
+    fs::remove_file(path).unwrap();
+    assert_eq!(log.faults().await, [Fault::Missing]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_gateway_indexes_and_deletes_only_what_keep_says() {
+    for (keep, left) in [(None, 3), (Some(Period::seconds(7 * 24 * 3600)), 2)] {
+        let log = Log::new();
+        log.backdate([(9 * 24 * 60, 1), (7 * 24 * 60 - 1, 1)]);
+        let journal = log.journal(Audit { keep, ..Audit::default() });
+        journal.begin(CALL).await.unwrap().finish(Outcome::Ok, &empty()).await.unwrap();
+        tokio::time::sleep(Duration::from_secs(60)).await;
+        assert_eq!(log.tally(Filter::default()).await.calls, left);
+        assert_eq!(Folder::of(&log.state).segments().unwrap().len() as i64, left);
+        assert_eq!(log.faults().await, []);
+    }
+}
+
+#[tokio::test]
+async fn a_flood_of_one_kind_is_counted_and_spares_the_others() {
+    let log = Log::new();
+    let journal = log.journal(Audit::default());
+    (0..5000).for_each(|_| journal.event("login_refused", None, "bad token"));
+    journal.event("reload", None, "fine");
+    journal.close().await;
+    log.outcomes().await;
+    let (sender, details) = std::sync::mpsc::channel();
+    let visit = move |event: Event| Ok(sender.send(event.detail)?);
+    log.index.events(Filter::default(), None, visit).await.unwrap();
+    let details: Vec<_> = details.into_iter().collect();
+    assert_eq!(details[100..], ["fine", "4900 more of these were not recorded"]);
+}
+
+#[tokio::test]
+async fn turned_off_it_writes_nothing() {
+    let log = Log::new();
+    let journal = log.journal(Audit { enabled: false, ..Audit::default() });
+    journal.begin(CALL).await.unwrap().finish(Outcome::Ok, &empty()).await.unwrap();
+    journal.event("reload", None, "fine");
+    assert_eq!(Folder::of(&log.state).segments().unwrap(), []);
+}

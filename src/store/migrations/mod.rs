@@ -1,0 +1,27 @@
+//! The schema, as the steps that build it. A step that has been released is never changed.
+
+use anyhow::{Result, ensure};
+
+use super::Sql;
+
+const STEPS: &[&str] = &[include_str!("001_audit.sql")];
+
+pub fn are_applied(sql: &Sql) -> bool {
+    version(sql).is_ok_and(|version| version == STEPS.len())
+}
+
+/// To be run in a transaction that keeps other gateways out.
+pub fn apply(sql: &Sql) -> Result<()> {
+    sql.script("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")?;
+    let applied = version(sql)?;
+    ensure!(applied <= STEPS.len(), "it was written by a newer mcpbay; upgrade this one");
+    for (step, version) in STEPS.iter().zip(1..).skip(applied) {
+        sql.script(step)?;
+        sql.execute("INSERT INTO migrations VALUES ($1)", &[i64::into(version)])?;
+    }
+    Ok(())
+}
+
+fn version(sql: &Sql) -> Result<usize> {
+    Ok(sql.number("SELECT COUNT(*) FROM migrations", &[])?.unwrap_or(0).try_into()?)
+}
