@@ -2,7 +2,10 @@
 
 pub mod audit;
 pub mod catalog;
+pub mod cli;
 pub mod config;
+pub mod endpoint;
+pub mod gateway;
 pub mod store;
 pub mod sysmon;
 pub mod upstream;

@@ -13,7 +13,7 @@ mod uris;
 mod view;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{
         Arc, Weak,
         atomic::{AtomicU64, Ordering::SeqCst},
@@ -27,7 +27,7 @@ use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
-    time::{timeout, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
 
 use self::shelf::Shelves;
@@ -38,25 +38,17 @@ pub use self::{
 use crate::{
     config::{Config, Period, Scope, Secrets},
     store::Cache,
-    upstream::{Failure, Handshake, Instance, Patron, Pool, SessionId, User},
+    upstream::{Failure, Instance, Patron, Pool, SessionId, User, Viewpoint},
     wire::{Era, ListKind, RpcError},
 };
 
 /// Past this many, seats are dropped and built again as needed.
 const MOST_SEATS: usize = 16_384;
+const MOST_REMARKS: usize = 1_000;
 /// How stale a running server's list may get if it never announces changes.
 const UNWATCHED_LIFE: Duration = Duration::from_secs(10);
 /// How long a list of resources waits for such a server.
 const REFRESH_WAIT: Duration = Duration::from_secs(1);
-
-/// All that decides what a caller sees.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Viewpoint {
-    pub user: User,
-    pub profile: Option<Arc<str>>,
-    pub handshake: Handshake,
-    pub session: Option<SessionId>,
-}
 
 pub struct Seat {
     pub view: Arc<View>,
@@ -90,6 +82,8 @@ pub struct Catalog {
 struct Workshop {
     shelves: Shelves,
     views: HashMap<ViewKey, Weak<View>>,
+    /// Each remark is logged once.
+    remarked: HashSet<blake3::Hash>,
 }
 
 type ViewKey = (Option<Arc<str>>, Era, Vec<Option<blake3::Hash>>);
@@ -110,7 +104,11 @@ impl Catalog {
             seats: DashMap::new(),
             epoch: AtomicU64::new(0),
             changed: Notify::new(),
-            workshop: Mutex::new(Workshop { shelves, views: HashMap::new() }),
+            workshop: Mutex::new(Workshop {
+                shelves,
+                views: HashMap::new(),
+                remarked: HashSet::new(),
+            }),
         }
     }
 
@@ -158,14 +156,12 @@ impl Catalog {
     }
 
     fn build(&self, viewpoint: &Viewpoint, workshop: &mut Workshop) -> Result<Seat, RpcError> {
-        let Viewpoint { user, profile: name, handshake, session } = viewpoint;
+        let Viewpoint { profile: name, handshake, .. } = viewpoint;
         let epoch = self.epoch.load(SeqCst);
         let config = self.config.load_full();
         let profile = config.profile(name.as_deref()).map_err(RpcError::invalid_request)?.cloned();
-        let instances = config
-            .servers
-            .iter()
-            .map(|server| self.pool.instance(&server.backend, user, *session, *handshake));
+        let instances =
+            config.servers.iter().map(|server| self.pool.instance(&server.backend, viewpoint));
         let instances: Vec<_> = instances.collect();
         let stocks: Vec<_> =
             instances.iter().map(|instance| workshop.shelves.stock(instance)).collect();
@@ -174,6 +170,13 @@ impl Catalog {
         let key = (name.clone(), handshake.era, digests.collect());
         let view = workshop.views.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let view = Arc::new(merge::merge(config, profile, handshake.era, stocks));
+            for remark in view.remarks() {
+                if workshop.remarked.len() < MOST_REMARKS
+                    && workshop.remarked.insert(blake3::hash(remark.as_bytes()))
+                {
+                    tracing::warn!("{remark}");
+                }
+            }
             workshop.views.retain(|_, view| view.strong_count() > 0);
             workshop.views.insert(key, Arc::downgrade(&view));
             view
@@ -188,16 +191,11 @@ impl Catalog {
         patron: Patron,
         kind: ListKind,
     ) -> Result<Arc<Seat>, RpcError> {
-        let wait = self.config().limits.list_wait.0;
         let seat = loop {
             let changed = self.changed.notified();
             let seat = self.seat(viewpoint)?;
-            let deadline = {
-                let shelves = &mut self.workshop.lock().shelves;
-                let reachable = seat.reachable().inspect(|instance| instance.add_patron(patron));
-                reachable.filter_map(|instance| shelves.revalidate(instance, wait)).max()
-            };
-            match deadline {
+            seat.reachable().for_each(|instance| instance.add_patron(patron));
+            match self.revalidate(&seat) {
                 Some(deadline) => drop(timeout_at(deadline, changed).await),
                 None if self.is_current(&seat) => break seat,
                 None => {}
@@ -216,13 +214,20 @@ impl Catalog {
         Ok(seat)
     }
 
+    /// Has those of a seat's servers listed that are due. Returns until when a list should wait.
+    pub fn revalidate(&self, seat: &Seat) -> Option<Instant> {
+        let wait = seat.view.config.limits.list_wait.0;
+        let shelves = &mut self.workshop.lock().shelves;
+        seat.reachable().filter_map(|instance| shelves.revalidate(instance, wait)).max()
+    }
+
     /// Looks something up in the caller's view. If it is not there, first hears from the servers
     /// that `may_have` it and have not been listed yet, since a call may be a client's first word.
     pub async fn find<T>(
         &self,
         viewpoint: &Viewpoint,
         patron: Patron,
-        may_have: impl Fn(&Mount) -> bool,
+        may_have: impl Fn(&View, &Mount) -> bool,
         look: impl Fn(&View) -> Option<T>,
     ) -> Result<(Arc<Seat>, T), Missing> {
         let first = self.seat(viewpoint).map_err(Missing::NoView)?;
@@ -232,7 +237,7 @@ impl Catalog {
         let unheard = first.view.mounts.iter().zip(&first.instances).enumerate().filter(
             |(_, (mount, instance))| {
                 mount.is_reachable
-                    && may_have(mount)
+                    && may_have(&first.view, mount)
                     && !self.workshop.lock().shelves.is_fresh(instance)
             },
         );
@@ -269,9 +274,10 @@ impl Catalog {
         self.workshop.lock().shelves.failure(instance)
     }
 
-    pub fn end_session(&self, viewpoint: &Viewpoint, session: SessionId) {
-        self.seats.remove(viewpoint);
-        self.pool.end_session(&viewpoint.user, session);
+    pub fn end_session(&self, user: &User, session: SessionId) {
+        if self.pool.end_session(user, session) {
+            self.seats.retain(|viewpoint, _| viewpoint.session != Some(session));
+        }
     }
 
     fn advance(&self) {

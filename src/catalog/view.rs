@@ -84,6 +84,14 @@ impl View {
         }
     }
 
+    /// What its administrator should know: all that was withheld, renamed or configured in vain.
+    pub fn remarks(&self) -> impl Iterator<Item = String> {
+        let notes = self.mounts.iter().flat_map(|mount| {
+            mount.notes.iter().map(|note| format!("server `{}`: {note}", mount.server.name()))
+        });
+        notes.chain(self.idle_settings.iter().map(Problem::to_string))
+    }
+
     pub fn hides(&self, name: &str) -> bool {
         self.hidden.contains(name)
     }

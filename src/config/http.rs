@@ -21,7 +21,8 @@ pub struct Http {
     pub connection_timeout: Period,
     /// How long a legacy session outlasts its last request and stream.
     pub session_timeout: Period,
-    pub sessions_per_user: usize,
+    /// Legacy sessions kept in memory. Past it, the longest idle lose their subscriptions.
+    pub sessions: usize,
 }
 
 impl Default for Http {
@@ -32,7 +33,7 @@ impl Default for Http {
             drain: Period::seconds(30),
             connection_timeout: Period::seconds(120),
             session_timeout: Period::seconds(8 * 3600),
-            sessions_per_user: 16_384,
+            sessions: 16_384,
         }
     }
 }

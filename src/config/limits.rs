@@ -22,6 +22,8 @@ pub struct Limits {
     pub list_pages: usize,
     pub calls_per_user: usize,
     pub bytes_per_user: ByteSize,
+    /// To resources and tasks, in one session or one `subscriptions/listen`.
+    pub subscriptions: usize,
     pub children: usize,
     pub children_per_user: usize,
     /// Children that start at the same time.
@@ -40,6 +42,7 @@ impl Default for Limits {
             list_pages: 1_000,
             calls_per_user: 1_024,
             bytes_per_user: ByteSize::mib(512),
+            subscriptions: 1_024,
             children: 256,
             children_per_user: 128,
             starts: const { NonZeroUsize::new(16).unwrap() },

@@ -131,9 +131,11 @@ impl Config {
     }
 
     /// What is served in place of a broken file: the one tool that tells what is wrong with it.
-    pub fn status_only(location: &Location) -> Self {
+    pub fn status_only(location: &Location, profile: Option<&str>) -> Self {
         let text = "sysmon.allow = ['get_gateway_status']".to_owned();
-        Self::parse(Source { path: location.path.clone(), text }, &|_| None).expect("it is valid")
+        let source = Source { path: location.path.clone(), text };
+        let profiles = profile.map(|name| (name.to_owned(), Arc::default())).into_iter().collect();
+        Self { profiles, ..Self::parse(source, &|_| None).expect("it is valid") }
     }
 
     /// The named profile, or without a name the default one if there is any.

@@ -16,11 +16,11 @@ use crate::{
 
 pub(super) fn sysmon(instance: &Arc<Instance>) -> Line {
     let shared = &instance.shared;
-    let (observer, user) = (shared.observer.clone(), instance.user.clone());
+    let (observer, viewpoint) = (shared.observer.clone(), instance.opener.clone());
     let viewer = Viewer {
-        sees_processes: user.is_admin,
+        sees_processes: viewpoint.user.is_admin,
         gateway: Arc::new(move || {
-            observer.upgrade().map(|gateway| gateway.status(&user)).unwrap_or_default()
+            observer.upgrade().map(|gateway| gateway.status(&viewpoint)).unwrap_or_default()
         }),
     };
     let server = Sysmon::new(shared.monitor.clone(), viewer);

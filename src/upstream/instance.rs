@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
-    Connection, Event, Failure, Handshake, Listing, Patron, SessionId, User, child::Tail,
+    Connection, Event, Failure, Handshake, Listing, Patron, SessionId, Viewpoint, child::Tail,
     feed::Feeds, handshake::Verdict, pool::Shared, supervise,
 };
 use crate::{
@@ -20,8 +20,8 @@ pub struct Instance {
     /// The same for all instances with the same launch settings and credentials.
     pub fingerprint: String,
     pub stderr: Arc<Tail>,
-    /// The owner, or for a shared instance whoever came first.
-    pub(super) user: User,
+    /// The caller who came first.
+    pub(super) opener: Viewpoint,
     pub(super) launch: Result<Launch<String>, String>,
     pub(super) shared: Arc<Shared>,
     pub(super) status: Mutex<Status>,
@@ -69,10 +69,10 @@ impl Instance {
     pub(super) fn new(
         shared: &Arc<Shared>,
         backend: &Arc<Backend>,
-        user: &User,
+        opener: &Viewpoint,
         handshake: Handshake,
     ) -> Arc<Self> {
-        let owner = if backend.scope == Scope::Shared { "" } else { &user.name };
+        let owner = if backend.scope == Scope::Shared { "" } else { &opener.user.name };
         let personal = |what: &Personal| match what {
             Personal::Folder => match shared.state.user_folder(owner) {
                 Ok(folder) => Ok(folder.display().to_string()),
@@ -81,13 +81,13 @@ impl Instance {
         };
         let launch =
             backend.launch.clone().and_then(|launch| launch.try_map(|value| value.fill(personal)));
-        let sees_processes = backend.is_builtin() && user.is_admin;
+        let sees_processes = backend.is_builtin() && opener.user.is_admin;
         Arc::new(Self {
             backend: backend.clone(),
             handshake,
             fingerprint: shared.cache.fingerprint(&(&launch, backend.protocol, sees_processes)),
             stderr: Arc::default(),
-            user: user.clone(),
+            opener: opener.clone(),
             launch,
             shared: shared.clone(),
             status: Mutex::new(Status {
@@ -260,7 +260,7 @@ impl Instance {
             }
         }
         match (self.sole_session(), self.shared.observer.upgrade(), event) {
-            (Some(session), Some(observer), event) => observer.stray(session, self, event),
+            (Some(session), Some(observer), event) => observer.stray(session, event),
             (.., Event::Notification(notification)) => {
                 let params = notification.params.to_json();
                 tracing::debug!(server = %self.backend.name, "{:?}: {}", notification.method, self.shared.secrets.mask(params.as_str()));

@@ -35,7 +35,7 @@ pub use self::{
     lease::Lease,
     listing::Listing,
     pending::{Patron, SessionId},
-    pool::{Owner, Pool, User},
+    pool::{Owner, Pool, User, Viewpoint},
     question::Question,
 };
 use crate::{sysmon::GatewayStatus, wire::ListKind};
@@ -50,8 +50,8 @@ pub trait Observer: Send + Sync {
     fn ended(&self, instance: &Arc<Instance>, failure: Option<&Failure>);
 
     /// A log message or question that belongs to no call, from an instance that only this session uses.
-    fn stray(&self, session: SessionId, instance: &Instance, event: Event);
+    fn stray(&self, session: SessionId, event: Event);
 
-    /// What sysmon tells this user about the gateway.
-    fn status(&self, user: &User) -> GatewayStatus;
+    /// What sysmon tells this caller about the gateway.
+    fn status(&self, viewpoint: &Viewpoint) -> GatewayStatus;
 }

@@ -32,6 +32,15 @@ pub struct User {
     pub is_admin: bool,
 }
 
+/// All that decides what a caller sees, and which instances serve it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Viewpoint {
+    pub user: User,
+    pub profile: Option<Arc<str>>,
+    pub handshake: Handshake,
+    pub session: Option<SessionId>,
+}
+
 /// Whose an instance is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Owner {
@@ -89,29 +98,29 @@ impl Pool {
     }
 
     /// The caller's instance of a server. It is not started.
-    pub fn instance(
-        &self,
-        backend: &Arc<Backend>,
-        user: &User,
-        session: Option<SessionId>,
-        mut handshake: Handshake,
-    ) -> Arc<Instance> {
-        let owner = match (backend.scope, session) {
+    pub fn instance(&self, backend: &Arc<Backend>, viewpoint: &Viewpoint) -> Arc<Instance> {
+        let Viewpoint { user, session, .. } = viewpoint;
+        let owner = match (backend.scope, *session) {
             (Scope::Shared, _) => Owner::Everyone,
             (Scope::Session, Some(session)) => Owner::Session(user.clone(), session),
+            // sysmon reports on its caller's view, so no other view may share it.
+            (_, Some(session)) if backend.is_builtin() => Owner::Session(user.clone(), session),
             _ => Owner::User(user.clone()),
         };
+        let mut handshake = viewpoint.handshake;
         handshake.offers.roots &= backend.roots;
         if owner == Owner::Everyone || backend.is_builtin() {
             handshake.offers = Offers::default();
         }
         let mut instances = self.instances.entry(owner).or_default();
-        let mut candidates = instances.iter().filter(|instance| instance.backend == *backend);
+        let mut candidates = instances.iter().filter(|instance| {
+            instance.backend == *backend && (!backend.is_builtin() || instance.opener == *viewpoint)
+        });
         let exact = candidates.clone().find(|instance| instance.handshake == handshake);
         let found =
             exact.or_else(|| candidates.find(|instance| instance.also_suits(handshake))).cloned();
         found.unwrap_or_else(|| {
-            instances.push_mut(Instance::new(&self.shared, backend, user, handshake)).clone()
+            instances.push_mut(Instance::new(&self.shared, backend, viewpoint, handshake)).clone()
         })
     }
 
@@ -133,12 +142,14 @@ impl Pool {
         self.shared.limits.store(Arc::new(limits.clone()));
     }
 
-    pub fn end_session(&self, user: &User, session: SessionId) {
+    /// True if the session had instances of its own.
+    pub fn end_session(&self, user: &User, session: SessionId) -> bool {
         let own = self.instances.remove(&Owner::Session(user.clone(), session));
         own.iter().flat_map(|(_, instances)| instances).for_each(|instance| instance.retire());
         if let Some(instances) = self.instances.get(&Owner::User(user.clone())) {
             instances.iter().for_each(|instance| instance.forget(session));
         }
+        own.is_some()
     }
 
     /// Stops every instance, and waits until no child is left.
@@ -177,7 +188,7 @@ impl Shared {
         others.retain(|other| !Arc::ptr_eq(other, child) && is_alive(other));
         make_room(
             &mut others,
-            |other| other.user == child.user,
+            |other| other.opener.user == child.opener.user,
             limits.children_per_user,
             "children_per_user",
         )?;

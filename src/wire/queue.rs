@@ -25,6 +25,10 @@ struct State {
 }
 
 impl State {
+    fn awaits_more(&self) -> bool {
+        !self.closed && self.messages.is_empty()
+    }
+
     fn has_room(&self) -> bool {
         self.closed || self.bytes < CAPACITY
     }
@@ -69,13 +73,19 @@ impl Queue {
 
     /// The next message, or `None` once the queue is closed and empty. Cancel safe.
     pub async fn next(&self) -> Option<Message> {
-        loop {
-            let closed = self.is_closed();
-            match self.try_next() {
-                None if !closed => self.filled.notified().await,
-                next => return next,
-            }
+        self.filled().await;
+        self.try_next()
+    }
+
+    /// Waits until there is a message, or the queue is closed.
+    pub async fn filled(&self) {
+        while self.state.lock().awaits_more() {
+            self.filled.notified().await;
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.state.lock().messages.is_empty()
     }
 
     pub fn try_next(&self) -> Option<Message> {

@@ -1,0 +1,110 @@
+//! The command line. Data goes to stdout, and everything else to stderr.
+
+mod call;
+mod check;
+mod logging;
+mod serve;
+mod signals;
+mod text;
+mod tools;
+
+use std::{io, path::PathBuf, process::ExitCode, sync::Arc};
+
+use anyhow::anyhow;
+use clap::{Parser, Subcommand};
+use tokio::runtime;
+
+use crate::{
+    config::{Config, Location, paths},
+    gateway::{Access, Caller, Gateway, Tenure},
+    store::State,
+};
+
+/// An MCP gateway: many servers and a system monitor behind one endpoint.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    /// The config file [default: gateway.toml in the platform's config folder]
+    #[arg(long, global = true, env = "MCPBAY_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(serve::Serve),
+    Tools(tools::Tools),
+    Call(call::Call),
+    Check(check::Check),
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let log = logging::start(matches!(cli.command, Command::Serve(_)));
+    let outcome = run(cli);
+    log.flush();
+    match outcome {
+        Ok(code) => code,
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("mcpbay: {}", text::harmless(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
+    let location = Location::find(config)?;
+    // One client, or one core, is served fastest by one thread.
+    let has_many_clients = matches!(&command, Command::Serve(serve) if serve.is_http());
+    let mut builder = if has_many_clients && std::thread::available_parallelism()?.get() > 1 {
+        runtime::Builder::new_multi_thread()
+    } else {
+        runtime::Builder::new_current_thread()
+    };
+    let runtime = builder.enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Serve(serve) => serve.run(location).await,
+            Command::Tools(tools) => tools.run(location).await,
+            Command::Call(call) => call.run(location).await,
+            Command::Check(check) => check.run(location).await,
+        }
+    });
+    // A blocking read of stdin cannot be cancelled, and must not be waited for.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn open_gateway(
+    location: Location,
+    config: Config,
+    tenure: Tenure,
+) -> anyhow::Result<Arc<Gateway>> {
+    Ok(Gateway::new(location, config, State::open(paths::state_dir()?)?, tenure))
+}
+
+/// Runs one command as a client of a gateway of its own, which stops however the command ends.
+async fn with_gateway(
+    location: Location,
+    profile: Option<&str>,
+    command: impl AsyncFnOnce(&Arc<Gateway>, Caller) -> anyhow::Result<ExitCode>,
+) -> anyhow::Result<ExitCode> {
+    let config = location.load()?;
+    config.profile(profile).map_err(|unknown| anyhow!(unknown))?;
+    let gateway = open_gateway(location, config, Tenure::Personal)?;
+    let outcome = tokio::select! {
+        outcome = command(&gateway, Caller::internal(Access::local(profile), "mcpbay")) => outcome,
+        () = signals::stop()? => Err(anyhow!("interrupted")),
+    };
+    gateway.stop().await;
+    outcome
+}

@@ -1,0 +1,95 @@
+//! `mcpbay serve`
+
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow, ensure};
+use clap::Args;
+use tokio::net::TcpListener;
+
+use super::{open_gateway, signals};
+use crate::{
+    config::{Address, Config, Location, Problem, Problems},
+    endpoint,
+    gateway::{Access, Tenure},
+    store::Cache,
+};
+
+/// Serve MCP over stdio, or over HTTP at /mcp
+#[derive(Args)]
+pub struct Serve {
+    /// Serve HTTP, at this address or port if given [default: `listen` under [http]]
+    #[arg(long, value_name = "ADDR")]
+    http: Option<Option<Address>>,
+
+    /// Serve this profile and no other
+    #[arg(long)]
+    profile: Option<String>,
+}
+
+impl Serve {
+    pub fn is_http(&self) -> bool {
+        self.http.is_some()
+    }
+
+    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+        let profile = self.profile.as_deref();
+        let loaded = location.load().and_then(|config| match config.profile(profile) {
+            Ok(_) => Ok(config),
+            Err(unknown) => Err(Problems(vec![Problem::in_file(&location.path, unknown)])),
+        });
+        let (config, problems) = match loaded {
+            Ok(config) => (config, None),
+            Err(problems) if self.is_http() => return Err(anyhow!(problems)),
+            // A host would show only "connection closed", whereas a model can pass the reason on.
+            Err(problems) => (Config::status_only(&location, profile), Some(problems)),
+        };
+        let listener = match self.http {
+            Some(address) => Some(bind(address.unwrap_or(config.http.listen)).await?),
+            None => None,
+        };
+        let gateway = open_gateway(
+            location,
+            config,
+            if self.is_http() { Tenure::Service } else { Tenure::Personal },
+        )?;
+        problems.inspect(|problems| gateway.report_broken_config(problems));
+
+        let (stop, hangups) = (signals::stop()?, signals::on_hangup(|| gateway.reload())?);
+        let serving = async {
+            match listener {
+                Some(listener) => {
+                    eprintln!("listening on http://{}/mcp", listener.local_addr()?);
+                    endpoint::http::serve(&gateway, listener, self.profile.clone(), stop).await;
+                }
+                None => {
+                    endpoint::stdio::serve(
+                        &gateway,
+                        Access::local(profile),
+                        rmcp::transport::io::stdio_pipes(),
+                        stop,
+                    )
+                    .await
+                }
+            }
+            anyhow::Ok(())
+        };
+        let cache = Cache::new(gateway.state.clone());
+        tokio::task::spawn_blocking(move || cache.sweep());
+        tokio::select! {
+            biased;
+            served = serving => served?,
+            () = gateway.follow_config() => {}
+            () = hangups => {}
+        }
+        gateway.stop().await;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+async fn bind(Address(address): Address) -> anyhow::Result<TcpListener> {
+    ensure!(
+        address.ip().is_loopback(),
+        "{address} is not a loopback address, and the endpoint asks nobody who they are"
+    );
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+}

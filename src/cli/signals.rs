@@ -1,0 +1,45 @@
+//! What the OS asks of the process.
+
+use std::io;
+
+/// Resolves on a request to stop. It is heard from now on, before the future is first polled.
+#[cfg(unix)]
+pub fn stop() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(windows)]
+pub fn stop() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::windows::{ctrl_c, ctrl_close};
+    let (mut interrupt, mut close) = (ctrl_c()?, ctrl_close()?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = close.recv() => {}
+        }
+    })
+}
+
+/// Calls `reload` on each SIGHUP, for as long as the future runs.
+#[cfg(unix)]
+pub fn on_hangup(reload: impl Fn()) -> io::Result<impl Future<Output = ()>> {
+    let mut hangup = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup())?;
+    Ok(async move {
+        while hangup.recv().await.is_some() {
+            reload();
+        }
+    })
+}
+
+#[cfg(windows)]
+pub fn on_hangup(_: impl Fn()) -> io::Result<impl Future<Output = ()>> {
+    Ok(std::future::pending())
+}

@@ -1,0 +1,127 @@
+//! Streamable HTTP: telling the eras apart, and the legacy era's sessions.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{Request as HttpRequest, State},
+    http::{HeaderMap, StatusCode},
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, stream};
+
+use super::{
+    Endpoint, Refusal, body, modern,
+    respond::{self, Accepted},
+    sessions::Visit,
+};
+use crate::{
+    endpoint::dialogue,
+    gateway::{Access, Client, Outlet},
+    wire::{Era, Frame, Message, Method, Revision, RpcError, headers},
+};
+
+pub(super) async fn post(
+    State(endpoint): State<Arc<Endpoint>>,
+    access: Access,
+    request: HttpRequest,
+) -> Result<Response, Refusal> {
+    let (parts, body) = request.into_parts();
+    let (gateway, headers) = (&endpoint.gateway, &parts.headers);
+    let (frame, held) = body::read(gateway, &access, headers, body).await?;
+    let (frame, id, handshake) = match frame {
+        Frame::Single(Message::Request(request)) => match Client::modern_meta(&request.params) {
+            Some(meta) => {
+                return modern::serve(gateway, access, headers, (request, meta), held).await;
+            }
+            None => {
+                let (id, handshake) = (
+                    request.id.clone(),
+                    (request.method == Method::Initialize)
+                        .then(|| Client::of_handshake(&request.params)),
+                );
+                (Frame::Single(Message::Request(request)), Some(id), handshake)
+            }
+        },
+        other => (other, None, None),
+    };
+    let about_request = |refusal: Refusal| refusal.of_request(id.as_ref());
+
+    // A client may name its newest revision in the header of the handshake that falls back from it.
+    if handshake.is_none() && stated_era(headers).map_err(about_request)? == Era::Modern {
+        return match (frame, &id) {
+            (Frame::Batch(_), _) => Err(dialogue::no_batches().into()),
+            (_, Some(_)) => Err(about_request(Client::anonymous().into())),
+            (_, None) => Ok(StatusCode::ACCEPTED.into_response()),
+        };
+    }
+    let (visit, new_id) = match handshake {
+        Some(client) => {
+            let (visit, id) = endpoint
+                .sessions
+                .open(access, client.map_err(|error| about_request(error.into()))?);
+            (visit, Some(id))
+        }
+        None => (visit(&endpoint, &access, headers).map_err(about_request)?, None),
+    };
+
+    let accepted = Accepted::by(headers);
+    let outlet = accepted.outlet();
+    let Some(work) = dialogue::take(&visit.session, frame, &outlet)? else {
+        return Ok(StatusCode::ACCEPTED.into_response());
+    };
+    let in_flight = (held, visit, gateway.calls.token());
+    let work = work.inspect(|_| drop(in_flight)).boxed();
+    let mut response = respond::to_request(work, outlet, accepted, Era::Legacy).await;
+    response.headers_mut().extend(new_id.map(|id| (headers::SESSION_ID, id)));
+    Ok(response)
+}
+
+/// The stream on which a legacy client hears what belongs to no call.
+pub(super) async fn get(
+    State(endpoint): State<Arc<Endpoint>>,
+    access: Access,
+    headers: HeaderMap,
+) -> Result<Response, Refusal> {
+    let visit = legacy_visit(&endpoint, &access, &headers)?;
+    let outlet = Outlet::default();
+    visit.session.listen_on(outlet.clone());
+    // Some clients do not count a stream as open until its first bytes.
+    let chunks = stream::iter([Bytes::from_static(b":\n\n")]).chain(respond::queued(outlet, visit));
+    Ok(respond::events(chunks.take_until(endpoint.closing.clone().cancelled_owned())))
+}
+
+pub(super) async fn delete(
+    State(endpoint): State<Arc<Endpoint>>,
+    access: Access,
+    headers: HeaderMap,
+) -> Result<StatusCode, Refusal> {
+    endpoint.sessions.end(&legacy_visit(&endpoint, &access, &headers)?.key);
+    Ok(StatusCode::OK)
+}
+
+fn legacy_visit(
+    endpoint: &Endpoint,
+    access: &Access,
+    headers: &HeaderMap,
+) -> Result<Visit, Refusal> {
+    if stated_era(headers)? == Era::Modern || !headers.contains_key(headers::SESSION_ID) {
+        let why =
+            "Only POST is served here outside a legacy session. The HTTP+SSE transport is at /sse";
+        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, RpcError::invalid_request(why)));
+    }
+    visit(endpoint, access, headers)
+}
+
+fn visit(endpoint: &Endpoint, access: &Access, headers: &HeaderMap) -> Result<Visit, Refusal> {
+    let id = headers.get(headers::SESSION_ID);
+    let id = id.ok_or_else(|| {
+        RpcError::invalid_request("Send `initialize` first, and then its Mcp-Session-Id")
+    })?;
+    endpoint.sessions.visit(access, id.as_bytes())
+}
+
+fn stated_era(headers: &HeaderMap) -> Result<Era, Refusal> {
+    let Some(version) = headers::sole(headers, &headers::VERSION)? else { return Ok(Era::Legacy) };
+    Ok(Revision::parse(version).ok_or_else(|| Client::unsupported(version))?.era())
+}

@@ -1,0 +1,78 @@
+//! One client, on standard input and output.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    time::timeout,
+};
+
+use super::dialogue;
+use crate::{
+    gateway::{Access, Gateway, Outlet, Session},
+    wire::{Frame, Json, LineReader, Malformed, Message, write_lines},
+};
+
+/// How long requests may still take once the input has ended, as it does at once in a pipeline.
+const LAST_REPLIES: Duration = Duration::from_secs(3);
+
+/// Serves until the input ends, the output closes, or `stop` resolves.
+pub async fn serve(
+    gateway: &Arc<Gateway>,
+    access: Access,
+    (input, output): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
+    stop: impl Future<Output = ()>,
+) {
+    let session = Session::open(gateway, Session::new_id(), access);
+    let outlet = Outlet {
+        largest: Some(gateway.catalog.config().limits.stdio_message),
+        ..Outlet::default()
+    };
+    let reading = async {
+        let mut lines = LineReader::new(input);
+        loop {
+            let limit = gateway.catalog.config().limits.message;
+            let Some(line) = lines.next(limit).await else { break };
+            if let Some(response) = take_line(&session, line, &outlet)
+                .err()
+                .and_then(|flaw| dialogue::take_malformed(&session, flaw))
+            {
+                outlet.queue.push(response);
+            }
+            // A client that reads nothing gets nothing more read.
+            outlet.queue.room().await;
+            tokio::task::coop::consume_budget().await;
+        }
+        gateway.drain(LAST_REPLIES).await;
+        outlet.queue.close();
+    };
+    let mut writing = pin!(write_lines(&outlet.queue, output));
+    tokio::select! {
+        () = reading => drop(timeout(LAST_REPLIES, writing).await),
+        _ = &mut writing => {}
+        () = stop => {}
+    }
+    outlet.queue.close();
+    session.end();
+}
+
+fn take_line(
+    session: &Arc<Session>,
+    line: Result<Bytes, Malformed>,
+    outlet: &Outlet,
+) -> Result<(), Malformed> {
+    let (line, gateway) = (line?, session.gateway());
+    let limits = &gateway.catalog.config().limits;
+    let frame = Frame::parse(&line, limits.nesting)?;
+    let (id, is_response): (Option<Json>, _) = match &frame {
+        Frame::Single(Message::Request(request)) => (Some(request.id.clone()), false),
+        Frame::Single(Message::Response { id, .. }) => (Some(id.clone()), true),
+        _ => (None, false),
+    };
+    let mut held = gateway.quota.bytes(&session.access.user);
+    let taken = held
+        .add_bytes(line.len(), limits)
+        .and_then(|()| dialogue::take_on_stream(session, frame, outlet, held));
+    taken.map_err(|error| Malformed { id, is_response, error })
+}

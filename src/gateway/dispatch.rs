@@ -1,0 +1,159 @@
+//! Which method goes where.
+
+use std::sync::Arc;
+
+use rmcp::model::ErrorCode;
+use serde_json::json;
+
+use super::{Caller, Gateway, caller, translate};
+use crate::wire::{Json, ListKind, Method, Object, Reply, Request, Revision, RpcError, meta};
+
+/// The members of `params` that the gateway reads, and that a server must read the same way.
+const DECISIVE_KEYS: [&str; 8] =
+    ["name", "uri", "arguments", "ref", "taskId", "requestState", "inputResponses", meta::META];
+
+impl Gateway {
+    /// Serves one request. Dropping the future cancels it.
+    pub async fn handle(self: &Arc<Self>, caller: &Caller, request: Request) -> Reply {
+        let reply = match request.method {
+            Method::CallTool | Method::GetPrompt | Method::ReadResource => {
+                self.call(caller, request).await
+            }
+            // Boxed, to keep the future of a call small.
+            _ => caller.outlet.fit(Box::pin(self.serve(caller, request)).await),
+        };
+        reply.map(|result| if caller.is_modern() { translate::completed(result) } else { result })
+    }
+
+    async fn serve(
+        self: &Arc<Self>,
+        caller: &Caller,
+        Request { id, method, params }: Request,
+    ) -> Reply {
+        let is_modern = caller.is_modern();
+        if method == Method::Ping && !is_modern {
+            return Ok(Object::new());
+        }
+        let _turn = self.quota.call(&caller.access.user, &self.catalog.config().limits)?;
+        check_keys(&params)?;
+        let result = match (&method, is_modern) {
+            (Method::Initialize, false) => self
+                .introduction(caller)?
+                .with("protocolVersion", caller.client.revision.as_str())
+                .with("serverInfo", meta::GATEWAY_INFO.clone()),
+            (Method::Discover, true) => translate::uncached(
+                self.introduction(caller)?
+                    .with("supportedVersions", Json::of(&Revision::NEWEST_FIRST)),
+            ),
+            (Method::Complete, _) => self.complete(caller, params).await?,
+            (Method::SetLevel, false) => self.set_log_level(caller, &params)?,
+            (Method::Subscribe | Method::Unsubscribe, false) => {
+                self.subscribe(caller, &method, &params).await?
+            }
+            (Method::Listen, true) => self.listen(caller, id, &params).await?,
+            (Method::GetTask | Method::UpdateTask | Method::CancelTask, true) => {
+                self.task(caller, method, params).await?
+            }
+            _ => match ListKind::listed_by(&method) {
+                Some(kind) => self.list(caller, kind, &params).await?,
+                None => return Err(RpcError::method_not_found(method)),
+            },
+        };
+        Ok(if is_modern { translate::signed(result) } else { result })
+    }
+
+    /// Every capability that can be relayed is advertised, since no server is asked at this point.
+    fn introduction(&self, caller: &Caller) -> Reply {
+        let mut capabilities = json!({
+            "tools": { "listChanged": true },
+            "prompts": { "listChanged": true },
+            "resources": { "subscribe": true, "listChanged": true },
+            "logging": {},
+            "completions": {},
+        });
+        if caller.is_modern() {
+            capabilities["extensions"] =
+                json!({ meta::TASKS_EXTENSION: {}, meta::APPS_EXTENSION: {} });
+        }
+        let mut result = Object::new().with("capabilities", capabilities);
+        if let Some(instructions) = &self.catalog.seat(&caller.viewpoint())?.view.instructions {
+            result.set("instructions", &**instructions);
+        }
+        Ok(result)
+    }
+
+    async fn list(&self, caller: &Caller, kind: ListKind, params: &Object) -> Reply {
+        if params.has("cursor") {
+            return Err(RpcError::invalid_params("Invalid cursor: every list comes in one page"));
+        }
+        let seat =
+            self.catalog.seat_for_listing(&caller.viewpoint(), caller.patron(), kind).await?;
+        let result = Object::new().with(kind.key(), seat.view.list(kind).clone());
+        if caller.is_modern() {
+            return Ok(translate::uncached(result));
+        }
+        if let Some(listener) = caller.session.as_ref().and_then(|session| session.listener()) {
+            listener.saw(self, &seat, kind);
+        }
+        Ok(result)
+    }
+
+    fn set_log_level(&self, caller: &Caller, params: &Object) -> Reply {
+        let level = caller::log_level(params.get("level").unwrap_or(&Json::NULL))?;
+        caller.session.iter().for_each(|session| session.set_log_level(level));
+        // Servers that start later are told before their first call.
+        for connection in self
+            .catalog
+            .seat(&caller.viewpoint())?
+            .reachable()
+            .filter_map(|instance| instance.connection())
+        {
+            tokio::spawn(async move { connection.lower_log_level(level).await });
+        }
+        Ok(Object::new())
+    }
+
+    async fn complete(&self, caller: &Caller, mut params: Object) -> Reply {
+        let mut reference = params.object("ref").unwrap_or_default();
+        if let Some(key) = reference.ambiguous(&["type", "name", "uri"]) {
+            return Err(RpcError::ambiguous_key(key));
+        }
+        let (method, key) = match reference.text("type").as_deref() {
+            Some("ref/prompt") => (Method::GetPrompt, "name"),
+            Some("ref/resource") => (Method::ReadResource, "uri"),
+            _ => {
+                return Err(RpcError::invalid_params(
+                    "`ref` must be a ref/prompt or a ref/resource",
+                ));
+            }
+        };
+        let subject = reference.text(key).unwrap_or_default().into_owned();
+        let target = self.locate(caller, &method, &subject).await;
+        let target =
+            target.map_err(|missing| translate::missing(caller, &method, &subject, missing))?;
+        reference.set(key, target.original.clone());
+        params.set("ref", reference);
+        match self.ask_once(caller, &target, Method::Complete, params).await {
+            // The gateway advertises completions whether or not this server has any.
+            Err(error) if error.is(ErrorCode::METHOD_NOT_FOUND) => {
+                Ok(Object::new().with("completion", json!({ "values": [] })))
+            }
+            reply => reply,
+        }
+    }
+}
+
+/// What the gateway checked must be what the server reads.
+pub(super) fn check_keys(params: &Object) -> Result<(), RpcError> {
+    let in_meta = || {
+        params.object(meta::META)?.ambiguous(&[
+            meta::PROGRESS_TOKEN,
+            meta::VERSION,
+            meta::CAPABILITIES,
+        ])
+    };
+    params
+        .ambiguous(&DECISIVE_KEYS)
+        .or_else(in_meta)
+        .map_or(Ok(()), |key| Err(RpcError::ambiguous_key(key)))
+}

@@ -1,0 +1,103 @@
+//! Following the config file as it changes.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use tokio::{sync::Notify, time::sleep};
+
+use super::Gateway;
+use crate::config::{Config, Problems};
+
+/// An editor saves in several steps, and the file is empty or missing in between.
+const SETTLING: Duration = Duration::from_millis(150);
+
+impl Gateway {
+    /// Only what changed restarts, and calls in flight finish. A broken file changes nothing.
+    pub fn reload(self: &Arc<Self>) {
+        match self.location.load() {
+            Ok(config) => self.adopt(config),
+            Err(problems) => {
+                self.journal.event("reload_failed", None, &problems.to_string());
+                self.report_broken_config(&problems);
+            }
+        }
+    }
+
+    pub fn report_broken_config(&self, problems: &Problems) {
+        tracing::error!("{problems}");
+        *self.config_error.lock() = Some(problems.to_string());
+    }
+
+    fn adopt(self: &Arc<Self>, config: Config) {
+        *self.config_error.lock() = None;
+        self.secrets.learn(&config.secrets);
+        self.journal.event("reload", None, &config.source.path.display().to_string());
+        self.journal.configure(&config.audit);
+        self.catalog.reconfigure(config);
+        tracing::info!("the config was reloaded");
+
+        for listener in self.listeners.all() {
+            // A new server's tools can be announced only once it has been listed.
+            if listener.is_attentive()
+                && let Ok(seat) = self.catalog.seat(&listener.viewpoint())
+            {
+                self.catalog.revalidate(&seat);
+            }
+            if !listener.watches.lock().is_empty() {
+                tokio::spawn(self.clone().review_watches(listener));
+            }
+        }
+        self.listeners.review();
+    }
+
+    /// Reloads whenever the file changes, for as long as the future runs.
+    pub async fn follow_config(self: &Arc<Self>) {
+        let touched = Arc::new(Notify::new());
+        let is_broken = self.config_error.lock().is_some();
+        let mut last = if is_broken {
+            self.location.read().ok()
+        } else {
+            Some(self.catalog.config().source.clone())
+        };
+        let mut watched = (Vec::new(), None);
+        loop {
+            let folders = folders_of(&self.location.path);
+            if folders != watched.0 {
+                let watcher = watch(&folders, touched.clone());
+                let watcher = watcher.inspect_err(|error| {
+                    tracing::warn!("changes to the config will not be noticed: {error}")
+                });
+                watched = (folders, watcher.ok());
+            }
+            let current = self.location.read().ok();
+            if current != last {
+                last = current;
+                self.reload();
+            }
+            touched.notified().await;
+            sleep(SETTLING).await;
+        }
+    }
+}
+
+/// Editors replace a file, so its folder is what is watched, and that of what it links to.
+fn folders_of(file: &Path) -> Vec<PathBuf> {
+    let files = [file.to_owned()].into_iter().chain(fs::canonicalize(file));
+    files
+        .filter_map(|file| {
+            Some(file.ancestors().skip(1).find(|folder| folder.is_dir())?.to_owned())
+        })
+        .collect()
+}
+
+fn watch(folders: &[PathBuf], touched: Arc<Notify>) -> notify::Result<RecommendedWatcher> {
+    let settings = notify::Config::default().with_event_kinds(EventKindMask::CORE);
+    let mut watcher = RecommendedWatcher::new(move |_| touched.notify_one(), settings)?;
+    folders.iter().try_for_each(|folder| watcher.watch(folder, RecursiveMode::NonRecursive))?;
+    Ok(watcher)
+}
