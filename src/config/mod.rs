@@ -1,6 +1,7 @@
 //! From `gateway.toml` to validated settings.
 
 mod audit;
+mod edit;
 mod http;
 mod launch;
 mod limits;
@@ -23,6 +24,7 @@ use toml::Spanned;
 
 pub use self::{
     audit::Audit,
+    edit::Edit,
     http::{Address, Http},
     launch::{ChildLaunch, Launch, RemoteLaunch, Transport},
     limits::Limits,

@@ -1,6 +1,9 @@
 //! The platform's folders.
 
-use std::{env, io, path::PathBuf};
+use std::{
+    env, fs, io,
+    path::{Path, PathBuf},
+};
 
 use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
 
@@ -30,6 +33,13 @@ pub fn expand_home(path: &str) -> String {
         }
         _ => path.to_owned(),
     }
+}
+
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
 }
 
 fn platform() -> io::Result<impl BaseStrategy> {

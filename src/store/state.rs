@@ -9,6 +9,8 @@ use std::{
 use anyhow::{Context, ensure};
 use tempfile::NamedTempFile;
 
+use crate::config::paths::create_private_dir;
+
 const KEY_VARIABLE: &str = "MCPBAY_KEY";
 const SHORTEST_KEY: usize = 32;
 
@@ -75,11 +77,4 @@ fn read_or_create_key(path: &Path) -> io::Result<String> {
         }
     }
     fs::read_to_string(path)
-}
-
-fn create_private_dir(path: &Path) -> io::Result<()> {
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(path)
 }

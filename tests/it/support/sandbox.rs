@@ -1,0 +1,227 @@
+//! A scratch folder with a config, a home and a state folder, and the programs run in it.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+    time::timeout,
+};
+
+use super::{Client, Options, PATIENCE, eventually};
+
+pub struct Sandbox {
+    dir: TempDir,
+    env: Vec<(String, String)>,
+}
+
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// A process that serves HTTP, until this is dropped.
+pub struct Endpoint {
+    /// Such as `http://127.0.0.1:1234`.
+    pub origin: String,
+    pub process: Child,
+}
+
+/// A program that `cargo test` builds beside the tests.
+pub fn example(name: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_BIN_EXE_mcpbay"))
+        .with_file_name("examples")
+        .join(name)
+        .with_extension(env::consts::EXE_EXTENSION);
+    assert!(path.exists(), "build it first: cargo build --examples");
+    path
+}
+
+impl Sandbox {
+    /// With an empty config.
+    pub fn new() -> Self {
+        let sandbox = Self { dir: TempDir::new().unwrap(), env: Vec::new() };
+        fs::create_dir(sandbox.path("logs")).unwrap();
+        sandbox.configure("");
+        sandbox
+    }
+
+    /// With one puppet, `p`. `rest` follows its table, so it may begin with more of its keys.
+    pub fn with_puppet(script: Value, rest: &str) -> Self {
+        let sandbox = Self::new();
+        sandbox.configure(&(sandbox.puppet("p", script) + rest));
+        sandbox
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    /// Sets a variable for the gateways that are started from now on.
+    pub fn env(&mut self, name: &str, value: &str) {
+        self.env.push((name.into(), value.into()));
+    }
+
+    /// Replaces the config, as an editor would. sysmon is off unless the text mentions it.
+    pub fn configure(&self, text: &str) {
+        let sysmon = if text.contains("sysmon") { "" } else { "\n[sysmon]\nenabled = false\n" };
+        fs::write(self.path("gateway.new"), format!("{text}{sysmon}")).unwrap();
+        fs::rename(self.path("gateway.new"), self.path("gateway.toml")).unwrap();
+    }
+
+    /// Writes a puppet's script, and returns its `[servers.NAME]` table.
+    pub fn puppet(&self, name: &str, script: Value) -> String {
+        let path = self.path(&format!("logs/{name}.json"));
+        fs::write(&path, script.to_string()).unwrap();
+        format!(
+            "\n[servers.'{name}']\ncommand = '{}'\nargs = ['{}']\n",
+            example("puppet").display(),
+            path.display()
+        )
+    }
+
+    /// Starts a puppet that serves `/mcp` and `/sse`. Port 0 is any.
+    pub async fn remote_puppet(&self, name: &str, script: Value, port: u16) -> Endpoint {
+        self.puppet(name, script);
+        let mut command = Command::new(example("puppet"));
+        command
+            .arg(self.path(&format!("logs/{name}.json")))
+            .args(["--http", &format!("127.0.0.1:{port}")]);
+        let mut process = command.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        let address = BufReader::new(process.stdout.take().unwrap())
+            .lines()
+            .next_line()
+            .await
+            .unwrap()
+            .unwrap();
+        Endpoint { origin: format!("http://{address}"), process }
+    }
+
+    /// The `params` of each message with this method that a puppet has received.
+    pub fn received(&self, puppet: &str, method: &str) -> Vec<Value> {
+        self.puppet_log(puppet)
+            .into_iter()
+            .filter(|entry| entry["method"] == method)
+            .map(|entry| entry["params"].clone())
+            .collect()
+    }
+
+    pub async fn until_received(&self, puppet: &str, method: &str, count: usize) -> Vec<Value> {
+        let enough = async || Some(self.received(puppet, method)).filter(|all| all.len() >= count);
+        eventually(&format!("{puppet} received {count} of {method}"), enough).await
+    }
+
+    /// The process id of each start of a puppet.
+    pub fn starts(&self, puppet: &str) -> Vec<u32> {
+        self.puppet_log(puppet)
+            .iter()
+            .filter_map(|entry| Some(entry["started"].as_u64()? as u32))
+            .collect()
+    }
+
+    fn puppet_log(&self, puppet: &str) -> Vec<Value> {
+        let log = fs::read_to_string(self.path(&format!("logs/{puppet}.log"))).unwrap_or_default();
+        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    /// What the gateways of this sandbox have written to stderr so far.
+    pub fn stderr(&self) -> String {
+        fs::read_to_string(self.path("logs/stderr")).unwrap_or_default()
+    }
+
+    pub async fn until_logged(&self, part: &str) {
+        eventually(&format!("{part:?} was logged"), async || {
+            self.stderr().contains(part).then_some(())
+        })
+        .await;
+    }
+
+    /// `mcpbay`, with nothing of the developer's own environment but the path.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_mcpbay"));
+        command.env_clear().envs(env::vars_os().filter(|(name, _)| {
+            name.eq_ignore_ascii_case("PATH") || name.eq_ignore_ascii_case("SYSTEMROOT")
+        }));
+        command.env("HOME", self.path("home")).env("USERPROFILE", self.path("home"));
+        command
+            .env("MCPBAY_CONFIG", self.path("gateway.toml"))
+            .env("MCPBAY_STATE_DIR", self.path("state"));
+        command
+            .envs(self.env.clone())
+            .args(args)
+            .current_dir(self.path("logs"))
+            .stdin(Stdio::null())
+            .kill_on_drop(true);
+        command.stderr(
+            fs::File::options().create(true).append(true).open(self.path("logs/stderr")).unwrap(),
+        );
+        command
+    }
+
+    pub async fn run(&self, args: &[&str]) -> Ran {
+        let output = timeout(PATIENCE, self.command(args).stderr(Stdio::piped()).output())
+            .await
+            .unwrap()
+            .unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Ran { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    /// A gateway over stdio, which ends with its client.
+    pub async fn stdio(&self, options: impl Into<Options>) -> Client {
+        Client::stdio(self.command(&["serve"]), options.into()).await
+    }
+
+    pub async fn http(&self) -> Endpoint {
+        self.http_with(&["serve", "--http", "0"]).await
+    }
+
+    pub async fn http_with(&self, args: &[&str]) -> Endpoint {
+        let before = self.stderr().len();
+        let mut process = self.command(args).spawn().unwrap();
+        let origin = eventually("the gateway listened", async || {
+            let said = self.stderr().split_off(before);
+            assert!(process.try_wait().unwrap().is_none(), "the gateway ended: {said}");
+            Some(said.split_once("listening on ")?.1.split_once("/mcp\n")?.0.to_owned())
+        });
+        Endpoint { origin: origin.await, process }
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let stderr = self.stderr();
+            eprintln!(
+                "The end of the gateway's stderr:\n{}",
+                &stderr[stderr.floor_char_boundary(stderr.len().saturating_sub(4000))..]
+            );
+        }
+    }
+}
+
+impl Endpoint {
+    pub fn url(&self, path: &str) -> String {
+        format!("{}{path}", self.origin)
+    }
+
+    pub fn port(&self) -> u16 {
+        self.origin.rsplit(':').next().unwrap().parse().unwrap()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id().unwrap()
+    }
+
+    /// A client of `/mcp`.
+    pub async fn client(&self, options: impl Into<Options>) -> Client {
+        Client::http(&self.url("/mcp"), options.into()).await
+    }
+}
