@@ -15,7 +15,6 @@ pub struct Call<'a> {
     pub user: &'a str,
     pub client: &'a str,
     pub profile: Option<&'a str>,
-    /// None if the name led to no server.
     pub server: Option<&'a str>,
     pub method: &'a Method,
     /// The exposed name, or the URI.

@@ -3,9 +3,12 @@
 //! A record is written by the task that made it, since a write to the page cache costs less than
 //! waking another thread would. Calls in flight together share their writes.
 
-use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+use std::{
+    borrow::Cow,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use arc_swap::ArcSwap;
@@ -105,6 +108,11 @@ impl Journal {
         if self.flood.lock().admits(kind) {
             self.write_event(kind, user, detail);
         }
+    }
+
+    /// The first `bytes` of `text`, masked as the journal would, for showing it elsewhere.
+    pub fn redact<'t>(&self, text: &'t str, bytes: usize) -> Cow<'t, str> {
+        self.shared.redactor.load().mask(text, text.floor_char_boundary(bytes))
     }
 
     /// Puts everything on the disk.

@@ -10,7 +10,7 @@ use super::{
     segment::Segment,
     text::quote,
 };
-use crate::wire::{Json, Method, Reply};
+use crate::wire::{Json, Reply};
 
 pub const VERSION: u64 = 1;
 
@@ -41,8 +41,9 @@ impl Record {
         record.name("profile", call.profile);
         record.name("server", call.server);
         record.name("method", Some(call.method.as_str()));
-        // A name that led to a server is from the catalog; anything else is the caller's own text.
-        if call.server.is_some() && matches!(call.method, Method::CallTool | Method::GetPrompt) {
+        // A server's name is on record anyway, even if it is also a password such as `postgres`.
+        let own_name = call.server.and_then(|server| call.tool.strip_prefix(server));
+        if own_name.is_some_and(|name| name.len() <= NAME_CAP && redactor.is_clean(name)) {
             record.name("tool", Some(call.tool));
         } else {
             redactor.text(call.tool, URI_CAP, record.member("tool"));

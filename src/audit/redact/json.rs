@@ -42,7 +42,7 @@ impl Copier<'_> {
     fn value(&mut self, first: Token, tokens: &mut Tokens, depth: usize) -> bool {
         match first {
             Token::Open { closer } if depth < DEEPEST => self.container(closer, tokens, depth + 1),
-            Token::Word(word) if self.fits(&word) && self.redactor.find(&word).is_empty() => {
+            Token::Word(word) if self.fits(&word) && self.redactor.is_clean(&word) => {
                 self.out.extend(word.as_bytes());
                 true
             }

@@ -38,6 +38,10 @@ impl Redactor {
         if is_harmless { out.extend_from_slice(json) } else { json::copy(self, json, out) }
     }
 
+    pub fn is_clean(&self, text: &str) -> bool {
+        self.find(text).is_empty()
+    }
+
     /// Returns whether all of `text` fitted before `limit`.
     fn quote(&self, text: &str, limit: usize, out: &mut Vec<u8>) -> bool {
         let shown = text.floor_char_boundary(limit.saturating_sub(out.len()));
@@ -45,7 +49,7 @@ impl Redactor {
     }
 
     /// The first `shown` bytes of `text`, without the secrets that begin in them.
-    fn mask<'t>(&self, text: &'t str, shown: usize) -> Cow<'t, str> {
+    pub fn mask<'t>(&self, text: &'t str, shown: usize) -> Cow<'t, str> {
         let searched = if shown < text.len() { shown + self.lookahead() } else { shown };
         let mut found = self.find(&text[..text.floor_char_boundary(searched)]);
         if found.is_empty() {
