@@ -74,7 +74,10 @@ async fn record(state: &State, clients: u32, calls: u32, arguments: Json) -> Res
                     trace_id: None,
                 };
                 let outcome = if random.u8(..50) == 0 { Outcome::ToolError } else { Outcome::Ok };
-                journal.begin(call).await?.finish(outcome, &reply).await?;
+                let entry = journal.begin(call).await?;
+                // The server's turn.
+                tokio::task::yield_now().await;
+                entry.finish(outcome, &reply).await?;
             }
             anyhow::Ok(())
         });

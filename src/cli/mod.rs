@@ -1,5 +1,6 @@
 //! The command line. Data goes to stdout, and everything else to stderr.
 
+mod audit;
 mod call;
 mod check;
 mod logging;
@@ -38,6 +39,7 @@ enum Command {
     Tools(tools::Tools),
     Call(call::Call),
     Check(check::Check),
+    Audit(Box<audit::Audit>),
 }
 
 pub fn main() -> ExitCode {
@@ -77,6 +79,7 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
             Command::Tools(tools) => tools.run(location).await,
             Command::Call(call) => call.run(location).await,
             Command::Check(check) => check.run(location).await,
+            Command::Audit(audit) => audit.run(location).await,
         }
     });
     // A blocking read of stdin cannot be cancelled, and must not be waited for.

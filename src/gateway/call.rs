@@ -118,8 +118,7 @@ impl Gateway {
                 (Outcome::Paused, caller.outlet.fit(Ok(result)))
             }
         };
-        let tool = self.secrets.mask(&subject);
-        let tool = &tool[..tool.floor_char_boundary(200)];
+        let tool = &*self.journal.redact(&subject, 200);
         tracing::info!(target: "call", tool, duration_us = began.elapsed().as_micros() as u64, outcome = outcome.as_str());
         reply
     }

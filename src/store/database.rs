@@ -13,6 +13,9 @@ use super::{Sql, State, migrations};
 /// How long to wait for another gateway's transaction.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// Holds the pages that a large transaction comes back to. A small one uses only what it touches.
+const WRITE_CACHE_KIB: i64 = 48 << 10;
+
 #[derive(Clone)]
 pub struct Database {
     path: PathBuf,
@@ -48,7 +51,11 @@ impl Database {
         let database = self.clone();
         let run = move || {
             let unusable = || format!("cannot use the store {}", database.path.display());
-            transact(&mut database.connect().with_context(unusable)?, behavior, work)
+            let mut connection = database.connect().with_context(unusable)?;
+            if matches!(behavior, TransactionBehavior::Immediate) {
+                connection.pragma_update(None, "cache_size", -WRITE_CACHE_KIB)?;
+            }
+            transact(&mut connection, behavior, work)
         };
         tokio::task::spawn_blocking(run).await?
     }

@@ -42,7 +42,7 @@ impl Filter {
     /// On `audit_calls`.
     pub(super) fn for_calls(&self) -> Conditions<'_> {
         let mut all = self.in_time("began");
-        all.require("resumed > 0");
+        all.require("tool || '' IS NOT NULL");
         // The first of these conditions picks the index. Only that index has the columns of the
         // others, which a planner cannot weigh without statistics.
         if let Some(revision) = self.changed_after {

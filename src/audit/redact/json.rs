@@ -23,7 +23,7 @@ pub fn is_shallow(json: &[u8]) -> bool {
 }
 
 pub fn copy(redactor: &Redactor, json: &[u8], out: &mut Vec<u8>) {
-    // However late a string starts, enough of it is read to fill the copy and look past its end.
+    // Enough of a string is read to fill the copy and look past its end.
     let mut tokens = Tokens::new(json, MOST_READ, CAP + redactor.lookahead());
     let mut copier = Copier { redactor, limit: out.len() + CAP - RESERVE, out };
     if let Some(first) = tokens.next() {

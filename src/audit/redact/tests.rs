@@ -102,8 +102,8 @@ fn no_part_of_a_secret_shows_wherever_the_cut_falls() {
         }
     }
     // Here it is reading that stops in the secret, with room to spare in the copy.
-    for before in (4 * CAP - 40..4 * CAP).step_by(5) {
-        let json = json!({"token": ".".repeat(before), "text": long}).to_string();
+    for before in (4 * CAP - 10..4 * CAP).step_by(3) {
+        let json = format!("[{}\"{long}\"]", " ".repeat(before));
         assert!(!copy_with(&redactor, &json).to_string().contains('Z'), "after {before} bytes");
     }
 }

@@ -13,17 +13,16 @@ pub enum Token<'a> {
     Word(Cow<'a, str>),
 }
 
-/// Ends early: once it has read `budget` bytes, with the first part of the token that it is in.
+/// Ends early: once it has read `budget` bytes, or after the first `longest` bytes of a token.
 pub struct Tokens<'a> {
     rest: &'a [u8],
     budget: usize,
-    /// How much more of that last token is read, so that a secret in it is seen whole.
-    overrun: usize,
+    longest: usize,
 }
 
 impl<'a> Tokens<'a> {
-    pub fn new(json: &'a [u8], budget: usize, overrun: usize) -> Self {
-        Self { rest: json, budget, overrun }
+    pub fn new(json: &'a [u8], budget: usize, longest: usize) -> Self {
+        Self { rest: json, budget, longest }
     }
 
     /// Passes over the rest of the value that began with `first`.
@@ -46,27 +45,39 @@ impl<'a> Tokens<'a> {
         taken
     }
 
-    /// Up to the byte that `find_end` picks, but no more than `most` bytes.
-    fn take_text(
-        &mut self,
-        most: usize,
-        find_end: impl Fn(&[u8]) -> Option<usize>,
-    ) -> Cow<'a, str> {
-        let near = &self.rest[..most.min(self.rest.len())];
-        let text = self.take(find_end(near).unwrap_or(near.len()));
-        str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text), Cow::Borrowed)
+    /// The next bytes, as many as a token may have.
+    fn near(&self) -> &'a [u8] {
+        &self.rest[..self.longest.min(self.rest.len())]
+    }
+
+    fn word(&mut self) -> Cow<'a, str> {
+        let end = self.near().iter().position(|byte| b",]} \t".contains(byte));
+        let word = self.take(end.unwrap_or(self.longest));
+        self.text(word.into())
     }
 
     fn string(&mut self) -> Cow<'a, str> {
-        let most = self.budget + self.overrun;
-        let quote_or_escape = |near: &[u8]| memchr::memchr2(b'"', b'\\', near);
-        let mut text = self.take_text(most, quote_or_escape);
-        while text.len() < most && self.take(1) == b"\\" {
-            text.to_mut().push(self.escape());
-            let plain = self.take_text(most.saturating_sub(text.len()), quote_or_escape);
-            text.to_mut().push_str(&plain);
+        let end = memchr::memchr2(b'"', b'\\', self.near());
+        let mut text = Cow::from(self.take(end.unwrap_or(self.longest)));
+        while text.len() < self.longest {
+            match *self.take(1) {
+                [b'\\'] => text.to_mut().extend(self.escape().encode_utf8(&mut [0; 4]).bytes()),
+                [byte] if byte != b'"' => text.to_mut().push(byte),
+                _ => break,
+            }
         }
-        text
+        self.text(text)
+    }
+
+    fn text(&mut self, token: Cow<'a, [u8]>) -> Cow<'a, str> {
+        if token.len() >= self.longest {
+            self.budget = 0;
+        }
+        // A token that was cut short may end within a character.
+        match token {
+            Cow::Borrowed(token) => String::from_utf8_lossy(token),
+            Cow::Owned(token) => String::from_utf8_lossy(&token).into_owned().into(),
+        }
     }
 
     fn escape(&mut self) -> char {
@@ -100,8 +111,7 @@ impl<'a> Iterator for Tokens<'a> {
     fn next(&mut self) -> Option<Token<'a>> {
         while self.budget > 0 {
             if matches!(self.rest.first()?, b'-' | b'0'..=b'9' | b'a'..=b'z') {
-                let end = |near: &[u8]| near.iter().position(|byte| b",]} \t".contains(byte));
-                return Some(Token::Word(self.take_text(self.budget + self.overrun, end)));
+                return Some(Token::Word(self.word()));
             }
             match self.take(1) {
                 b"{" => return Some(Token::Open { closer: b'}' }),

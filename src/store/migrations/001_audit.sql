@@ -12,7 +12,7 @@ CREATE TABLE audit_segments (
 CREATE TABLE audit_calls (
     began BIGINT NOT NULL,
     serial BIGINT NOT NULL,
-    -- When its latest round began; 0 while only its end has been read.
+    -- When its latest round began.
     resumed BIGINT NOT NULL,
     -- The gateway that ran that round.
     writer BIGINT NOT NULL,
@@ -22,7 +22,8 @@ CREATE TABLE audit_calls (
     duration BIGINT,
     user_name TEXT NOT NULL,
     server TEXT,
-    tool TEXT NOT NULL,
+    -- NULL while only its end has been read.
+    tool TEXT,
     client TEXT NOT NULL,
     profile TEXT,
     method TEXT NOT NULL,
@@ -40,7 +41,9 @@ CREATE TABLE audit_calls (
 -- Each also holds the columns of the ones after it, so that filters combine without reading rows.
 CREATE INDEX audit_calls_by_outcome
     ON audit_calls (outcome, began, serial, tool, server, user_name) WHERE outcome <> 'ok';
-CREATE INDEX audit_calls_by_tool ON audit_calls (tool, began, serial, server, user_name);
+-- A pattern may match many tools, whose rows lie all over, so this one has what statistics need too.
+CREATE INDEX audit_calls_by_tool
+    ON audit_calls (tool, began, serial, server, user_name, outcome, duration);
 CREATE INDEX audit_calls_by_server ON audit_calls (server, began, serial, user_name);
 CREATE INDEX audit_calls_by_user ON audit_calls (user_name, began, serial);
 

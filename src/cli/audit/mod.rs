@@ -1,0 +1,78 @@
+//! `mcpbay audit`
+
+mod list;
+mod print;
+mod select;
+mod stats;
+mod verify;
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+
+use crate::{
+    audit::{Index, Progress},
+    config::{Location, paths},
+    store::State,
+};
+
+/// Work that ends sooner shows no progress.
+const NOTICEABLE: Duration = Duration::from_millis(300);
+
+/// Show who called what, and what came of it
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Audit {
+    #[command(subcommand)]
+    command: Option<Command>,
+
+    #[command(flatten)]
+    list: list::List,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Stats(stats::Stats),
+    /// Check that no record was changed, removed or reordered
+    Verify,
+    /// Fill the index anew from the journal
+    Rebuild,
+}
+
+impl Audit {
+    pub async fn run(self, location: Location) -> Result<ExitCode> {
+        let index = Index::new(&State::open(paths::state_dir()?)?);
+        match self.command {
+            None => self.list.run(&index).await?,
+            Some(Command::Stats(stats)) => stats.run(&index, location).await?,
+            Some(Command::Verify) => return verify::run(&index).await,
+            Some(Command::Rebuild) => {
+                index.clear().await?;
+                catch_up(&index).await?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+async fn catch_up(index: &Index) -> Result<()> {
+    index.catch_up(progress("Indexing")).await
+}
+
+/// A bar on stderr, if that is a terminal.
+fn progress(doing: &'static str) -> impl Progress {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left");
+    let bar = ProgressBar::hidden()
+        .with_style(style.expect("a valid template"))
+        .with_message(doing)
+        .with_finish(ProgressFinish::AndClear);
+    move |done, total| {
+        if bar.is_hidden() && bar.elapsed() > NOTICEABLE {
+            bar.set_draw_target(ProgressDrawTarget::stderr());
+        }
+        bar.set_length(total);
+        bar.set_position(done);
+    }
+}

@@ -1,0 +1,48 @@
+//! The flags that select calls.
+
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+
+use crate::{
+    audit::{Filter, Outcome},
+    config::Period,
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filters")]
+pub struct Selection {
+    /// Only this user's
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// Only those to this server
+    #[arg(long, value_name = "NAME")]
+    server: Option<String>,
+    /// Only tools, prompts or URIs that match; * is any text
+    #[arg(long, value_name = "PATTERN")]
+    tool: Option<String>,
+    /// Any of: ok, tool_error, error, denied, timeout, cancelled, interrupted, paused, running
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    outcome: Vec<Outcome>,
+    /// Only those with this in the tool, client, trace id, arguments, error or result
+    #[arg(long)]
+    text: Option<String>,
+    /// From then on: a time ago, as in 2h or 30d, or a date
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    since: Option<Timestamp>,
+    /// Before then
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    until: Option<Timestamp>,
+}
+
+impl From<Selection> for Filter {
+    fn from(selection: Selection) -> Self {
+        let Selection { user, server, tool, outcome: outcomes, text, since, until } = selection;
+        Self { user, server, tool, outcomes, text, since, until, ..Self::default() }
+    }
+}
+
+fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.0).ok();
+    let moment = text.parse().ok().or_else(local).or_else(ago);
+    moment.ok_or(r#"write a time ago, as in 2h or 30d, or a date: 2027-01-31, "2027-01-31 14:00""#)
+}

@@ -1,0 +1,128 @@
+//! `mcpbay audit stats`
+
+use std::{collections::HashSet, process::ExitCode};
+
+use anyhow::Result;
+use serde::Serialize;
+use wildmatch::WildMatch;
+
+use super::{
+    catch_up,
+    print::{Format, Printer, Row, brief, or_blank},
+    select::Selection,
+};
+use crate::{
+    audit::{Dimension, Filter, Index, Tally},
+    cli::{text, with_gateway},
+    config::Location,
+};
+
+/// Sum up calls, errors and latency, and name the tools that nobody called
+#[derive(clap::Args)]
+pub struct Stats {
+    /// What each row is
+    #[arg(long, value_enum, default_value = "tool")]
+    by: By,
+
+    /// Name the uncalled tools of this profile
+    #[arg(long)]
+    profile: Option<String>,
+
+    #[command(flatten)]
+    format: Format,
+
+    #[command(flatten)]
+    selection: Selection,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum By {
+    Tool,
+    Server,
+    User,
+}
+
+#[derive(Serialize)]
+struct Usage {
+    name: String,
+    calls: i64,
+    errors: i64,
+    p50_us: Option<i64>,
+    p95_us: Option<i64>,
+}
+
+impl Stats {
+    pub async fn run(self, index: &Index, location: Location) -> Result<()> {
+        catch_up(index).await?;
+        let filter = Filter::from(self.selection);
+        let dimension = match self.by {
+            By::Tool => Dimension::Tool,
+            By::Server => Dimension::Server,
+            By::User => Dimension::User,
+        };
+        let mut stats = index.stats(filter.clone(), dimension).await?;
+        // A tool that had no call with some outcome or text may well have had others.
+        if dimension == Dimension::Tool && filter.outcomes.is_empty() && filter.text.is_none() {
+            let called: HashSet<_> = stats.iter().map(|(name, _)| name.clone()).collect();
+            let tools =
+                tools(location, self.profile.as_deref(), &filter).await.unwrap_or_else(|why| {
+                    eprintln!(
+                        "Uncalled tools are left out: {}",
+                        text::harmless(&format!("{why:#}"))
+                    );
+                    Vec::new()
+                });
+            let uncalled = tools.into_iter().filter(|name| !called.contains(name));
+            stats.extend(uncalled.map(|name| (name, Tally::default())));
+        }
+
+        let mut printer = Printer::new(self.format)?;
+        let uncalled = stats.iter().filter(|(_, tally)| tally.calls == 0).count();
+        for (name, tally) in stats {
+            let percentile = |share| tally.percentile(share).map(|time| time.as_micros() as i64);
+            let (p50_us, p95_us) = (percentile(0.5), percentile(0.95));
+            printer.print(&Usage {
+                name,
+                calls: tally.calls,
+                errors: tally.errors,
+                p50_us,
+                p95_us,
+            })?;
+        }
+        printer.flush()?;
+        if uncalled > 0 && self.format.is_table() {
+            let advice = "Each costs the model tokens; `deny` hides one.";
+            eprintln!("\nNobody called {uncalled} of these tools. {advice}");
+        }
+        Ok(())
+    }
+}
+
+/// The tools that `filter` is about, as their servers last listed them. No server is started.
+async fn tools(location: Location, profile: Option<&str>, filter: &Filter) -> Result<Vec<String>> {
+    let pattern = WildMatch::new_case_insensitive(filter.tool.as_deref().unwrap_or("*"));
+    let mut names = Vec::new();
+    with_gateway(location, profile, async |gateway, caller| {
+        let view = gateway.catalog.seat(&caller.viewpoint())?.view.clone();
+        for (name, tool) in &view.tools {
+            let server = view.mounts[tool.mount].server.name();
+            if pattern.matches(name) && filter.server.as_ref().is_none_or(|only| only == server) {
+                names.push(name.clone());
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    })
+    .await?;
+    Ok(names)
+}
+
+impl Row for Usage {
+    const TABLE_HEADER: &[&str] = &["NAME", "CALLS", "ERRORS", "P50", "P95"];
+    const CSV_HEADER: &[&str] = &["name", "calls", "errors", "p50_us", "p95_us"];
+
+    fn table_cells(&self) -> Vec<String> {
+        let name = if self.name.is_empty() { "(none)" } else { &self.name };
+        let [p50, p95] = [self.p50_us, self.p95_us].map(|micros| or_blank(micros.map(brief)));
+        vec![name.into(), self.calls.to_string(), self.errors.to_string(), p50, p95]
+    }
+}
