@@ -1,5 +1,6 @@
 """Real servers of several ages behind one gateway, used by real clients."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -76,5 +77,5 @@ def test_every_server_answers(client, transport, config, page, page_url, tmp_pat
     assert texts["files__read_text_file"] == PAGE
     assert texts["chinese__greet"] == "你好，世界！"
     assert results["adder__add"]["structuredContent"] == {"result": 5}
-    assert "available" in texts["sysmon__get_memory_status"].lower()
+    assert re.match(r"Memory: .+ of .+ used", texts["sysmon__get_memory_status"])
     assert results["sysmon__get_memory_status"]["structuredContent"]
