@@ -98,6 +98,7 @@ SCRIPTS = {
 
 def main(url, folder):
     script = SCRIPTS[os.environ["MCP_CONFORMANCE_SCENARIO"].partition("/")[0]]
+    # Unpinned, the gateway would open in the era of its caller, and the modern mocks fault that.
     revision = os.environ["MCP_CONFORMANCE_PROTOCOL_VERSION"]
     config = write_config(folder, {"mock": mount(url, prefix="", roots=True, protocol=revision)})
     with (
