@@ -74,6 +74,7 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
     };
     let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(async {
+        signals::survive_size_limit()?;
         match command {
             Command::Serve(serve) => serve.run(location).await,
             Command::Tools(tools) => tools.run(location).await,

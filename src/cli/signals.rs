@@ -28,6 +28,17 @@ pub fn stop() -> io::Result<impl Future<Output = ()>> {
     })
 }
 
+/// Makes a write past `ulimit -f` fail as one to a full disk does, and not end the process.
+pub fn survive_size_limit() -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        let too_large = rustix::process::Signal::XFSZ.as_raw();
+        // The handler stays when its stream is dropped.
+        drop(tokio::signal::unix::signal(too_large.into())?);
+    }
+    Ok(())
+}
+
 /// Calls `reload` on each SIGHUP, for as long as the future runs.
 #[cfg(unix)]
 pub fn on_hangup(reload: impl Fn()) -> io::Result<impl Future<Output = ()>> {

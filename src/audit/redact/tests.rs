@@ -92,7 +92,7 @@ fn the_users_patterns_see_each_value_by_itself() {
 #[test]
 fn no_part_of_a_secret_shows_wherever_the_cut_falls() {
     let redactor = redactor("");
-    let long = "Z".repeat(3 * LOOKAHEAD);
+    let long = (0..LOOKAHEAD / 2).map(|n| format!("Z{n}")).collect::<String>();
     redactor.secrets.learn([&long]);
     for secret in [&long, &format!("ghp_{}", "Z".repeat(36)), "a://b:ZZZZZZZZZZZZ@c"] {
         for before in (CAP - 150..CAP - 80).step_by(7) {
