@@ -56,7 +56,6 @@ pub async fn call(server: &Server, request: &Request) -> Option<Reply> {
             std::io::stdout().write_all(b"Server running!\n\n\xc4\xe3\xba\xc3\n42\n").unwrap();
             "done".into()
         }
-        #[expect(clippy::zombie_processes, reason = "the orphan is the point")]
         "fork" => Command::new("sh").args(["-c", "trap '' TERM; exec sleep 120"]).spawn().unwrap().id().to_string(),
         "crash" => {
             eprintln!("{}", word("text"));
