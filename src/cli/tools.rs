@@ -6,7 +6,7 @@ use std::{
 };
 
 use clap::Args;
-use futures_util::future::join_all;
+use futures_util::{TryFutureExt, future::join_all};
 
 use super::{text, with_gateway};
 use crate::{config::Location, wire::ListKind};
@@ -28,12 +28,12 @@ impl Tools {
         with_gateway(location, self.profile.as_deref(), async |gateway, caller| {
             let seat = gateway.catalog.seat(&caller.viewpoint())?;
             let patience = seat.view.config.limits.list_wait.0;
-            let starts = seat
-                .reachable()
-                .map(|instance| tokio::time::timeout(patience, instance.lease(caller.patron())));
+            let starts = seat.reachable().map(|instance| {
+                tokio::time::timeout(patience, instance.lease(caller.patron()).map_ok(drop))
+            });
             for (instance, started) in seat.reachable().zip(join_all(starts).await) {
                 let failure = match started {
-                    Ok(Ok(_)) => continue,
+                    Ok(Ok(())) => continue,
                     Ok(Err(failure)) => failure.to_string(),
                     Err(_) => "it has not answered yet; `mcpbay check` waits for it".into(),
                 };

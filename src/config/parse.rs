@@ -54,7 +54,10 @@ fn cut(
     span: &Range<usize>,
     damaged: &mut Vec<usize>,
 ) -> Option<String> {
-    let inner = table.iter_mut().find_map(|(_, value)| cut_within(value, span, damaged));
+    // A key in a header lies within the span of the table that the header opens.
+    let is_own_key = table.keys().any(|key| key.span() == *span);
+    let mut values = table.iter_mut().filter(|_| !is_own_key);
+    let inner = values.find_map(|(_, value)| cut_within(value, span, damaged));
     inner.or_else(|| {
         let holds = |outer: Range<usize>| outer.start <= span.start && span.end <= outer.end;
         let holds_value = |value: &Spanned<DeValue>| {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::{Filter, Launch, Pattern, Period, Template};
-use crate::wire::Revision;
+use crate::wire::{Method, Revision};
 
 /// A server, and how it appears in the catalog. These settings change without a restart.
 #[derive(Debug)]
@@ -38,6 +38,11 @@ pub struct Backend {
 }
 
 impl Backend {
+    /// Whether this kind of question may be passed on. A server can ask what it was never offered.
+    pub fn may_ask(&self, method: &Method) -> bool {
+        self.scope != Scope::Shared && (self.roots || *method != Method::ListRoots)
+    }
+
     pub fn is_builtin(&self) -> bool {
         matches!(self.launch, Ok(Launch::Sysmon))
     }

@@ -94,6 +94,11 @@ impl Gateway {
                 Err(mishap) => return flight.failed(mishap),
             };
             let Some((_, lease)) = flight.leg.take() else { unreachable!("a reply ends a leg") };
+            if let Ok(result) = &reply
+                && let Err(error) = translate::check_questions(result, &lease.instance().backend)
+            {
+                return Landing::failed(&flight.method, Outcome::Error, error);
+            }
             match reply {
                 // Nor did it take one that it refused over its headers or its version.
                 Err(error) if lease.revision.is_modern() && is_our_fault(&error) => {
@@ -333,12 +338,9 @@ async fn gather_input(caller: &Caller, interim: &Object, round: u32) -> Result<O
         sleep(Duration::from_millis(50) * round).await;
     }
     let answers = questions.iter().map(|(key, question)| async move {
-        let question = question.object().unwrap_or_default();
-        let method = Method::from(&*question.text("method").unwrap_or_default());
+        let (method, params) = translate::unpack_question(question);
         let session = caller.session.as_ref().ok_or_else(|| translate::cannot_answer(&method))?;
-        let answer = session
-            .ask(method, question.object("params").unwrap_or_default(), &caller.outlet)
-            .await?;
+        let answer = session.ask(method, params, &caller.outlet).await?;
         Ok::<_, RpcError>((key, Json::from(answer)))
     });
     Ok(try_join_all(answers)

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{Caller, content};
 use crate::{
     catalog::Missing,
-    config::Scope,
+    config::{Backend, Scope},
     upstream::Lease,
     wire::{Json, Method, Object, Revision, RpcError, meta},
 };
@@ -76,6 +76,24 @@ pub(super) fn next_round(params: &mut Object, answers: Object, state: Option<&Js
             None => drop(params.remove(key)),
         }
     }
+}
+
+/// Refuses a modern result that asks what this server may not.
+pub(super) fn check_questions(result: &Object, server: &Backend) -> Result<(), RpcError> {
+    let questions = result.object("inputRequests").unwrap_or_default();
+    let mut methods = questions.iter().map(|(_, question)| unpack_question(question).0);
+    methods
+        .find(|method| !server.may_ask(method))
+        .map_or(Ok(()), |method| Err(cannot_answer(&method)))
+}
+
+/// One of the `inputRequests` of a modern result.
+pub(super) fn unpack_question(question: &Json) -> (Method, Object) {
+    let question = question.object().unwrap_or_default();
+    (
+        Method::from(&*question.text("method").unwrap_or_default()),
+        question.object("params").unwrap_or_default(),
+    )
 }
 
 /// Fits a server's question to the client's revision.

@@ -10,7 +10,7 @@ use tokio::{sync::Mutex, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Exchange, Failure, Patron,
+    Exchange, Failure,
     link::{Link, Transport},
 };
 use crate::{
@@ -78,17 +78,6 @@ impl Connection {
     /// Whether the server declared this capability with this flag set.
     pub fn supports(&self, capability: &str, flag: &str) -> bool {
         self.capabilities.object(capability).is_some_and(|capability| capability.flag(flag))
-    }
-
-    /// Relays a client's request. `params` is given a progress token, and must suit the revision.
-    pub fn relay(
-        &self,
-        method: Method,
-        patron: Patron,
-        headers: HeaderMap,
-        params: impl FnOnce(u64) -> Object,
-    ) -> Exchange {
-        Exchange::start(&self.line.link, method, Some(patron), headers, params)
     }
 
     /// Starts a request of the gateway's own.

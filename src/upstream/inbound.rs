@@ -20,7 +20,7 @@ impl Link {
         if frame.as_ref().is_err_and(|malformed| !malformed.is_response) {
             let text = String::from_utf8_lossy(&text[..text.len().min(4096)]);
             let text = excerpt(&self.shared.secrets.mask(&text), 200);
-            tracing::warn!(server = %self.name, "skipped output that is not MCP: {text}");
+            tracing::warn!(server = %self.backend.name, "skipped output that is not MCP: {text}");
         }
         match frame {
             Ok(frame) => frame.into_messages().for_each(|message| match message {
@@ -36,7 +36,7 @@ impl Link {
         if let Malformed { id: Some(id), is_response: true, error } = malformed {
             let why = format_args!(
                 "The reply of server `{}` is unusable. {}",
-                self.name,
+                self.backend.name,
                 error.message()
             );
             self.sort(Message::Response { id, reply: Err(RpcError::internal(why)) }, origin);
@@ -56,6 +56,7 @@ impl Link {
                 Method::Ping => {
                     self.post(Message::Response { id: request.id, reply: Ok(Object::new()) })
                 }
+                _ if !self.backend.may_ask(&request.method) => self.refuse(request.id),
                 _ => self.sort_by_owner(Message::Request(request), origin),
             },
             Message::Notification(notification) => self.sort_notification(notification, origin),
@@ -102,8 +103,12 @@ impl Link {
             }
         };
         if let Some(id) = refusal.filter(|_| !delivered) {
-            self.post(Message::Response { id, reply: Err(unanswerable()) });
+            self.refuse(id);
         }
+    }
+
+    fn refuse(self: &Arc<Self>, id: Json) {
+        self.post(Message::Response { id, reply: Err(unanswerable()) });
     }
 
     fn stray(&self, event: Event) {

@@ -7,11 +7,11 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::{
     Connection, Event, Failure, Handshake, Listing, Patron, SessionId, Viewpoint, child::Tail,
-    feed::Feeds, handshake::Verdict, pool::Shared, supervise,
+    failure::excerpt, feed::Feeds, handshake::Verdict, pool::Shared, supervise,
 };
 use crate::{
     config::{Backend, Launch, Personal, Scope},
-    wire::{Era, Json, ListKind, Method, Revision},
+    wire::{Era, Json, ListKind, Method, Notification, Revision},
 };
 
 pub struct Instance {
@@ -261,9 +261,9 @@ impl Instance {
         }
         match (self.sole_session(), self.shared.observer.upgrade(), event) {
             (Some(session), Some(observer), event) => observer.stray(session, event),
-            (.., Event::Notification(notification)) => {
-                let params = notification.params.to_json();
-                tracing::debug!(server = %self.backend.name, "{:?}: {}", notification.method, self.shared.secrets.mask(params.as_str()));
+            (.., Event::Notification(Notification { method: Method::Log, params })) => {
+                let log = excerpt(&self.shared.secrets.mask(params.to_json().as_str()), 1000);
+                tracing::info!(server = %self.backend.name, "{log}");
             }
             _ => {}
         }

@@ -2,9 +2,14 @@
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
+use axum::http::HeaderMap;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Connection, Failure, Instance, Patron, instance::Phase, supervise};
+use super::{Connection, Exchange, Failure, Instance, Patron, instance::Phase, supervise};
+use crate::{
+    config::Scope,
+    wire::{Method, Object},
+};
 
 /// A caller sits out a backoff this short, rather than fail.
 const BRIEF: Duration = Duration::from_millis(500);
@@ -74,6 +79,19 @@ impl Instance {
 impl Lease {
     pub fn instance(&self) -> &Arc<Instance> {
         &self.claim.0
+    }
+
+    /// Relays a client's request. `params` is given a progress token, and must suit the revision.
+    pub fn relay(
+        &self,
+        method: Method,
+        patron: Patron,
+        headers: HeaderMap,
+        params: impl FnOnce(u64) -> Object,
+    ) -> Exchange {
+        // What a shared server says may concern anyone, so it goes to no client.
+        let patron = (self.instance().backend.scope != Scope::Shared).then_some(patron);
+        Exchange::start(&self.line.link, method, patron, headers, params)
     }
 
     /// The server no longer speaks the agreed revision, so the next caller shakes hands anew.

@@ -18,7 +18,10 @@ use super::{
     question::OpenQuestions,
     remote::{Sse, Streamable},
 };
-use crate::wire::{LineReader, Message, Queue, write_lines};
+use crate::{
+    config::Backend,
+    wire::{LineReader, Message, Queue, write_lines},
+};
 
 /// Messages that need no reply and are still on their way, to a server that may not be reading.
 const MOST_POSTS: usize = 1024;
@@ -30,7 +33,7 @@ pub(super) enum Transport {
 }
 
 pub(super) struct Link {
-    pub name: Arc<str>,
+    pub backend: Arc<Backend>,
     pub transport: Transport,
     pub shared: Arc<Shared>,
     pub pending: Mutex<Pending>,
@@ -53,7 +56,7 @@ pub(super) struct Origin {
 impl Link {
     pub fn new(instance: &Arc<Instance>, transport: Transport) -> Arc<Self> {
         Arc::new(Self {
-            name: instance.backend.name.clone(),
+            backend: instance.backend.clone(),
             transport,
             shared: instance.shared.clone(),
             pending: Mutex::default(),

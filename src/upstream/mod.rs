@@ -4,6 +4,7 @@
 //! which once it has shaken hands is a [`Connection`] over a `Link`. Each request on it is an
 //! [`Exchange`], under an id of the gateway's own.
 
+mod admission;
 mod backoff;
 mod builtin;
 mod child;

@@ -1,30 +1,19 @@
 //! All instances, and the limits that they share.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
 use bytesize::ByteSize;
 use dashmap::DashMap;
-use parking_lot::Mutex;
-use tokio::{sync::Semaphore, time::timeout};
-use tokio_util::{
-    sync::{CancellationToken, DropGuard},
-    task::TaskTracker,
-};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Failure, Handshake, Instance, Observer, SessionId, instance::Phase, remote::Clients};
+use super::{Handshake, Instance, Observer, SessionId, admission::Admission, remote::Clients};
 use crate::{
     config::{Backend, Limits, Period, Scope, Secrets},
     store::{Cache, State},
     sysmon::Monitor,
     wire::Offers,
 };
-
-/// A child that takes longer than this to start is waiting, not working, and gives up its turn.
-const LONGEST_TURN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct User {
@@ -68,8 +57,7 @@ pub(super) struct Shared {
     pub clients: Clients,
     pub stopping: CancellationToken,
     pub tasks: TaskTracker,
-    turns: Arc<Semaphore>,
-    children: Mutex<Vec<Weak<Instance>>>,
+    pub admission: Admission,
 }
 
 impl Pool {
@@ -91,8 +79,7 @@ impl Pool {
             clients: Clients::default(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
-            turns: Arc::new(Semaphore::new(limits.starts.get().min(Semaphore::MAX_PERMITS))),
-            children: Mutex::default(),
+            admission: Admission::new(limits),
         };
         Self { instances: DashMap::new(), shared: Arc::new(shared) }
     }
@@ -173,69 +160,4 @@ impl Shared {
     pub fn message_limit(&self) -> ByteSize {
         self.limits.load().message
     }
-
-    /// Waits for a child's turn to start, which lasts until the guard drops, and makes room for it.
-    pub async fn admit(&self, child: &Arc<Instance>) -> Result<DropGuard, Failure> {
-        let turn = self.turns.clone().acquire_owned().await;
-        let over = CancellationToken::new();
-        let waiting = timeout(LONGEST_TURN, over.clone().cancelled_owned());
-        tokio::spawn(async move { (waiting.await, drop(turn)) });
-        let guard = over.drop_guard();
-
-        let limits = self.limits.load();
-        let mut children = self.children.lock();
-        let mut others: Vec<_> = children.iter().filter_map(Weak::upgrade).collect();
-        others.retain(|other| !Arc::ptr_eq(other, child) && is_alive(other));
-        make_room(
-            &mut others,
-            |other| other.opener.user == child.opener.user,
-            limits.children_per_user,
-            "children_per_user",
-        )?;
-        make_room(&mut others, |_| true, limits.children, "children")?;
-        *children = others.iter().chain([child]).map(Arc::downgrade).collect();
-        Ok(guard)
-    }
-}
-
-fn is_alive(instance: &Instance) -> bool {
-    match &instance.status.lock().phase {
-        Phase::Starting => true,
-        Phase::Running(connection) => !connection.line.link.closed.is_cancelled(),
-        Phase::Stopped | Phase::Down { .. } => false,
-    }
-}
-
-/// Stops idle children until fewer than `limit` count: first those that were only listed, which
-/// have no state to lose, and then the longest idle.
-fn make_room(
-    children: &mut Vec<Arc<Instance>>,
-    counts: impl Fn(&Instance) -> bool,
-    limit: usize,
-    setting: &str,
-) -> Result<(), Failure> {
-    while children.iter().filter(|child| counts(child)).count() >= limit {
-        let idle = children.iter().enumerate().filter(|(_, child)| counts(child)).filter_map(
-            |(index, child)| {
-                let status = child.status.lock();
-                let is_idle = status.leases == 0 && status.connection().is_some();
-                is_idle
-                    .then(|| (child.backend.keep_alive, status.has_served, status.last_used, index))
-            },
-        );
-        let Some((.., index)) = idle.min() else {
-            return Err(Failure::Unreachable(format!(
-                "all the children that limits.{setting} ({limit}) allows are busy"
-            )));
-        };
-        let status = children[index].status.lock();
-        if let Some(connection) = status.connection().filter(|_| status.leases == 0) {
-            connection.line.link.close(Failure::Stopped);
-        } else if status.leases > 0 {
-            continue;
-        }
-        drop(status);
-        children.swap_remove(index);
-    }
-    Ok(())
 }

@@ -59,8 +59,17 @@ impl Supervisor {
     async fn come_up(&self) -> Result<Arc<Connection>, Failure> {
         let instance = &self.0;
         let launch = instance.launch.as_ref().map_err(|why| Failure::Unreachable(why.clone()))?;
-        let _turn =
-            if instance.is_child() { Some(instance.shared.admit(instance).await?) } else { None };
+        let _turn = if instance.is_child() {
+            Some(
+                instance
+                    .shared
+                    .admission
+                    .admit(instance, &instance.shared.limits.load_full())
+                    .await?,
+            )
+        } else {
+            None
+        };
 
         let limit = instance.backend.start_timeout;
         let starting = async {

@@ -1,5 +1,19 @@
 //! The gateway as its users meet it: the real binary, with real processes and sockets.
 
 mod audit;
+mod catalog;
+mod clock;
+mod config;
+mod http;
+mod limits;
+mod pairings;
+mod properties;
+mod questions;
 mod relay;
+mod reload;
+mod remote;
+mod resources;
+mod revisions;
+mod soak;
+mod supervision;
 mod support;

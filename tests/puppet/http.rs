@@ -19,9 +19,7 @@ use tokio::{
 
 use crate::server::Server;
 
-pub async fn serve(server: Arc<Server>, address: &str) {
-    let listener = TcpListener::bind(address).await.unwrap();
-    println!("{}", listener.local_addr().unwrap());
+pub async fn serve(server: Arc<Server>, listener: TcpListener) {
     let router = Router::new()
         .route("/mcp", post(streamable).get(async |server| standing(server, ":\n\n")))
         .route("/sse", get(async |server| standing(server, "event: endpoint\ndata: /messages\n\n")))

@@ -1,18 +1,20 @@
 //! A scriptable MCP server that writes its JSON by hand, so that it can misbehave as real ones do.
 //!
 //! `puppet SCRIPT.json` serves stdio, and `puppet SCRIPT.json --http ADDR` serves `/mcp` and `/sse`.
-//! All that it receives is appended to `SCRIPT.log`.
+//! All that it receives is appended to `SCRIPT.log`, and its process id to `SCRIPT.pids`.
 
 mod http;
+mod sdk;
 mod server;
 mod tools;
 
-use std::{env, io::Write, path::PathBuf, time::Duration};
+use std::{env, fs::File, io::Write, path::PathBuf, time::Duration};
 
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
+    net::TcpListener,
     sync::mpsc,
 };
 
@@ -34,6 +36,10 @@ pub struct Script {
     /// with -32601.
     probe: String,
     start_ms: u64,
+    /// Does not start until `SCRIPT.cue` exists.
+    starts_on_cue: bool,
+    /// Serves `sdk.rs` instead.
+    sdk: bool,
     /// Outlives its input, and ignores SIGTERM.
     stubborn: bool,
     /// Exits at once, after writing this to stderr.
@@ -46,7 +52,9 @@ async fn main() {
     let path = PathBuf::from(&args[1]);
     let script: Script = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
     let server = Server::new(script, &path.with_extension("log"));
-    server.record(serde_json::json!({ "started": std::process::id() }));
+    let mut pids =
+        File::options().create(true).append(true).open(path.with_extension("pids")).unwrap();
+    pids.write_all(format!("{}\n", std::process::id()).as_bytes()).unwrap();
     if let Some(last_words) = &server.script.dies_saying {
         eprintln!("{last_words} {}", env::var("API_KEY").unwrap_or_default());
         std::process::exit(3);
@@ -57,8 +65,19 @@ async fn main() {
         .stubborn
         .then(|| tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()));
     tokio::time::sleep(Duration::from_millis(server.script.start_ms)).await;
+    while server.script.starts_on_cue && !path.with_extension("cue").exists() {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    let mut listener = None;
     if args.get(2).is_some_and(|flag| flag == "--http") {
-        return http::serve(server, &args[3]).await;
+        let bound = listener.insert(TcpListener::bind(&args[3]).await.unwrap());
+        println!("{}", bound.local_addr().unwrap());
+    }
+    if server.script.sdk {
+        return sdk::serve(server, listener).await;
+    }
+    if let Some(listener) = listener {
+        return http::serve(server, listener).await;
     }
 
     let (out, mut lines_out) = mpsc::unbounded_channel::<String>();

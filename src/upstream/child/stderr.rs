@@ -37,7 +37,7 @@ impl Tail {
                     &link.shared.secrets.mask(&COLOURS.replace_all(&text, "")),
                     LONGEST_LINE,
                 );
-                tracing::debug!(server = %link.name, "stderr: {line}");
+                tracing::debug!(server = %link.backend.name, "stderr: {line}");
                 let mut lines = self.0.lock();
                 if lines.len() == LINES {
                     lines.pop_front();

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 pub use self::{
     client::{Client, LEGACY, MODERN, Options},
-    sandbox::Sandbox,
+    sandbox::{Sandbox, example},
 };
 
 /// Far longer than anything should take. It turns a hang into a failure, and times nothing.
@@ -67,4 +67,12 @@ pub fn signal(pid: u32, signal: rustix::process::Signal) {
         rustix::process::Pid::from_raw(pid.cast_signed()).unwrap(),
         signal,
     );
+}
+
+/// One of the figures in `/proc/PID/status`, in bytes.
+#[cfg(target_os = "linux")]
+pub fn memory_of(pid: u32, figure: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(figure)).unwrap();
+    1024 * line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap()
 }

@@ -106,10 +106,11 @@ impl Sandbox {
 
     /// The `params` of each message with this method that a puppet has received.
     pub fn received(&self, puppet: &str, method: &str) -> Vec<Value> {
-        self.puppet_log(puppet)
-            .into_iter()
+        let log = fs::read_to_string(self.path(&format!("logs/{puppet}.log"))).unwrap_or_default();
+        let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        entries
             .filter(|entry| entry["method"] == method)
-            .map(|entry| entry["params"].clone())
+            .map(|mut entry| entry["params"].take())
             .collect()
     }
 
@@ -118,17 +119,16 @@ impl Sandbox {
         eventually(&format!("{puppet} received {count} of {method}"), enough).await
     }
 
-    /// The process id of each start of a puppet.
-    pub fn starts(&self, puppet: &str) -> Vec<u32> {
-        self.puppet_log(puppet)
-            .iter()
-            .filter_map(|entry| Some(entry["started"].as_u64()? as u32))
-            .collect()
+    /// Lets a puppet with `starts_on_cue` start.
+    pub fn cue(&self, puppet: &str) {
+        fs::write(self.path(&format!("logs/{puppet}.cue")), "").unwrap();
     }
 
-    fn puppet_log(&self, puppet: &str) -> Vec<Value> {
-        let log = fs::read_to_string(self.path(&format!("logs/{puppet}.log"))).unwrap_or_default();
-        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    /// The process id of each start of a puppet.
+    pub fn starts(&self, puppet: &str) -> Vec<u32> {
+        let pids =
+            fs::read_to_string(self.path(&format!("logs/{puppet}.pids"))).unwrap_or_default();
+        pids.lines().flat_map(str::parse).collect()
     }
 
     /// What the gateways of this sandbox have written to stderr so far.

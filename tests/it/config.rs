@@ -1,0 +1,199 @@
+//! `gateway.toml` as people write it, and the commands that read it.
+
+use std::{fs, path::Path};
+
+use mcpbay::config::{Config, Source};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn mistakes(text: &str) -> String {
+    let source = Source { path: "gateway.toml".into(), text: text.into() };
+    Config::parse(source, &|_| None).err().expect("it has a mistake").to_string()
+}
+
+#[test]
+fn every_mistake_is_reported_in_one_run_with_its_line_and_a_fix() {
+    let report = mistakes(
+        r#"[servers.a]
+comand = "uvx"
+[servers.b]
+command = "C:\Users\me\server.exe"
+args = "hunter2-not-a-list"
+timeout = "soon"
+[servers.c]
+command = "x"
+url = "https://example.com"
+[servers.d]
+command = "C:\new\tool.exe"
+scope = "sesion"
+env = { A = "${oops" }
+tools.x.name = "no spaces"
+[servers.e]
+url = "example.com/mcp"
+[profile.x]
+[profiles.y]
+resources = ["nobody"]
+[http]
+listen = "everywhere"
+"#,
+    );
+    let expected = [
+        ":2: unknown key `comand`\n  fix: did you mean `command`?",
+        ":4: ",
+        ":5: `args` has the wrong kind of value\n  fix: write a list",
+        ":6: `timeout`: not a length of time",
+        ":7: server `c` has both `command` and `url`",
+        ":11: a backslash in double quotes starts an escape\n  fix: put a Windows path in single quotes",
+        ":12: `scope` cannot be `sesion`\n  fix: did you mean `session`?",
+        ":13: this ${…} is not a variable",
+        ":14: `name`: hosts accept only",
+        ":16: `url` is not a URL",
+        ":17: unknown key `profile`\n  fix: did you mean `profiles`?",
+        ":19: there is no server `nobody`",
+        ":21: `listen`: not an address",
+    ];
+    expected.iter().for_each(|part| assert_contains(&report, part));
+    assert_eq!(report.matches("gateway.toml:").count(), expected.len(), "{report}");
+    assert_eq!(report.matches("single quotes").count(), 2, "{report}");
+    assert!(!report.contains("hunter2"));
+}
+
+#[test]
+fn slips_of_the_keyboard_are_named() {
+    for (text, hint) in [
+        ("[servers.a]\ncommand = “uvx”", "typographic or full-width"),
+        ("[servers.a]\ncommand = 'x'\nargs = ['a'，'b']", "typographic or full-width"),
+        ("[servers.a]\ncommand\u{a0}= 'x'", "non-breaking"),
+        ("[servers.天气]\ncommand = 'x'", r#"[servers."天气"]"#),
+        (r#"{ "mcpServers": {} }"#, "JSON, not TOML"),
+        ("[servers.a]\ncommand = 'x'\ndisabled = true", "enabled = false"),
+        ("[servers.a]\ncommand = 'x'\n[servers.a]\ncommand = 'y'", ":3: duplicate key"),
+        ("servers.a.args = []", "neither `command` nor `url`"),
+    ] {
+        assert_contains(mistakes(text), hint);
+    }
+}
+
+#[test]
+fn every_config_in_the_repository_loads() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let files =
+        ["", "docs", "examples"].iter().flat_map(|folder| fs::read_dir(root.join(folder)).unwrap());
+    let mut count = 0;
+    for path in files.map(|entry| entry.unwrap().path()) {
+        let whole = fs::read_to_string(&path).unwrap_or_default();
+        let configs = match path.extension() {
+            Some(kind) if kind == "md" => whole
+                .split("```toml\n")
+                .skip(1)
+                .map(|rest| rest.split("```").next().unwrap())
+                .collect(),
+            _ if path.ends_with("gateway.toml") => vec![&*whole],
+            _ => Vec::new(),
+        };
+        for text in configs {
+            let loaded = Config::parse(Source { path: path.clone(), text: text.into() }, &|_| None);
+            assert!(loaded.is_ok(), "{}\n{text}", loaded.err().unwrap());
+            count += 1;
+        }
+    }
+    assert!(count >= 2);
+}
+
+#[tokio::test]
+async fn a_file_saved_on_windows_with_chinese_in_it_works() {
+    let sandbox = Sandbox::new();
+    fs::create_dir(sandbox.path("我的 文件")).unwrap();
+    let text = format!(
+        "\u{feff}# 我的服务器{}prefix = 'w' # 天气\ncwd = '我的 文件'\n",
+        sandbox.puppet("天气", json!({}))
+    );
+    sandbox.configure(&text.replace('\n', "\r\n"));
+    assert_contains(sandbox.run(&["call", "w__argv"]).await.stdout, "我的 文件");
+
+    fs::write(sandbox.path("gateway.toml"), b"# \xcc\xec\xc6\xf8").unwrap();
+    assert_contains(sandbox.run(&["check"]).await.stderr, "save it as UTF-8");
+}
+
+#[tokio::test]
+async fn variables_are_filled_in_and_an_unset_one_fails_only_its_server() {
+    let mut sandbox = Sandbox::new();
+    sandbox.env("SET", "a ${b}");
+    sandbox.env("EMPTY", "");
+    let env = "env = { A = '<${SET}>', B = '${EMPTY:-fallback}', C = '$${SET} $SET', PORT = 8080 }";
+    sandbox.configure(
+        &(sandbox.puppet("p", json!({}))
+            + env
+            + &sandbox.puppet("q", json!({}))
+            + "env.KEY = '${UNSET}'"),
+    );
+    let client = sandbox.stdio(LEGACY).await;
+    let env: Value = serde_json::from_str(&client.ask("p__env").await).unwrap();
+    assert_eq!(
+        ["A", "B", "C", "PORT"].map(|name| &env[name]),
+        ["<a ${b}>", "fallback", "${SET} $SET", "8080"]
+    );
+    assert_contains(
+        text(&client.call("q__env", json!({})).await),
+        "gateway.toml:9: the variable UNSET is not set",
+    );
+}
+
+#[tokio::test]
+async fn over_stdio_a_broken_file_is_explained_by_the_one_tool_until_it_is_mended() {
+    let sandbox = Sandbox::with_puppet(json!({ "tools": ["a"] }), "tiemout = 5");
+    let client = sandbox.stdio(LEGACY).await;
+    assert_eq!(client.tools().await, ["sysmon__get_gateway_status"]);
+    assert_contains(
+        client.ask("sysmon__get_gateway_status").await,
+        "gateway.toml:5: unknown key `tiemout`",
+    );
+    for args in [&["check"][..], &["tools"], &["call", "p__a"], &["serve", "--http", "0"]] {
+        let ran = sandbox.run(args).await;
+        assert_eq!((ran.code, &*ran.stdout), (Some(1), ""));
+        assert_contains(ran.stderr, "did you mean `timeout`?");
+    }
+
+    sandbox.configure(&sandbox.puppet("p", json!({ "tools": ["a"] })));
+    client.event_of("notifications/tools/list_changed").await;
+    assert_eq!(client.tools().await, ["p__a"]);
+}
+
+#[tokio::test]
+async fn without_a_config_sysmon_is_served_and_the_working_folder_is_ignored() {
+    let sandbox = Sandbox::new();
+    fs::write(sandbox.path("logs/gateway.toml"), sandbox.puppet("p", json!({}))).unwrap();
+    let mut command = sandbox.command(&["serve"]);
+    command.env_remove("MCPBAY_CONFIG");
+    let tools = Client::stdio(command, LEGACY.into()).await.tools().await;
+    assert!(
+        !tools.is_empty() && tools.iter().all(|tool| tool.starts_with("sysmon__")),
+        "{tools:?}"
+    );
+    assert_contains(
+        sandbox.run(&["check", "--config", "nowhere.toml"]).await.stderr,
+        "nowhere.toml",
+    );
+}
+
+#[tokio::test]
+async fn call_prints_the_result_and_exits_with_1_if_it_failed() {
+    let sandbox = Sandbox::with_puppet(json!({}), "");
+    let ran = sandbox.run(&["call", "p__sleep", r#"{"text": "你好"}"#]).await;
+    assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (Some(0), "你好\n", ""));
+
+    let failure = r#"{"content":[],"isError":true}"#;
+    let ran =
+        sandbox.run(&["call", "--json", "p__raw", &json!({ "result": failure }).to_string()]).await;
+    assert_eq!((ran.code, ran.stdout.trim()), (Some(1), failure));
+    for (args, complaint) in [
+        (["call", "p__slep", "{}"], "did you mean `p__sleep`?"),
+        (["call", "p__sleep", "[]"], "must be a JSON object"),
+    ] {
+        let ran = sandbox.run(&args).await;
+        assert_eq!(ran.code, Some(1));
+        assert_contains(ran.stderr, complaint);
+    }
+    assert!(sandbox.starts("p").into_iter().all(|pid| !is_alive(pid)));
+}

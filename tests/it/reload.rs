@@ -1,0 +1,120 @@
+//! Changing the config under a running gateway.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::*;
+
+const CHANGED: &str = "notifications/tools/list_changed";
+
+#[tokio::test]
+async fn only_what_changed_restarts_and_calls_in_flight_finish() {
+    let sandbox = Sandbox::new();
+    let server = |name| sandbox.puppet(name, json!({ "tools": ["pid", "sleep"] }));
+    sandbox.configure(&["same", "filtered", "changed", "removed"].map(server).concat());
+    let client = sandbox.stdio(LEGACY).await;
+    client.tools().await;
+    let pids = async || {
+        [
+            client.ask("same__pid").await,
+            client.ask("filtered__pid").await,
+            client.ask("changed__pid").await,
+        ]
+    };
+    let before = pids().await;
+
+    let edit = async {
+        sandbox.until_received("removed", "tools/call", 1).await;
+        sandbox.configure(
+            &[
+                server("added"),
+                server("same"),
+                server("filtered"),
+                "deny = ['sleep']".into(),
+                server("changed"),
+                "env.A = 1".into(),
+            ]
+            .concat(),
+        );
+        client.event_of(CHANGED).await;
+    };
+    let (slow, ()) = tokio::join!(
+        client.call("removed__sleep", json!({ "ms": 2000, "text": "finished" })),
+        edit
+    );
+    assert_eq!(text(&slow), "finished");
+    assert_eq!(
+        client.tools().await,
+        [
+            "added__pid",
+            "added__sleep",
+            "same__pid",
+            "same__sleep",
+            "filtered__pid",
+            "changed__pid",
+            "changed__sleep"
+        ]
+    );
+    let after = pids().await;
+    assert_eq!((&after[..2], after[2] == before[2]), (&before[..2], false));
+    gone(sandbox.starts("removed")[0]).await;
+    gone(sandbox.starts("changed")[0]).await;
+}
+
+#[tokio::test]
+async fn a_broken_or_missing_file_leaves_the_running_config_in_place() {
+    let sandbox = Sandbox::with_puppet(json!({}), "[sysmon]");
+    let good = fs::read_to_string(sandbox.path("gateway.toml")).unwrap();
+    let client = sandbox.stdio(LEGACY).await;
+    assert_eq!(client.ask("p__count").await, "1");
+
+    fs::write(sandbox.path("gateway.toml"), good.replace("command", "comand")).unwrap();
+    sandbox.until_logged("unknown key `comand`").await;
+    assert_contains(client.ask("sysmon__get_gateway_status").await, "did you mean `command`?");
+    fs::remove_file(sandbox.path("gateway.toml")).unwrap();
+    eventually("it was missed", async || {
+        (sandbox.stderr().matches("cannot be used").count() == 2).then_some(())
+    })
+    .await;
+    assert_eq!(client.ask("p__count").await, "2");
+
+    fs::write(sandbox.path("gateway.toml"), good).unwrap();
+    sandbox.until_logged("reloaded").await;
+    assert!(!client.ask("sysmon__get_gateway_status").await.contains("comand"));
+    assert_eq!(client.ask("p__count").await, "3");
+}
+
+#[tokio::test]
+async fn a_subscription_follows_its_server_and_ends_when_it_leaves_the_view() {
+    let sandbox = Sandbox::with_puppet(json!({}), "");
+    let client = sandbox.stdio(LEGACY).await;
+    client.request("resources/subscribe", json!({ "uri": "p+memo:x" })).await;
+    let changed = sandbox.puppet("p", json!({})) + "env.A = 1\n";
+    sandbox.configure(&changed);
+    sandbox.until_received("p", "resources/subscribe", 2).await;
+    client.call("p__touch", json!({ "uri": "memo:x" })).await;
+    assert_eq!(client.event().await["params"]["uri"], "p+memo:x");
+
+    let before = sandbox.received("p", "resources/unsubscribe").len();
+    sandbox.configure(&(changed + "[profiles.default]\nallow = ['p__touch']"));
+    sandbox.until_received("p", "resources/unsubscribe", before + 1).await;
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn sighup_reloads_and_so_does_a_change_behind_a_link() {
+    let sandbox = Sandbox::with_puppet(json!({ "tools": ["a", "b"] }), "");
+    let real = sandbox.path("logs/real.toml");
+    fs::rename(sandbox.path("gateway.toml"), &real).unwrap();
+    std::os::unix::fs::symlink(&real, sandbox.path("gateway.toml")).unwrap();
+    let client = sandbox.stdio(LEGACY).await;
+    client.tools().await;
+    signal(client.pid(), rustix::process::Signal::HUP);
+    sandbox.until_logged("reloaded").await;
+
+    fs::write(&real, fs::read_to_string(&real).unwrap() + "[profiles.default]\ndeny = ['p__a']")
+        .unwrap();
+    client.event_of(CHANGED).await;
+    assert_eq!((client.tools().await, sandbox.starts("p").len()), (vec!["p__b".to_owned()], 1));
+}
