@@ -1,0 +1,206 @@
+//! Starting each gateway afresh on one core, with everything else on the other.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::{self, Stdio},
+    time::Duration,
+};
+
+use anyhow::{Context, bail, ensure};
+use tempfile::TempDir;
+use tokio::{
+    net::TcpStream,
+    process::{Child, ChildStdin, ChildStdout, Command},
+};
+use url::Url;
+
+use crate::load::Load;
+
+const GATEWAY_CORE: &str = "0";
+const OTHER_CORE: &str = "1";
+const MCPBAY: &str = env!("CARGO_BIN_EXE_mcpbay");
+
+pub enum Contender {
+    Defaults,
+    /// With a token, a profile and a rule.
+    Team,
+    Peer(PathBuf),
+    Nginx(PathBuf),
+    Given(Url, Option<u32>),
+}
+
+pub struct Running {
+    pub url: Url,
+    pub pid: Option<u32>,
+    /// Before the name of each tool.
+    pub prefix: String,
+    pub headers: String,
+    pub pipes: Option<(ChildStdin, ChildStdout)>,
+    _process: Option<(Child, TempDir)>,
+}
+
+pub struct Bench {
+    web_port: u16,
+    _web: Child,
+}
+
+impl Contender {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Defaults => "mcpbay",
+            Self::Team => "mcpbay, team",
+            Self::Peer(_) => "mcp-proxy",
+            Self::Nginx(_) => "nginx",
+            Self::Given(..) => "given",
+        }
+    }
+
+    pub fn serves(&self, load: &Load) -> bool {
+        match self {
+            Self::Defaults => true,
+            Self::Team | Self::Given(..) => !load.over_stdio,
+            Self::Peer(_) => {
+                !load.over_stdio && !load.is_modern && !matches!(load.subject, "read" | "progress")
+            }
+            Self::Nginx(_) => load.server == "web",
+        }
+    }
+}
+
+impl Bench {
+    pub async fn set_up() -> anyhow::Result<Self> {
+        let pin = Command::new("taskset")
+            .args(["-apc", OTHER_CORE, &process::id().to_string()])
+            .output()
+            .await?;
+        ensure!(pin.status.success(), "the benchmark needs two cores");
+        let web_port = free_port()?;
+        let web = Command::new(env::current_exe()?)
+            .args(["upstream", &web_port.to_string()])
+            .kill_on_drop(true)
+            .spawn()?;
+        until_open(web_port).await?;
+        Ok(Self { web_port, _web: web })
+    }
+
+    pub async fn start(&self, contender: &Contender, load: &Load) -> anyhow::Result<Running> {
+        // Under target/, so that the audit log goes to a real disk.
+        let (dir, port) = (TempDir::new_in(env!("CARGO_TARGET_TMPDIR"))?, free_port()?);
+        let (config, exe, web) =
+            (dir.path().join("config.toml"), env::current_exe()?, self.web_port);
+        let pipe = format!(
+            "command = 'taskset'\nargs = ['-c', '{OTHER_CORE}', '{}', 'upstream']",
+            exe.display()
+        );
+        let (mut path, mut prefix, mut headers) =
+            ("/mcp", format!("{}__", load.server), String::new());
+        let mut command = Command::new("taskset");
+        command.args(["-c", GATEWAY_CORE]).env("MCPBAY_STATE_DIR", dir.path().join("state"));
+
+        match contender {
+            Contender::Given(url, pid) => {
+                return Ok(Running {
+                    url: url.clone(),
+                    pid: *pid,
+                    prefix,
+                    headers,
+                    pipes: None,
+                    _process: None,
+                });
+            }
+            Contender::Defaults | Contender::Team => {
+                let servers = format!(
+                    "[servers.pipe]\n{pipe}\n[servers.web]\nurl = 'http://127.0.0.1:{web}/mcp'\n"
+                );
+                fs::write(&config, servers)?;
+                if matches!(contender, Contender::Team) {
+                    headers = format!("authorization: Bearer {}\r\n", make_a_team(&config).await?);
+                }
+                command.args([MCPBAY, "serve", "--config"]).arg(&config);
+                if !load.over_stdio {
+                    command.args(["--http", &port.to_string()]);
+                }
+            }
+            Contender::Peer(program) => {
+                let text = format!(
+                    "[proxy]\nname = 'peer'\nseparator = '__'\nlisten = {{ host = '127.0.0.1', port = {port} }}\n\
+                     [observability]\naudit = true\nlog_level = 'info,mcp::audit=info'\n\
+                     [[backends]]\nname = 'pipe'\ntransport = 'stdio'\n{pipe}\n\
+                     [[backends]]\nname = 'web'\ntransport = 'http'\nurl = 'http://127.0.0.1:{web}/mcp'\n"
+                );
+                fs::write(&config, text)?;
+                command.arg(program).arg("--config").arg(&config);
+                path = "/";
+            }
+            Contender::Nginx(program) => {
+                let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+                    .map(|kind| format!("{kind}_temp_path temp;"))
+                    .concat();
+                let text = format!(
+                    "daemon off; master_process off; pid pid; events {{}}\n\
+                     http {{ access_log off; keepalive_requests 100000000; {temp_paths}\n\
+                     upstream web {{ server 127.0.0.1:{web}; keepalive 64; keepalive_requests 100000000; }}\n\
+                     server {{ listen 127.0.0.1:{port}; location / {{\n\
+                     proxy_pass http://web; proxy_http_version 1.1; proxy_set_header Connection ''; proxy_max_temp_file_size 0; }} }} }}"
+                );
+                fs::write(&config, text)?;
+                command
+                    .arg(program)
+                    .args(["-e", "stderr", "-p"])
+                    .arg(dir.path())
+                    .arg("-c")
+                    .arg(&config);
+                prefix.clear();
+            }
+        }
+
+        let log = dir.path().join("stderr");
+        let mut process = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(fs::File::create(&log)?)
+            .kill_on_drop(true)
+            .spawn()?;
+        let pipes =
+            if load.over_stdio { process.stdin.take().zip(process.stdout.take()) } else { None };
+        if pipes.is_none() {
+            until_open(port).await.with_context(|| fs::read_to_string(log).unwrap_or_default())?;
+        }
+        let url = format!("http://127.0.0.1:{port}{path}").parse()?;
+        Ok(Running {
+            url,
+            pid: process.id(),
+            prefix,
+            headers,
+            pipes,
+            _process: Some((process, dir)),
+        })
+    }
+}
+
+/// Returns the member's token.
+async fn make_a_team(config: &Path) -> anyhow::Result<String> {
+    let profile = "[profiles.member]\nallow = ['pipe__*', 'web__*']\nresources = ['pipe']\n\
+                   [[profiles.member.rules]]\ntool = '*'\nargument = 'text'\nmatches = '[0-9]+'\n";
+    fs::write(config, fs::read_to_string(config)? + profile)?;
+    let mut command = Command::new(MCPBAY);
+    command.args(["user", "add", "bench", "--profile", "member", "--config"]).arg(config);
+    let added = command.env("MCPBAY_STATE_DIR", config.with_file_name("state")).output().await?;
+    ensure!(added.status.success(), "{}", String::from_utf8_lossy(&added.stderr));
+    Ok(String::from_utf8(added.stdout)?.trim().to_owned())
+}
+
+fn free_port() -> anyhow::Result<u16> {
+    Ok(std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
+}
+
+async fn until_open(port: u16) -> anyhow::Result<()> {
+    for _ in 0..1000 {
+        if TcpStream::connect(("127.0.0.1", port)).await.is_ok() {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    bail!("nothing came to listen on port {port}")
+}

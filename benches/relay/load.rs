@@ -1,0 +1,150 @@
+//! What is asked, and what must come back.
+
+use serde_json::{Value, json};
+
+pub const TOOLS: usize = 1000;
+const MIB: usize = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub name: &'static str,
+    pub has_target: bool,
+    pub clients: usize,
+    /// `pipe` runs over stdio, and `web` over HTTP.
+    pub server: &'static str,
+    /// A tool; or `list`, or `read`.
+    pub subject: &'static str,
+    pub is_modern: bool,
+    pub over_stdio: bool,
+}
+
+impl Load {
+    pub fn all() -> Vec<Self> {
+        let small = Self {
+            name: "",
+            has_target: true,
+            clients: 32,
+            server: "pipe",
+            subject: "echo",
+            is_modern: false,
+            over_stdio: false,
+        };
+        let large = Self { clients: 4, ..small };
+        let wide = |load| Self { has_target: false, ..load };
+        vec![
+            Self { name: "Small call, 32 clients, stdio server", ..small },
+            Self { name: "Small call, 32 clients, HTTP server", server: "web", ..small },
+            Self { name: "1 MiB of text with escapes", subject: "text", ..large },
+            Self { name: "1,000 structured rows", subject: "rows", ..large },
+            Self { name: "Listing 1,000 tools", subject: "list", ..large },
+            Self { name: "One client, HTTP server", server: "web", clients: 1, ..small },
+            wide(Self { name: "Small call, modern clients", is_modern: true, ..small }),
+            wide(Self {
+                name: "Small call, one client over stdio",
+                over_stdio: true,
+                clients: 1,
+                ..small
+            }),
+            wide(Self {
+                name: "Small call, server answers in SSE",
+                server: "web",
+                subject: "streamed",
+                ..small
+            }),
+            wide(Self { name: "Call with 100 progress reports", subject: "progress", ..large }),
+            wide(Self { name: "1 MiB of arguments", subject: "upload", ..large }),
+            wide(Self { name: "1 MiB image", subject: "image", ..large }),
+            wide(Self {
+                name: "1 MiB of text, HTTP server",
+                server: "web",
+                subject: "text",
+                ..large
+            }),
+            wide(Self { name: "1 MiB resource", subject: "read", ..large }),
+            wide(Self { name: "10 MiB of text", subject: "book", ..large }),
+        ]
+    }
+
+    /// The method, and the `params` with `marker` in them.
+    pub fn request(&self, prefix: &str, marker: &str) -> (&'static str, Value) {
+        let mut params =
+            json!({ "name": format!("{prefix}{}", self.subject), "arguments": { "text": marker } });
+        match self.subject {
+            "list" => return ("tools/list", json!({})),
+            "read" => return ("resources/read", json!({ "uri": "bench:text" })),
+            "upload" => params["arguments"]["file"] = text(MIB).into(),
+            "progress" => params["_meta"]["progressToken"] = marker.into(),
+            _ => {}
+        }
+        ("tools/call", params)
+    }
+
+    pub fn is_right(&self, result: &Value, marker: &str) -> bool {
+        if self.subject == "list" {
+            let listed = result["tools"].as_array().into_iter().flatten();
+            let of_pipe = listed.filter(|tool| {
+                tool["name"].as_str().is_some_and(|name| name.starts_with("pipe__"))
+            });
+            return of_pipe.filter(|tool| tool["inputSchema"] == schema()).count() == TOOLS;
+        }
+        let expected = result_of(self.subject, marker);
+        ["content", "structuredContent", "contents", "isError"].iter().all(|key| {
+            result[key] == expected[key] || result[key] == false && expected[key].is_null()
+        })
+    }
+}
+
+pub fn result_of(subject: &str, marker: &str) -> Value {
+    let as_text = |text: &str| json!({ "content": [{ "type": "text", "text": text }] });
+    match subject {
+        "text" => as_text(&text(MIB)),
+        "book" => as_text(&text(10 * MIB)),
+        "read" => json!({ "contents": [{ "uri": "bench:text", "text": text(MIB) }] }),
+        "image" => {
+            json!({ "content": [{ "type": "image", "mimeType": "image/png", "data": "iVBO".repeat(MIB / 4) }] })
+        }
+        "rows" => {
+            let row = |n: u32| json!({ "id": n, "name": format!("item {n}"), "price": f64::from(n) * 1.25, "tags": ["new", "sale"], "active": n.is_multiple_of(2) });
+            let mut result = as_text("1000 rows");
+            result["structuredContent"] = json!({ "rows": (0..1000).map(row).collect::<Value>() });
+            result
+        }
+        _ => as_text(marker),
+    }
+}
+
+pub fn tools(count: usize) -> Value {
+    let real = ["echo", "streamed", "progress", "upload", "text", "book", "image", "rows"]
+        .map(String::from);
+    let names = real.into_iter().chain((0..).map(|n| format!("tool_{n}"))).take(count);
+    let description = "Finds the records that match a query, newest first, and returns each with its id and title.";
+    json!({ "tools": names.map(|name| json!({ "name": name, "description": description, "inputSchema": schema() })).collect::<Value>() })
+}
+
+fn schema() -> Value {
+    let properties = json!({
+        "text": { "type": "string", "description": "What to look for." },
+        "limit": { "type": "integer", "description": "How many to return." },
+    });
+    json!({ "type": "object", "properties": properties, "required": ["text"] })
+}
+
+/// Like source code: a line break, tab, quote or backslash every dozen bytes, and some Chinese.
+fn text(bytes: usize) -> String {
+    let pieces = [
+        "let total = ",
+        "\"quoted\"",
+        "\n",
+        "\n\t",
+        "for item in items {",
+        "C:\\Users",
+        " // 注释",
+        "return value;",
+        "a plain run of several words ",
+    ];
+    let (mut random, mut text) = (fastrand::Rng::with_seed(1), String::new());
+    while text.len() < bytes {
+        text.push_str(pieces[random.usize(..pieces.len())]);
+    }
+    text
+}

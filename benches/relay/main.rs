@@ -1,0 +1,115 @@
+//! What a call costs, in mcpbay and in its peers. Linux only; `docs/performance.md` has the method.
+
+mod contender;
+mod driver;
+mod load;
+mod upstream;
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use clap::{Parser, Subcommand};
+
+use self::{contender::Contender, driver::Sample, load::Load};
+
+#[derive(Parser)]
+struct Options {
+    /// Only the loads whose name contains this
+    filter: Option<String>,
+    /// Also the loads that have no target
+    #[arg(long)]
+    wide: bool,
+    #[arg(long, default_value_t = 3)]
+    rounds: usize,
+    /// For each load in each round
+    #[arg(long, default_value_t = 2.0)]
+    seconds: f64,
+    /// The mcp-proxy binary to compare with
+    #[arg(long)]
+    peer: Option<PathBuf>,
+    /// The nginx binary to compare with
+    #[arg(long)]
+    nginx: Option<PathBuf>,
+    /// Measure this endpoint instead. It must serve `upstream` as `pipe__*` and `upstream PORT` as `web__*`
+    #[arg(long)]
+    url: Option<url::Url>,
+    /// The process behind --url, for its CPU time and memory
+    #[arg(long)]
+    pid: Option<u32>,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+    #[command(subcommand)]
+    role: Option<Role>,
+}
+
+#[derive(Subcommand)]
+enum Role {
+    /// Be the near-free server: over stdio, or over HTTP at this port
+    Upstream { port: Option<u16> },
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let options = Options::parse();
+    if let Some(Role::Upstream { port }) = options.role {
+        return upstream::serve(port).await;
+    }
+    let mut loads = Load::all();
+    loads.retain(|load| {
+        (options.wide || load.has_target)
+            && load.name.contains(options.filter.as_deref().unwrap_or(""))
+    });
+    let contenders = match options.url {
+        Some(url) => vec![Contender::Given(url, options.pid)],
+        None => {
+            let peers = options
+                .peer
+                .map(Contender::Peer)
+                .into_iter()
+                .chain(options.nginx.map(Contender::Nginx));
+            [Contender::Defaults, Contender::Team].into_iter().chain(peers).collect()
+        }
+    };
+
+    let bench = contender::Bench::set_up().await?;
+    let mut samples: BTreeMap<_, Vec<Sample>> = BTreeMap::new();
+    for round in 1..=options.rounds {
+        eprintln!("round {round} of {}", options.rounds);
+        for (row, load) in loads.iter().enumerate() {
+            for (column, contender) in
+                contenders.iter().enumerate().filter(|(_, contender)| contender.serves(load))
+            {
+                let running = bench.start(contender, load).await?;
+                let sample =
+                    driver::measure(running, load, Duration::from_secs_f64(options.seconds)).await;
+                let sample = sample.map_err(|error| {
+                    error.context(format!("{} under {}", contender.name(), load.name))
+                })?;
+                samples.entry((row, column)).or_default().push(sample);
+            }
+        }
+    }
+
+    println!(
+        "| Load | Gateway | CPU per call, µs | Times mcpbay's | Calls a second | p50, µs | p99, µs | Memory, MiB |"
+    );
+    println!("|---|---|--:|--:|--:|--:|--:|--:|");
+    for (&(row, column), rounds) in &samples {
+        let [cpu, rate, p50, p99, memory] = medians(rounds);
+        let times = cpu / medians(&samples[&(row, 0)])[0];
+        let (load, gateway) =
+            (if column == 0 { loads[row].name } else { "" }, contenders[column].name());
+        println!(
+            "| {load} | {gateway} | {cpu:.1} | {times:.2} | {rate:.0} | {p50:.0} | {p99:.0} | {memory:.0} |"
+        );
+    }
+    Ok(())
+}
+
+fn medians(rounds: &[Sample]) -> Sample {
+    std::array::from_fn(|figure| {
+        let mut values: Vec<_> = rounds.iter().map(|round| round[figure]).collect();
+        values.sort_by(f64::total_cmp);
+        values[values.len() / 2]
+    })
+}
