@@ -132,6 +132,21 @@ impl Catalog {
         workshop.shelves.prune(&self.pool.instances());
     }
 
+    /// Retires the instances whose credentials have changed. True if there were any.
+    pub fn retire_outdated(&self) -> bool {
+        let mut workshop = self.workshop.lock();
+        let mut outdated = self.pool.instances();
+        outdated.retain(|instance| instance.is_outdated());
+        if outdated.is_empty() {
+            return false;
+        }
+        self.pool.retain(|_, instance| !outdated.iter().any(|it| std::ptr::eq(&**it, instance)));
+        self.advance();
+        self.seats.clear();
+        workshop.shelves.prune(&self.pool.instances());
+        true
+    }
+
     /// The caller's seat as things stand. It starts nothing, and waits for nothing.
     pub fn seat(&self, viewpoint: &Viewpoint) -> Result<Arc<Seat>, RpcError> {
         let has_sessions =

@@ -4,6 +4,8 @@ mod audit;
 mod call;
 mod check;
 mod logging;
+mod login;
+mod secret;
 mod serve;
 mod signals;
 mod text;
@@ -39,6 +41,9 @@ enum Command {
     Tools(tools::Tools),
     Call(call::Call),
     Check(check::Check),
+    Secret(secret::Secret),
+    Login(login::Login),
+    Logout(login::Logout),
     Audit(Box<audit::Audit>),
 }
 
@@ -80,6 +85,9 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
             Command::Tools(tools) => tools.run(location).await,
             Command::Call(call) => call.run(location).await,
             Command::Check(check) => check.run(location).await,
+            Command::Secret(secret) => secret.run(location).await,
+            Command::Login(login) => login.run(location).await,
+            Command::Logout(logout) => logout.run(location).await,
             Command::Audit(audit) => audit.run(location).await,
         }
     });
@@ -88,12 +96,15 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
     outcome
 }
 
-fn open_gateway(
+async fn open_gateway(
     location: Location,
     config: Config,
     tenure: Tenure,
 ) -> anyhow::Result<Arc<Gateway>> {
-    Ok(Gateway::new(location, config, State::open(paths::state_dir()?)?, tenure))
+    let gateway = Gateway::new(location, config, State::open(paths::state_dir()?)?, tenure);
+    let config = gateway.catalog.config().clone();
+    gateway.prepare_credentials(&config).await;
+    Ok(gateway)
 }
 
 /// Runs one command as a client of a gateway of its own, which stops however the command ends.
@@ -104,7 +115,7 @@ async fn with_gateway(
 ) -> anyhow::Result<ExitCode> {
     let config = location.load()?;
     config.profile(profile).map_err(|unknown| anyhow!(unknown))?;
-    let gateway = open_gateway(location, config, Tenure::Personal)?;
+    let gateway = open_gateway(location, config, Tenure::Personal).await?;
     let outcome = tokio::select! {
         outcome = command(&gateway, Caller::internal(Access::local(profile), "mcpbay")) => outcome,
         () = signals::stop()? => Err(anyhow!("interrupted")),

@@ -51,10 +51,12 @@ impl Serve {
             location,
             config,
             if self.is_http() { Tenure::Service } else { Tenure::Personal },
-        )?;
+        )
+        .await?;
         problems.inspect(|problems| gateway.report_broken_config(problems));
 
-        let (stop, hangups) = (signals::stop()?, signals::on_hangup(|| gateway.reload())?);
+        let (stop, hangups) =
+            (signals::stop()?, signals::on_hangup(async || gateway.reload().await)?);
         let serving = async {
             match listener {
                 Some(listener) => {
@@ -79,6 +81,7 @@ impl Serve {
             biased;
             served = serving => served?,
             () = gateway.follow_config() => {}
+            () = gateway.follow_credentials() => {}
             () = hangups => {}
         }
         gateway.stop().await;

@@ -41,16 +41,16 @@ pub fn survive_size_limit() -> io::Result<()> {
 
 /// Calls `reload` on each SIGHUP, for as long as the future runs.
 #[cfg(unix)]
-pub fn on_hangup(reload: impl Fn()) -> io::Result<impl Future<Output = ()>> {
+pub fn on_hangup(reload: impl AsyncFn()) -> io::Result<impl Future<Output = ()>> {
     let mut hangup = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup())?;
     Ok(async move {
         while hangup.recv().await.is_some() {
-            reload();
+            reload().await;
         }
     })
 }
 
 #[cfg(windows)]
-pub fn on_hangup(_: impl Fn()) -> io::Result<impl Future<Output = ()>> {
+pub fn on_hangup(_: impl AsyncFn()) -> io::Result<impl Future<Output = ()>> {
     Ok(std::future::pending())
 }

@@ -6,7 +6,7 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::looks_secret;
+use super::{OAuth, Scope, Template, looks_secret};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum Launch<T> {
@@ -34,6 +34,7 @@ pub struct RemoteLaunch<T> {
     pub headers: Vec<(String, T)>,
     pub transport: Option<Transport>,
     pub proxy: Option<T>,
+    pub oauth: Option<Box<OAuth<T>>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,10 +52,11 @@ impl<T> Launch<T> {
                 let env = env.iter().map(|(_, value)| value);
                 [command].into_iter().chain(args).chain(env).chain(cwd).chain(proxy).collect()
             }
-            Self::Remote(RemoteLaunch { url, headers, proxy, .. }) => [url]
+            Self::Remote(RemoteLaunch { url, headers, proxy, oauth, .. }) => [url]
                 .into_iter()
                 .chain(headers.iter().map(|(_, value)| value))
                 .chain(proxy)
+                .chain(oauth.iter().flat_map(|oauth| oauth.values()))
                 .collect(),
             Self::Sysmon => Vec::new(),
         }
@@ -79,9 +81,45 @@ impl<T> Launch<T> {
                 url: f(&remote.url)?,
                 proxy: remote.proxy.as_ref().map(&mut f).transpose()?,
                 transport: remote.transport,
+                oauth: remote.oauth.as_ref().map(|it| it.try_map(f)).transpose()?.map(Box::new),
             }),
             Self::Sysmon => Launch::Sysmon,
         })
+    }
+}
+
+impl Launch<Template> {
+    /// The names of the caller's secrets in it.
+    pub fn user_secrets(&self) -> impl Iterator<Item = &str> {
+        self.values().into_iter().flat_map(Template::user_secrets)
+    }
+
+    /// What is wrong with its credentials, as the end of a sentence about its server, and the fix.
+    pub(super) fn flaw(&self, scope: Scope) -> Option<(&'static str, &'static str)> {
+        let destinations = match self {
+            Self::Child(child) => [Some(&child.command), child.cwd.as_ref(), child.proxy.as_ref()],
+            Self::Remote(remote) => [Some(&remote.url), remote.proxy.as_ref(), None],
+            Self::Sysmon => return None,
+        };
+        if destinations.into_iter().flatten().any(|value| value.user_secrets().next().is_some()) {
+            return Some((
+                "has ${user:…} where a user could choose with it what runs, or where requests go",
+                "use it only in `env`, `args`, `headers` and `oauth`",
+            ));
+        }
+        if scope == Scope::Shared && self.user_secrets().next().is_some() {
+            return Some((
+                "is shared, so it cannot have each user's ${user:…}",
+                "remove `scope`, or give everyone the same secret with ${NAME}",
+            ));
+        }
+        let Self::Remote(RemoteLaunch { headers, oauth: Some(oauth), .. }) = self else {
+            return None;
+        };
+        if headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization")) {
+            return Some(("has both `oauth` and an Authorization header", "remove one of them"));
+        }
+        oauth.flaw()
     }
 }
 
@@ -113,6 +151,9 @@ impl Launch<String> {
             by_name.flat_map(|(_, value)| [value, value.rsplit(' ').next().unwrap_or(value)]);
         let mut secrets: Vec<_> = words.map(str::to_owned).collect();
         secrets.extend(self.values().iter().flat_map(|value| secrets_in_url(value)));
+        if let Self::Remote(RemoteLaunch { oauth: Some(oauth), .. }) = self {
+            secrets.extend(oauth.proofs().cloned());
+        }
         secrets
     }
 }

@@ -5,6 +5,7 @@ mod edit;
 mod http;
 mod launch;
 mod limits;
+mod oauth;
 mod parse;
 pub mod paths;
 mod pattern;
@@ -28,6 +29,7 @@ pub use self::{
     http::{Address, Http},
     launch::{ChildLaunch, Launch, RemoteLaunch, Transport},
     limits::Limits,
+    oauth::{Algorithm, Grant, OAuth},
     pattern::{Filter, Pattern},
     period::Period,
     problem::{Problem, Problems, Source, near_miss},

@@ -3,9 +3,12 @@
 use std::{
     env, fs, io,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
+use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use tokio::sync::Notify;
 
 const NAME: &str = env!("CARGO_PKG_NAME");
 
@@ -40,6 +43,14 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     builder.recursive(true).create(path)
+}
+
+/// Wakes `touched` when something in these folders changes, until the watcher is dropped.
+pub fn watch(folders: &[PathBuf], touched: Arc<Notify>) -> notify::Result<RecommendedWatcher> {
+    let settings = notify::Config::default().with_event_kinds(EventKindMask::CORE);
+    let mut watcher = RecommendedWatcher::new(move |_| touched.notify_one(), settings)?;
+    folders.iter().try_for_each(|folder| watcher.watch(folder, RecursiveMode::NonRecursive))?;
+    Ok(watcher)
 }
 
 fn platform() -> io::Result<impl BaseStrategy> {

@@ -53,6 +53,14 @@ impl Secrets {
         }
     }
 
+    /// For secrets that are worthless now, and would otherwise pile up. They may stay masked a while.
+    pub fn forget<'s>(&self, secrets: impl IntoIterator<Item = &'s str>) {
+        let mut known = self.known.lock();
+        for secret in secrets {
+            known.remove(secret);
+        }
+    }
+
     pub fn mask<'t>(&self, text: &'t str) -> Cow<'t, str> {
         let finder = self.finder.load();
         let Some(finder) = finder.as_ref().filter(|finder| finder.is_match(text)) else {

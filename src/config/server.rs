@@ -46,6 +46,13 @@ impl Backend {
     pub fn is_builtin(&self) -> bool {
         matches!(self.launch, Ok(Launch::Sysmon))
     }
+
+    /// Any remote server may turn out to want a login.
+    pub fn may_need_credentials(&self) -> bool {
+        self.launch.as_ref().is_ok_and(|launch| {
+            matches!(launch, Launch::Remote(_)) || launch.user_secrets().next().is_some()
+        })
+    }
 }
 
 /// Who gets an instance of their own.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::{
-    Backend, ChildLaunch, Environment, Launch, Pattern, Period, RemoteLaunch, Scope, Server,
+    Backend, ChildLaunch, Environment, Launch, OAuth, Pattern, Period, RemoteLaunch, Scope, Server,
     Template, ToolOverride, Transport, looks_secret,
     parse::{WINDOWS_PATH_FIX, is_mangled_path},
     problem::Report,
@@ -29,6 +29,7 @@ pub(super) struct ServerEntry {
     headers: IndexMap<String, Written>,
     transport: Option<Transport>,
     proxy: Option<Written>,
+    oauth: Option<Box<OAuth<Written>>>,
     enabled: Option<bool>,
     timeout: Option<Period>,
     start_timeout: Option<Period>,
@@ -90,6 +91,10 @@ impl ServerEntry {
             return self.server(name, offset, Err(unset.join("\n")));
         };
 
+        if let Some((what, fix)) = launch.flaw(self.scope).filter(|_| !is_damaged) {
+            report.add(offset, format!("server `{name}` {what}"), fix);
+        }
+
         let variables: Vec<_> = launch.values().into_iter().flat_map(Template::variables).collect();
         let secret_variables = variables.iter().filter(|(name, _)| looks_secret(name));
         secrets.extend(secret_variables.map(|(_, value)| value.to_string()));
@@ -115,12 +120,13 @@ impl ServerEntry {
             || !self.env.is_empty()
             || self.cwd.is_some()
             || !self.inherit_env.is_empty();
-        let is_remote = !self.headers.is_empty() || self.transport.is_some();
+        let is_remote =
+            !self.headers.is_empty() || self.transport.is_some() || self.oauth.is_some();
         match (self.command.clone(), self.url.clone()) {
             (Some(_), Some(_)) => Err(("has both `command` and `url`", "remove one of them")),
             (None, None) => Err(("has neither `command` nor `url`", "add one of them")),
             (Some(_), None) if is_remote => Err((
-                "is a program, so `headers` and `transport` do not apply",
+                "is a program, so `headers`, `transport` and `oauth` do not apply",
                 "pass it secrets in `env`",
             )),
             (None, Some(_)) if is_child => Err((
@@ -140,6 +146,7 @@ impl ServerEntry {
                 url,
                 headers: pairs(&self.headers),
                 transport: self.transport,
+                oauth: self.oauth.clone(),
                 proxy: self.proxy.clone(),
             })),
         }
@@ -195,7 +202,7 @@ fn template(
             unset.push(report.source.problem(offset, what, fix).to_string());
         }
         Err(Unfilled::Malformed) => {
-            let fix = "write ${NAME} or ${NAME:-default}; $${ stands for a plain ${";
+            let fix = "write ${NAME}, ${NAME:-default} or ${user:NAME}; $${ stands for a plain ${";
             report.add(offset, "this ${…} is not a variable", fix);
         }
     }

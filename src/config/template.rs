@@ -37,6 +37,17 @@ enum Part {
 pub enum Personal {
     /// `${user_dir}`
     Folder,
+    /// `${user:NAME}`
+    Secret(String),
+}
+
+impl Personal {
+    /// The error leaves the name out, in case it is a secret in the wrong place.
+    pub fn check_secret_name(name: &str) -> Result<(), &'static str> {
+        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        let is_name = is_plain && (1..=128).contains(&name.len()) && !name.starts_with('-');
+        is_name.then_some(()).ok_or("a secret's name is made of ASCII letters, digits, `_` and `-`")
+    }
 }
 
 pub(super) enum Unfilled {
@@ -70,6 +81,17 @@ impl Template {
         self.0.iter().map(text).collect()
     }
 
+    /// The names of the caller's secrets in it.
+    pub fn user_secrets(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(Part::user_secret)
+    }
+
+    /// The name of the caller's secret that it starts with, if it does.
+    pub fn leading_secret(&self) -> Option<&str> {
+        let is_empty = |part: &&Part| matches!(part, Part::Text(text) | Part::Variable { value: text, .. } if text.is_empty());
+        self.0.iter().find(|part| !is_empty(part))?.user_secret()
+    }
+
     /// The environment variables in it, and their values.
     pub fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().filter_map(|part| match part {
@@ -80,9 +102,20 @@ impl Template {
 }
 
 impl Part {
+    fn user_secret(&self) -> Option<&str> {
+        match self {
+            Self::Personal(Personal::Secret(name)) => Some(name),
+            _ => None,
+        }
+    }
+
     fn parse(expression: &str, environment: Environment) -> Result<Self, Unfilled> {
         if expression == "user_dir" {
             return Ok(Self::Personal(Personal::Folder));
+        }
+        if let Some(name) = expression.strip_prefix("user:").filter(|name| !name.starts_with('-')) {
+            Personal::check_secret_name(name).map_err(|_| Unfilled::Malformed)?;
+            return Ok(Self::Personal(Personal::Secret(name.to_owned())));
         }
         let (name, default) = match expression.split_once(":-") {
             Some((name, default)) => (name, Some(default)),

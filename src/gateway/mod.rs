@@ -6,6 +6,7 @@
 mod call;
 mod caller;
 mod content;
+mod credentials;
 mod dispatch;
 mod flight;
 mod links;
@@ -28,6 +29,7 @@ use std::{
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use rmcp::model::RequestStateCodec;
+use tokio::sync::Notify;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
@@ -68,6 +70,8 @@ pub struct Gateway {
     location: Location,
     /// Why the file on disk is not the config in force.
     config_error: Mutex<Option<String>>,
+    /// Woken once a server may need secrets or a login.
+    needs_credentials: Notify,
     sealer: RequestStateCodec,
     sessions: DashMap<SessionId, Weak<Session>>,
     listeners: Listeners,
@@ -107,6 +111,7 @@ impl Gateway {
                 calls: TaskTracker::new(),
                 location,
                 config_error: Mutex::default(),
+                needs_credentials: Notify::new(),
                 sealer: RequestStateCodec::new_unchecked(state.key("mcpbay sealed state")),
                 state,
                 sessions: DashMap::new(),

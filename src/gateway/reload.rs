@@ -7,20 +7,22 @@ use std::{
     time::Duration,
 };
 
-use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::{sync::Notify, time::sleep};
 
 use super::Gateway;
-use crate::config::{Config, Problems};
+use crate::config::{Config, Problems, paths::watch};
 
 /// An editor saves in several steps, and the file is empty or missing in between.
 const SETTLING: Duration = Duration::from_millis(150);
 
 impl Gateway {
     /// Only what changed restarts, and calls in flight finish. A broken file changes nothing.
-    pub fn reload(self: &Arc<Self>) {
+    pub async fn reload(self: &Arc<Self>) {
         match self.location.load() {
-            Ok(config) => self.adopt(config),
+            Ok(config) => {
+                self.prepare_credentials(&config).await;
+                self.adopt(config);
+            }
             Err(problems) => {
                 self.journal.event("reload_failed", None, &problems.to_string());
                 self.report_broken_config(&problems);
@@ -40,7 +42,11 @@ impl Gateway {
         self.journal.configure(&config.audit);
         self.catalog.reconfigure(config);
         tracing::info!("the config was reloaded");
+        self.update_listeners();
+    }
 
+    /// Brings connected clients up to date after instances have been replaced.
+    pub(super) fn update_listeners(self: &Arc<Self>) {
         for listener in self.listeners.all() {
             // A new server's tools can be announced only once it has been listed.
             if listener.is_attentive()
@@ -77,7 +83,7 @@ impl Gateway {
             let current = self.location.read().ok();
             if current != last {
                 last = current;
-                self.reload();
+                self.reload().await;
             }
             touched.notified().await;
             sleep(SETTLING).await;
@@ -93,11 +99,4 @@ fn folders_of(file: &Path) -> Vec<PathBuf> {
             Some(file.ancestors().skip(1).find(|folder| folder.is_dir())?.to_owned())
         })
         .collect()
-}
-
-fn watch(folders: &[PathBuf], touched: Arc<Notify>) -> notify::Result<RecommendedWatcher> {
-    let settings = notify::Config::default().with_event_kinds(EventKindMask::CORE);
-    let mut watcher = RecommendedWatcher::new(move |_| touched.notify_one(), settings)?;
-    folders.iter().try_for_each(|folder| watcher.watch(folder, RecursiveMode::NonRecursive))?;
-    Ok(watcher)
 }

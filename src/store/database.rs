@@ -27,6 +27,11 @@ impl Database {
         Self { path: state.dir().join("store.sqlite") }
     }
 
+    /// Until it does there is nothing to read, and no reason to spend time creating it.
+    pub fn exists(&self) -> bool {
+        self.path.exists()
+    }
+
     /// Runs `work` on a snapshot. It neither waits for writers nor holds them up.
     pub async fn read<T: Send + 'static>(
         &self,

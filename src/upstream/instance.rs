@@ -7,10 +7,11 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::{
     Connection, Event, Failure, Handshake, Listing, Patron, SessionId, Viewpoint, child::Tail,
-    failure::excerpt, feed::Feeds, handshake::Verdict, pool::Shared, supervise,
+    failure::excerpt, feed::Feeds, handshake::Verdict, keyring::Outfit, oauth::Bearer,
+    pool::Shared, supervise,
 };
 use crate::{
-    config::{Backend, Launch, Personal, Scope},
+    config::{Backend, Launch, Scope},
     wire::{Era, Json, ListKind, Method, Notification, Revision},
 };
 
@@ -23,6 +24,7 @@ pub struct Instance {
     /// The caller who came first.
     pub(super) opener: Viewpoint,
     pub(super) launch: Result<Launch<String>, String>,
+    pub(super) bearer: Option<Arc<Bearer>>,
     pub(super) shared: Arc<Shared>,
     pub(super) status: Mutex<Status>,
     /// Wakes those who wait for the status to change.
@@ -72,23 +74,23 @@ impl Instance {
         opener: &Viewpoint,
         handshake: Handshake,
     ) -> Arc<Self> {
-        let owner = if backend.scope == Scope::Shared { "" } else { &opener.user.name };
-        let personal = |what: &Personal| match what {
-            Personal::Folder => match shared.state.user_folder(owner) {
-                Ok(folder) => Ok(folder.display().to_string()),
-                Err(error) => Err(format!("cannot create ${{user_dir}}: {error}")),
-            },
-        };
-        let launch =
-            backend.launch.clone().and_then(|launch| launch.try_map(|value| value.fill(personal)));
+        let Outfit { launch, account, login } = shared.keyring.outfit(backend, &opener.user.name);
+        let bearer = account.map(|account| Bearer::new(account, login, shared.tasks.clone()));
+        let identity = bearer.as_ref().map(|bearer| (bearer.login_id(), bearer.addressee()));
         let sees_processes = backend.is_builtin() && opener.user.is_admin;
         Arc::new(Self {
             backend: backend.clone(),
             handshake,
-            fingerprint: shared.cache.fingerprint(&(&launch, backend.protocol, sees_processes)),
+            fingerprint: shared.cache.fingerprint(&(
+                &launch,
+                identity,
+                backend.protocol,
+                sees_processes,
+            )),
             stderr: Arc::default(),
             opener: opener.clone(),
             launch,
+            bearer,
             shared: shared.clone(),
             status: Mutex::new(Status {
                 phase: Phase::Stopped,
@@ -109,6 +111,15 @@ impl Instance {
             changed: Notify::new(),
             feeds: Feeds::default(),
         })
+    }
+
+    /// Whether its owner's secrets or login have changed since it was made.
+    pub fn is_outdated(&self) -> bool {
+        self.backend.may_need_credentials() && {
+            let now = self.shared.keyring.outfit(&self.backend, &self.opener.user.name);
+            let login_id = self.bearer.as_ref().and_then(|bearer| bearer.login_id());
+            now.launch != self.launch || now.login.as_ref().map(|login| &*login.id) != login_id
+        }
     }
 
     pub fn is_remote(&self) -> bool {

@@ -15,9 +15,11 @@ mod feed;
 mod handshake;
 mod inbound;
 mod instance;
+mod keyring;
 mod lease;
 mod link;
 mod listing;
+mod oauth;
 mod pending;
 mod pool;
 mod question;
@@ -33,8 +35,10 @@ pub use self::{
     feed::{Subscription, Topic},
     handshake::Handshake,
     instance::{Health, Instance},
+    keyring::Keyring,
     lease::Lease,
     listing::Listing,
+    oauth::Account,
     pending::{Patron, SessionId},
     pool::{Owner, Pool, User, Viewpoint},
     question::Question,

@@ -7,7 +7,9 @@ use bytesize::ByteSize;
 use dashmap::DashMap;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Handshake, Instance, Observer, SessionId, admission::Admission, remote::Clients};
+use super::{
+    Handshake, Instance, Keyring, Observer, SessionId, admission::Admission, remote::Clients,
+};
 use crate::{
     config::{Backend, Limits, Period, Scope, Secrets},
     store::{Cache, State},
@@ -19,6 +21,11 @@ use crate::{
 pub struct User {
     pub name: Arc<str>,
     pub is_admin: bool,
+}
+
+impl User {
+    /// Whoever runs the gateway, where nobody is asked who they are.
+    pub const LOCAL: &str = "local";
 }
 
 /// All that decides what a caller sees, and which instances serve it.
@@ -46,9 +53,9 @@ pub struct Pool {
 
 /// What every instance needs.
 pub(super) struct Shared {
-    pub state: State,
     pub cache: Cache,
     pub secrets: Arc<Secrets>,
+    pub keyring: Arc<Keyring>,
     pub limits: ArcSwap<Limits>,
     /// For instances that have served a call, unless their server has its own.
     pub idle_timeout: Period,
@@ -70,7 +77,7 @@ impl Pool {
     ) -> Self {
         let shared = Shared {
             cache: Cache::new(state.clone()),
-            state,
+            keyring: Keyring::new(&state, secrets.clone()),
             secrets,
             limits: ArcSwap::from_pointee(limits.clone()),
             idle_timeout,
@@ -109,6 +116,10 @@ impl Pool {
         found.unwrap_or_else(|| {
             instances.push_mut(Instance::new(&self.shared, backend, viewpoint, handshake)).clone()
         })
+    }
+
+    pub fn keyring(&self) -> &Arc<Keyring> {
+        &self.shared.keyring
     }
 
     pub fn instances(&self) -> Vec<Arc<Instance>> {

@@ -4,13 +4,14 @@ use std::{collections::HashMap, error::Error, sync::Arc, time::Duration};
 
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use bytes::{Bytes, BytesMut};
-use reqwest::{Client, Proxy, Request, Response, redirect};
+use futures_util::TryFutureExt;
+use reqwest::{Client, ClientBuilder, Proxy, Request, Response, redirect};
 use tokio::sync::Mutex;
 use url::{Host, Url};
 
 use crate::{
     config::RemoteLaunch,
-    upstream::{Failure, Instance, failure::excerpt, pool::Shared},
+    upstream::{Failure, Instance, failure::excerpt, oauth::Bearer, pool::Shared},
     wire::RpcError,
 };
 
@@ -26,7 +27,7 @@ pub const EVENT_STREAM: HeaderValue = HeaderValue::from_static("text/event-strea
 pub struct Clients(Mutex<HashMap<Route, Client>>);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Route {
+pub struct Route {
     /// `None` is the system's.
     proxy: Option<String>,
     needs_roots: bool,
@@ -34,21 +35,11 @@ struct Route {
 
 impl Clients {
     async fn get(&self, url: &Url, proxy: Option<&str>) -> Result<Client, String> {
-        let is_loopback = match url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            name => name == Some(Host::Domain("localhost")),
-        };
-        let proxy = proxy.or(is_loopback.then_some(NO_PROXY));
-        let needs_roots =
-            url.scheme() == "https" || proxy.is_some_and(|proxy| proxy.starts_with("https"));
-        let route =
-            Route { proxy: proxy.map(String::from), needs_roots: needs_roots || proxy.is_none() };
-
+        let route = Route::to(url, proxy);
         let mut clients = self.0.lock().await;
         if !clients.contains_key(&route) {
             let building = route.clone();
-            let built = tokio::task::spawn_blocking(move || building.client()).await;
+            let built = tokio::task::spawn_blocking(move || building.builder()?.build()).await;
             let built = built.map_err(|error| error.to_string())?;
             clients.insert(
                 route.clone(),
@@ -61,7 +52,14 @@ impl Clients {
 }
 
 impl Route {
-    fn client(&self) -> reqwest::Result<Client> {
+    pub fn to(url: &Url, proxy: Option<&str>) -> Self {
+        let proxy = proxy.or(is_loopback(url).then_some(NO_PROXY));
+        let needs_roots =
+            url.scheme() == "https" || proxy.is_none_or(|proxy| proxy.starts_with("https"));
+        Self { proxy: proxy.map(String::from), needs_roots }
+    }
+
+    pub fn builder(&self) -> reqwest::Result<ClientBuilder> {
         // Another origin must not get this server's headers.
         let same_origin = redirect::Policy::custom(|attempt| {
             let stays = attempt.url().origin() == attempt.previous()[0].origin();
@@ -80,7 +78,15 @@ impl Route {
             Some(NO_PROXY) => builder.no_proxy(),
             Some(proxy) => builder.proxy(Proxy::all(proxy)?),
         };
-        if self.needs_roots { builder } else { builder.tls_certs_only([]) }.build()
+        Ok(if self.needs_roots { builder } else { builder.tls_certs_only([]) })
+    }
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        name => name == Some(Host::Domain("localhost")),
     }
 }
 
@@ -88,6 +94,7 @@ pub struct Remote {
     pub url: Url,
     headers: HeaderMap,
     client: Client,
+    bearer: Option<Arc<Bearer>>,
     pub(super) shared: Arc<Shared>,
 }
 
@@ -107,6 +114,7 @@ impl Remote {
             url: template.url().clone(),
             headers: template.headers().clone(),
             client,
+            bearer: instance.bearer.clone(),
             shared,
         })
     }
@@ -127,7 +135,11 @@ impl Remote {
         let mut request = Request::new(method, url.clone());
         *request.headers_mut() = headers;
         *request.body_mut() = body.map(Into::into);
-        self.client.execute(request).await.map_err(|error| self.failure(error))
+        let execute = |request| self.client.execute(request).map_err(|error| self.failure(error));
+        match &self.bearer {
+            Some(bearer) => bearer.send(request, execute).await,
+            None => execute(request).await,
+        }
     }
 
     pub fn failure(&self, error: reqwest::Error) -> Failure {
@@ -161,7 +173,13 @@ impl Remote {
         let body = String::from_utf8_lossy(&body[..body.len().min(4096)]);
         let detail = match status.as_u16() {
             300..=399 => "; put the address that it redirects to in `url`".into(),
-            401 | 403 => "; check the credentials in its `headers`".into(),
+            401 if self.bearer.is_some() => {
+                "; check the credentials in its `headers`, or try `mcpbay login`".into()
+            }
+            // The request had a login's token or none, so the reason is in the body if anywhere.
+            401 | 403 if self.bearer.is_none() || !self.headers.is_empty() => {
+                "; check the credentials in its `headers`".into()
+            }
             _ if body.is_empty() || body.trim_start().starts_with('<') => String::new(),
             _ => format!(": {}", excerpt(&self.shared.secrets.mask(&body), 200)),
         };
@@ -174,7 +192,7 @@ pub fn too_large(limit: bytesize::ByteSize) -> Failure {
 }
 
 /// The innermost error is the one that says what happened.
-fn cause(error: reqwest::Error) -> String {
+pub fn cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
     chain.last().map(ToString::to_string).unwrap_or_default()

@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use self::client::Remote;
 pub(super) use self::{
-    client::{Clients, NO_PROXY},
+    client::{Clients, NO_PROXY, Route, cause, is_loopback},
+    events::is_event_stream,
     sse::Sse,
     streamable::Streamable,
 };

@@ -160,6 +160,7 @@ impl Streamable {
                 }
                 // It has no such stream.
                 Ok(response) if !has_worked && !response.status().is_server_error() => return,
+                Err(Failure::Refused { .. }) if !has_worked => return,
                 Ok(response) => {
                     let status = response.status();
                     if self.has_lost_session(

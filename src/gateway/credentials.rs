@@ -1,0 +1,50 @@
+//! Following the secrets and logins that any process may change.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::Notify, time::timeout};
+
+use super::Gateway;
+use crate::config::Config;
+
+/// How soon to look again while the vault cannot be read, or cannot be listened to.
+const RETRY: Duration = Duration::from_secs(2);
+
+impl Gateway {
+    /// Reads the credentials if `config` is the first that may need any. If that fails, only the
+    /// servers that do need them are held up, and they say why.
+    pub async fn prepare_credentials(&self, config: &Config) {
+        let keyring = self.catalog.pool.keyring();
+        let is_needed = config.servers.iter().any(|server| server.backend.may_need_credentials());
+        if is_needed && !keyring.is_read() {
+            if let Err(error) = keyring.read().await {
+                report(&error);
+            }
+            self.needs_credentials.notify_one();
+        }
+    }
+
+    /// Keeps them current from then on, for as long as the future runs.
+    pub async fn follow_credentials(self: &Arc<Self>) {
+        self.needs_credentials.notified().await;
+        let (keyring, announced) = (self.catalog.pool.keyring(), Arc::new(Notify::new()));
+        let listening = keyring.vault.listen(announced.clone());
+        let mut is_readable = keyring.is_read();
+        loop {
+            let read = keyring.read().await;
+            if let (Err(error), true) = (&read, is_readable) {
+                report(error);
+            }
+            is_readable = read.is_ok();
+            if self.catalog.retire_outdated() {
+                self.update_listeners();
+            }
+            let patience = if is_readable && listening.is_ok() { Duration::MAX } else { RETRY };
+            let _ = timeout(patience, announced.notified()).await;
+        }
+    }
+}
+
+fn report(error: &anyhow::Error) {
+    tracing::error!("cannot read secrets and logins: {error:#}");
+}

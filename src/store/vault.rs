@@ -1,0 +1,171 @@
+//! Encrypted records, each of which belongs to someone.
+
+use std::{fs, path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result};
+use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use jiff::Timestamp;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::Notify;
+
+use super::{Database, Sql, State, Value};
+use crate::config::paths;
+
+const THE_SLOT: &str = "owner = $1 AND kind = $2 AND name = $3";
+
+/// What the vault holds. Each has one of it for each owner and name.
+pub trait Record: Serialize + DeserializeOwned + Send + 'static {
+    const KIND: &'static str;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Slot {
+    pub owner: String,
+    pub name: String,
+}
+
+pub struct Stored<R> {
+    pub slot: Slot,
+    pub changed: Timestamp,
+    /// `None` if it was encrypted under another key, or has been tampered with.
+    pub record: Option<R>,
+}
+
+#[derive(Clone)]
+pub struct Vault {
+    state: State,
+    database: Database,
+}
+
+impl Vault {
+    pub fn new(state: &State) -> Self {
+        Self { state: state.clone(), database: Database::new(state) }
+    }
+
+    /// One owner's records of a kind, or everyone's.
+    pub async fn list<R: Record>(&self, owner: Option<&str>) -> Result<Vec<Stored<R>>> {
+        if !self.database.exists() {
+            return Ok(Vec::new());
+        }
+        let (cipher, owner) = (self.cipher()?, owner.map(String::from));
+        let list = move |sql: &Sql| {
+            let statement = "SELECT owner, name, changed, sealed FROM vault \
+                WHERE kind = $1 AND owner = COALESCE($2, owner) ORDER BY owner, name";
+            sql.collect(statement, &[R::KIND.into(), owner.into()], |row| {
+                let slot = Slot { owner: row.text()?.into(), name: row.text()?.into() };
+                let changed = Timestamp::from_second(row.number()?)?;
+                let json = cipher.open::<R>(&slot, row.bytes()?);
+                let record = json.and_then(|json| serde_json::from_slice(&json).ok());
+                Ok(Stored { slot, changed, record })
+            })
+        };
+        self.database.read(list).await
+    }
+
+    pub async fn put<R: Record>(&self, slot: &Slot, record: R) -> Result<()> {
+        self.update(slot, |held| *held = Some(record)).await
+    }
+
+    /// Reads a record and writes what `change` makes of it, with no other writer in between. One
+    /// that cannot be decrypted reads as `None`, and stays unless something is put in its place.
+    pub async fn update<R: Record, T: Send + 'static>(
+        &self,
+        slot: &Slot,
+        change: impl FnOnce(&mut Option<R>) -> T + Send + 'static,
+    ) -> Result<T> {
+        let (cipher, slot) = (self.cipher()?, slot.clone());
+        let update = move |sql: &Sql| {
+            let key = slot.values::<R>();
+            let select = format!("SELECT sealed FROM vault WHERE {THE_SLOT}");
+            let found = sql.collect(&select, &key, |row| Ok(cipher.open::<R>(&slot, row.bytes()?)));
+            let before = found?.pop().flatten();
+            let mut record = before.as_ref().and_then(|json| serde_json::from_slice(json).ok());
+            let outcome = change(&mut record);
+
+            let after = record.as_ref().map(serde_json::to_vec).transpose()?;
+            if after != before {
+                delete::<R>(sql, &slot)?;
+                if let Some(json) = after {
+                    let rest = [cipher.seal::<R>(&slot, json)?.into(), now()];
+                    let row: Vec<_> = key.into_iter().chain(rest).collect();
+                    sql.execute("INSERT INTO vault VALUES ($1, $2, $3, $4, $5)", &row)?;
+                }
+            }
+            Ok(outcome)
+        };
+        self.database.write(update).await
+    }
+
+    /// Whether there was one.
+    pub async fn remove<R: Record>(&self, slot: &Slot) -> Result<bool> {
+        let slot = slot.clone();
+        self.database.write(move |sql| delete::<R>(sql, &slot)).await
+    }
+
+    /// Returns how many records, of all kinds, the owner had.
+    pub async fn remove_owner(&self, owner: &str) -> Result<usize> {
+        let owner = [owner.to_owned().into()];
+        self.database
+            .write(move |sql| sql.execute("DELETE FROM vault WHERE owner = $1", &owner))
+            .await
+    }
+
+    /// Tells every gateway that [listens](Self::listen) to read the vault again.
+    pub fn announce(&self) -> Result<()> {
+        let rung = fs::write(self.belfry()?.join("vault"), Timestamp::now().to_string());
+        rung.context("cannot tell running gateways of the change")
+    }
+
+    /// Wakes `heard` after each announcement, until what it returns is dropped.
+    pub fn listen(&self, heard: Arc<Notify>) -> Result<impl Send + use<>> {
+        Ok(paths::watch(&[self.belfry()?], heard)?)
+    }
+
+    /// A folder in which nothing else happens, so that listening costs nothing.
+    fn belfry(&self) -> Result<PathBuf> {
+        Ok(self.state.folder("announcements")?)
+    }
+
+    fn cipher(&self) -> Result<Cipher> {
+        Ok(Cipher(RandomizedNonceKey::new(&AES_256_GCM, &self.state.key("mcpbay vault"))?))
+    }
+}
+
+fn delete<R: Record>(sql: &Sql, slot: &Slot) -> Result<bool> {
+    Ok(sql.execute(&format!("DELETE FROM vault WHERE {THE_SLOT}"), &slot.values::<R>())? > 0)
+}
+
+fn now() -> Value<'static> {
+    Timestamp::now().as_second().into()
+}
+
+impl Slot {
+    pub fn new(owner: &str, name: &str) -> Self {
+        Self { owner: owner.into(), name: name.into() }
+    }
+
+    fn values<R: Record>(&self) -> [Value<'_>; 3] {
+        [self.owner.as_str().into(), R::KIND.into(), self.name.as_str().into()]
+    }
+
+    /// Makes a record that is copied into someone else's row worthless there.
+    fn binding<R: Record>(&self) -> Aad<String> {
+        Aad::from(serde_json::json!([self.owner, R::KIND, self.name]).to_string())
+    }
+}
+
+struct Cipher(RandomizedNonceKey);
+
+impl Cipher {
+    fn seal<R: Record>(&self, slot: &Slot, mut text: Vec<u8>) -> Result<Vec<u8>> {
+        let nonce = self.0.seal_in_place_append_tag(slot.binding::<R>(), &mut text)?;
+        let nonce: &[u8; NONCE_LEN] = nonce.as_ref();
+        Ok([nonce, &text[..]].concat())
+    }
+
+    fn open<R: Record>(&self, slot: &Slot, sealed: &[u8]) -> Option<Vec<u8>> {
+        let (nonce, text) = sealed.split_first_chunk::<NONCE_LEN>()?;
+        let (nonce, mut text) = (Nonce::from(nonce), text.to_vec());
+        Some(self.0.open_in_place(nonce, slot.binding::<R>(), &mut text).ok()?.to_vec())
+    }
+}

@@ -1,0 +1,187 @@
+//! Everyone's secrets and logins: in the vault, and as this gateway last read them from it.
+//!
+//! Instances are made from the copy in memory, so no call waits for the database.
+
+use std::{collections::HashMap, sync::Arc};
+
+use anyhow::{Result, ensure};
+use arc_swap::ArcSwap;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+
+use super::{
+    User,
+    oauth::{Account, Login},
+};
+use crate::{
+    config::{Backend, Launch, Personal, Scope, Secrets, Template},
+    store::{Record, Slot, State, Vault},
+};
+
+/// Owns what belongs to a server with `scope = "shared"`. No user has this name.
+pub(super) const EVERYONE: &str = "";
+const LONGEST_SECRET: usize = 64 * 1024;
+
+pub struct Keyring {
+    pub vault: Vault,
+    pub(super) secrets: Arc<Secrets>,
+    state: State,
+    contents: ArcSwap<Contents>,
+    reading: Mutex<()>,
+}
+
+#[derive(Default)]
+struct Contents {
+    is_read: bool,
+    secrets: HashMap<Slot, Option<Secret>>,
+    logins: HashMap<Slot, Login>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Secret(String);
+
+impl Record for Secret {
+    const KIND: &'static str = "secret";
+}
+
+/// How one owner reaches one server.
+pub(super) struct Outfit {
+    pub launch: Result<Launch<String>, String>,
+    /// For a server that may ask for OAuth.
+    pub account: Option<Account>,
+    pub login: Option<Login>,
+}
+
+impl Keyring {
+    /// It is empty until it is [read](Self::read).
+    pub fn new(state: &State, secrets: Arc<Secrets>) -> Arc<Self> {
+        let (vault, state) = (Vault::new(state), state.clone());
+        Arc::new(Self {
+            vault,
+            secrets,
+            state,
+            contents: ArcSwap::default(),
+            reading: Mutex::default(),
+        })
+    }
+
+    pub fn is_read(&self) -> bool {
+        self.contents.load().is_read
+    }
+
+    /// If this fails, what was read before stays in use.
+    pub async fn read(&self) -> Result<()> {
+        let _in_order = self.reading.lock().await;
+        let (secrets, logins) = (self.vault.list(None).await?, self.vault.list(None).await?);
+        self.contents.store(Arc::new(Contents {
+            is_read: true,
+            secrets: secrets.into_iter().map(|it| (it.slot, it.record)).collect(),
+            logins: logins.into_iter().filter_map(|it| Some((it.slot, it.record?))).collect(),
+        }));
+        Ok(())
+    }
+
+    /// Takes the value as it was typed or saved: what an editor or `echo` adds is not part of it.
+    pub async fn set_secret(&self, user: &str, name: &str, value: &str) -> Result<()> {
+        Personal::check_secret_name(name).map_err(anyhow::Error::msg)?;
+        let value = value.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n");
+        ensure!(!value.is_empty(), "the secret is empty");
+        ensure!(value.len() <= LONGEST_SECRET, "the secret is longer than 64 KiB");
+        ensure!(
+            !value.contains(|c: char| c.is_control() && !matches!(c, '\n' | '\t')),
+            "the secret has a control character in it; if it is from a file, save that as UTF-8"
+        );
+        self.vault.put(&Slot::new(user, name), Secret(value)).await?;
+        self.vault.announce()
+    }
+
+    /// Whether there was one.
+    pub async fn remove_secret(&self, user: &str, name: &str) -> Result<bool> {
+        let was_there = self.vault.remove::<Secret>(&Slot::new(user, name)).await?;
+        self.vault.announce().map(|()| was_there)
+    }
+
+    /// The names of a user's secrets, and when each was set unless it cannot be decrypted.
+    pub async fn secrets_of(&self, user: &str) -> Result<Vec<(String, Option<Timestamp>)>> {
+        let stored = self.vault.list::<Secret>(Some(user)).await?.into_iter();
+        Ok(stored.map(|it| (it.slot.name, it.record.map(|_| it.changed))).collect())
+    }
+
+    /// Removes all that a user has, so that a later user of that name does not inherit it.
+    pub async fn forget(&self, user: &str) -> Result<()> {
+        if self.vault.remove_owner(user).await? > 0 { self.vault.announce() } else { Ok(()) }
+    }
+
+    pub(super) fn outfit(self: &Arc<Self>, backend: &Backend, user: &str) -> Outfit {
+        let owner = owner(backend, user);
+        let contents = self.contents.load();
+        let personal = |what: &Personal| match what {
+            Personal::Folder => match self.state.user_folder(owner) {
+                Ok(folder) => Ok(folder.display().to_string()),
+                Err(error) => Err(format!("cannot create ${{user_dir}}: {error}")),
+            },
+            Personal::Secret(name) => {
+                contents.secret(owner, name).inspect(|secret| self.secrets.learn([secret]))
+            }
+        };
+        let launch = backend.launch.clone().and_then(|written| {
+            let launch = written.try_map(|value| value.fill(personal))?;
+            refuse_secret_flags(&written, &launch).map(|()| launch)
+        });
+        let account = match &launch {
+            Ok(Launch::Remote(remote)) => Account::new(self, &backend.name, owner, remote),
+            _ => None,
+        };
+        let login = account.as_ref().and_then(|it| contents.logins.get(&it.slot)).cloned();
+        Outfit { launch, account, login }
+    }
+}
+
+impl Contents {
+    fn secret(&self, owner: &str, name: &str) -> Result<String, String> {
+        let set = || command(&format!("secret set {name}"), owner);
+        match self.secrets.get(&Slot::new(owner, name)) {
+            Some(Some(Secret(value))) => Ok(value.clone()),
+            Some(None) => Err(format!(
+                "your secret {name} was encrypted under another key; restore that key, or run {}",
+                set()
+            )),
+            None if self.is_read => Err(format!("it needs your secret {name}: run {}", set())),
+            None => Err(format!("it needs your secret {name}, and the store cannot be read")),
+        }
+    }
+}
+
+/// A user chooses their secret, and must not be able to choose a program's options with it.
+fn refuse_secret_flags(written: &Launch<Template>, filled: &Launch<String>) -> Result<(), String> {
+    let (Launch::Child(written), Launch::Child(filled)) = (written, filled) else { return Ok(()) };
+    let mut flags = written.args.iter().zip(&filled.args).filter(|(_, arg)| arg.starts_with('-'));
+    flags.find_map(|(template, _)| template.leading_secret()).map_or(Ok(()), |name| {
+        Err(format!(
+            "your secret {name} starts with `-`, so the program would take it for an option; \
+             pass it in `env`, or as \"--option=${{user:{name}}}\""
+        ))
+    })
+}
+
+/// Whose credentials serve this user. A shared server has its own, and borrows nobody's.
+pub(super) fn owner<'a>(backend: &Backend, user: &'a str) -> &'a str {
+    if backend.scope == Scope::Shared { EVERYONE } else { user }
+}
+
+/// The command line that changes this owner's credentials, to be put in a sentence.
+pub(super) fn command(words: &str, owner: &str) -> String {
+    match owner {
+        EVERYONE | User::LOCAL => format!("`mcpbay {words}`"),
+        _ => format!("`mcpbay {words} --user {}` on the gateway's machine", shell_word(owner)),
+    }
+}
+
+/// Names come from identity providers too, and end up in a command that someone will paste.
+pub(super) fn shell_word(name: &str) -> String {
+    if name.chars().all(|c| c.is_alphanumeric() || "_-.@".contains(c)) {
+        return name.into();
+    }
+    format!("'{}'", name.replace('\'', r"'\''"))
+}

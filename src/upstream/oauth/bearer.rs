@@ -1,0 +1,237 @@
+//! The token on an instance's requests. While it is good, that costs no lock and no database.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use arc_swap::ArcSwapOption;
+use axum::http::{HeaderValue, header};
+use oauth2::TokenResponse;
+use reqwest::{Request, Response};
+use tokio::{sync::Mutex, time::Instant};
+use tokio_util::task::TaskTracker;
+
+use super::{
+    Account, Login,
+    challenge::{Challenge, Demand},
+    login::Tokens,
+};
+use crate::upstream::{
+    Failure, User,
+    failure::excerpt,
+    keyring::{self, EVERYONE},
+};
+
+/// How often one request is sent again with a newer token.
+const MOST_RETRIES: usize = 2;
+/// How long a failed renewal stands for those that would follow it.
+const RESPITE: Duration = Duration::from_secs(2);
+
+pub struct Bearer {
+    account: Account,
+    login_id: Option<String>,
+    token: ArcSwapOption<Token>,
+    /// Locked for as long as a renewal lasts.
+    source: Mutex<Source>,
+    /// The last one that was left in the vault.
+    noted: parking_lot::Mutex<Option<Challenge>>,
+    tasks: TaskTracker,
+}
+
+struct Token {
+    header: HeaderValue,
+    tokens: Tokens,
+    /// The server refused it when it was new, so a newer one would fare no better.
+    is_futile: AtomicBool,
+}
+
+/// Where the next token comes from.
+struct Source {
+    login: Option<Login>,
+    demand: Demand,
+    failed: Option<(Instant, String)>,
+}
+
+impl Bearer {
+    pub fn new(account: Account, login: Option<Login>, tasks: TaskTracker) -> Arc<Self> {
+        let tokens = login.as_ref().and_then(|login| login.tokens.clone());
+        let bearer = Self {
+            account,
+            login_id: login.as_ref().map(|login| login.id.clone()),
+            token: ArcSwapOption::empty(),
+            source: Mutex::new(Source { login, demand: Demand::default(), failed: None }),
+            noted: parking_lot::Mutex::default(),
+            tasks,
+        };
+        bearer.hold(tokens);
+        Arc::new(bearer)
+    }
+
+    pub fn login_id(&self) -> Option<&str> {
+        self.login_id.as_deref()
+    }
+
+    /// The user whom its failures name. Users with no login share their lists and their failures,
+    /// so for them it is a placeholder.
+    pub fn addressee(&self) -> &str {
+        match self.account.slot.owner.as_str() {
+            owner if self.login_id.is_some() || matches!(owner, EVERYONE | User::LOCAL) => owner,
+            _ => "YOUR_NAME",
+        }
+    }
+
+    /// Sends a request, and again with a newer token if it was refused for its token.
+    pub async fn send<F: Future<Output = Result<Response, Failure>>>(
+        self: &Arc<Self>,
+        request: Request,
+        execute: impl Fn(Request) -> F,
+    ) -> Result<Response, Failure> {
+        if self.login_id.is_some() || self.account.is_machine() {
+            return Box::pin(self.send_with_token(request, execute)).await;
+        }
+        let response = execute(request).await?;
+        match Challenge::of(&response).filter(|challenge| challenge.header.is_some()) {
+            Some(challenge) => Err(Box::pin(self.refusal(challenge, None)).await),
+            None => Ok(response),
+        }
+    }
+
+    async fn send_with_token<F: Future<Output = Result<Response, Failure>>>(
+        self: &Arc<Self>,
+        request: Request,
+        execute: impl Fn(Request) -> F,
+    ) -> Result<Response, Failure> {
+        let mut token = self.best_token().await;
+        let mut retries = 0;
+        loop {
+            let mut copy = request.try_clone().expect("its body is in memory");
+            if let Some(token) = &token {
+                copy.headers_mut().insert(header::AUTHORIZATION, token.header.clone());
+            }
+            let response = execute(copy).await?;
+            let Some(challenge) = Challenge::of(&response) else { return Ok(response) };
+
+            // Only a person can agree to more scopes for a login.
+            let needs_person = challenge.wants_more() && !self.account.is_machine();
+            let is_futile = token
+                .as_ref()
+                .is_some_and(|token| token.is_futile.fetch_or(retries == MOST_RETRIES, Relaxed));
+            if needs_person || is_futile || retries == MOST_RETRIES {
+                return Err(self.refusal(challenge, None).await);
+            }
+            token = match self.renew(token, Some(challenge.clone())).await {
+                Ok(Some(newer)) => Some(newer),
+                ended => return Err(self.refusal(challenge, ended.err()).await),
+            };
+            retries += 1;
+        }
+    }
+
+    /// If an expired token cannot be renewed it is sent all the same, and the server is the judge.
+    async fn best_token(self: &Arc<Self>) -> Option<Arc<Token>> {
+        let token = self.token.load_full()?;
+        let can_be_renewed =
+            self.account.is_machine() || token.tokens.response.refresh_token().is_some();
+        if can_be_renewed && token.tokens.is_due() {
+            if token.tokens.has_expired() {
+                return self.renew(Some(token.clone()), None).await.unwrap_or(Some(token));
+            }
+            if self.source.try_lock().is_ok() {
+                drop(self.renew(Some(token.clone()), None));
+            }
+        }
+        Some(token)
+    }
+
+    /// Replaces `stale`, unless another request has. Neither a cancelled call nor a stopping
+    /// gateway interrupts that, since the only good refresh token may be on its way.
+    fn renew(
+        self: &Arc<Self>,
+        stale: Option<Arc<Token>>,
+        challenge: Option<Challenge>,
+    ) -> impl Future<Output = Result<Option<Arc<Token>>, String>> + use<> {
+        let bearer = self.clone();
+        let renewal = self.tasks.spawn(async move {
+            let mut source = bearer.source.lock().await;
+            let current = bearer.token.load_full();
+            if current.as_ref().map(Arc::as_ptr) != stale.as_ref().map(Arc::as_ptr) {
+                return Ok(current);
+            }
+            if let Some((_, why)) = source.failed.as_ref().filter(|it| it.0.elapsed() < RESPITE) {
+                return Err(why.clone());
+            }
+            challenge.into_iter().for_each(|challenge| source.demand.add(challenge));
+            let fetched = source.fetch(&bearer.account).await;
+            let fetched = fetched.map_err(|error| bearer.account.explain(&error));
+            source.failed = fetched.as_ref().err().map(|why| (Instant::now(), why.clone()));
+            fetched.map(|tokens| bearer.hold(tokens))
+        });
+        async { renewal.await.map_err(|error| error.to_string())? }
+    }
+
+    fn hold(&self, tokens: Option<Tokens>) -> Option<Arc<Token>> {
+        let secrets = &self.account.keyring.secrets;
+        let live: Vec<_> = tokens.iter().flat_map(Tokens::secrets).collect();
+        secrets.learn(&live);
+        if let Some(old) = &*self.token.load() {
+            secrets.forget(old.tokens.secrets().filter(|secret| !live.contains(secret)));
+        }
+        let token = tokens.and_then(|tokens| {
+            let mut header = HeaderValue::try_from(format!("Bearer {}", tokens.access())).ok()?;
+            header.set_sensitive(true);
+            Some(Arc::new(Token { header, tokens, is_futile: AtomicBool::new(false) }))
+        });
+        self.token.store(token.clone());
+        token
+    }
+
+    /// Says what to do about a challenge, and leaves it for the next login to meet.
+    async fn refusal(&self, challenge: Challenge, mishap: Option<String>) -> Failure {
+        let Account { server, keyring, slot, headers, .. } = &self.account;
+        let log_in = format!("login {}", keyring::shell_word(server));
+        let log_in = keyring::command(&log_in, self.addressee());
+        let scopes = excerpt(&keyring.secrets.mask(&challenge.scopes.join(" ")), 200);
+        let detail = match (mishap, self.account.is_machine()) {
+            (Some(why), true) => format!("; its client credentials got no token: {why}"),
+            (None, true) => "; it does not accept the token for its client credentials".into(),
+            (Some(why), _) => {
+                format!("; the login was not refreshed: {why}. If that lasts, run {log_in}")
+            }
+            _ if challenge.wants_more() => {
+                format!("; it needs a login with more permissions ({scopes}): run {log_in}")
+            }
+            _ if self.login_id.is_some() => format!("; it needs a new login: run {log_in}"),
+            _ if headers.is_empty() => format!("; it needs a login: run {log_in}"),
+            _ => format!("; check the credentials in its `headers`, or run {log_in}"),
+        };
+
+        let status = challenge.status;
+        let is_news = self.noted.lock().replace(challenge.clone()).as_ref() != Some(&challenge);
+        if is_news && !self.account.is_machine() {
+            let add = |held: &mut Option<Demand>| held.get_or_insert_default().add(challenge);
+            if let Err(error) = keyring.vault.update(slot, add).await {
+                self.noted.lock().take();
+                tracing::warn!("cannot keep what `{server}` asks of a login: {error:#}");
+            }
+        }
+        Failure::Refused { status, detail }
+    }
+}
+
+impl Source {
+    /// `None` if it takes a person to get any.
+    async fn fetch(&mut self, account: &Account) -> anyhow::Result<Option<Tokens>> {
+        match &mut self.login {
+            None => account.machine_tokens(self.demand.clone()).await.map(Some),
+            Some(Login { tokens: None, .. }) => Ok(None),
+            Some(login) => {
+                *login = account.refresh(login).await?;
+                Ok(login.tokens.clone())
+            }
+        }
+    }
+}
