@@ -27,7 +27,7 @@ const INDEX_DELAY: Duration = Duration::from_secs(5);
 const BUSY: f64 = 2_000.0;
 
 /// Small, since the allocator keeps hold of what a batch has used.
-const BATCH_BYTES: u64 = 256 << 10;
+const BATCH_BYTES: u64 = 128 << 10;
 
 /// The part of a journal that its background tasks use too.
 pub struct Shared {
@@ -94,7 +94,7 @@ async fn keep_indexed(shared: Arc<Shared>, to_index: Arc<Notify>) {
     let mut was_failing = false;
     loop {
         to_index.notified().await;
-        let result = index_in_spare_time(&shared, &index).await;
+        let result = tend(&shared, &index).await;
         if let Err(error) = &result
             && !was_failing
         {
@@ -104,10 +104,19 @@ async fn keep_indexed(shared: Arc<Shared>, to_index: Arc<Notify>) {
     }
 }
 
-/// Gives up when the gateway gets busy. The records that make it so bring on the next attempt.
-async fn index_in_spare_time(shared: &Shared, index: &Index) -> Result<()> {
-    let mut load = Load::from_now(shared);
+async fn tend(shared: &Shared, index: &Index) -> Result<()> {
+    let load = Load::from_now(shared);
     sleep(INDEX_DELAY).await;
+    // However busy the gateway is, since that is when the disk fills.
+    let keep = shared.redactor.load().settings.keep;
+    if let Some(keep) = keep {
+        expire(shared, index, keep).await.context("cannot delete old audit records")?;
+    }
+    index_in_spare_time(index, load).await
+}
+
+/// Gives up when the gateway gets busy. The records that make it so bring on the next attempt.
+async fn index_in_spare_time(index: &Index, mut load: Load<'_>) -> Result<()> {
     if load.is_high() {
         return Ok(());
     }
@@ -115,14 +124,10 @@ async fn index_in_spare_time(shared: &Shared, index: &Index) -> Result<()> {
     while !backlog.is_empty() {
         backlog = index.advance(backlog, BATCH_BYTES).await?;
         if load.is_high() {
-            return Ok(());
+            break;
         }
     }
-    let keep = shared.redactor.load().settings.keep;
-    match keep {
-        Some(keep) => expire(shared, index, keep).await.context("cannot delete old audit records"),
-        None => Ok(()),
-    }
+    Ok(())
 }
 
 async fn expire(shared: &Shared, index: &Index, keep: Period) -> Result<()> {

@@ -3,12 +3,15 @@
 //! Each piece of work gets a connection of its own on a blocking thread, so a gateway that needs
 //! nothing from the database spends neither time nor memory on it.
 
-use std::{fs::File, path::PathBuf, time::Duration};
+use std::{fs::File, time::Duration};
 
 use anyhow::{Context, Result};
 use rusqlite::{Connection, TransactionBehavior};
 
 use super::{Sql, State, migrations};
+
+/// Private even in a state folder that is not, which the files that SQLite makes would not be.
+const FOLDER: &str = "store";
 
 /// How long to wait for another gateway's transaction.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -18,13 +21,13 @@ const WRITE_CACHE_KIB: i64 = 48 << 10;
 
 #[derive(Clone)]
 pub struct Database {
-    path: PathBuf,
+    state: State,
 }
 
 impl Database {
     /// Touches no file: the first piece of work creates or upgrades the database.
     pub fn new(state: &State) -> Self {
-        Self { path: state.dir().join("store.sqlite") }
+        Self { state: state.clone() }
     }
 
     /// Until it does there is nothing to read, and no reason to spend time creating it.
@@ -55,7 +58,9 @@ impl Database {
     ) -> Result<T> {
         let database = self.clone();
         let run = move || {
-            let unusable = || format!("cannot use the store {}", database.path.display());
+            let unusable = || {
+                format!("cannot use the store in {}", database.state.dir().join(FOLDER).display())
+            };
             let mut connection = database.connect().with_context(unusable)?;
             if matches!(behavior, TransactionBehavior::Immediate) {
                 connection.pragma_update(None, "cache_size", -WRITE_CACHE_KIB)?;
@@ -66,12 +71,13 @@ impl Database {
     }
 
     fn connect(&self) -> Result<Connection> {
-        let mut connection = Connection::open(&self.path)?;
+        let folder = self.state.folder(FOLDER)?;
+        let mut connection = Connection::open(folder.join("mcpbay.sqlite"))?;
         connection.busy_timeout(PATIENCE)?;
         connection.pragma_update(None, "secure_delete", true)?;
         if !migrations::are_applied(&Sql(&connection)) {
             // SQLite does not wait for its turn to change the journal mode.
-            let turn = File::create(self.path.with_extension("lock"))?;
+            let turn = File::create(folder.join("migration.lock"))?;
             turn.lock()?;
             connection.pragma_update(None, "journal_mode", "wal")?;
             transact(&mut connection, TransactionBehavior::Immediate, migrations::apply)?;

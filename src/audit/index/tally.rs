@@ -1,6 +1,6 @@
 //! Counts and latencies of any number of calls, in a form that can be added up.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 
 use crate::audit::Outcome;
 
@@ -12,16 +12,18 @@ pub struct Tally {
     pub calls: i64,
     /// The calls that are over, with any outcome but `ok`.
     pub errors: i64,
-    durations: BTreeMap<u16, i64>,
+    /// The calls in each bucket, from the `quickest` that has any.
+    durations: VecDeque<i64>,
+    quickest: u16,
 }
 
 impl Tally {
     /// The duration within which this `share` of the finished calls ended.
     pub fn percentile(&self, share: f64) -> Option<Duration> {
-        let mut rank = (self.durations.values().sum::<i64>() as f64 * share).ceil() as i64;
-        let (&bucket, _) = self.durations.iter().find(|&(_, &calls)| {
+        let mut rank = (self.durations.iter().sum::<i64>() as f64 * share).ceil() as i64;
+        let (bucket, _) = self.buckets().find(|&(_, calls)| {
             rank -= calls;
-            calls > 0 && rank <= 0
+            rank <= 0
         })?;
         Some(Duration::from_micros((f64::from(bucket) / RESOLUTION).exp2().round() as u64))
     }
@@ -32,13 +34,13 @@ impl Tally {
         self.errors += weight * i64::from(outcome.is_failure());
         if let Some(micros) = duration_us {
             let bucket = ((micros as f64).log2() * RESOLUTION).round() as u16;
-            *self.durations.entry(bucket).or_default() += weight;
+            self.add(bucket, weight);
         }
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut bytes = [self.calls.to_le_bytes(), self.errors.to_le_bytes()].concat();
-        for (bucket, calls) in self.durations.iter().filter(|&(_, &calls)| calls != 0) {
+        for (bucket, calls) in self.buckets() {
             bytes.extend(bucket.to_le_bytes().into_iter().chain(calls.to_le_bytes()));
         }
         bytes
@@ -52,8 +54,24 @@ impl Tally {
             *sum += i64::from_le_bytes(*count);
         }
         for &[low, high, calls @ ..] in buckets.as_chunks::<10>().0 {
-            *self.durations.entry(u16::from_le_bytes([low, high])).or_default() +=
-                i64::from_le_bytes(calls);
+            self.add(u16::from_le_bytes([low, high]), i64::from_le_bytes(calls));
         }
+    }
+
+    fn buckets(&self) -> impl Iterator<Item = (u16, i64)> {
+        (self.quickest..).zip(self.durations.iter().copied()).filter(|&(_, calls)| calls != 0)
+    }
+
+    fn add(&mut self, bucket: u16, calls: i64) {
+        if self.durations.is_empty() {
+            self.quickest = bucket;
+        }
+        while bucket < self.quickest {
+            self.durations.push_front(0);
+            self.quickest -= 1;
+        }
+        let at = usize::from(bucket - self.quickest);
+        self.durations.resize(self.durations.len().max(at + 1), 0);
+        self.durations[at] += calls;
     }
 }

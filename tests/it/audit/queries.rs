@@ -85,7 +85,7 @@ async fn the_index_can_be_rebuilt_or_lost() {
     let before = answers().await;
     sandbox.audit(&["rebuild"]).await;
     assert_eq!(answers().await, before);
-    fs::remove_file(sandbox.path("state/store.sqlite")).unwrap();
+    fs::remove_dir_all(sandbox.path("state/store")).unwrap();
     assert_eq!(answers().await, before);
 }
 
