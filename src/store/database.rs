@@ -12,6 +12,7 @@ use super::{Sql, State, migrations};
 
 /// Private even in a state folder that is not, which the files that SQLite makes would not be.
 const FOLDER: &str = "store";
+const FILE: &str = "mcpbay.sqlite";
 
 /// How long to wait for another gateway's transaction.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -32,7 +33,7 @@ impl Database {
 
     /// Until it does there is nothing to read, and no reason to spend time creating it.
     pub fn exists(&self) -> bool {
-        self.path.exists()
+        self.state.dir().join(FOLDER).join(FILE).exists()
     }
 
     /// Runs `work` on a snapshot. It neither waits for writers nor holds them up.
@@ -72,7 +73,7 @@ impl Database {
 
     fn connect(&self) -> Result<Connection> {
         let folder = self.state.folder(FOLDER)?;
-        let mut connection = Connection::open(folder.join("mcpbay.sqlite"))?;
+        let mut connection = Connection::open(folder.join(FILE))?;
         connection.busy_timeout(PATIENCE)?;
         connection.pragma_update(None, "secure_delete", true)?;
         if !migrations::are_applied(&Sql(&connection)) {
