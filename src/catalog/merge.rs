@@ -18,7 +18,9 @@ use super::{
     view::TemplateMatcher,
 };
 use crate::{
-    config::{Config, Filter, Launch, Problem, Profile, Server, ToolOverride, near_miss},
+    config::{
+        Config, Filter, Launch, Pattern, Problem, Profile, Rule, Server, ToolOverride, near_miss,
+    },
     wire::{Era, Json, ListKind, Object, meta::META},
 };
 
@@ -34,7 +36,7 @@ pub(super) fn merge(
     for (server, stock) in config.servers.iter().zip(stocks) {
         merger.mount(server, stock);
     }
-    merger.report_idle_patterns();
+    let idle_rules = merger.report_idle_patterns();
 
     let Merger {
         mounts,
@@ -64,6 +66,7 @@ pub(super) fn merge(
         prompts,
         instructions,
         idle_settings,
+        idle_rules,
         app_aliases,
         hidden,
         lists,
@@ -74,6 +77,7 @@ struct Merger<'a> {
     config: &'a Config,
     profile: Option<&'a Profile>,
     filter: Filter<'a>,
+    rules: &'a [Arc<Rule>],
     era: Era,
     labels: Namer,
     /// For tools and for prompts, like `items`.
@@ -95,6 +99,7 @@ impl<'a> Merger<'a> {
             config,
             profile,
             filter: profile.map(Profile::filter).unwrap_or_default(),
+            rules: profile.map_or(&[], |profile| &profile.rules),
             era,
             labels: Namer::default(),
             namers: Default::default(),
@@ -132,8 +137,8 @@ impl<'a> Merger<'a> {
             }
             // Otherwise its resources would be a way round the profile.
             let is_whole = match &self.candidates[before..] {
-                [] => self.filter.admits(&names::uncut(server, ""), ""),
-                all => all.iter().all(|(uncut, exposed)| self.filter.admits(uncut, exposed)),
+                [] => self.leaves_whole(&names::uncut(server, ""), ""),
+                all => all.iter().all(|(uncut, exposed)| self.leaves_whole(uncut, exposed)),
             };
             mount.shows_resources =
                 (is_granted || is_whole) && stock.listing.capabilities.has("resources");
@@ -143,6 +148,11 @@ impl<'a> Merger<'a> {
             self.report_idle_settings(server, &stock);
         }
         self.mounts.push(mount);
+    }
+
+    fn leaves_whole(&self, uncut: &str, exposed: &str) -> bool {
+        let narrows = |rule: &Arc<Rule>| !rule.conditions.is_empty() && rule.covers(uncut, exposed);
+        self.filter.admits(uncut, exposed) && !self.rules.iter().any(narrows)
     }
 
     fn add_named(&mut self, mount: &mut Mount, stock: &Stock, kind: ListKind) {
@@ -193,7 +203,9 @@ impl<'a> Merger<'a> {
             }
             expose_app(&mut definition, mount);
             let header_params = entry.header_params.clone().unwrap_or_default();
+            let rules = self.rules.iter().filter(|rule| rule.covers(&uncut, &exposed));
             let item = Item {
+                rules: rules.cloned().collect(),
                 mount: self.mounts.len(),
                 original: entry.key.as_str().into(),
                 uncut,
@@ -260,25 +272,28 @@ impl<'a> Merger<'a> {
         }
     }
 
-    fn report_idle_patterns(&mut self) {
+    /// Returns those of rules apart, since a rule that misses its tool leaves it unguarded.
+    fn report_idle_patterns(&mut self) -> Vec<Problem> {
         let names: Vec<_> =
             self.candidates.iter().map(|(uncut, exposed)| (&**uncut, &**exposed)).collect();
         let unlisted = self.mounts.iter().filter(|mount| mount.stock.is_none());
         let unlisted: Vec<_> = unlisted.map(|mount| names::uncut(&mount.server, "")).collect();
-        for pattern in self.filter.unmatched(&names) {
-            if !unlisted.iter().any(|start| pattern.may_match_from(start)) {
-                let fix = suggestion(
-                    &pattern.to_string(),
-                    &names,
-                    "write server__tool, with the names from before any `prefix` or rename",
-                );
-                self.idle_settings.push(self.config.source.problem(
+        let problem = |pattern: &Pattern| {
+            let is_idle = !unlisted.iter().any(|start| pattern.may_match_from(start));
+            let otherwise = "write server__tool, with the names from before any `prefix` or rename";
+            is_idle.then(|| {
+                let fix = suggestion(&pattern.to_string(), &names, otherwise);
+                self.config.source.problem(
                     pattern.offset,
                     format!("`{pattern}` matches no tool"),
                     fix,
-                ));
-            }
-        }
+                )
+            })
+        };
+        self.idle_settings.extend(self.filter.unmatched(&names).into_iter().filter_map(problem));
+        let is_idle =
+            |rule: &&Arc<Rule>| !names.iter().any(|(uncut, exposed)| rule.covers(uncut, exposed));
+        self.rules.iter().filter(is_idle).filter_map(|rule| problem(&rule.tool)).collect()
     }
 }
 

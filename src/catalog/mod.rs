@@ -147,6 +147,13 @@ impl Catalog {
         true
     }
 
+    /// Retires the instances of each user who no longer `belongs`.
+    pub fn dismiss(&self, belongs: impl Fn(&User) -> bool) {
+        let _workshop = self.workshop.lock();
+        self.pool.retain(|owner, _| owner.user().is_none_or(&belongs));
+        self.seats.retain(|viewpoint, _| belongs(&viewpoint.user));
+    }
+
     /// The caller's seat as things stand. It starts nothing, and waits for nothing.
     pub fn seat(&self, viewpoint: &Viewpoint) -> Result<Arc<Seat>, RpcError> {
         let has_sessions =
@@ -174,6 +181,9 @@ impl Catalog {
         let Viewpoint { profile: name, handshake, .. } = viewpoint;
         let epoch = self.epoch.load(SeqCst);
         let config = self.config.load_full();
+        if !config.may_have_user(&viewpoint.user.name) {
+            return Err(RpcError::invalid_request("This user has been removed"));
+        }
         let profile = config.profile(name.as_deref()).map_err(RpcError::invalid_request)?.cloned();
         let instances =
             config.servers.iter().map(|server| self.pool.instance(&server.backend, viewpoint));

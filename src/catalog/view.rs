@@ -10,7 +10,7 @@ use wildmatch::WildMatchPattern;
 
 use super::{Namespace, names, stock::Stock};
 use crate::{
-    config::{Config, Filter, Problem, Profile, Server},
+    config::{Config, Filter, Problem, Profile, Rule, Server},
     wire::{Json, ListKind, headers::Param},
 };
 
@@ -27,6 +27,8 @@ pub struct View {
     pub instructions: Option<String>,
     /// Settings that had no effect on anything that is listed.
     pub idle_settings: Vec<Problem>,
+    /// Rules that match nothing, and so guard nothing.
+    pub idle_rules: Vec<Problem>,
     /// An app's page calls its server's tools by their own names.
     pub(super) app_aliases: HashMap<String, Option<Arc<Item>>>,
     /// The names of the tools and prompts that the profile hides.
@@ -63,6 +65,8 @@ pub struct Item {
     pub uncut: String,
     pub definition: Json,
     pub header_params: Arc<[Param]>,
+    /// Those of the profile's rules that are about it.
+    pub rules: Vec<Arc<Rule>>,
 }
 
 impl View {
@@ -89,7 +93,7 @@ impl View {
         let notes = self.mounts.iter().flat_map(|mount| {
             mount.notes.iter().map(|note| format!("server `{}`: {note}", mount.server.name()))
         });
-        notes.chain(self.idle_settings.iter().map(Problem::to_string))
+        notes.chain(self.idle_settings.iter().chain(&self.idle_rules).map(Problem::to_string))
     }
 
     pub fn hides(&self, name: &str) -> bool {

@@ -11,9 +11,16 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use indexmap::IndexSet;
 
 use super::{text, with_gateway};
-use crate::{config::Location, upstream::Viewpoint, wire::ListKind};
+use crate::{
+    config::Location,
+    endpoint::http::{Socket, auth::check_provider},
+    gateway::Gateway,
+    policy,
+    upstream::Viewpoint,
+    wire::ListKind,
+};
 
-/// Validate the config, start every server, and say what to fix. Exits with 1 if a server failed
+/// Validate the config, start every server, and say what to fix. Exits with 1 if anything failed
 #[derive(Args)]
 pub struct Check {}
 
@@ -59,20 +66,34 @@ impl Check {
                 }
             }
 
-            let mut remarks = IndexSet::new();
+            let (mut remarks, mut faults) = (IndexSet::new(), team_faults(gateway).await);
             let profiles = seat.view.config.profiles.keys().map(|name| Some(name.as_str().into()));
             for profile in [None].into_iter().chain(profiles) {
-                remarks.extend(
-                    gateway
-                        .catalog
-                        .seat(&Viewpoint { profile, ..caller.viewpoint() })?
-                        .view
-                        .remarks(),
-                );
+                let view =
+                    &gateway.catalog.seat(&Viewpoint { profile, ..caller.viewpoint() })?.view;
+                remarks.extend(view.remarks());
+                faults.extend(view.idle_rules.iter().map(ToString::to_string));
             }
-            remarks.into_iter().try_for_each(|remark| say(format!("warning {remark}")))?;
-            Ok(code)
+            remarks.difference(&faults).try_for_each(|remark| say(format!("warning {remark}")))?;
+            faults.iter().try_for_each(|fault| say(format!("failed  {fault}")))?;
+            Ok(if faults.is_empty() { code } else { ExitCode::FAILURE })
         })
         .await
     }
+}
+
+/// What would keep `serve --http` from starting, from letting anyone in, or from being safe.
+async fn team_faults(gateway: &Gateway) -> IndexSet<String> {
+    let config = gateway.catalog.config().clone();
+    let socket = Socket::plan(config.http.listen.0, &config);
+    let mut faults = IndexSet::from_iter(socket.err().map(|error| format!("[http] {error:#}")));
+    if let Some(oidc) = &config.oidc {
+        let error = check_provider(&oidc.provider).await.err();
+        faults.extend(error.map(|error| format!("[http.oidc] the identity provider: {error:#}")));
+    }
+    if config.requires_auth() {
+        let exposures = policy::exposures(&config, gateway.state.dir());
+        faults.extend(exposures.iter().map(ToString::to_string));
+    }
+    faults
 }

@@ -10,6 +10,7 @@ mod serve;
 mod signals;
 mod text;
 mod tools;
+mod user;
 
 use std::{io, path::PathBuf, process::ExitCode, sync::Arc};
 
@@ -44,6 +45,7 @@ enum Command {
     Secret(secret::Secret),
     Login(login::Login),
     Logout(login::Logout),
+    User(user::User),
     Audit(Box<audit::Audit>),
 }
 
@@ -88,6 +90,7 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
             Command::Secret(secret) => secret.run(location).await,
             Command::Login(login) => login.run(location).await,
             Command::Logout(logout) => logout.run(location).await,
+            Command::User(user) => user.run(location).await,
             Command::Audit(audit) => audit.run(location).await,
         }
     });

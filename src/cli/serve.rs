@@ -2,15 +2,15 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::anyhow;
 use clap::Args;
-use tokio::net::TcpListener;
 
 use super::{open_gateway, signals};
 use crate::{
     config::{Address, Config, Location, Problem, Problems},
-    endpoint,
-    gateway::{Access, Tenure},
+    endpoint::{self, http::Socket},
+    gateway::{Access, Gateway, Tenure},
+    policy,
     store::Cache,
 };
 
@@ -44,7 +44,11 @@ impl Serve {
             Err(problems) => (Config::status_only(&location, profile), Some(problems)),
         };
         let listener = match self.http {
-            Some(address) => Some(bind(address.unwrap_or(config.http.listen)).await?),
+            Some(address) => {
+                let mut socket = Socket::plan(address.unwrap_or(config.http.listen).0, &config)?;
+                let listener = socket.listen().await?;
+                Some((socket, listener))
+            }
             None => None,
         };
         let gateway = open_gateway(
@@ -60,8 +64,8 @@ impl Serve {
         let serving = async {
             match listener {
                 Some(listener) => {
-                    eprintln!("listening on http://{}/mcp", listener.local_addr()?);
-                    endpoint::http::serve(&gateway, listener, self.profile.clone(), stop).await;
+                    announce(&gateway, &listener.0);
+                    endpoint::http::serve(&gateway, listener, profile, stop).await;
                 }
                 None => {
                     endpoint::stdio::serve(
@@ -73,13 +77,12 @@ impl Serve {
                     .await
                 }
             }
-            anyhow::Ok(())
         };
         let cache = Cache::new(gateway.state.clone());
         tokio::task::spawn_blocking(move || cache.sweep());
         tokio::select! {
             biased;
-            served = serving => served?,
+            () = serving => {}
             () = gateway.follow_config() => {}
             () = gateway.follow_credentials() => {}
             () = hangups => {}
@@ -89,10 +92,15 @@ impl Serve {
     }
 }
 
-async fn bind(Address(address): Address) -> anyhow::Result<TcpListener> {
-    ensure!(
-        address.ip().is_loopback(),
-        "{address} is not a loopback address, and the endpoint asks nobody who they are"
-    );
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+fn announce(gateway: &Gateway, socket: &Socket) {
+    let config = gateway.catalog.config();
+    if config.requires_auth() || !socket.is_loopback() {
+        if config.users.is_empty() && config.oidc.is_none() {
+            tracing::warn!("nobody can get in until `mcpbay user add NAME` has been run");
+        }
+        for exposure in policy::exposures(&config, gateway.state.dir()) {
+            tracing::warn!("{exposure}");
+        }
+    }
+    eprintln!("listening on {}://{}/mcp", socket.scheme(), socket.address);
 }

@@ -2,17 +2,26 @@
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
     str::FromStr,
 };
 
 use serde::Deserialize;
+use toml::Spanned;
 
-use super::{Period, template::Scalar};
+use super::{Period, Source, oidc::OidcEntry, paths::expand_home, template::Scalar};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Http {
     pub listen: Address,
+    pub(super) auth: Option<Auth>,
+    /// Where clients reach it, if that is through a reverse proxy or under a name.
+    pub public_url: Option<PublicUrl>,
+    pub tls: Option<Tls>,
+    /// Lets tokens cross the network in the clear.
+    pub insecure_http: bool,
+    pub(super) oidc: Option<Spanned<OidcEntry>>,
     /// Web pages, other than the gateway's own, that may call it.
     pub allowed_origins: Vec<Origin>,
     /// How long calls in flight may take to finish when the gateway is asked to stop.
@@ -29,12 +38,77 @@ impl Default for Http {
     fn default() -> Self {
         Self {
             listen: Address((Ipv4Addr::LOCALHOST, 7717).into()),
+            auth: None,
+            public_url: None,
+            tls: None,
+            insecure_http: false,
+            oidc: None,
             allowed_origins: Vec::new(),
             drain: Period::seconds(30),
             connection_timeout: Period::seconds(120),
             session_timeout: Period::seconds(8 * 3600),
             sessions: 16_384,
         }
+    }
+}
+
+/// It can be demanded, and never waived.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Auth {
+    Required,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    cert: String,
+    key: String,
+}
+
+impl Tls {
+    /// The certificate chain, and its key.
+    pub fn files(&self, source: &Source) -> (PathBuf, PathBuf) {
+        let file = |path| source.folder().join(expand_home(path));
+        (file(&self.cert), file(&self.key))
+    }
+}
+
+/// The address that `/mcp` is found under. It may be written with that on its end.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct PublicUrl {
+    base: String,
+    path_start: usize,
+}
+
+impl PublicUrl {
+    /// Without a slash on its end.
+    pub fn base(&self) -> &str {
+        &self.base
+    }
+
+    pub fn origin(&self) -> &str {
+        &self.base[..self.path_start]
+    }
+
+    /// What a reverse proxy takes off each path.
+    pub fn path(&self) -> &str {
+        &self.base[self.path_start..]
+    }
+}
+
+impl TryFrom<String> for PublicUrl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let url = url::Url::parse(&text).ok().filter(|url| {
+            matches!(url.scheme(), "https" | "http") && url[url::Position::AfterPath..].is_empty()
+        });
+        let url = url.ok_or(r#"not an address; write one such as "https://mcp.example.com""#)?;
+        let (origin, path) = (url.origin().ascii_serialization(), url.path().trim_end_matches('/'));
+        let path = path.strip_suffix("/mcp").unwrap_or(path);
+        Ok(Self { path_start: origin.len(), base: origin + path })
     }
 }
 

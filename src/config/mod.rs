@@ -2,20 +2,26 @@
 
 mod audit;
 mod edit;
+mod host;
 mod http;
 mod launch;
 mod limits;
 mod oauth;
+mod oidc;
 mod parse;
 pub mod paths;
 mod pattern;
 mod period;
 mod problem;
 mod profile;
+mod rate;
+pub mod roster;
+mod rule;
 mod secrets;
 mod server;
 mod server_entry;
 mod template;
+mod user;
 
 use std::{fs, io, path::PathBuf, sync::Arc};
 
@@ -26,21 +32,28 @@ use toml::Spanned;
 pub use self::{
     audit::Audit,
     edit::Edit,
-    http::{Address, Http},
+    host::{HostPattern, is_loopback},
+    http::{Address, Http, Tls},
     launch::{ChildLaunch, Launch, RemoteLaunch, Transport},
     limits::Limits,
     oauth::{Algorithm, Grant, OAuth},
+    oidc::{Oidc, Provider, SecureUrl},
     pattern::{Filter, Pattern},
     period::Period,
     problem::{Problem, Problems, Source, near_miss},
     profile::Profile,
+    rate::Rate,
+    rule::{Condition, Rule},
     secrets::{Secrets, looks_secret, secret_name_pattern},
     server::{Backend, ExposedName, Scope, Server, ToolOverride},
     template::{Personal, Template},
+    user::{Account, Expiry, LOCAL_USER, TokenHash, Users},
 };
 use self::{
+    oidc::OidcEntry,
     problem::Report,
     server_entry::{ServerEntry, SysmonEntry},
+    user::UserEntry,
 };
 
 /// The profile that applies when none is chosen.
@@ -51,7 +64,9 @@ pub struct Config {
     /// The enabled servers: sysmon, then the others in the file's order.
     pub servers: Vec<Arc<Server>>,
     pub profiles: IndexMap<String, Arc<Profile>>,
+    pub users: Users,
     pub http: Http,
+    pub oidc: Option<Oidc>,
     pub audit: Audit,
     pub limits: Limits,
     /// The values in it that must never be shown.
@@ -63,7 +78,8 @@ pub struct Config {
 struct File {
     servers: IndexMap<String, Spanned<ServerEntry>>,
     sysmon: SysmonEntry,
-    profiles: IndexMap<String, Arc<Profile>>,
+    profiles: IndexMap<String, Profile>,
+    users: IndexMap<String, Spanned<UserEntry>>,
     http: Http,
     audit: Audit,
     limits: Limits,
@@ -111,7 +127,7 @@ impl Config {
     /// Reports every mistake at once.
     pub fn parse(source: Source, environment: Environment) -> Result<Self, Problems> {
         let mut report = Report::new(&source);
-        let file: File = parse::salvage(&mut report);
+        let mut file: File = parse::salvage(&mut report);
 
         let mut secrets = Vec::new();
         let mut servers = Vec::from_iter(file.sysmon.resolve());
@@ -124,14 +140,21 @@ impl Config {
             }
             servers.extend(entry.resolve(name, offset, environment, &mut secrets, &mut report));
         }
-        for profile in file.profiles.values() {
-            profile.validate(file.servers.keys().map(String::as_str), &mut report);
-        }
+        let profiles = file.profiles.into_iter().map(|(name, profile)| {
+            let servers = file.servers.keys().map(String::as_str);
+            let profile = profile.resolve(&name, servers, environment, &mut report);
+            (name, Arc::new(profile))
+        });
+        let profiles = profiles.collect();
+        let users = Users::resolve(file.users, &profiles, &mut report);
+        let oidc = file.http.oidc.take().and_then(|oidc| {
+            OidcEntry::resolve(oidc, file.http.public_url.as_ref(), &profiles, &mut report)
+        });
         report.finish()?;
 
-        let File { profiles, http, audit, limits, .. } = file;
+        let File { http, audit, limits, .. } = file;
         let servers = servers.into_iter().map(Arc::new).collect();
-        Ok(Self { source, servers, profiles, http, audit, limits, secrets })
+        Ok(Self { source, servers, profiles, users, http, oidc, audit, limits, secrets })
     }
 
     /// What is served in place of a broken file: the one tool that tells what is wrong with it.
@@ -140,6 +163,23 @@ impl Config {
         let source = Source { path: location.path.clone(), text };
         let profiles = profile.map(|name| (name.to_owned(), Arc::default())).into_iter().collect();
         Self { profiles, ..Self::parse(source, &|_| None).expect("it is valid") }
+    }
+
+    /// Whether it is meant for a team, so that each HTTP request must say who makes it.
+    pub fn requires_auth(&self) -> bool {
+        let Http { auth, public_url, listen, .. } = &self.http;
+        auth.is_some()
+            || !self.users.is_empty()
+            || self.oidc.is_some()
+            || public_url.is_some()
+            || !listen.0.ip().is_loopback()
+    }
+
+    /// Whether any caller could go by this name.
+    pub fn may_have_user(&self, name: &str) -> bool {
+        name == LOCAL_USER
+            || self.users.named(name).is_some()
+            || self.oidc.as_ref().is_some_and(|oidc| oidc.is_user_name(name))
     }
 
     /// The named profile, or without a name the default one if there is any.

@@ -1,11 +1,18 @@
-//! `[profiles.NAME]`: what one kind of caller may see.
+//! `[profiles.NAME]`: what one kind of caller may see and do.
 
+use std::{collections::HashSet, sync::Arc};
+
+use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Filter, Pattern, near_miss, problem::Report};
+use super::{
+    Environment, Filter, Pattern, Rate, Rule, near_miss, problem::Report, rule::RuleEntry,
+};
 
-#[derive(Debug, Default, Deserialize)]
+pub(super) type Profiles = IndexMap<String, Arc<Profile>>;
+
+#[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Profile {
     allow: Option<Vec<Pattern>>,
@@ -14,6 +21,11 @@ pub struct Profile {
     pub read_only: bool,
     /// Servers whose resources are shown even though some of their tools are not.
     resources: Vec<Spanned<String>>,
+    pub rate_limit: Option<Rate>,
+    #[serde(rename = "rules")]
+    written_rules: Vec<Spanned<RuleEntry>>,
+    #[serde(skip)]
+    pub rules: Vec<Arc<Rule>>,
 }
 
 impl Profile {
@@ -25,19 +37,50 @@ impl Profile {
         self.resources.iter().any(|name| name.get_ref() == server)
     }
 
-    pub(super) fn validate<'s>(
-        &self,
+    pub(super) fn resolve<'s>(
+        mut self,
+        name: &str,
         servers: impl Iterator<Item = &'s str> + Clone,
+        environment: Environment,
         report: &mut Report,
-    ) {
-        for name in &self.resources {
-            if !servers.clone().any(|server| server == name.get_ref()) {
-                let fix = near_miss(name.get_ref(), servers.clone())
-                    .map_or("list names from [servers]".into(), |near| {
-                        format!("did you mean `{near}`?")
-                    });
-                report.add(name.span().start, format_args!("there is no server `{name}`"), fix);
+    ) -> Self {
+        for server in &self.resources {
+            expect_among(server, "server", servers.clone(), report);
+        }
+        self.rate_limit = self.rate_limit.map(|rate| rate.counting([name]));
+        let mut rates = HashSet::new();
+        for entry in self.written_rules.drain(..) {
+            if let Some(mut rule) = RuleEntry::resolve(entry, name, environment, report) {
+                // A limit that is written twice would count each call twice.
+                rule.rate_limit = rule.rate_limit.filter(|rate| rates.insert(rate.id));
+                self.rules.push(Arc::new(rule));
             }
         }
+        self
+    }
+}
+
+pub(super) fn known_profiles(
+    names: &[Spanned<String>],
+    profiles: &Profiles,
+    report: &mut Report,
+) -> Vec<Arc<str>> {
+    let known = |name| {
+        expect_among(name, "profile", profiles.keys().map(String::as_str), report);
+        name.get_ref().as_str().into()
+    };
+    names.iter().map(known).collect()
+}
+
+fn expect_among<'k>(
+    name: &Spanned<String>,
+    kind: &str,
+    known: impl Iterator<Item = &'k str> + Clone,
+    report: &mut Report,
+) {
+    if !known.clone().any(|known| known == name.get_ref()) {
+        let fix = near_miss(name.get_ref(), known)
+            .map_or(format!("list names from [{kind}s]"), |near| format!("did you mean `{near}`?"));
+        report.add(name.span().start, format_args!("there is no {kind} `{name}`"), fix);
     }
 }

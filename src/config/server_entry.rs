@@ -180,7 +180,7 @@ impl ServerEntry {
 }
 
 /// `None` if a variable is not set, which is added to `unset`, or if the value is invalid.
-fn template(
+pub(super) fn template(
     value: &Written,
     environment: Environment,
     unset: &mut Vec<String>,

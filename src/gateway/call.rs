@@ -167,6 +167,10 @@ impl Gateway {
         let headers =
             headers::for_call(annotated, params, caller.mirrored.as_ref()).map_err(denied)?;
         let ticket = self.ticket(caller, method, subject, params).map_err(denied)?;
+        let is_counted = !ticket.as_ref().is_some_and(Ticket::is_parked);
+        self.permit(caller, params, target, is_counted).map_err(|why| {
+            Landing::failed(method, Outcome::Denied, RpcError::invalid_params(why))
+        })?;
         Ok(Clearance { turn, headers, ticket })
     }
 }

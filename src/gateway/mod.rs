@@ -1,4 +1,4 @@
-//! The path of a call: who, view, audit, route.
+//! The path of a call: who, view, rules, audit, route.
 //!
 //! Every way in makes a [`Caller`] and hands its request to [`Gateway::handle`]. What a server says
 //! on the way goes to the caller's [`Outlet`], and dropping the future cancels the request.
@@ -12,6 +12,7 @@ mod flight;
 mod links;
 mod listener;
 mod pause;
+mod permit;
 mod progress;
 mod quota;
 mod reload;
@@ -29,7 +30,7 @@ use std::{
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use rmcp::model::RequestStateCodec;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
@@ -42,6 +43,7 @@ use crate::{
     audit::Journal,
     catalog::Catalog,
     config::{Config, Location, Period, Secrets},
+    policy::Meter,
     store::{Cache, State},
     sysmon::GatewayStatus,
     upstream::{Event, Failure, Instance, Observer, Pool, SessionId, Viewpoint},
@@ -67,6 +69,9 @@ pub struct Gateway {
     pub draining: CancellationToken,
     /// The requests that endpoints have taken and not yet answered.
     pub calls: TaskTracker,
+    /// Sent on after each reload.
+    pub reloads: watch::Sender<()>,
+    meter: Meter,
     location: Location,
     /// Why the file on disk is not the config in force.
     config_error: Mutex<Option<String>>,
@@ -109,6 +114,8 @@ impl Gateway {
                 quota: Quota::default(),
                 draining: CancellationToken::new(),
                 calls: TaskTracker::new(),
+                reloads: watch::Sender::default(),
+                meter: Meter::default(),
                 location,
                 config_error: Mutex::default(),
                 needs_credentials: Notify::new(),

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     audit::{CallId, Outcome},
-    upstream::Question,
+    upstream::{Question, User},
     wire::{Json, Method, Object, Revision, RpcError},
 };
 
@@ -49,9 +49,17 @@ pub(super) struct Ticket {
 pub(super) struct Parking(Mutex<HashMap<u64, Parked>>);
 
 struct Parked {
+    user: User,
+    call: CallId,
     flight: Flight,
     question: Question,
     _expiry: AbortOnDropHandle<()>,
+}
+
+impl Ticket {
+    pub fn is_parked(&self) -> bool {
+        self.parked.is_some()
+    }
 }
 
 impl Parking {
@@ -114,7 +122,7 @@ impl Gateway {
                 let (flight, question) = *parked;
                 let asked =
                     (QUESTION_KEY.to_owned(), question.method.clone(), question.params.clone());
-                (input_required([asked]), Some(self.park(call, flight, question)))
+                (input_required([asked]), Some(self.park(caller, call, flight, question)))
             }
         };
         let ticket =
@@ -126,7 +134,13 @@ impl Gateway {
         )
     }
 
-    fn park(self: &Arc<Self>, call: CallId, flight: Flight, question: Question) -> u64 {
+    fn park(
+        self: &Arc<Self>,
+        caller: &Caller,
+        call: CallId,
+        flight: Flight,
+        question: Question,
+    ) -> u64 {
         let (key, deadline, gateway) = (fastrand::u64(..), flight.deadline, self.clone());
         let mut parking = self.parking.0.lock();
         let expiry = tokio::spawn(async move {
@@ -136,8 +150,20 @@ impl Gateway {
                 Err(RpcError::internal("The client did not answer within limits.call_time"));
             let _ = gateway.journal.finish_paused(call, Outcome::Timeout, &unanswered).await;
         });
-        parking.insert(key, Parked { flight, question, _expiry: AbortOnDropHandle::new(expiry) });
+        let (user, _expiry) = (caller.access.user.clone(), AbortOnDropHandle::new(expiry));
+        parking.insert(key, Parked { user, call, flight, question, _expiry });
         key
+    }
+
+    pub(super) fn cancel_parked(&self, whose: impl Fn(&User) -> bool) {
+        let cancelled: Vec<_> =
+            self.parking.0.lock().extract_if(|_, parked| whose(&parked.user)).collect();
+        for (_, Parked { call, .. }) in cancelled {
+            let (journal, reply) = (self.journal.clone(), Ok(Object::new()));
+            tokio::spawn(
+                async move { journal.finish_paused(call, Outcome::Cancelled, &reply).await },
+            );
+        }
     }
 
     /// The ticket that a request brings back, if any.

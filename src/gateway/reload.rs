@@ -41,6 +41,7 @@ impl Gateway {
         self.journal.event("reload", None, &config.source.path.display().to_string());
         self.journal.configure(&config.audit);
         self.catalog.reconfigure(config);
+        self.reloads.send_replace(());
         tracing::info!("the config was reloaded");
         self.update_listeners();
     }

@@ -11,7 +11,7 @@ use super::{
     Handshake, Instance, Keyring, Observer, SessionId, admission::Admission, remote::Clients,
 };
 use crate::{
-    config::{Backend, Limits, Period, Scope, Secrets},
+    config::{Backend, LOCAL_USER, Limits, Period, Scope, Secrets},
     store::{Cache, State},
     sysmon::Monitor,
     wire::Offers,
@@ -25,7 +25,7 @@ pub struct User {
 
 impl User {
     /// Whoever runs the gateway, where nobody is asked who they are.
-    pub const LOCAL: &str = "local";
+    pub const LOCAL: &str = LOCAL_USER;
 }
 
 /// All that decides what a caller sees, and which instances serve it.

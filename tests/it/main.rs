@@ -17,3 +17,4 @@ mod revisions;
 mod soak;
 mod supervision;
 mod support;
+mod team;

@@ -9,6 +9,8 @@ use crate::config::secret_name_pattern;
 /// Where a shape has a group, only that is secret. Each is open-ended, so that it still matches a
 /// credential that runs past the text at hand.
 const SHAPES: &[&str] = &[
+    // The gateway's own
+    r"\bmcpbay_[\w-]{32,}",
     // OpenAI, Anthropic, Stripe
     r"\b(?:sk-[\w-]{16,}|[sr]k_(?:live|test)_\w{8,}|whsec_\w{8,})",
     // GitHub, GitLab, npm, PyPI, Hugging Face

@@ -1,20 +1,26 @@
 //! Accepting connections, expiring them, and stopping in stages.
 
-use std::{future::ready, pin::pin, sync::Arc, time::Duration};
+use std::{future::ready, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
-use axum::{Router, response::IntoResponse};
-use futures_util::FutureExt;
+use axum::{
+    Router,
+    http::{Method, Request},
+    response::IntoResponse,
+};
+use futures_util::{FutureExt, TryFutureExt};
 use hyper::{
+    body::Incoming,
     server::conn::http1,
     service::{Service, service_fn},
 };
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
-    server::graceful::GracefulShutdown,
+    server::graceful::{GracefulShutdown, Watcher},
     service::TowerToHyperService,
 };
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     time::{sleep, timeout},
 };
@@ -23,6 +29,7 @@ use super::{Endpoint, guard};
 
 /// For the last bytes of the last replies.
 const FLUSH: Duration = Duration::from_secs(1);
+const HANDSHAKE: Duration = Duration::from_secs(10);
 
 pub(super) async fn serve(
     endpoint: &Arc<Endpoint>,
@@ -39,10 +46,10 @@ pub(super) async fn serve(
         gateway.drain(deadline).await;
     });
     loop {
-        let stream = tokio::select! {
+        let (stream, peer) = tokio::select! {
             () = &mut drained => break,
             accepted = listener.accept() => match accepted {
-                Ok((stream, _)) => stream,
+                Ok(accepted) => accepted,
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
                     sleep(Duration::from_millis(250)).await;
@@ -54,18 +61,54 @@ pub(super) async fn serve(
         if let Err(error) = tune(&stream, patience) {
             tracing::debug!("cannot set a connection's options: {error}");
         }
-        let (endpoint, router) = (endpoint.clone(), TowerToHyperService::new(router.clone()));
-        let service = service_fn(move |request| match guard::check(&endpoint, &request) {
-            Ok(()) => router.call(request).left_future(),
-            Err(refusal) => ready(Ok(refusal.into_response())).right_future(),
-        });
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(patience);
-        tokio::spawn(connections.watch(http.serve_connection(TokioIo::new(stream), service)));
+        let (endpoint, router, watcher) = (endpoint.clone(), router.clone(), connections.watcher());
+        let tls = endpoint.socket.acceptor();
+        let connection = Connection { endpoint, router, watcher, peer, patience };
+        match tls {
+            None => tokio::spawn(connection.serve(stream)),
+            Some(tls) => tokio::spawn(async move {
+                match timeout(patience.min(HANDSHAKE), tls.accept(stream)).await {
+                    Ok(Ok(stream)) => connection.serve(stream).await,
+                    Ok(Err(error)) => tracing::debug!("no TLS with {peer}: {error}"),
+                    Err(_) => {}
+                }
+            }),
+        };
     }
     drop(listener);
     endpoint.closing.cancel();
     let _ = timeout(FLUSH, connections.shutdown()).await;
+}
+
+struct Connection {
+    endpoint: Arc<Endpoint>,
+    router: Router,
+    watcher: Watcher,
+    peer: SocketAddr,
+    patience: Duration,
+}
+
+impl Connection {
+    async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+        let Self { endpoint, router, watcher, peer, patience } = self;
+        let router = TowerToHyperService::new(router);
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            let (origin, response) = match guard::check(&endpoint, &request) {
+                Err(refusal) => (None, ready(Ok(refusal.into_response())).left_future()),
+                Ok(origin @ Some(_)) if request.method() == Method::OPTIONS => {
+                    (origin, ready(Ok(guard::preflight(request.headers()))).left_future())
+                }
+                Ok(origin) => {
+                    request.extensions_mut().insert(peer);
+                    (origin, router.call(request).right_future())
+                }
+            };
+            response.map_ok(|response| guard::share(response, origin))
+        });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(patience);
+        let _ = watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await;
+    }
 }
 
 /// Has the OS drop a peer that has vanished, or that has stopped taking what is sent to it.

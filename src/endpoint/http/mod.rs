@@ -1,5 +1,6 @@
 //! The HTTP endpoint: `/mcp` for Streamable HTTP in both eras, and `/sse` for HTTP+SSE.
 
+pub mod auth;
 mod body;
 mod guard;
 mod listener;
@@ -7,6 +8,7 @@ mod modern;
 mod refusal;
 mod respond;
 mod sessions;
+mod socket;
 mod sse;
 mod streamable;
 
@@ -14,25 +16,27 @@ use std::sync::Arc;
 
 use axum::{
     Router,
-    extract::{FromRequestParts, Path},
-    http::{StatusCode, request::Parts},
     routing::{get, post},
 };
 use dashmap::DashMap;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use self::{refusal::Refusal, sessions::Sessions};
+pub use self::socket::Socket;
+use self::{auth::Authenticator, refusal::Refusal, sessions::Sessions};
 use crate::{
-    gateway::{Access, Gateway, Outlet, Session},
+    gateway::{Gateway, Outlet, Session},
     upstream::SessionId,
-    wire::RpcError,
 };
+
+const METADATA: &str = "/.well-known/oauth-protected-resource";
 
 struct Endpoint {
     gateway: Arc<Gateway>,
+    socket: Socket,
+    auth: Authenticator,
     /// Given on the command line. It is then the only profile that is served.
-    profile: Option<String>,
+    profile: Option<Arc<str>>,
     sessions: Sessions,
     /// The sessions of the HTTP+SSE transport, each with its one stream.
     streams: DashMap<SessionId, (Arc<Session>, Outlet)>,
@@ -43,14 +47,17 @@ struct Endpoint {
 /// Serves until `stop` resolves, and then until calls in flight have finished or `drain` is up.
 pub async fn serve(
     gateway: &Arc<Gateway>,
-    listener: TcpListener,
-    profile: Option<String>,
+    (socket, listener): (Socket, TcpListener),
+    profile: Option<&str>,
     stop: impl Future<Output = ()>,
 ) {
     let closing = CancellationToken::new();
+    let is_locked = !socket.is_loopback() || gateway.catalog.config().requires_auth();
     let endpoint = Arc::new(Endpoint {
         gateway: gateway.clone(),
-        profile,
+        socket,
+        auth: Authenticator::new(is_locked),
+        profile: profile.map(Arc::from),
         sessions: Sessions::new(gateway),
         streams: DashMap::new(),
         closing,
@@ -63,35 +70,26 @@ pub async fn serve(
         .route("/mcp/{profile}", mcp)
         .route("/sse", sse.clone())
         .route("/sse/{profile}", sse)
+        .route(METADATA, get(auth::metadata))
+        .route(&format!("{METADATA}/{{*path}}"), get(auth::metadata))
         .with_state(endpoint.clone());
     tokio::select! {
         () = listener::serve(&endpoint, listener, router, stop) => {}
         () = endpoint.sessions.expire() => {}
+        () = endpoint.follow_reloads() => {}
     }
     endpoint.sessions.end_all();
 }
 
-impl FromRequestParts<Arc<Endpoint>> for Access {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(
-        parts: &mut Parts,
-        endpoint: &Arc<Endpoint>,
-    ) -> Result<Self, Refusal> {
-        let unknown = || {
-            Refusal::new(
-                StatusCode::NOT_FOUND,
-                RpcError::invalid_request("No such profile is served here"),
-            )
-        };
-        let asked = Option::<Path<String>>::from_request_parts(parts, endpoint)
-            .await
-            .map_err(|_| unknown())?;
-        let profile = match (&endpoint.profile, &asked) {
-            (Some(only), Some(Path(asked))) if only != asked => return Err(unknown()),
-            (only, asked) => only.as_deref().or(asked.as_ref().map(|asked| asked.as_str())),
-        };
-        endpoint.gateway.catalog.config().profile(profile).map_err(|_| unknown())?;
-        Ok(Self::local(profile))
+impl Endpoint {
+    /// Requests and streams review themselves. This sees to what outlasts them.
+    async fn follow_reloads(&self) {
+        let mut reloads = self.gateway.reloads.subscribe();
+        while reloads.changed().await.is_ok() {
+            let config = self.gateway.catalog.config().clone();
+            self.socket.renew(&config);
+            self.sessions.end_those(|pass| pass.review(self).is_err());
+            self.gateway.dismiss(self.auth.roll(&config));
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! A request that is turned away before it reaches the gateway.
 
 use axum::{
-    http::StatusCode,
+    http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
 
@@ -12,11 +12,16 @@ pub struct Refusal {
     status: StatusCode,
     id: Json,
     error: RpcError,
+    challenge: Option<HeaderValue>,
 }
 
 impl Refusal {
     pub(super) fn new(status: StatusCode, error: RpcError) -> Self {
-        Self { status, id: Json::NULL, error }
+        Self { status, id: Json::NULL, error, challenge: None }
+    }
+
+    pub(super) fn with_challenge(self, challenge: String) -> Self {
+        Self { challenge: challenge.try_into().ok(), ..self }
     }
 
     pub(super) fn stopping() -> Self {
@@ -46,6 +51,8 @@ impl From<Malformed> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        respond::json(self.status, &Message::Response { id: self.id, reply: Err(self.error) })
+        let challenge = self.challenge.map(|challenge| [(header::WWW_AUTHENTICATE, challenge)]);
+        let message = Message::Response { id: self.id, reply: Err(self.error) };
+        (challenge, respond::json(self.status, &message)).into_response()
     }
 }

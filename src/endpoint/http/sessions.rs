@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::Refusal;
+use super::{Refusal, auth::Pass};
 use crate::{
     gateway::{Access, Client, Gateway, Session},
     upstream::SessionId,
@@ -36,6 +36,8 @@ pub(super) struct Sessions {
 pub(super) struct Live {
     pub session: Arc<Session>,
     pub key: Box<[u8]>,
+    /// That of the request which opened it.
+    pass: Pass,
     last_used: Mutex<Instant>,
 }
 
@@ -51,7 +53,7 @@ impl Sessions {
         Self { gateway: gateway.clone(), sealer, live: DashMap::new(), ended: Mutex::default() }
     }
 
-    pub fn open(&self, access: Access, client: Client) -> (Visit, HeaderValue) {
+    pub fn open(&self, pass: &Pass, client: Client) -> (Visit, HeaderValue) {
         let id = Session::new_id();
         // Only what the gateway acts on, since the id travels in every request.
         let capabilities = Offers::declared(&client.capabilities).to_capabilities().to_json();
@@ -61,16 +63,17 @@ impl Sessions {
             client.name().chars().take(64).collect(),
             capabilities.to_string(),
         );
-        let binding = binding(&access);
+        let binding = binding(&pass.access);
         let options = SealOptions::new().associated_data(binding.as_bytes()).ttl(ID_LIFE);
         let sealed = self.sealer.seal_with(Json::of(&handshake).as_bytes(), &options);
         (
-            self.admit(sealed.as_bytes(), id, access, client),
+            self.admit(sealed.as_bytes(), id, pass, client),
             sealed.try_into().expect("base64 is a valid header"),
         )
     }
 
-    pub fn visit(&self, access: &Access, key: &[u8]) -> Result<Visit, Refusal> {
+    pub fn visit(&self, pass: &Pass, key: &[u8]) -> Result<Visit, Refusal> {
+        let access = &pass.access;
         if let Some(live) = self.live.get(key) {
             return (live.session.access == *access)
                 .then(|| Visit(live.clone()))
@@ -91,10 +94,10 @@ impl Sessions {
             Some(json!({ "name": name, "version": "" }).into()),
             capabilities,
         );
-        Ok(self.admit(key, SessionId(id), access.clone(), client))
+        Ok(self.admit(key, SessionId(id), pass, client))
     }
 
-    fn admit(&self, key: &[u8], id: SessionId, access: Access, client: Client) -> Visit {
+    fn admit(&self, key: &[u8], id: SessionId, pass: &Pass, client: Client) -> Visit {
         let most = self.gateway.catalog.config().http.sessions;
         if self.live.len() >= most {
             let mut idle = self.idle();
@@ -104,9 +107,10 @@ impl Sessions {
             }
         }
         let live = self.live.entry(key.into()).or_insert_with(|| {
-            let session = Session::open(&self.gateway, id, access);
+            let session = Session::open(&self.gateway, id, pass.access.clone());
             session.greet(client);
-            Arc::new(Live { session, key: key.into(), last_used: Mutex::new(Instant::now()) })
+            let last_used = Mutex::new(Instant::now());
+            Arc::new(Live { session, key: key.into(), pass: pass.clone(), last_used })
         });
         Visit(live.clone())
     }
@@ -119,6 +123,12 @@ impl Sessions {
             ended.drain(..MOST_ENDED / 2);
         }
         ended.insert(live.session.id);
+    }
+
+    pub fn end_those(&self, is_void: impl Fn(&Pass) -> bool) {
+        let void = self.live.iter().filter(|live| is_void(&live.pass));
+        let keys: Vec<_> = void.map(|live| live.key.clone()).collect();
+        keys.iter().for_each(|key| self.end(key));
     }
 
     /// Ends abandoned sessions, for as long as the future runs.

@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use axum::{
     body::Body,
-    extract::{Query, State},
+    extract::Query,
     http::{HeaderMap, StatusCode, Uri},
-    response::Response,
+    response::{IntoResponse, Response},
 };
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Endpoint, Refusal, body, respond, sessions};
+use super::{Endpoint, Refusal, auth::Admission, body, respond, sessions};
 use crate::{
     endpoint::dialogue,
-    gateway::{Access, Outlet, Session},
+    gateway::{Outlet, Session},
     upstream::SessionId,
     wire::RpcError,
 };
@@ -38,15 +38,13 @@ impl Drop for Open {
     }
 }
 
-pub(super) async fn open(
-    State(endpoint): State<Arc<Endpoint>>,
-    access: Access,
-    uri: Uri,
-) -> Response {
+pub(super) async fn open(admission: Admission, uri: Uri) -> Response {
+    let (endpoint, access) = (admission.endpoint.clone(), admission.pass.access.clone());
     let (id, outlet) = (Session::new_id(), Outlet::default());
     endpoint.streams.insert(id, (Session::open(&endpoint.gateway, id, access), outlet.clone()));
-    let first =
-        Bytes::from(format!("event: endpoint\ndata: {}?sessionId={:032x}\n\n", uri.path(), id.0));
+    let config = endpoint.gateway.catalog.config();
+    let path = [config.http.public_url.as_ref().map_or("", |url| url.path()), uri.path()].concat();
+    let first = Bytes::from(format!("event: endpoint\ndata: {path}?sessionId={:032x}\n\n", id.0));
     // Closing the queue, rather than the stream, lets the last replies out.
     let (closing, queue) = (endpoint.closing.clone(), outlet.queue.clone());
     let closer = tokio::spawn(async move {
@@ -54,16 +52,17 @@ pub(super) async fn open(
         queue.close();
     });
     let guards = (Open(endpoint, id), AbortOnDropHandle::new(closer));
-    respond::events(stream::iter([first]).chain(respond::queued(outlet, guards)))
+    let chunks = stream::iter([first]).chain(respond::queued(outlet, guards));
+    admission.limit(Admission::standing(respond::events(chunks)))
 }
 
 pub(super) async fn post(
-    State(endpoint): State<Arc<Endpoint>>,
-    access: Access,
+    admission: Admission,
     Query(address): Query<Address>,
     headers: HeaderMap,
     body: Body,
-) -> Result<StatusCode, Refusal> {
+) -> Result<Response, Refusal> {
+    let (endpoint, access) = (&admission.endpoint, &admission.pass.access);
     let Some(id) = address.session else {
         let why = "This is the HTTP+SSE transport: GET it first. Streamable HTTP is at /mcp";
         return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, RpcError::invalid_request(why)));
@@ -72,10 +71,13 @@ pub(super) async fn post(
         .ok()
         .and_then(|id| Some(endpoint.streams.get(&SessionId(id))?.clone()));
     let (session, outlet) =
-        found.filter(|(session, _)| session.access == access).ok_or_else(sessions::unknown)?;
-    let (frame, held) = body::read(&endpoint.gateway, &access, &headers, body).await?;
-    // A client that reads nothing gets nothing more taken.
-    outlet.queue.room().await;
-    dialogue::take_on_stream(&session, frame, &outlet, held)?;
-    Ok(StatusCode::ACCEPTED)
+        found.filter(|(session, _)| session.access == *access).ok_or_else(sessions::unknown)?;
+    let taking = async {
+        let (frame, held) = body::read(&endpoint.gateway, access, &headers, body).await?;
+        // A client that reads nothing gets nothing more taken.
+        outlet.queue.room().await;
+        dialogue::take_on_stream(&session, frame, &outlet, held)?;
+        Ok(StatusCode::ACCEPTED.into_response())
+    };
+    admission.oversee(taking).await
 }

@@ -1,9 +1,7 @@
 //! Streamable HTTP: telling the eras apart, and the legacy era's sessions.
 
-use std::sync::Arc;
-
 use axum::{
-    extract::{Request as HttpRequest, State},
+    extract::Request as HttpRequest,
     http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
 };
@@ -11,28 +9,33 @@ use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 
 use super::{
-    Endpoint, Refusal, body, modern,
+    Endpoint, Refusal,
+    auth::{Admission, Pass},
+    body, modern,
     respond::{self, Accepted},
     sessions::Visit,
 };
 use crate::{
     endpoint::dialogue,
-    gateway::{Access, Client, Outlet},
+    gateway::{Client, Outlet},
     wire::{Era, Frame, Message, Method, Revision, RpcError, headers},
 };
 
-pub(super) async fn post(
-    State(endpoint): State<Arc<Endpoint>>,
-    access: Access,
-    request: HttpRequest,
-) -> Result<Response, Refusal> {
+pub(super) async fn post(admission: Admission, request: HttpRequest) -> Result<Response, Refusal> {
+    admission.oversee(take(&admission.endpoint, &admission.pass, request)).await
+}
+
+async fn take(endpoint: &Endpoint, pass: &Pass, request: HttpRequest) -> Result<Response, Refusal> {
     let (parts, body) = request.into_parts();
     let (gateway, headers) = (&endpoint.gateway, &parts.headers);
-    let (frame, held) = body::read(gateway, &access, headers, body).await?;
+    let (frame, held) = body::read(gateway, &pass.access, headers, body).await?;
     let (frame, id, handshake) = match frame {
         Frame::Single(Message::Request(request)) => match Client::modern_meta(&request.params) {
             Some(meta) => {
-                return modern::serve(gateway, access, headers, (request, meta), held).await;
+                let (is_standing, access) = (request.method == Method::Listen, pass.access.clone());
+                let response =
+                    modern::serve(gateway, access, headers, (request, meta), held).await?;
+                return Ok(if is_standing { Admission::standing(response) } else { response });
             }
             None => {
                 let (id, handshake) = (
@@ -57,12 +60,11 @@ pub(super) async fn post(
     }
     let (visit, new_id) = match handshake {
         Some(client) => {
-            let (visit, id) = endpoint
-                .sessions
-                .open(access, client.map_err(|error| about_request(error.into()))?);
+            let (visit, id) =
+                endpoint.sessions.open(pass, client.map_err(|error| about_request(error.into()))?);
             (visit, Some(id))
         }
-        None => (visit(&endpoint, &access, headers).map_err(about_request)?, None),
+        None => (visit(endpoint, pass, headers).map_err(about_request)?, None),
     };
 
     let accepted = Accepted::by(headers);
@@ -78,47 +80,39 @@ pub(super) async fn post(
 }
 
 /// The stream on which a legacy client hears what belongs to no call.
-pub(super) async fn get(
-    State(endpoint): State<Arc<Endpoint>>,
-    access: Access,
-    headers: HeaderMap,
-) -> Result<Response, Refusal> {
-    let visit = legacy_visit(&endpoint, &access, &headers)?;
+pub(super) async fn get(admission: Admission, headers: HeaderMap) -> Result<Response, Refusal> {
+    let visit = legacy_visit(&admission, &headers)?;
     let outlet = Outlet::default();
     visit.session.listen_on(outlet.clone());
     // Some clients do not count a stream as open until its first bytes.
     let chunks = stream::iter([Bytes::from_static(b":\n\n")]).chain(respond::queued(outlet, visit));
-    Ok(respond::events(chunks.take_until(endpoint.closing.clone().cancelled_owned())))
+    let chunks = chunks.take_until(admission.endpoint.closing.clone().cancelled_owned());
+    Ok(admission.limit(Admission::standing(respond::events(chunks))))
 }
 
 pub(super) async fn delete(
-    State(endpoint): State<Arc<Endpoint>>,
-    access: Access,
+    admission: Admission,
     headers: HeaderMap,
 ) -> Result<StatusCode, Refusal> {
-    endpoint.sessions.end(&legacy_visit(&endpoint, &access, &headers)?.key);
+    admission.endpoint.sessions.end(&legacy_visit(&admission, &headers)?.key);
     Ok(StatusCode::OK)
 }
 
-fn legacy_visit(
-    endpoint: &Endpoint,
-    access: &Access,
-    headers: &HeaderMap,
-) -> Result<Visit, Refusal> {
+fn legacy_visit(admission: &Admission, headers: &HeaderMap) -> Result<Visit, Refusal> {
     if stated_era(headers)? == Era::Modern || !headers.contains_key(headers::SESSION_ID) {
         let why =
             "Only POST is served here outside a legacy session. The HTTP+SSE transport is at /sse";
         return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, RpcError::invalid_request(why)));
     }
-    visit(endpoint, access, headers)
+    visit(&admission.endpoint, &admission.pass, headers)
 }
 
-fn visit(endpoint: &Endpoint, access: &Access, headers: &HeaderMap) -> Result<Visit, Refusal> {
+fn visit(endpoint: &Endpoint, pass: &Pass, headers: &HeaderMap) -> Result<Visit, Refusal> {
     let id = headers.get(headers::SESSION_ID);
     let id = id.ok_or_else(|| {
         RpcError::invalid_request("Send `initialize` first, and then its Mcp-Session-Id")
     })?;
-    endpoint.sessions.visit(access, id.as_bytes())
+    endpoint.sessions.visit(pass, id.as_bytes())
 }
 
 fn stated_era(headers: &HeaderMap) -> Result<Era, Refusal> {

@@ -9,7 +9,7 @@ use rmcp::transport::OAuthAddressPolicy;
 use tokio::net::lookup_host;
 use url::{Host, Url};
 
-use crate::upstream::remote::is_loopback;
+use crate::config::is_loopback;
 
 /// Codes and tokens cross no network in the clear, and a browser is handed nothing but a web page.
 pub(super) fn check_scheme(server: &Url, url: &Url) -> Result<()> {

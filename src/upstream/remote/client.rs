@@ -7,10 +7,10 @@ use bytes::{Bytes, BytesMut};
 use futures_util::TryFutureExt;
 use reqwest::{Client, ClientBuilder, Proxy, Request, Response, redirect};
 use tokio::sync::Mutex;
-use url::{Host, Url};
+use url::Url;
 
 use crate::{
-    config::RemoteLaunch,
+    config::{RemoteLaunch, is_loopback},
     upstream::{Failure, Instance, failure::excerpt, oauth::Bearer, pool::Shared},
     wire::RpcError,
 };
@@ -79,14 +79,6 @@ impl Route {
             Some(proxy) => builder.proxy(Proxy::all(proxy)?),
         };
         Ok(if self.needs_roots { builder } else { builder.tls_certs_only([]) })
-    }
-}
-
-pub fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        name => name == Some(Host::Domain("localhost")),
     }
 }
 

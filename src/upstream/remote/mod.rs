@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use self::client::Remote;
 pub(super) use self::{
-    client::{Clients, NO_PROXY, Route, cause, is_loopback},
+    client::{Clients, NO_PROXY, Route, cause},
     events::is_event_stream,
     sse::Sse,
     streamable::Streamable,

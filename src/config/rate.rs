@@ -1,0 +1,49 @@
+//! A number of calls in a length of time, such as `"120/minute"`.
+
+use std::{
+    fmt,
+    hash::{DefaultHasher, Hash, Hasher},
+    num::NonZeroU64,
+};
+
+use serde::Deserialize;
+
+use super::{Period, template::Scalar};
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "Scalar")]
+pub struct Rate {
+    pub calls: NonZeroU64,
+    pub period: Period,
+    /// Tells its count from those of other limits, and stays the same over a reload.
+    pub id: u64,
+}
+
+impl Rate {
+    pub(super) fn counting(self, what: impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        (what, self.calls, self.period.0).hash(&mut hasher);
+        Self { id: hasher.finish(), ..self }
+    }
+}
+
+impl TryFrom<Scalar> for Rate {
+    type Error = &'static str;
+
+    fn try_from(Scalar(text): Scalar) -> Result<Self, Self::Error> {
+        let parse = || {
+            let (calls, period) = text.split_once('/')?;
+            let period = period.trim();
+            let period = period.parse().or_else(|_| format!("1 {period}").parse()).ok()?;
+            Some(Self { calls: calls.trim().parse().ok()?, period, id: 0 })
+        };
+        parse().ok_or(r#"not a rate above zero; write "120/minute", "1000/day" or "5/10s""#)
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = if self.calls.get() == 1 { "" } else { "s" };
+        write!(f, "{} call{plural} in {}", self.calls, self.period)
+    }
+}

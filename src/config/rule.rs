@@ -1,0 +1,159 @@
+//! `[[profiles.NAME.rules]]`: what an argument of some tools may be, or how often they may be called.
+
+use std::convert::Infallible;
+
+use regex::Regex;
+use serde::Deserialize;
+use serde_json::{Number, Value};
+use toml::Spanned;
+
+use super::{
+    Environment, HostPattern, Pattern, Personal, Rate, Template, problem::Report, server_entry,
+    template::Scalar,
+};
+
+#[derive(Debug)]
+pub struct Rule {
+    pub tool: Pattern,
+    /// Keys from the outside in, joined by dots. Empty if there are no conditions.
+    pub argument: String,
+    pub conditions: Vec<Condition>,
+    pub rate_limit: Option<Rate>,
+}
+
+#[derive(Debug)]
+pub enum Condition {
+    Hosts(Vec<HostPattern>),
+    Under(Vec<Template>),
+    OneOf(Vec<Value>),
+    Matches(Expression),
+    Min(Number),
+    Max(Number),
+}
+
+impl Rule {
+    /// Under either name, so that a rename cannot detach it.
+    pub fn covers(&self, uncut: &str, exposed: &str) -> bool {
+        self.tool.matches(uncut) || self.tool.matches(exposed)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct RuleEntry {
+    tool: Option<Pattern>,
+    argument: String,
+    hosts: Option<Vec<HostPattern>>,
+    under: Option<Vec<Spanned<Scalar>>>,
+    one_of: Option<Vec<Choice>>,
+    matches: Option<Expression>,
+    min: Option<Number>,
+    max: Option<Number>,
+    rate_limit: Option<Rate>,
+}
+
+impl RuleEntry {
+    /// `None` if it is invalid, which is then in the report.
+    pub fn resolve(
+        entry: Spanned<Self>,
+        profile: &str,
+        environment: Environment,
+        report: &mut Report,
+    ) -> Option<Rule> {
+        let offset = entry.span().start;
+        let Self { tool, argument, hosts, under, one_of, matches, min, max, rate_limit } =
+            entry.into_inner();
+        let bound = |number: &Option<Number>| number.as_ref().and_then(Number::as_f64);
+        let is_crossed = bound(&min).zip(bound(&max)).is_some_and(|(min, max)| min > max);
+        let under = under.map(|folders| {
+            folders.iter().filter_map(|written| folder(written, environment, report)).collect()
+        });
+        let conditions = [
+            hosts.map(Condition::Hosts),
+            under.map(Condition::Under),
+            one_of.map(|all| Condition::OneOf(all.into_iter().map(|choice| choice.0).collect())),
+            matches.map(Condition::Matches),
+            min.map(Condition::Min),
+            max.map(Condition::Max),
+        ];
+        let conditions: Vec<_> = conditions.into_iter().flatten().collect();
+        let (what, fix) = match tool {
+            None => ("has no `tool`", r#"add one such as tool = "fetch__fetch""#),
+            _ if conditions.is_empty() && (rate_limit.is_none() || !argument.is_empty()) => {
+                ("demands nothing", "add `hosts`, `under`, `one_of`, `matches`, `min` or `max`")
+            }
+            _ if !conditions.is_empty()
+                && (argument.split('.').any(str::is_empty) || argument.contains(['[', '*'])) =>
+            {
+                ("names no `argument`", r#"write "url", or "pages.url" for a nested one or a list"#)
+            }
+            _ if is_crossed => ("has a `min` above its `max`", "swap them"),
+            Some(tool) => {
+                let rate_limit = rate_limit.map(|rate| rate.counting((profile, tool.to_string())));
+                return Some(Rule { tool, argument, conditions, rate_limit });
+            }
+        };
+        // A key that was cut out as a mistake is not missing as well.
+        if !report.damaged_tables.contains(&offset) {
+            report.add(offset, format_args!("this rule {what}"), fix);
+        }
+        None
+    }
+}
+
+fn folder(
+    written: &Spanned<Scalar>,
+    environment: Environment,
+    report: &mut Report,
+) -> Option<Template> {
+    let (offset, mut unset) = (written.span().start, Vec::new());
+    let template = server_entry::template(written, environment, &mut unset, report);
+    if !unset.is_empty() {
+        let fix = "set it where the gateway is started, or give a default: ${NAME:-value}";
+        report.add(offset, "a variable in this folder is not set", fix);
+    }
+    let template = template?;
+    let only_folder = |what: &Personal| (*what == Personal::Folder).then(String::new).ok_or(());
+    if template.fill(only_folder).is_err() {
+        report.add(offset, "a user could choose this folder", "use ${user_dir}");
+    }
+    // `${DATA}/` would be the root folder.
+    if template.fill(|_| Ok::<_, Infallible>("/".into())).is_ok_and(|path| path.is_empty())
+        || template.variables().any(|(_, value)| value.is_empty())
+    {
+        report.add(offset, "this folder, or a variable in it, is empty", "");
+    }
+    Some(template)
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "toml::Value")]
+struct Choice(Value);
+
+impl TryFrom<toml::Value> for Choice {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let value = serde_json::to_value(value).unwrap_or_default();
+        let is_plain = value.is_string() || value.is_number() || value.is_boolean();
+        is_plain.then_some(Self(value)).ok_or("list texts in quotes, numbers, true or false")
+    }
+}
+
+/// A regular expression for the whole of a text.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Expression {
+    pub written: String,
+    pub whole: Regex,
+}
+
+impl TryFrom<String> for Expression {
+    type Error = regex::Error;
+
+    fn try_from(written: String) -> Result<Self, Self::Error> {
+        // On its own first, since `a)|(b` would slip out of the anchors.
+        Regex::new(&written)?;
+        Ok(Self { whole: Regex::new(&format!(r"\A(?:{written})\z"))?, written })
+    }
+}

@@ -1,0 +1,157 @@
+//! `[users.NAME]`: the holder of a token.
+
+use std::{str::FromStr, sync::Arc};
+
+use indexmap::IndexMap;
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+use toml::Spanned;
+
+use super::{
+    Rate,
+    problem::Report,
+    profile::{Profiles, known_profiles},
+    template::Scalar,
+};
+
+/// The caller where nobody is asked who they are.
+pub const LOCAL_USER: &str = "local";
+const LONGEST_NAME: usize = 64;
+
+#[derive(Debug)]
+pub struct Account {
+    pub name: Arc<str>,
+    /// `None` is what a caller gets who chooses no profile.
+    pub profiles: Option<Vec<Arc<str>>>,
+    pub is_admin: bool,
+    pub expires: Option<Timestamp>,
+    pub rate_limit: Option<Rate>,
+}
+
+/// In the file's order.
+#[derive(Default)]
+pub struct Users {
+    by_name: IndexMap<Arc<str>, Arc<Account>>,
+    by_token: IndexMap<TokenHash, Arc<Account>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct UserEntry {
+    token_sha256: Option<TokenHash>,
+    profiles: Option<Vec<Spanned<String>>>,
+    admin: bool,
+    expires: Option<Expiry>,
+    rate_limit: Option<Rate>,
+}
+
+impl Users {
+    pub fn named(&self, name: &str) -> Option<&Arc<Account>> {
+        self.by_name.get(name)
+    }
+
+    pub fn holding(&self, token: &TokenHash) -> Option<&Arc<Account>> {
+        self.by_token.get(token)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Account>> {
+        self.by_name.values()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_name.is_empty()
+    }
+
+    /// No such name can be that of the local user, or of anyone from the identity provider.
+    pub fn check_name(name: &str) -> Result<(), String> {
+        if name.eq_ignore_ascii_case(LOCAL_USER) {
+            return Err(format!("`{LOCAL_USER}` is the name of whoever runs the gateway"));
+        }
+        let is_plain = name.chars().all(|c| c.is_alphanumeric() || "._-@+".contains(c));
+        if is_plain && (1..=LONGEST_NAME).contains(&name.chars().count()) {
+            return Ok(());
+        }
+        Err(format!("a user's name is 1 to {LONGEST_NAME} letters, digits or any of . _ - @ +"))
+    }
+
+    pub(super) fn resolve(
+        entries: IndexMap<String, Spanned<UserEntry>>,
+        profiles: &Profiles,
+        report: &mut Report,
+    ) -> Self {
+        let mut users = Self::default();
+        for (name, entry) in entries {
+            let (offset, entry) = (entry.span().start, entry.into_inner());
+            if let Err(why) = Self::check_name(&name) {
+                report.add(offset, why, "choose another name");
+            }
+            let rotate = format!("run `mcpbay user rotate {name}`");
+            let account = Arc::new(Account {
+                name: name.as_str().into(),
+                profiles: entry.profiles.map(|names| known_profiles(&names, profiles, report)),
+                is_admin: entry.admin,
+                expires: entry.expires.map(|expiry| expiry.0),
+                rate_limit: entry.rate_limit.map(|rate| rate.counting("user")),
+            });
+            users.by_name.insert(account.name.clone(), account.clone());
+            match entry.token_sha256.map(|token| users.by_token.insert(token, account)) {
+                Some(None) => {}
+                Some(Some(other)) => {
+                    let what = format!("`{name}` has the same token as `{}`", other.name);
+                    report.add(offset, what, rotate);
+                }
+                None if report.damaged_tables.contains(&offset) => {}
+                None => report.add(offset, format!("`{name}` has no `token_sha256`"), rotate),
+            }
+        }
+        users
+    }
+}
+
+/// Tokens are long and random, so a fast hash keeps them safe.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
+#[serde(try_from = "String")]
+pub struct TokenHash([u8; 32]);
+
+impl TokenHash {
+    pub fn of(token: &[u8]) -> Self {
+        Self(Sha256::digest(token).into())
+    }
+
+    pub fn to_hex(self) -> String {
+        hex::encode(self.0)
+    }
+}
+
+impl TryFrom<String> for TokenHash {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let invalid = "not the 64 hex digits of a token's hash; `mcpbay user rotate` writes one";
+        hex::FromHex::from_hex(text).map(Self).map_err(|_| invalid)
+    }
+}
+
+/// A moment, in UTC unless it says otherwise. A date alone means its first.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Scalar")]
+pub struct Expiry(pub Timestamp);
+
+impl FromStr for Expiry {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let in_utc = |_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?);
+        let invalid = "not a date; write 2030-06-30, or 2030-06-30T18:00:00+08:00";
+        text.parse().or_else(in_utc).map(Self).map_err(|_| invalid)
+    }
+}
+
+impl TryFrom<Scalar> for Expiry {
+    type Error = &'static str;
+
+    fn try_from(value: Scalar) -> Result<Self, Self::Error> {
+        value.0.parse()
+    }
+}

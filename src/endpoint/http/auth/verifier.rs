@@ -1,0 +1,88 @@
+//! Checking the signature of a token, which costs more than a call and so is done once in a while.
+
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use jiff::Timestamp;
+use jsonwebtoken::{AlgorithmFamily, Validation, errors::ErrorKind};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{
+    Denial,
+    claims::Claims,
+    keys::{KEY_LIFE, Keys},
+};
+use crate::config::{Provider, TokenHash};
+
+const MOST_TOKENS: usize = 16_384;
+const BAD_SIGNATURE: Denial = Denial::BadToken("The token is not signed by the identity provider");
+
+#[derive(Default)]
+pub(super) struct Verifier {
+    keys: Mutex<Option<Arc<Keys>>>,
+    /// Each with the time at which it must be checked again, in case its key has been withdrawn.
+    verified: DashMap<TokenHash, (Arc<Claims>, Instant)>,
+}
+
+impl Verifier {
+    pub async fn verify(
+        &self,
+        token: &str,
+        hash: TokenHash,
+        provider: &Arc<Provider>,
+    ) -> Result<Arc<Claims>, Denial> {
+        if let Some((claims, until)) = self.verified.get(&hash).as_deref()
+            && Instant::now() < *until
+            && claims.provider == *provider
+        {
+            return Ok(claims.clone());
+        }
+        // Boxed, to keep the future of every request small.
+        let claims = Arc::new(Box::pin(self.decode(token, provider)).await?);
+        if self.verified.len() >= MOST_TOKENS {
+            self.verified.clear();
+        }
+        self.verified.insert(hash, (claims.clone(), Instant::now() + KEY_LIFE));
+        Ok(claims)
+    }
+
+    pub fn known(&self) -> Vec<Arc<Claims>> {
+        self.verified.iter().map(|entry| entry.0.clone()).collect()
+    }
+
+    async fn decode(&self, token: &str, provider: &Arc<Provider>) -> Result<Claims, Denial> {
+        // A shared secret is no signature: anyone who can check it can make it.
+        let header = jsonwebtoken::decode_header(token).ok();
+        let header = header.filter(|header| header.alg.family() != AlgorithmFamily::Hmac);
+        let header = header.ok_or(BAD_SIGNATURE)?;
+        let mut validation = Validation::new(header.alg);
+        validation.set_required_spec_claims(&["iss", "exp"]);
+        validation.set_issuer(&[&provider.issuer.written]);
+        validation.validate_nbf = true;
+        // These two are judged at each request.
+        (validation.validate_aud, validation.validate_exp) = (false, false);
+
+        let try_key = |key: &_| match jsonwebtoken::decode::<Value>(token, key, &validation) {
+            Ok(decoded) => Some(Ok(decoded.claims)),
+            Err(error) => Some(Err(Denial::BadToken(match error.kind() {
+                ErrorKind::InvalidIssuer => "The token is from another issuer (iss)",
+                ErrorKind::ImmatureSignature => "The token is not valid yet (nbf)",
+                ErrorKind::MissingRequiredClaim(_) => "The token lacks an issuer or an expiry",
+                ErrorKind::InvalidClaimFormat(_) => "The token has a malformed claim",
+                _ => return None,
+            }))),
+        };
+        let all = self.keys_of(provider).find(&header, try_key).await?.ok_or(BAD_SIGNATURE)??;
+        let seconds = all["exp"].as_f64().unwrap_or_default() as i64;
+        let expires = Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX);
+        Ok(Claims { provider: provider.clone(), expires, all })
+    }
+
+    fn keys_of(&self, provider: &Arc<Provider>) -> Arc<Keys> {
+        let mut keys = self.keys.lock();
+        keys.take_if(|keys| keys.provider != *provider);
+        keys.get_or_insert_with(|| Arc::new(Keys::new(provider.clone()))).clone()
+    }
+}

@@ -1,0 +1,96 @@
+//! The listening socket: where it is, and whether it speaks TLS. A reload changes neither.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use anyhow::{Context, ensure};
+use arc_swap::ArcSwap;
+use tokio::net::TcpListener;
+use tokio_rustls::{
+    TlsAcceptor,
+    rustls::{
+        ServerConfig,
+        crypto::aws_lc_rs,
+        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    },
+};
+
+use crate::config::{Config, Http, Source, Tls};
+
+pub(super) const NEEDS_TLS: &str = "tokens would cross the network in the clear. Under [http], \
+    set `tls`, or the https `public_url` of a reverse proxy, or `insecure_http = true`";
+
+pub struct Socket {
+    pub address: SocketAddr,
+    tls: Option<ArcSwap<ServerConfig>>,
+}
+
+impl Socket {
+    /// Fails where listening would not be safe.
+    pub fn plan(address: SocketAddr, config: &Config) -> anyhow::Result<Self> {
+        let tls = config.http.tls.as_ref().map(|tls| load(tls, &config.source)).transpose()?;
+        let socket = Self { address, tls: tls.map(ArcSwap::from_pointee) };
+        ensure!(socket.protects_tokens(&config.http), "{address} is not loopback, so {NEEDS_TLS}");
+        Ok(socket)
+    }
+
+    pub async fn listen(&mut self) -> anyhow::Result<TcpListener> {
+        let listener = TcpListener::bind(self.address).await;
+        let listener = listener.with_context(|| format!("cannot listen on {}", self.address))?;
+        self.address = listener.local_addr()?;
+        Ok(listener)
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.address.ip().is_loopback()
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.is_encrypted() { "https" } else { "http" }
+    }
+
+    pub(super) fn protects_tokens(&self, http: &Http) -> bool {
+        self.is_loopback()
+            || self.is_encrypted()
+            || http.insecure_http
+            || http.public_url.as_ref().is_some_and(|url| url.origin().starts_with("https:"))
+    }
+
+    pub(super) fn acceptor(&self) -> Option<TlsAcceptor> {
+        self.tls.as_ref().map(|tls| tls.load_full().into())
+    }
+
+    /// Reads the certificate again, for the connections to come.
+    pub(super) fn renew(&self, config: &Config) {
+        match (&self.tls, &config.http.tls) {
+            (Some(current), Some(tls)) => match load(tls, &config.source) {
+                Ok(renewed) => current.store(Arc::new(renewed)),
+                Err(error) => tracing::error!("the old certificate stays in use: {error:#}"),
+            },
+            (None, None) => {}
+            _ => tracing::warn!("turning TLS on or off takes a restart"),
+        }
+    }
+}
+
+fn load(tls: &Tls, source: &Source) -> anyhow::Result<ServerConfig> {
+    let (cert, key) = tls.files(source);
+    let unreadable = || format!("cannot read a PEM certificate from {}", cert.display());
+    let chain: Vec<_> = CertificateDer::pem_file_iter(&cert)
+        .and_then(Iterator::collect)
+        .with_context(unreadable)?;
+    ensure!(!chain.is_empty(), unreadable());
+    let secret = PrivateKeyDer::from_pem_file(&key)
+        .with_context(|| format!("cannot read an unencrypted PEM key from {}", key.display()))?;
+    let server = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, secret);
+    let mut server = server
+        .with_context(|| format!("{} is not the key of {}", key.display(), cert.display()))?;
+    server.alpn_protocols = vec![b"http/1.1".into()];
+    Ok(server)
+}

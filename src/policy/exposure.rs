@@ -1,0 +1,52 @@
+//! Servers through which one member of a team could reach what is the gateway's, or the others'.
+//!
+//! Children run as the gateway's own OS account, so no file permission stands in their way.
+
+use std::{convert::Infallible, path::Path};
+
+use super::paths::resolved;
+use crate::config::{ChildLaunch, Config, Launch, Problem, paths::expand_home};
+
+/// Stands for `${user_dir}` and the like. No path has it.
+const PERSONAL: &str = "\0";
+
+pub fn exposures(config: &Config, state: &Path) -> Vec<Problem> {
+    let key = config.http.tls.as_ref().map(|tls| tls.files(&config.source).1);
+    let guarded = [
+        (Some(&*config.source.path), "the config"),
+        (Some(state), "the state folder"),
+        (key.as_deref(), "the TLS key"),
+    ];
+    // Whoever can replace a link to a file can replace the file.
+    let guarded = guarded.into_iter().filter_map(|(path, what)| {
+        let path = path?;
+        Some([(resolved(path)?, what), (resolved(path.parent()?)?.join(path.file_name()?), what)])
+    });
+    let guarded: Vec<_> = guarded.flatten().collect();
+    let users = resolved(&state.join("users"));
+
+    let exposure = |child: &ChildLaunch<String>| {
+        let cwd = child.base.join(expand_home(child.cwd.as_deref().unwrap_or_default()));
+        let values = child.args.iter().chain(child.env.iter().map(|(_, value)| value));
+        // A path may be part of a value, as in `--root=/srv` or `/srv:/data:ro`.
+        let words = values.flat_map(|value| value.split(['=', ':', ',', ';']).chain([&**value]));
+        let words = words.filter(|word| !word.is_empty() && !word.contains(PERSONAL));
+        let paths = words.map(|word| cwd.join(expand_home(word)));
+        paths.chain(child.cwd.is_some().then(|| cwd.clone())).find_map(|path| {
+            let path = resolved(&path)?;
+            let held = guarded.iter().find(|(guarded, _)| guarded.starts_with(&path));
+            let held = held.map(|(_, what)| *what);
+            let what = held.or((users.as_ref() == Some(&path)).then_some("every user's files"))?;
+            Some(format!("is given {}, which holds {what}", path.display()))
+        })
+    };
+    let problems = config.servers.iter().filter_map(|server| {
+        let launch = server.backend.launch.as_ref().ok()?;
+        let filled = launch.try_map(|value| value.fill(|_| Ok::<_, Infallible>(PERSONAL.into())));
+        let Ok(Launch::Child(child)) = filled else { return None };
+        let what = format!("server `{}` {}", server.name(), exposure(&child)?);
+        let fix = "give it a folder of its own, or ${user_dir}";
+        Some(config.source.problem(server.offset, what, fix))
+    });
+    problems.collect()
+}

@@ -1,0 +1,77 @@
+//! Paths in arguments.
+
+use std::{
+    fs, io,
+    path::{Component, Path, PathBuf, is_separator},
+};
+
+const LONGEST: usize = 4096;
+
+/// Whether `text` stays within `folder`, however the server goes about reading it. Links can be
+/// followed only if it `is_local`.
+pub fn is_under(text: &str, folder: &Path, is_local: bool) -> bool {
+    if !is_plain(text) {
+        return false;
+    }
+    let (written, folder) = (Path::new(text), normalized(folder));
+    let path = normalized(written);
+    if !is_local {
+        return path.starts_with(folder);
+    }
+    let Some(real_folder) = resolved(&folder) else { return false };
+    let stays = |path: &Path| resolved(path).is_some_and(|real| real.starts_with(&real_folder));
+    // Some servers drop `link/..` from the text, and others let the OS follow the link first.
+    (path.starts_with(&folder) || path.starts_with(&real_folder))
+        && stays(&path)
+        && (path == written || stays(written))
+}
+
+/// Whether it means the same to a server that trims, unquotes or decodes it.
+fn is_plain(text: &str) -> bool {
+    let may_become_parent =
+        |part: &str| part != ".." && part.contains("..") && !part.contains(char::is_alphanumeric);
+    let is_encoded = |(at, _): (usize, &str)| {
+        let digits = text.get(at + 1..at + 3).unwrap_or_default();
+        ["2e", "2f", "5c", "00"].iter().any(|code| digits.eq_ignore_ascii_case(code))
+    };
+    text.len() <= LONGEST
+        && Path::new(text).has_root()
+        && !text.ends_with(|c: char| c.is_whitespace() || matches!(c, '"' | '\''))
+        && !text.contains(|c: char| c.is_control() || c == '\\' && !is_separator(c))
+        && !text.split(is_separator).any(may_become_parent)
+        && !text.match_indices('%').any(is_encoded)
+}
+
+fn normalized(path: &Path) -> PathBuf {
+    walk(path, |_| Some(())).unwrap_or_default()
+}
+
+/// With every link followed, though its end need not exist. `None` if that cannot be told, as with
+/// a link to nothing, through which a server would create a file.
+pub fn resolved(path: &Path) -> Option<PathBuf> {
+    walk(path, |so_far| {
+        use io::ErrorKind::{NotADirectory, NotFound};
+        match fs::symlink_metadata(&so_far) {
+            Ok(found) if found.is_symlink() => *so_far = dunce::canonicalize(&so_far).ok()?,
+            Err(error) if !matches!(error.kind(), NotFound | NotADirectory) => return None,
+            _ => {}
+        }
+        Some(())
+    })
+}
+
+fn walk(path: &Path, arrive: impl Fn(&mut PathBuf) -> Option<()>) -> Option<PathBuf> {
+    let mut so_far = PathBuf::with_capacity(path.as_os_str().len());
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir => drop(so_far.pop()),
+            Component::Prefix(_) | Component::RootDir => so_far.push(component),
+            Component::Normal(name) => {
+                so_far.push(name);
+                arrive(&mut so_far)?;
+            }
+        }
+    }
+    Some(so_far)
+}

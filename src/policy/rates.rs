@@ -1,0 +1,156 @@
+//! Rate limits. No stretch of a limit's period, wherever it starts, holds more calls than it allows.
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use dashmap::DashMap;
+use tokio::time::Instant;
+
+use crate::config::{Period, Rate};
+
+/// Calls within one such part of a period are kept as one entry, which bounds a window's memory.
+const GRAINS: u32 = 256;
+const FIRST_SWEEP: usize = 1024;
+
+#[derive(Default)]
+pub struct Meter {
+    users: DashMap<Arc<str>, Vec<Window>>,
+    after_sweep: AtomicUsize,
+}
+
+/// One user's recent calls under one limit.
+struct Window {
+    rate: Rate,
+    batches: VecDeque<Batch>,
+    calls: u64,
+}
+
+struct Batch {
+    began: Instant,
+    expires: Instant,
+    calls: u64,
+}
+
+impl Meter {
+    /// Counts a call against all of `rates`, or against none and says when to retry.
+    pub fn admit(
+        &self,
+        user: &Arc<str>,
+        rates: impl Iterator<Item = Rate> + Clone,
+    ) -> Result<(), String> {
+        if rates.clone().next().is_none() {
+            return Ok(());
+        }
+        let mut windows = self.users.get_mut(user).unwrap_or_else(|| {
+            self.sweep();
+            self.users.entry(user.clone()).or_default()
+        });
+        let now = Instant::now();
+        expire(&mut windows, now);
+        let waits = rates.clone().filter_map(|rate| {
+            Some((windows.iter().find(|window| window.rate.id == rate.id)?.wait(now)?, rate))
+        });
+        if let Some((wait, rate)) = waits.max_by_key(|(wait, _)| *wait) {
+            let wait = Period::seconds(wait.as_secs_f64().ceil() as u64);
+            return Err(format!("The rate limit of {rate} is used up. Retry in {wait}"));
+        }
+        for rate in rates {
+            match windows.iter_mut().find(|window| window.rate.id == rate.id) {
+                Some(window) => window,
+                None => windows.push_mut(Window { rate, batches: VecDeque::new(), calls: 0 }),
+            }
+            .count(now);
+        }
+        Ok(())
+    }
+
+    /// Forgets users with nothing on record, each time that their number has doubled.
+    fn sweep(&self) {
+        if self.users.len() >= FIRST_SWEEP.max(2 * self.after_sweep.load(Relaxed)) {
+            let now = Instant::now();
+            self.users.retain(|_, windows| {
+                expire(windows, now);
+                !windows.is_empty()
+            });
+            self.after_sweep.store(self.users.len(), Relaxed);
+        }
+    }
+}
+
+fn expire(windows: &mut Vec<Window>, now: Instant) {
+    windows.retain_mut(|window| {
+        while let Some(batch) = window.batches.pop_front_if(|batch| batch.expires <= now) {
+            window.calls -= batch.calls;
+        }
+        window.calls > 0
+    });
+}
+
+impl Window {
+    fn wait(&self, now: Instant) -> Option<Duration> {
+        let oldest = self.batches.front().filter(|_| self.calls >= self.rate.calls.get())?;
+        Some(oldest.expires - now)
+    }
+
+    fn count(&mut self, now: Instant) {
+        let period = self.rate.period.0;
+        self.calls += 1;
+        match self.batches.back_mut().filter(|batch| now - batch.began < period / GRAINS) {
+            Some(batch) => {
+                *batch = Batch { expires: now + period, calls: batch.calls + 1, ..*batch }
+            }
+            None => self.batches.push_back(Batch { began: now, expires: now + period, calls: 1 }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    fn rate(id: u64, calls: u64, seconds: u64) -> Rate {
+        Rate { calls: calls.try_into().unwrap(), period: Period::seconds(seconds), id }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_frees_its_place_one_period_later() {
+        let (meter, user) = (Meter::default(), "ada".into());
+        let call = || meter.admit(&user, [rate(1, 2, 60)].into_iter());
+        call().unwrap();
+        advance(Duration::from_secs(45)).await;
+        call().unwrap();
+        assert_eq!(call().unwrap_err(), "The rate limit of 2 calls in 1m is used up. Retry in 15s");
+        advance(Duration::from_secs(15)).await;
+        call().unwrap();
+        assert!(call().unwrap_err().ends_with("Retry in 45s"));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refused_call_counts_against_no_limit() {
+        let (meter, user) = (Meter::default(), "ada".into());
+        let (wide, narrow) = (rate(1, 2, 60), rate(2, 1, 60));
+        meter.admit(&user, [wide, narrow].into_iter()).unwrap();
+        meter.admit(&user, [wide, narrow].into_iter()).unwrap_err();
+        meter.admit(&user, [wide].into_iter()).unwrap();
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn memory_is_bounded_however_many_call() {
+        let (meter, busy) = (Meter::default(), "busy".into());
+        for n in 0..10_000 {
+            meter.admit(&busy, [rate(1, u64::MAX, 60)].into_iter()).unwrap();
+            meter.admit(&n.to_string().into(), [rate(2, 1, 1)].into_iter()).unwrap();
+            advance(Duration::from_millis(10)).await;
+        }
+        assert!(meter.users.len() <= FIRST_SWEEP);
+        assert!(meter.users.get(&busy).unwrap()[0].batches.len() <= GRAINS as usize + 1);
+    }
+}

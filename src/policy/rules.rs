@@ -1,0 +1,159 @@
+//! Holding a call's arguments to its rules. Whatever cannot be read for certain fails.
+
+use std::{cmp::Ordering, fmt::Display, path::Path, path::PathBuf, sync::Arc};
+
+use serde_json::{Number, Value};
+
+use super::{paths, urls};
+use crate::{
+    config::{Condition, Rule, Template, paths::expand_home},
+    store::State,
+    wire::{Json, Object},
+};
+
+/// What `under` needs to know of a call.
+pub struct Setting<'a> {
+    /// The config's folder, which relative folders start from.
+    pub base: &'a Path,
+    pub state: &'a State,
+    /// Whose `${user_dir}` is meant.
+    pub user: &'a str,
+    /// The server sees this machine's files.
+    pub is_local: bool,
+}
+
+enum Breach<'r> {
+    Missing,
+    Ambiguous(&'r str),
+    Unmet,
+}
+
+/// The error tells the model what is allowed.
+pub fn check_arguments(
+    rules: &[Arc<Rule>],
+    params: &Object,
+    setting: &Setting,
+) -> Result<(), String> {
+    let mut rules = rules.iter().filter(|rule| !rule.conditions.is_empty()).peekable();
+    let arguments = rules.peek().and_then(|_| params.object("arguments")).unwrap_or_default();
+    rules.try_for_each(|rule| {
+        let holds = |value: &Json| rule.conditions.iter().all(|one| setting.meets(one, value));
+        within(&arguments, &rule.argument, &holds).map_err(|breach| setting.explain(rule, breach))
+    })
+}
+
+/// A dot in `path` goes one level in. It may also be part of a key, so both readings are checked.
+fn within<'r>(
+    object: &Object,
+    path: &'r str,
+    holds: &impl Fn(&Json) -> bool,
+) -> Result<(), Breach<'r>> {
+    let mut outcome = Err(Breach::Missing);
+    let splits = path.match_indices('.').map(|(at, _)| (&path[..at], Some(&path[at + 1..])));
+    for (key, rest) in splits.chain([(path, None)]) {
+        if object.ambiguous(&[key]).is_some() {
+            return Err(Breach::Ambiguous(key));
+        }
+        if let Some(value) = object.get(key) {
+            outcome = Ok(each(value, rest, holds)?);
+        }
+    }
+    outcome
+}
+
+fn each<'r>(
+    value: &Json,
+    rest: Option<&'r str>,
+    holds: &impl Fn(&Json) -> bool,
+) -> Result<(), Breach<'r>> {
+    if value.as_bytes().starts_with(b"[") {
+        // To many a server, an empty list means everything.
+        let items = value.items().filter(|items| !items.is_empty()).ok_or(Breach::Missing)?;
+        return items.iter().try_for_each(|item| each(item, rest, holds));
+    }
+    match rest {
+        Some(rest) => within(&value.object().ok_or(Breach::Missing)?, rest, holds),
+        None => holds(value).then_some(()).ok_or(Breach::Unmet),
+    }
+}
+
+impl Setting<'_> {
+    fn meets(&self, condition: &Condition, value: &Json) -> bool {
+        let text_is = |test: &dyn Fn(&str) -> bool| value.text().is_some_and(|text| test(&text));
+        match condition {
+            Condition::Hosts(hosts) => text_is(&|text| {
+                urls::unambiguous(text)
+                    .is_some_and(|url| hosts.iter().any(|host| host.matches(&url)))
+            }),
+            Condition::Under(folders) => text_is(&|text| {
+                self.folders(folders).any(|folder| paths::is_under(text, &folder, self.is_local))
+            }),
+            Condition::OneOf(choices) => choices.iter().any(|choice| match choice {
+                Value::String(choice) => text_is(&|text| text == choice),
+                Value::Number(choice) => compare(value, choice) == Some(Ordering::Equal),
+                truth => value.decode::<bool>().is_some_and(|value| *truth == value),
+            }),
+            Condition::Matches(expression) => text_is(&|text| expression.whole.is_match(text)),
+            Condition::Min(min) => compare(value, min).is_some_and(Ordering::is_ge),
+            Condition::Max(max) => compare(value, max).is_some_and(Ordering::is_le),
+        }
+    }
+
+    fn folders(&self, folders: &[Template]) -> impl Iterator<Item = PathBuf> {
+        let own = |_: &_| self.state.user_folder(self.user).map(|own| own.display().to_string());
+        let filled = folders.iter().filter_map(move |folder| folder.fill(own).ok());
+        filled.map(|folder| match PathBuf::from(expand_home(&folder)) {
+            // On Windows, joining would give a remote server's `/data` a drive.
+            rooted if rooted.has_root() => rooted,
+            relative => self.base.join(relative),
+        })
+    }
+
+    fn explain(&self, rule: &Rule, breach: Breach) -> String {
+        let argument = &rule.argument;
+        let fault = match breach {
+            Breach::Missing => format!("`{argument}` is missing or empty"),
+            Breach::Ambiguous(key) => format!("`{key}` is repeated, or spelled in another case"),
+            Breach::Unmet => format!("this `{argument}` is not allowed"),
+        };
+        let demands: Vec<_> = rule.conditions.iter().map(|one| self.describe(one)).collect();
+        format!("Refused by a rule: {fault}. It must be {}", demands.join(", and "))
+    }
+
+    fn describe(&self, condition: &Condition) -> String {
+        match condition {
+            Condition::Hosts(hosts) => {
+                format!("a plain http(s) URL, without user@, on one of the hosts {}", list(hosts))
+            }
+            Condition::Under(folders) => {
+                let folders = self.folders(folders).map(|folder| folder.display().to_string());
+                format!("an absolute path that stays within one of the folders {}", list(folders))
+            }
+            Condition::OneOf(choices) => format!("one of {}", list(choices)),
+            Condition::Matches(expression) => {
+                format!("a string that matches the regular expression {}", expression.written)
+            }
+            Condition::Min(min) => format!("a number of at least {min}"),
+            Condition::Max(max) => format!("a number of at most {max}"),
+        }
+    }
+}
+
+/// Whole numbers are compared exactly, since ids outgrow what a float can tell apart.
+fn compare(value: &Json, bound: &Number) -> Option<Ordering> {
+    let value = value.as_str();
+    match (value.parse::<i128>(), bound.as_i128()) {
+        (Ok(value), Some(bound)) => Some(value.cmp(&bound)),
+        _ => {
+            let rounded = value.parse::<f64>().ok()?;
+            let order = rounded.partial_cmp(&bound.as_f64()?)?;
+            let is_exact = rounded.abs() < (1_u64 << f64::MANTISSA_DIGITS) as f64;
+            (order.is_ne() || is_exact).then_some(order)
+        }
+    }
+}
+
+fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    format!("[{}]", items.join(", "))
+}
