@@ -216,16 +216,19 @@ impl Catalog {
         patron: Patron,
         kind: ListKind,
     ) -> Result<Arc<Seat>, RpcError> {
-        let seat = loop {
+        let mut seat = self.seat(viewpoint)?;
+        seat.reachable().for_each(|instance| instance.add_patron(patron));
+        loop {
             let changed = self.changed.notified();
-            let seat = self.seat(viewpoint)?;
-            seat.reachable().for_each(|instance| instance.add_patron(patron));
             match self.revalidate(&seat) {
-                Some(deadline) => drop(timeout_at(deadline, changed).await),
-                None if self.is_current(&seat) => break seat,
-                None => {}
+                // The view is not built again until the last server has been heard from.
+                Some(deadline) if Arc::ptr_eq(&seat.view.config, &self.config()) => {
+                    drop(timeout_at(deadline, changed).await)
+                }
+                None if self.is_current(&seat) => break,
+                _ => seat = self.seat(viewpoint)?,
             }
-        };
+        }
         // Resources come and go like files, and a host that asks for them wants today's.
         if kind == ListKind::Resources {
             let unwatched =

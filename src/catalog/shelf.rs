@@ -6,7 +6,8 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::Instant;
+use futures_util::FutureExt;
+use tokio::time::{Instant, sleep};
 
 use super::stock::Stock;
 use crate::{
@@ -15,6 +16,9 @@ use crate::{
     upstream::{Failure, Handshake, Instance, Listing},
     wire::Json,
 };
+
+/// Lets a list from the cache get to its client before starting servers take up the CPU.
+const HEAD_START: Duration = Duration::from_millis(100);
 
 pub(super) struct Shelves {
     shelves: HashMap<(String, Handshake), Shelf>,
@@ -84,7 +88,10 @@ impl Shelves {
                 shelf.stock.is_none() && cache.get(&Entries::of(instance).failed).is_none();
             shelf.awaited_until = is_worth_it.then(|| Instant::now() + wait);
         }
-        if lister.is_none() || shelf.failure.is_some() {
+        if lister.is_none() && shelf.stock.is_some() {
+            let instance = instance.clone();
+            tokio::spawn(sleep(HEAD_START).map(move |()| instance.relist()));
+        } else if lister.is_none() || shelf.failure.is_some() {
             lister.as_ref().unwrap_or(instance).relist();
         }
         if shelf.awaited_until.take_if(|until| *until <= Instant::now()).is_some() {

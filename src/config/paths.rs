@@ -13,7 +13,10 @@ use tokio::sync::Notify;
 const NAME: &str = env!("CARGO_PKG_NAME");
 
 pub fn config_dir() -> io::Result<PathBuf> {
-    Ok(platform()?.config_dir().join(NAME))
+    let platform = platform()?;
+    // On macOS the config folder is for property lists, which nobody edits by hand.
+    Ok(if cfg!(target_os = "macos") { platform.data_dir() } else { platform.config_dir() }
+        .join(NAME))
 }
 
 pub fn state_dir() -> io::Result<PathBuf> {

@@ -80,7 +80,7 @@ impl Gateway {
                     .ok()
                     .and_then(|(_, clearance)| Some(clearance.ticket.as_ref()?.call)),
                 user: &caller.access.user.name,
-                client: &caller.client.name(),
+                client: &caller.client.name,
                 profile: caller.access.profile.as_deref(),
                 server: server.as_ref().map(|server| server.name()),
                 method: &method,

@@ -42,6 +42,7 @@ impl Access {
 #[derive(Debug)]
 pub struct Client {
     pub revision: Revision,
+    pub name: String,
     pub info: Option<Json>,
     pub capabilities: Object,
     pub(super) offers: Offers,
@@ -51,8 +52,10 @@ pub struct Client {
 
 impl Client {
     pub fn new(revision: Revision, info: Option<Json>, capabilities: Object) -> Self {
+        let name = info.as_ref().and_then(|info| info.object()?.text("name").map(Cow::into_owned));
         Self {
             revision,
+            name: name.unwrap_or_default(),
             info,
             offers: Offers::declared(&capabilities),
             capabilities,
@@ -104,11 +107,6 @@ impl Client {
             "Send `initialize` first, or put `{}` in `_meta`",
             meta::VERSION
         ))
-    }
-
-    pub fn name(&self) -> String {
-        let info = self.info.as_ref().and_then(Json::object).unwrap_or_default();
-        info.text("name").map(Cow::into_owned).unwrap_or_default()
     }
 }
 

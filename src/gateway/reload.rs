@@ -10,7 +10,7 @@ use std::{
 use tokio::{sync::Notify, time::sleep};
 
 use super::Gateway;
-use crate::config::{Config, Problems, paths::watch};
+use crate::config::{Config, Location, Problems, paths::watch};
 
 /// An editor saves in several steps, and the file is empty or missing in between.
 const SETTLING: Duration = Duration::from_millis(150);
@@ -18,7 +18,9 @@ const SETTLING: Duration = Duration::from_millis(150);
 impl Gateway {
     /// Only what changed restarts, and calls in flight finish. A broken file changes nothing.
     pub async fn reload(self: &Arc<Self>) {
-        match self.location.load() {
+        // A file that has vanished is broken, not empty.
+        let is_default = self.location.is_default && self.catalog.config().source.text.is_empty();
+        match (Location { is_default, ..self.location.clone() }).load() {
             Ok(config) => {
                 self.prepare_credentials(&config).await;
                 self.adopt(config);

@@ -60,7 +60,7 @@ impl Sessions {
         let handshake = Handshake(
             id.0,
             client.revision,
-            client.name().chars().take(64).collect(),
+            client.name.chars().take(64).collect(),
             capabilities.to_string(),
         );
         let binding = binding(&pass.access);
