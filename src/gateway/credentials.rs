@@ -37,6 +37,7 @@ impl Gateway {
             }
             is_readable = read.is_ok();
             if self.catalog.retire_outdated() {
+                tracing::info!("credentials have changed, so the servers that use them start anew");
                 self.update_listeners();
             }
             let patience = if is_readable && listening.is_ok() { Duration::MAX } else { RETRY };

@@ -76,7 +76,7 @@ impl Instance {
     ) -> Arc<Self> {
         let Outfit { launch, account, login } = shared.keyring.outfit(backend, &opener.user.name);
         let bearer = account.map(|account| Bearer::new(account, login, shared.tasks.clone()));
-        let identity = bearer.as_ref().map(|bearer| (bearer.login_id(), bearer.addressee()));
+        let identity = bearer.as_ref().map(|bearer| bearer.identity());
         let sees_processes = backend.is_builtin() && opener.user.is_admin;
         Arc::new(Self {
             backend: backend.clone(),

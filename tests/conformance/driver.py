@@ -1,7 +1,8 @@
 """The client that the suite starts, with its mock server's URL as the argument.
 
 It mounts that URL in a gateway and acts out the scenario over stdio. It always speaks 2025-11-25,
-so whatever the suite sees of a newer revision is the gateway's own work.
+so whatever the suite sees of a newer revision is the gateway's own work. Where the gateway says to
+run `mcpbay login`, it does that, and stands in for the browser.
 """
 
 import itertools
@@ -11,10 +12,14 @@ import sys
 from pathlib import Path
 from subprocess import PIPE, Popen
 from tempfile import TemporaryDirectory
+from urllib.request import ProxyHandler, build_opener
 
-from harness import gateway, mount, write_config
+from harness import GATEWAY, PATIENCE, gateway, mount, write_config
 
 CONTEXT = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
+SCENARIO = os.environ["MCP_CONFORMANCE_SCENARIO"]
+# How often a person would log in for one call before giving up.
+MOST_LOGINS = 3
 
 
 class Client:
@@ -40,6 +45,13 @@ class Client:
                 return message["result"]
             if "id" in message:
                 self.send(id=message["id"], result=answer(message))
+        raise EOFError("the gateway exited")
+
+    def wait_until_logged(self, words):
+        for line in self.process.stderr:
+            sys.stderr.write(line)
+            if words in line:
+                return
         raise EOFError("the gateway exited")
 
     def list(self, kind="tools"):
@@ -80,8 +92,38 @@ def echo_schema(client):
     client.call("json_schema_echo", {"schema": schemas["json_schema_2020_12_tool"]})
 
 
+def call_with_logins(client):
+    """Gives up quietly, since some scenarios must end in a refusal. The suite judges which."""
+    for logins in itertools.count():
+        client.list()
+        result = client.request("tools/call", name="test-tool", arguments={})
+        if not result.get("isError"):
+            return
+        assert "run `mcpbay login mock`" in result["content"][0]["text"], result
+        if logins == MOST_LOGINS or not log_in():
+            return
+        client.wait_until_logged("credentials have changed")
+
+
+def log_in():
+    with Popen([GATEWAY, "login", "mock", "--no-browser"], stdout=PIPE, text=True) as login:
+        if address := login.stdout.readline():
+            build_opener(ProxyHandler({})).open(address.strip(), timeout=PATIENCE).close()
+    return login.returncode == 0
+
+
+def oauth_settings():
+    settings = {"client_metadata_url": "https://conformance-test.local/client-metadata.json"}
+    if "client-credentials" in SCENARIO:
+        settings["grant"] = "client_credentials"
+    names = {"private_key_pem": "private_key", "signing_algorithm": "algorithm"}
+    given = ["client_id", "client_secret", *names]
+    return settings | {names.get(key, key): CONTEXT[key] for key in given if key in CONTEXT}
+
+
 # By the scenario's name up to any slash, so that one entry serves a family such as auth/*.
 SCRIPTS = {
+    "auth": call_with_logins,
     "elicitation-sep1034-client-defaults": call_every_tool,
     "http-custom-headers": make_given_calls,
     "http-invalid-tool-headers": call_every_tool,
@@ -97,15 +139,20 @@ SCRIPTS = {
 
 
 def main(url, folder):
-    script = SCRIPTS[os.environ["MCP_CONFORMANCE_SCENARIO"].partition("/")[0]]
+    script = SCRIPTS[SCENARIO.partition("/")[0]]
     # Unpinned, the gateway would open in the era of its caller, and the modern mocks fault that.
     revision = os.environ["MCP_CONFORMANCE_PROTOCOL_VERSION"]
-    config = write_config(folder, {"mock": mount(url, prefix="", roots=True, protocol=revision)})
+    table = mount(url, prefix="", roots=True, protocol=revision, oauth=oauth_settings())
+    config = write_config(folder, {"mock": table})
+    os.environ.update(MCPBAY_CONFIG=str(config), MCPBAY_STATE_DIR=str(folder / "state"))
     with (
         gateway("stdio", config, folder / "state") as command,
-        Popen(command, stdin=PIPE, stdout=PIPE, text=True) as process,
+        Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True) as process,
     ):
-        script(Client(process))
+        try:
+            script(Client(process))
+        finally:
+            sys.stderr.write(process.communicate()[1])
 
 
 if __name__ == "__main__":

@@ -5,8 +5,14 @@ from suite import REVISIONS, scenarios
 
 from harness import ROOT
 
-# The gateway has no OAuth client.
-SCENARIOS = [s for r in REVISIONS for s in scenarios("client", r) if not s.name.startswith("auth/")]
+# Unscored extensions of OAuth that the gateway does not have.
+LEFT_OUT = {
+    "auth/dpop",
+    "auth/dpop-nonce",
+    "auth/enterprise-managed-authorization",
+    "auth/wif-jwt-bearer",
+}
+SCENARIOS = [s for r in REVISIONS for s in scenarios("client", r) if s.name not in LEFT_OUT]
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda s: f"{s.revision}-{s.name}")

@@ -107,12 +107,17 @@ impl Account {
             [] => manager.select_initial_scopes(&[]).await,
             configured => configured.to_vec(),
         };
-        basic.into_iter().chain(demand.scopes).collect()
+        demand.scopes.into_iter().chain(basic).collect()
     }
 
     /// Errors from rmcp quote addresses and what strangers answered.
     pub(super) fn explain(&self, error: &anyhow::Error) -> String {
-        excerpt(&self.keyring.secrets.mask(&format!("{error:#}")), 600)
+        let mut text = self.keyring.secrets.mask(&format!("{error:#}")).into_owned();
+        // Any path but the shortest may hold a key.
+        if self.url.path().len() > "/v1/mcp".len() {
+            text = text.replace(self.url.path(), "/…");
+        }
+        excerpt(&text, 600)
     }
 }
 

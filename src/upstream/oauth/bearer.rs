@@ -1,16 +1,9 @@
 //! The token on an instance's requests. While it is good, that costs no lock and no database.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwapOption;
 use axum::http::{HeaderValue, header};
-use oauth2::TokenResponse;
 use reqwest::{Request, Response};
 use tokio::{sync::Mutex, time::Instant};
 use tokio_util::task::TaskTracker;
@@ -20,16 +13,14 @@ use super::{
     challenge::{Challenge, Demand},
     login::Tokens,
 };
-use crate::upstream::{
-    Failure, User,
-    failure::excerpt,
-    keyring::{self, EVERYONE},
-};
+use crate::upstream::Failure;
 
 /// How often one request is sent again with a newer token.
 const MOST_RETRIES: usize = 2;
 /// How long a failed renewal stands for those that would follow it.
 const RESPITE: Duration = Duration::from_secs(2);
+/// How long a server that refuses new tokens is offered no newer one.
+const FUTILITY: Duration = Duration::from_secs(60);
 
 pub struct Bearer {
     account: Account,
@@ -45,8 +36,13 @@ pub struct Bearer {
 struct Token {
     header: HeaderValue,
     tokens: Tokens,
-    /// The server refused it when it was new, so a newer one would fare no better.
-    is_futile: AtomicBool,
+    refused_when_new: parking_lot::Mutex<Option<Instant>>,
+}
+
+impl Token {
+    fn is_futile_to_renew(&self) -> bool {
+        self.refused_when_new.lock().is_some_and(|at| at.elapsed() < FUTILITY)
+    }
 }
 
 /// Where the next token comes from.
@@ -75,13 +71,9 @@ impl Bearer {
         self.login_id.as_deref()
     }
 
-    /// The user whom its failures name. Users with no login share their lists and their failures,
-    /// so for them it is a placeholder.
-    pub fn addressee(&self) -> &str {
-        match self.account.slot.owner.as_str() {
-            owner if self.login_id.is_some() || matches!(owner, EVERYONE | User::LOCAL) => owner,
-            _ => "YOUR_NAME",
-        }
+    /// Users may share lists and failures only where this is the same. A refresh does not change it.
+    pub fn identity(&self) -> (Option<&str>, &str) {
+        (self.login_id(), self.account.addressee(self.login_id.is_some()))
     }
 
     /// Sends a request, and again with a newer token if it was refused for its token.
@@ -117,10 +109,10 @@ impl Bearer {
 
             // Only a person can agree to more scopes for a login.
             let needs_person = challenge.wants_more() && !self.account.is_machine();
-            let is_futile = token
-                .as_ref()
-                .is_some_and(|token| token.is_futile.fetch_or(retries == MOST_RETRIES, Relaxed));
-            if needs_person || is_futile || retries == MOST_RETRIES {
+            if let Some(token) = token.as_ref().filter(|_| retries == MOST_RETRIES) {
+                *token.refused_when_new.lock() = Some(Instant::now());
+            }
+            if needs_person || token.as_deref().is_some_and(Token::is_futile_to_renew) {
                 return Err(self.refusal(challenge, None).await);
             }
             token = match self.renew(token, Some(challenge.clone())).await {
@@ -134,8 +126,7 @@ impl Bearer {
     /// If an expired token cannot be renewed it is sent all the same, and the server is the judge.
     async fn best_token(self: &Arc<Self>) -> Option<Arc<Token>> {
         let token = self.token.load_full()?;
-        let can_be_renewed =
-            self.account.is_machine() || token.tokens.response.refresh_token().is_some();
+        let can_be_renewed = self.account.is_machine() || token.tokens.can_be_refreshed();
         if can_be_renewed && token.tokens.is_due() {
             if token.tokens.has_expired() {
                 return self.renew(Some(token.clone()), None).await.unwrap_or(Some(token));
@@ -183,7 +174,11 @@ impl Bearer {
         let token = tokens.and_then(|tokens| {
             let mut header = HeaderValue::try_from(format!("Bearer {}", tokens.access())).ok()?;
             header.set_sensitive(true);
-            Some(Arc::new(Token { header, tokens, is_futile: AtomicBool::new(false) }))
+            Some(Arc::new(Token {
+                header,
+                tokens,
+                refused_when_new: parking_lot::Mutex::default(),
+            }))
         });
         self.token.store(token.clone());
         token
@@ -191,24 +186,8 @@ impl Bearer {
 
     /// Says what to do about a challenge, and leaves it for the next login to meet.
     async fn refusal(&self, challenge: Challenge, mishap: Option<String>) -> Failure {
-        let Account { server, keyring, slot, headers, .. } = &self.account;
-        let log_in = format!("login {}", keyring::shell_word(server));
-        let log_in = keyring::command(&log_in, self.addressee());
-        let scopes = excerpt(&keyring.secrets.mask(&challenge.scopes.join(" ")), 200);
-        let detail = match (mishap, self.account.is_machine()) {
-            (Some(why), true) => format!("; its client credentials got no token: {why}"),
-            (None, true) => "; it does not accept the token for its client credentials".into(),
-            (Some(why), _) => {
-                format!("; the login was not refreshed: {why}. If that lasts, run {log_in}")
-            }
-            _ if challenge.wants_more() => {
-                format!("; it needs a login with more permissions ({scopes}): run {log_in}")
-            }
-            _ if self.login_id.is_some() => format!("; it needs a new login: run {log_in}"),
-            _ if headers.is_empty() => format!("; it needs a login: run {log_in}"),
-            _ => format!("; check the credentials in its `headers`, or run {log_in}"),
-        };
-
+        let Account { server, keyring, slot, .. } = &self.account;
+        let detail = self.account.advice(&challenge, self.login_id.is_some(), mishap);
         let status = challenge.status;
         let is_news = self.noted.lock().replace(challenge.clone()).as_ref() != Some(&challenge);
         if is_news && !self.account.is_machine() {
@@ -226,10 +205,12 @@ impl Source {
     /// `None` if it takes a person to get any.
     async fn fetch(&mut self, account: &Account) -> anyhow::Result<Option<Tokens>> {
         match &mut self.login {
-            None => account.machine_tokens(self.demand.clone()).await.map(Some),
-            Some(Login { tokens: None, .. }) => Ok(None),
+            None => account.machine_tokens(&mut self.demand).await.map(Some),
             Some(login) => {
-                *login = account.refresh(login).await?;
+                // A token that cannot be refreshed is kept, in case the refusal was a passing fault.
+                if login.tokens.as_ref().is_some_and(Tokens::can_be_refreshed) {
+                    *login = account.refresh(login).await?;
+                }
                 Ok(login.tokens.clone())
             }
         }

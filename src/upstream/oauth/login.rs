@@ -67,6 +67,10 @@ impl Tokens {
         [self.access()].into_iter().chain(refresh)
     }
 
+    pub fn can_be_refreshed(&self) -> bool {
+        self.response.refresh_token().is_some()
+    }
+
     pub fn has_expired(&self) -> bool {
         self.has_lived(|life| life)
     }

@@ -9,10 +9,12 @@ use super::{Account, challenge::Demand, login::Tokens};
 use crate::config::{Algorithm, OAuth};
 
 impl Account {
-    pub(super) async fn machine_tokens(&self, demand: Demand) -> Result<Tokens> {
-        let (mut manager, _) = self.discover(&demand).await?;
-        let mut scopes = Vec::from_iter(self.wanted_scopes(&manager, demand).await);
-        scopes.retain(|scope| scope != "offline_access");
+    /// The scopes that it asks for join `demand`, so that a later token has them too.
+    pub(super) async fn machine_tokens(&self, demand: &mut Demand) -> Result<Tokens> {
+        let (mut manager, _) = self.discover(demand).await?;
+        demand.scopes = self.wanted_scopes(&manager, demand.clone()).await;
+        demand.scopes.shift_remove("offline_access");
+        let scopes = demand.scopes.iter().cloned().collect();
         let OAuth { client_id, client_secret, private_key, algorithm, .. } = self.settings.clone();
         let (client_id, resource) = (client_id.unwrap_or_default(), Some(self.url.to_string()));
         let client = match private_key {

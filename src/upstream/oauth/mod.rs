@@ -5,6 +5,7 @@
 //! token on each request, and renews it in turn with every other gateway.
 
 mod account;
+mod advice;
 mod attempt;
 mod bearer;
 mod challenge;
