@@ -10,7 +10,8 @@ const redirectUrl = new URL("/callback", endpoint).href;
 
 // Does what a browser and its user would, up to the redirect that carries the code.
 async function browse(url, cookies = new Map(), form = undefined) {
-  if (url.href.startsWith(redirectUrl)) return url.searchParams.get("code") ?? assert.fail(url.href);
+  if (url.href.startsWith(redirectUrl))
+    return url.searchParams.get("code") ?? assert.fail(url.href);
   const response = await fetch(url, {
     method: form ? "POST" : "GET",
     body: form,

@@ -1,6 +1,6 @@
 // An OpenID provider on oidc-provider. Anyone may log in, and is in the group that bears their name.
 
-import { generateKeyPairSync } from "node:crypto";
+import { generateKeyPairSync, sign } from "node:crypto";
 import { createRequire } from "node:module";
 
 const { Provider } = createRequire(import.meta.url)("oidc-provider");
@@ -24,18 +24,26 @@ const provider = new Provider(issuer, {
     registration: { enabled: true },
     resourceIndicators: {
       enabled: true,
-      getResourceServerInfo: (_, audience) => ({ audience, scope: "mcp", accessTokenFormat: "jwt" }),
+      getResourceServerInfo: (_, audience) => ({
+        audience,
+        scope: "mcp",
+        accessTokenFormat: "jwt",
+      }),
     },
   },
-  formats: {
-    customizers: {
-      // A test may ask for other claims, to have a bad token signed with the right key.
-      jwt: (context, _, { payload }) => {
-        for (const [claim, value] of Object.entries(JSON.parse(context.query.claims ?? "{}"))) {
-          payload[claim] = value ?? undefined;
-        }
-      },
-    },
-  },
+});
+
+// A test may ask for other claims, to get a token that the provider would never issue.
+provider.use(async (context, next) => {
+  await next();
+  if (!context.query.claims) return;
+  const [header, payload] = context.body.access_token.split(".");
+  const claims = {
+    ...JSON.parse(Buffer.from(payload, "base64url")),
+    ...JSON.parse(context.query.claims),
+  };
+  const json = JSON.stringify(claims, (_, value) => value ?? undefined);
+  const text = `${header}.${Buffer.from(json).toString("base64url")}`;
+  context.body.access_token = `${text}.${sign("sha256", Buffer.from(text), privateKey).toString("base64url")}`;
 });
 provider.listen(new URL(issuer).port, "127.0.0.1");

@@ -1,4 +1,4 @@
-"""The team endpoint with a real identity provider, and beyond loopback."""
+"""The team endpoint with a real identity provider and server, and beyond loopback."""
 
 import base64
 import json
@@ -13,28 +13,41 @@ from urllib.request import Request, urlopen
 import pytest
 import tomli_w
 
-from harness import GATEWAY, PATIENCE, PEERS, free_port, local_url, output, serving
+from harness import GATEWAY, PATIENCE, PEERS, free_port, local_url, npm_program, output, serving
 
 HERE = Path(__file__).parent
 NODE = {"NODE_PATH": str(PEERS / "node_modules")}
+MODERN = "2026-07-28"
 TOOL = "sysmon__get_gateway_status"
 
 
-def serve(folder, address):
+def mcpbay(folder, *args):
     state, config = folder / "state", folder / "gateway.toml"
-    gateway = ["env", f"MCPBAY_STATE_DIR={state}", GATEWAY, "--config", str(config)]
-    return [*gateway, "serve", "--http", address]
+    return ["env", f"MCPBAY_STATE_DIR={state}", GATEWAY, "--config", str(config), *args]
+
+
+def post(url, token, method, params):
+    """A modern request."""
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": MODERN,
+        "io.modelcontextprotocol/clientCapabilities": {},
+    }
+    body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": meta}}
+    headers = {
+        "Accept": "application/json",
+        "Authorization": token and f"Bearer {token}",
+        "Content-Type": "application/json",
+        "Mcp-Method": method,
+        "Mcp-Name": params.get("name", ""),
+        "Mcp-Protocol-Version": MODERN,
+    }
+    request = Request(url, json.dumps(body).encode(), {k: v for k, v in headers.items() if v})
+    return urlopen(request, timeout=PATIENCE)
 
 
 def status(url, token=None):
-    """Of a handshake."""
-    params = {"protocolVersion": "2025-11-25", "capabilities": {}}
-    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params})
-    headers = {"Content-Type": "application/json"}
-    if token:
-        headers["Authorization"] = f"Bearer {token}"
     try:
-        with urlopen(Request(url, body.encode(), headers), timeout=PATIENCE) as response:
+        with post(url, token, "server/discover", {}) as response:
             return response.status
     except HTTPError as refusal:
         return refusal.code
@@ -57,7 +70,7 @@ def endpoint(issuer, tmp_path_factory):
         "profiles": {"status": {"allow": [TOOL]}},
     }
     (folder / "gateway.toml").write_text(tomli_w.dumps(config))
-    with serving(local_url(port), serve(folder, str(port))) as url:
+    with serving(local_url(port), mcpbay(folder, "serve", "--http", str(port))) as url:
         yield url
 
 
@@ -99,10 +112,31 @@ def test_an_unsigned_token_is_refused(issuer, endpoint):
     assert [status(endpoint, f"{start}.{claims}.") for start in (header, none)] == [401, 401]
 
 
+def test_server_memory_keeps_each_users_notes_apart(tmp_path):
+    env = {"MEMORY_FILE_PATH": "${user_dir}/memory.jsonl"}
+    memory = {"command": npm_program("mcp-server-memory"), "env": env}
+    (tmp_path / "gateway.toml").write_text(tomli_w.dumps({"servers": {"memory": memory}}))
+    ada, eve = (output(mcpbay(tmp_path, "user", "add", name)).strip() for name in ("ada", "eve"))
+    note = {"name": "plan", "entityType": "note", "observations": ["hers"]}
+
+    def call(token, tool, **arguments):
+        port = free_port()
+        params = {"name": f"memory__{tool}", "arguments": arguments}
+        # A gateway for each call, so that only the file can remember.
+        with (
+            serving(local_url(port), mcpbay(tmp_path, "serve", "--http", str(port))) as url,
+            post(url, token, "tools/call", params) as response,
+        ):
+            return json.load(response)["result"]["structuredContent"]["entities"]
+
+    call(ada, "create_entities", entities=[note])
+    assert (call(ada, "read_graph"), call(eve, "read_graph")) == ([note], [])
+
+
 def test_beyond_loopback_no_config_opens_the_door(tmp_path):
     # Every interface is only loopback here: see tests/harness/run.
     config, port = tmp_path / "gateway.toml", free_port()
-    command = serve(tmp_path, f"0.0.0.0:{port}")
+    command = mcpbay(tmp_path, "serve", "--http", f"0.0.0.0:{port}")
     config.write_text("")
     refused = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=False)
     assert refused.returncode == 1

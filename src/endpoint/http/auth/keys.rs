@@ -57,27 +57,27 @@ impl Keys {
             let keys = named.map(|(_, key)| key);
             keys.filter(|key| key.family() == header.alg.family()).find_map(&try_key)
         };
-        let (asked, latest) = (Instant::now(), self.latest.lock().clone());
-        if let Some(found) =
-            latest.filter(|it| asked < it.began + KEY_LIFE).and_then(|it| among(&it))
-        {
-            return Ok(Some(found));
-        }
-        let fetched = self.fetched_since(asked).await?;
-        match among(&fetched) {
-            None if fetched.has_failed => Err(Denial::ProviderDown),
-            found => Ok(found),
+        let asked = Instant::now();
+        loop {
+            let latest = self.latest.lock().clone();
+            if let Some(latest) = latest.as_ref().filter(|it| asked < it.began + KEY_LIFE) {
+                match among(latest) {
+                    None if latest.began < asked => {}
+                    None if latest.has_failed => return Err(Denial::ProviderDown),
+                    found => return Ok(found),
+                }
+            }
+            self.clone().replace(latest).await?;
         }
     }
 
     /// All who wait at the same time share one fetch.
-    async fn fetched_since(self: Arc<Self>, asked: Instant) -> Result<Arc<Fetched>, Denial> {
+    async fn replace(self: Arc<Self>, before: Option<Arc<Fetched>>) -> Result<(), Denial> {
         let turn = self.fetching.clone().lock_owned().await;
-        let before = self.latest.lock().clone();
+        if self.latest.lock().as_ref().map(Arc::as_ptr) != before.as_ref().map(Arc::as_ptr) {
+            return Ok(());
+        }
         if let Some(before) = &before {
-            if before.began >= asked {
-                return Ok(before.clone());
-            }
             sleep_until(before.began + PAUSE).await;
         }
         // A task of its own, or a caller could get round the pause by hanging up.
@@ -89,7 +89,7 @@ impl Keys {
             let has_failed = fetched.is_err();
             let keys =
                 fetched.ok().or(before.map(|before| before.keys.clone())).unwrap_or_default();
-            self.latest.lock().insert(Arc::new(Fetched { keys, began, has_failed })).clone()
+            *self.latest.lock() = Some(Arc::new(Fetched { keys, began, has_failed }));
         });
         fetching.await.map_err(|_| Denial::ProviderDown)
     }

@@ -103,11 +103,12 @@ impl Authenticator {
 
     /// Tells who still has a place under `config`, as far as can be known without their token.
     pub(super) fn roll(&self, config: &Arc<Config>) -> impl Fn(&User) -> bool + use<> {
-        let mut signed_in = HashMap::new();
+        // Of each name, the roles that its tokens still give access in.
+        let mut roles = HashMap::<_, Vec<_>>::new();
         for claims in self.verifier.known() {
-            if let Ok(member) = claims.member(config.oidc.as_ref()) {
-                let has_access = member.profiles.is_some_and(|profiles| !profiles.is_empty());
-                *signed_in.entry(member.user.name).or_default() |= has_access;
+            if let Ok(Member { user, profiles, .. }) = claims.member(config.oidc.as_ref()) {
+                let has_access = profiles.is_some_and(|profiles| !profiles.is_empty());
+                roles.entry(user.name).or_default().extend(has_access.then_some(user.is_admin));
             }
         }
         let (is_required, config) = (self.is_required(config), config.clone());
@@ -116,7 +117,7 @@ impl Authenticator {
             None if *user.name == *User::LOCAL => !is_required,
             None => {
                 config.oidc.as_ref().is_some_and(|oidc| oidc.is_user_name(&user.name))
-                    && signed_in.get(&user.name) != Some(&false)
+                    && roles.get(&user.name).is_none_or(|roles| roles.contains(&user.is_admin))
             }
         }
     }

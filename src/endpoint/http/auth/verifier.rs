@@ -17,6 +17,7 @@ use super::{
 use crate::config::{Provider, TokenHash};
 
 const MOST_TOKENS: usize = 16_384;
+const SWEEP_EVERY: usize = 256;
 const BAD_SIGNATURE: Denial = Denial::BadToken("The token is not signed by the identity provider");
 
 #[derive(Default)]
@@ -41,6 +42,10 @@ impl Verifier {
         }
         // Boxed, to keep the future of every request small.
         let claims = Arc::new(Box::pin(self.decode(token, provider)).await?);
+        if self.verified.len().is_multiple_of(SWEEP_EVERY) {
+            let now = Timestamp::now();
+            self.verified.retain(|_, (claims, _)| claims.expires > now);
+        }
         if self.verified.len() >= MOST_TOKENS {
             self.verified.clear();
         }
