@@ -8,6 +8,15 @@ fn full_script() -> Value {
     json!({ "probe": "modern", "prompts": ["greet"], "resources": ["memo:a"], "templates": ["memo:t/{x}"] })
 }
 
+/// What `subscriptions/listen` accepts of this one subject.
+async fn granted(client: &Client, kind: &str, subject: &Value) -> Value {
+    let filter = json!({ "notifications": { kind: [subject] } });
+    tokio::select! {
+        () = client.send(client.compose("subscriptions/listen", filter)) => panic!("it ended"),
+        mut accepted = client.event() => accepted["params"]["notifications"][kind].take(),
+    }
+}
+
 #[tokio::test]
 async fn a_second_user_gets_nothing_of_what_the_first_can_see() {
     let sandbox = Sandbox::new();
@@ -66,6 +75,8 @@ async fn a_second_user_gets_nothing_of_what_the_first_can_see() {
             assert!(is_refused(&response), "{revision} {method} {params}: {response}");
         }
     }
+    let eve = endpoint.client(holding("eve", MODERN)).await;
+    assert_eq!(granted(&eve, "resourceSubscriptions", &uri).await, json!([]));
     assert_eq!(heard(), before);
 }
 
@@ -95,11 +106,7 @@ async fn a_second_user_with_the_same_profile_cannot_take_over_a_session_question
         let answers = json!({ "q": answer, "question": answer });
         attempts.push(("tools/call", json!({ "name": tool, "arguments": { "text": "?" }, "requestState": state, "inputResponses": answers })));
     }
-    let filter = json!({ "notifications": { "taskIds": [task] } });
-    tokio::select! {
-        () = eve.send(eve.compose("subscriptions/listen", filter)) => panic!("it ended"),
-        accepted = eve.event() => assert_eq!(accepted["params"]["notifications"]["taskIds"], json!([])),
-    }
+    assert_eq!(granted(&eve, "taskIds", &task).await, json!([]));
     for (method, params) in attempts {
         let response = eve.request(method, params.clone()).await;
         assert_eq!(response["error"]["code"], -32602, "{method}: {response}");

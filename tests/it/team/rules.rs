@@ -146,6 +146,16 @@ async fn a_path_cannot_leave_its_folder() {
 }
 
 #[tokio::test]
+async fn a_remote_servers_paths_are_judged_by_their_text() {
+    let sandbox = Sandbox::new();
+    let remote = sandbox.remote_puppet("p", json!({}), 0).await;
+    let server = format!("[servers.p]\nurl = '{}'", remote.url("/mcp"));
+    sandbox.configure(&(server + &rule("path", "under = ['/data/']")));
+    let refused = under_key("path", json!(["/data2", "/data/../x", "/data/a/../..", "data/a"]));
+    judge(&sandbox, &under_key("path", json!(["/data", "/x/../data/a"])), &refused).await;
+}
+
+#[tokio::test]
 async fn a_rule_follows_its_tool_through_renames_prompts_resources_and_rounds() {
     let script = json!({ "probe": "modern", "prompts": ["ask"], "resources": ["memo:a"] });
     let rules = rule("text", "one_of = ['ok']").replace("p__echo", "p__ask");

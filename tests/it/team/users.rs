@@ -11,6 +11,7 @@ async fn a_user_is_added_rotated_and_removed_while_the_gateway_runs() {
     let url = endpoint.url("/mcp");
     assert_eq!(endpoint.client(holding(&first, MODERN)).await.ask("p__count").await, "1");
     assert_eq!(knock(&url, "guess").await, 401);
+    endpoint.client(holding(&first, MODERN)).await.call("p__pid", json!({ "text": first })).await;
 
     let streams = open_streams(&endpoint.origin, "", &first).await;
     let second = sandbox.user(&["rotate", "ada"]).await;
@@ -29,8 +30,36 @@ async fn a_user_is_added_rotated_and_removed_while_the_gateway_runs() {
     for event in ["user_added", "user_rotated", "user_removed", "login_refused"] {
         assert_contains(&events, event);
     }
-    let everything = events + &sandbox.config_text() + &sandbox.stderr();
+    let calls = sandbox.run(&["audit", "--json"]).await.stdout;
+    assert_contains(&calls, "[redacted]");
+    let everything = events + &calls + &sandbox.config_text() + &sandbox.stderr();
     assert!(!everything.contains(&first) && !everything.contains(&second));
+}
+
+#[tokio::test]
+async fn secrets_go_with_their_user_and_never_to_a_namesake() {
+    let sandbox = Sandbox::new();
+    fs::write(sandbox.path("value"), "her own key").unwrap();
+    let set = async || {
+        let mut command = sandbox.command(&["secret", "set", "KEY", "--user", "ada"]);
+        command.stdin(fs::File::open(sandbox.path("value")).unwrap());
+        assert!(command.status().await.unwrap().success());
+    };
+    let is_set =
+        async || sandbox.run(&["secret", "list", "--user", "ada"]).await.stdout.contains("KEY");
+    sandbox.user(&["add", "ada"]).await;
+    set().await;
+    sandbox.user(&["rotate", "ada"]).await;
+    assert!(is_set().await);
+    sandbox.user(&["remove", "ada"]).await;
+    assert!(!is_set().await);
+
+    sandbox.user(&["add", "ada"]).await;
+    set().await;
+    // Removed by hand, this time.
+    sandbox.configure("");
+    sandbox.user(&["add", "ada"]).await;
+    assert!(!is_set().await);
 }
 
 #[tokio::test]
