@@ -10,19 +10,22 @@ use clap::Args;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use indexmap::IndexSet;
 
-use super::{text, with_gateway};
+use super::{secret::Whose, text, with_gateway};
 use crate::{
     config::Location,
     endpoint::http::{Socket, auth::check_provider},
     gateway::Gateway,
     policy,
-    upstream::Viewpoint,
+    upstream::{User, Viewpoint},
     wire::ListKind,
 };
 
 /// Validate the config, start every server, and say what to fix. Exits with 1 if anything failed
 #[derive(Args)]
-pub struct Check {}
+pub struct Check {
+    #[command(flatten)]
+    whose: Whose,
+}
 
 impl Check {
     pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
@@ -31,7 +34,9 @@ impl Check {
         }
         with_gateway(location, None, async |gateway, caller| {
             let say = |line: String| writeln!(io::stdout(), "{}", text::indented(&line));
-            let seat = gateway.catalog.seat(&caller.viewpoint())?;
+            let name = self.whose.name(&gateway.catalog.config())?.into();
+            let viewpoint = Viewpoint { user: User { name, is_admin: true }, ..caller.viewpoint() };
+            let seat = gateway.catalog.seat(&viewpoint)?;
             let width = seat
                 .instances
                 .iter()
@@ -69,8 +74,7 @@ impl Check {
             let (mut remarks, mut faults) = (IndexSet::new(), team_faults(gateway).await);
             let profiles = seat.view.config.profiles.keys().map(|name| Some(name.as_str().into()));
             for profile in [None].into_iter().chain(profiles) {
-                let view =
-                    &gateway.catalog.seat(&Viewpoint { profile, ..caller.viewpoint() })?.view;
+                let view = &gateway.catalog.seat(&Viewpoint { profile, ..viewpoint.clone() })?.view;
                 remarks.extend(view.remarks());
                 faults.extend(view.idle_rules.iter().map(ToString::to_string));
             }

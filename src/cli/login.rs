@@ -23,7 +23,10 @@ use super::{
     secret::{Whose, open_keyring},
     text,
 };
-use crate::{config::Location, upstream::Account};
+use crate::{
+    config::Location,
+    upstream::{Account, User},
+};
 
 /// How long the browser gets to fetch its last page.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -56,13 +59,9 @@ type Answer = (String, Option<oneshot::Sender<String>>);
 
 impl Login {
     pub async fn run(self, location: Location) -> Result<ExitCode> {
-        let (config, keyring, user) = (location.load()?, open_keyring()?, self.whose.name());
-        let server = &self.server;
+        let (config, keyring, server) = (location.load()?, open_keyring()?, &self.server);
+        let user = self.whose.name_at(&config, server)?;
         let account = keyring.account(&config, server, user).await?;
-        ensure!(
-            !(account.is_shared() && self.whose.is_named()),
-            "server `{server}` has scope = \"shared\", so one login serves all users: leave out --user"
-        );
         let (redirect_url, listener) = callback(account.redirect_url()).await?;
         let address = account.begin_login(user, &redirect_url).await?;
 
@@ -72,7 +71,7 @@ impl Login {
             "If the browser ends on a page that does not load, paste that page's address here."
         );
         // The browser of whoever runs this is signed in as them, and not as the named user.
-        if !self.no_browser && !self.whose.is_named() {
+        if !self.no_browser && user == User::LOCAL {
             let _ = open::that_detached(address.as_str());
         }
 
@@ -152,8 +151,9 @@ fn read_pasted(answers: &mpsc::Sender<Answer>) {
 
 impl Logout {
     pub async fn run(self, location: Location) -> Result<ExitCode> {
-        let (server, user) = (&self.server, self.whose.name());
-        let was_there = open_keyring()?.log_out(&location.load()?, server, user).await?;
+        let (config, server) = (location.load()?, &self.server);
+        let user = self.whose.name_at(&config, server)?;
+        let was_there = open_keyring()?.log_out(&config, server, user).await?;
         ensure!(was_there, "{user} is not logged in to `{server}`");
         eprintln!("Logged out of `{server}`.");
         Ok(ExitCode::SUCCESS)

@@ -7,13 +7,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, Subcommand, builder::NonEmptyStringValueParser};
+use clap::{Args, Subcommand};
 use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::text;
 use crate::{
-    config::{Config, Location, Personal, paths},
+    config::{Config, Location, Personal, Scope, paths},
     store::State,
     upstream::{Keyring, User},
 };
@@ -29,13 +29,6 @@ pub struct Secret {
 
     #[command(flatten)]
     whose: Whose,
-}
-
-#[derive(Args)]
-pub struct Whose {
-    /// For this member of a team, rather than for whoever runs the gateway
-    #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    user: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -66,13 +59,32 @@ struct Row<'a> {
     servers: Vec<&'a str>,
 }
 
+#[derive(Args)]
+pub struct Whose {
+    /// With the credentials of this member of a team, rather than of whoever runs the gateway
+    #[arg(long, global = true, value_name = "NAME")]
+    user: Option<String>,
+}
+
 impl Whose {
-    pub fn name(&self) -> &str {
-        self.user.as_deref().unwrap_or(User::LOCAL)
+    pub fn name(&self, config: &Config) -> Result<&str> {
+        let name = self.user.as_deref().unwrap_or(User::LOCAL);
+        ensure!(
+            config.may_have_user(name),
+            "there is no user `{name}` in {}",
+            config.source.path.display()
+        );
+        Ok(name)
     }
 
-    pub fn is_named(&self) -> bool {
-        self.user.is_some()
+    /// The name, for a login. No user has one of their own at a shared server.
+    pub fn name_at(&self, config: &Config, server: &str) -> Result<&str> {
+        let mut shared = config.servers.iter().filter(|it| it.backend.scope == Scope::Shared);
+        ensure!(
+            self.user.is_none() || !shared.any(|it| it.name() == server),
+            "server `{server}` is shared, so one login serves all users: leave out --user"
+        );
+        self.name(config)
     }
 }
 
@@ -82,7 +94,8 @@ pub fn open_keyring() -> Result<Arc<Keyring>> {
 
 impl Secret {
     pub async fn run(self, location: Location) -> Result<ExitCode> {
-        let (config, keyring, user) = (location.load()?, open_keyring()?, self.whose.name());
+        let (config, keyring) = (location.load()?, open_keyring()?);
+        let user = self.whose.name(&config)?;
         match self.action {
             Action::Set { name, value } => {
                 ensure!(
