@@ -6,6 +6,7 @@ pub mod cli;
 pub mod config;
 pub mod endpoint;
 pub mod gateway;
+pub mod hosts;
 pub mod policy;
 pub mod store;
 pub mod sysmon;

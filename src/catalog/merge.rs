@@ -259,6 +259,7 @@ impl<'a> Merger<'a> {
             .filter()
             .unmatched(&names)
             .into_iter()
+            .chain(Filter { allow: None, deny: &server.confirm }.unmatched(&names))
             .map(|pattern| (pattern.to_string(), pattern.offset));
         let unknown =
             server.tools.iter().filter(|(name, _)| !own(ListKind::Tools).any(|tool| tool == *name));

@@ -5,7 +5,7 @@
 //! rebuilt when they are next asked for.
 
 mod merge;
-mod names;
+pub mod names;
 mod schema;
 mod shelf;
 mod stock;

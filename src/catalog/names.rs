@@ -68,6 +68,7 @@ fn stem(name: &str) -> String {
     plain[..plain.len().min(LONGEST_STEM)].trim_end_matches(['_', '-']).to_owned()
 }
 
-fn folded(name: &str) -> String {
+/// What is left of a name after a host has dropped case and separators.
+pub fn folded(name: &str) -> String {
     name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
 }

@@ -9,14 +9,15 @@ use std::{
 use clap::Args;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use indexmap::IndexSet;
+use unicode_width::UnicodeWidthStr;
 
 use super::{secret::Whose, text, with_gateway};
 use crate::{
-    config::Location,
+    config::{Launch, Location},
     endpoint::http::{Socket, auth::check_provider},
     gateway::Gateway,
     policy,
-    upstream::{User, Viewpoint},
+    upstream::{Instance, User, Viewpoint, environment},
     wire::ListKind,
 };
 
@@ -40,7 +41,7 @@ impl Check {
             let width = seat
                 .instances
                 .iter()
-                .map(|instance| instance.backend.name.chars().count())
+                .map(|instance| instance.backend.name.width())
                 .max()
                 .unwrap_or_default();
             let (began, patron) = (Instant::now(), caller.patron());
@@ -52,6 +53,7 @@ impl Check {
             let mut code = ExitCode::SUCCESS;
             while let Some((instance, started)) = starts.next().await {
                 let name = &instance.backend.name;
+                let name = format!("{name}{}", " ".repeat(width - name.width()));
                 match started {
                     Ok(lease) => {
                         let tools = instance
@@ -60,14 +62,21 @@ impl Check {
                         let (plural, took) =
                             (if tools == 1 { "" } else { "s" }, began.elapsed().as_secs_f32());
                         say(format!(
-                            "ok      {name:width$}  {}, {tools} tool{plural}, {took:.2} s",
+                            "ok      {name}  {}, {tools} tool{plural}, {took:.2} s",
                             lease.revision
                         ))?;
                     }
                     Err(failure) => {
                         code = ExitCode::FAILURE;
-                        say(format!("failed  {name:width$}  {failure}"))?;
+                        say(format!("failed  {name}  {failure}"))?;
                     }
+                }
+                let missed = missed_variables(instance);
+                if !missed.is_empty() {
+                    say(format!(
+                        "    It names variables that are set here and not passed on to it.\n\
+                         fix: add inherit_env = {missed:?} to its settings"
+                    ))?;
                 }
             }
 
@@ -100,4 +109,23 @@ async fn team_faults(gateway: &Gateway) -> IndexSet<String> {
         faults.extend(exposures.iter().map(ToString::to_string));
     }
     faults
+}
+
+/// The variables that a child complains of, and would get from a host that passes everything on.
+fn missed_variables(instance: &Instance) -> Vec<String> {
+    let Ok(Launch::Child(child)) = &instance.backend.launch else { return Vec::new() };
+    let stderr = instance.stderr.lines().join("\n");
+    let words: Vec<_> = stderr.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
+    // Python's settings classes name a variable in lower case.
+    let is_named = |name: &str| {
+        words
+            .iter()
+            .any(|word| *word == name || name.contains('_') && word.eq_ignore_ascii_case(name))
+    };
+    let passed = environment::inherited(&child.inherit_env);
+    let is_missed = |name: &String| {
+        let is_set = child.env.iter().any(|(set, _)| environment::key(set) == *name);
+        name.len() > 3 && is_named(name) && !is_set && !passed.contains_key(name)
+    };
+    environment::inherited(&["*".into()]).into_keys().filter(is_missed).collect()
 }

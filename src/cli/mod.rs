@@ -1,10 +1,14 @@
 //! The command line. Data goes to stdout, and everything else to stderr.
 
+mod add;
 mod audit;
 mod call;
 mod check;
+mod import;
+mod install;
 mod logging;
 mod login;
+mod remove;
 mod secret;
 mod serve;
 mod signals;
@@ -42,6 +46,10 @@ enum Command {
     Tools(tools::Tools),
     Call(call::Call),
     Check(check::Check),
+    Import(import::Import),
+    Install(install::Install),
+    Add(add::Add),
+    Remove(remove::Remove),
     Secret(secret::Secret),
     Login(login::Login),
     Logout(login::Logout),
@@ -87,6 +95,10 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
             Command::Tools(tools) => tools.run(location).await,
             Command::Call(call) => call.run(location).await,
             Command::Check(check) => check.run(location).await,
+            Command::Import(import) => import.run(location).await,
+            Command::Install(install) => install.run(location).await,
+            Command::Add(add) => add.run(location),
+            Command::Remove(remove) => remove.run(location),
             Command::Secret(secret) => secret.run(location).await,
             Command::Login(login) => login.run(location).await,
             Command::Logout(logout) => logout.run(location).await,

@@ -1,12 +1,12 @@
 //! Changing `gateway.toml` for its owner, who wrote it by hand and wants it to stay that way.
 
-use std::{fs, io::Write};
+use std::{fs, io::Write, path::Path};
 
 use anyhow::Context;
 use tempfile::NamedTempFile;
 use toml_edit::DocumentMut;
 
-use super::{Config, Location, Source, paths};
+use super::{Config, Location, Problems, Source, paths};
 
 const BOM: &str = "\u{feff}";
 
@@ -14,6 +14,8 @@ const BOM: &str = "\u{feff}";
 pub struct Edit {
     pub before: Source,
     pub after: Config,
+    /// Whether the file is to be its owner's alone. It is if it gains a secret.
+    pub is_private: bool,
     _lock: fs::File,
 }
 
@@ -41,15 +43,19 @@ impl Location {
         };
         change(&mut document)?;
 
-        let mut text = document.to_string().trim_start_matches(BOM).to_owned();
-        if before.text.contains("\r\n") {
-            text = text.replace("\r\n", "\n").replace('\n', "\r\n");
-        }
-        if before.text.starts_with(BOM) {
-            text.insert_str(0, BOM);
-        }
+        let text = in_style_of(&before.text, &document.to_string());
         let after = Config::parse(Source { path: self.path.clone(), text }, &environment)?;
-        Ok(Edit { before, after, _lock: lock })
+        let is_new =
+            |secret: &String| after.source.text.contains(secret) && !before.text.contains(secret);
+        let is_private = after.source.as_if_variables_were_set()?.secrets.iter().any(is_new);
+        Ok(Edit { before, after, is_private, _lock: lock })
+    }
+}
+
+impl Source {
+    /// The config with nothing left out, as a server's launch and secrets are for an unset variable.
+    pub fn as_if_variables_were_set(&self) -> Result<Config, Problems> {
+        Config::parse(self.clone(), &|name| std::env::var(name).ok().or(Some(String::new())))
     }
 }
 
@@ -58,35 +64,44 @@ impl Edit {
         self.before != self.after.source
     }
 
-    /// Replaces the file in one step. A new file, or one that gains a secret, is its owner's alone.
     pub fn save(self) -> anyhow::Result<Config> {
-        let Source { path, text } = &self.after.source;
-        let write = || {
-            // Through a link, to leave the link in place.
-            let path = fs::canonicalize(path).unwrap_or(path.clone());
-            let folder = path.parent().unwrap_or(&path);
-            fs::create_dir_all(folder)?;
-            let mut file = NamedTempFile::new_in(folder)?;
-            let is_new =
-                |secret: &String| text.contains(secret) && !self.before.text.contains(secret);
-            if let Ok(old) = fs::metadata(&path) {
-                // An administrator's edit must leave it readable to the service's account.
-                #[cfg(unix)]
-                let _ = {
-                    use std::os::unix::fs::{MetadataExt, fchown};
-                    fchown(file.as_file(), Some(old.uid()), Some(old.gid()))
-                };
-                if !self.after.secrets.iter().any(is_new) {
-                    file.as_file().set_permissions(old.permissions())?;
-                }
-            }
-            file.write_all(text.as_bytes())?;
-            file.as_file().sync_all()?;
-            anyhow::Ok(file.persist(path)?)
-        };
         if self.changes_anything() {
-            write().with_context(|| format!("cannot write {}", path.display()))?;
+            replace_file(&self.after.source.path, &self.after.source.text, self.is_private)?;
         }
         Ok(self.after)
     }
+}
+
+/// In one step. A new file, or one that `is_private`, is its owner's alone.
+pub fn replace_file(path: &Path, text: &str, is_private: bool) -> anyhow::Result<()> {
+    let write = || {
+        // Through a link, to leave the link in place.
+        let path = fs::canonicalize(path).unwrap_or(path.to_owned());
+        let folder = path.parent().unwrap_or(&path);
+        fs::create_dir_all(folder)?;
+        let mut file = NamedTempFile::new_in(folder)?;
+        if let Ok(old) = fs::metadata(&path) {
+            // An administrator's edit must leave it readable to the service's account.
+            #[cfg(unix)]
+            let _ = {
+                use std::os::unix::fs::{MetadataExt, fchown};
+                fchown(file.as_file(), Some(old.uid()), Some(old.gid()))
+            };
+            if !is_private {
+                file.as_file().set_permissions(old.permissions())?;
+            }
+        }
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        anyhow::Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// `text` with the line endings and the byte order mark of `original`.
+pub fn in_style_of(original: &str, text: &str) -> String {
+    let mark = if original.starts_with(BOM) { BOM } else { "" };
+    let text = format!("{mark}{}", text.trim_start_matches(BOM));
+    if original.contains("\r\n") { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text }
 }

@@ -31,13 +31,14 @@ use toml::Spanned;
 
 pub use self::{
     audit::Audit,
-    edit::Edit,
+    edit::{Edit, in_style_of, replace_file},
     host::{HostPattern, is_loopback},
     http::{Address, Http, Tls},
     launch::{ChildLaunch, Launch, RemoteLaunch, Transport},
     limits::Limits,
     oauth::{Algorithm, Grant, OAuth},
     oidc::{Oidc, Provider, SecureUrl},
+    parse::is_mangled_path,
     pattern::{Filter, Pattern},
     period::Period,
     problem::{Problem, Problems, Source, near_miss},

@@ -142,7 +142,7 @@ fn syntax_fix(text: &str, offset: usize) -> &'static str {
 
 /// Whether a string that was written as `spelled` lost the backslashes of a Windows path to
 /// escapes that happen to be valid, as in "C:\new\tools".
-pub(super) fn is_mangled_path(spelled: &str) -> bool {
+pub fn is_mangled_path(spelled: &str) -> bool {
     static PATH_THEN_ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"^"((.*[ =;])?[A-Za-z]:|\.\.?|~)(\\\\[^\\]*)*\\[befnrt]"#)
             .expect("a valid pattern")

@@ -18,6 +18,8 @@ pub struct Server {
     pub prefix: Option<String>,
     pub(super) allow: Option<Vec<Pattern>>,
     pub(super) deny: Vec<Pattern>,
+    /// The tools that `install` has the host ask about before each call.
+    pub confirm: Vec<Pattern>,
     pub tools: IndexMap<String, Spanned<ToolOverride>>,
     /// How long a call may go without progress.
     pub timeout: Period,

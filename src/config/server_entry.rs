@@ -41,6 +41,7 @@ pub(super) struct ServerEntry {
     prefix: Option<String>,
     allow: Option<Vec<Pattern>>,
     deny: Vec<Pattern>,
+    confirm: Vec<Pattern>,
     tools: IndexMap<String, Spanned<ToolOverride>>,
 }
 
@@ -173,6 +174,7 @@ impl ServerEntry {
             prefix: self.prefix.clone(),
             allow: self.allow.clone(),
             deny: self.deny.clone(),
+            confirm: self.confirm.clone(),
             tools: self.tools.clone(),
             timeout: self.timeout.unwrap_or(Period::seconds(300)),
         })

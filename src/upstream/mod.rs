@@ -29,6 +29,7 @@ mod supervise;
 use std::sync::Arc;
 
 pub use self::{
+    child::environment,
     connection::Connection,
     exchange::{Event, Exchange},
     failure::Failure,

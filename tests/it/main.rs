@@ -4,6 +4,7 @@ mod audit;
 mod catalog;
 mod clock;
 mod config;
+mod hosts;
 mod http;
 mod limits;
 mod pairings;

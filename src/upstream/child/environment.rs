@@ -28,20 +28,23 @@ pub fn key(name: &str) -> String {
     if cfg!(windows) { name.to_uppercase() } else { name.to_owned() }
 }
 
-pub fn for_child(launch: &ChildLaunch<String>) -> BTreeMap<String, OsString> {
+/// The gateway's variables that a child with this `inherit_env` gets.
+pub fn inherited(inherit_env: &[String]) -> BTreeMap<String, OsString> {
     let usual: Vec<_> = INHERITED.split_whitespace().map(WildMatch::new_case_insensitive).collect();
-    let asked_for: Vec<_> =
-        launch.inherit_env.iter().map(|name| WildMatch::new(&key(name))).collect();
+    let asked_for: Vec<_> = inherit_env.iter().map(|name| WildMatch::new(&key(name))).collect();
     let is_inherited = |name: &str| {
         let among = |patterns: &[WildMatch]| patterns.iter().any(|pattern| pattern.matches(name));
         // The gateway's own settings include its master key, which not even `*` gives away.
         among(&usual) && !looks_secret(name) || among(&asked_for) && !name.starts_with("MCPBAY_")
     };
-    let mut environment: BTreeMap<_, _> = env::vars_os()
+    env::vars_os()
         .filter_map(|(name, value)| Some((key(name.to_str()?), value)))
         .filter(|(name, _)| is_inherited(name))
-        .collect();
+        .collect()
+}
 
+pub fn for_child(launch: &ChildLaunch<String>) -> BTreeMap<String, OsString> {
+    let mut environment = inherited(&launch.inherit_env);
     if let Some(proxy) = &launch.proxy {
         environment.retain(|name, _| !PROXY_VARIABLES.contains(&name.as_str()));
         if proxy != crate::upstream::remote::NO_PROXY {

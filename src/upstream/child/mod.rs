@@ -1,6 +1,6 @@
 //! Servers that run as children of the gateway.
 
-mod environment;
+pub mod environment;
 #[cfg_attr(unix, path = "family_unix.rs")]
 #[cfg_attr(windows, path = "family_windows.rs")]
 mod family;

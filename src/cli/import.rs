@@ -1,0 +1,194 @@
+//! `mcpbay import`
+
+use std::{
+    io::{self, IsTerminal, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::{bail, ensure};
+use clap::Args;
+use dialoguer::MultiSelect;
+use indexmap::IndexMap;
+use similar::TextDiff;
+
+use super::{check::Check, install::Install, text};
+use crate::{
+    config::{Edit, Location, Secrets},
+    hosts::{
+        Host,
+        import::{self, Arrival, HostFile, Outcome},
+    },
+};
+
+const PASTE_ADVICE: &str = "For Cherry Studio 1.x, copy the JSON from its MCP settings and paste it \
+                            into `mcpbay import -`";
+
+/// Copy servers from a host's config into the gateway's
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  mcpbay import                       choose among the hosts on this machine
+  mcpbay import --from cherry-studio
+  mcpbay import mcp.json --dry-run
+  mcpbay import -                     paste JSON")]
+pub struct Import {
+    /// A host's config, or - for stdin [default: look for them]
+    file: Option<PathBuf>,
+
+    /// Whose config it is; without a file, take that host's
+    #[arg(long, value_name = "HOST")]
+    from: Option<Host>,
+
+    /// Take every config that is found, without asking
+    #[arg(long, conflicts_with = "file")]
+    all: bool,
+
+    /// Show the change, and save nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Do not start the servers afterwards, as is done at a terminal
+    #[arg(long)]
+    no_check: bool,
+}
+
+impl Import {
+    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+        let servers: Vec<_> = self.files()?.into_iter().flat_map(|file| file.servers).collect();
+        ensure!(
+            !servers.is_empty(),
+            "no servers found: they belong under `mcpServers`, `servers` or `mcp_servers`"
+        );
+        let mut arrivals = Vec::new();
+        let mut edit = location.edit(|document| {
+            arrivals = import::merge(document, servers)?;
+            Ok(())
+        })?;
+        // A key can be anywhere in a command line or a URL, and look like anything.
+        edit.is_private = true;
+        arrivals.iter().for_each(report);
+        let path = location.path.display();
+        if self.dry_run {
+            io::stdout().write_all(difference(&edit)?.as_bytes())?;
+            eprintln!("\nNothing was saved to {path}.");
+            return Ok(ExitCode::SUCCESS);
+        }
+        let what = if edit.changes_anything() { "Saved" } else { "Nothing changed in" };
+        edit.save()?;
+        eprintln!("\n{what} {path}.");
+
+        // For each host, the entries that the gateway now serves in its place.
+        let mut replaced: IndexMap<_, Vec<_>> = IndexMap::new();
+        for Arrival { server, outcome } in &arrivals {
+            if !matches!(outcome, Outcome::Skipped(_)) {
+                replaced
+                    .entry(server.host)
+                    .or_default()
+                    .extend(server.is_enabled().then_some(&*server.name));
+            }
+        }
+        let is_checked = io::stdout().is_terminal() && !self.no_check && !replaced.is_empty();
+        if is_checked {
+            eprintln!("\nStarting the servers. A first start may have to download.");
+            Check {}.run(location.clone()).await?;
+        }
+        for (host, names) in replaced {
+            next_steps(&location, host, &names).await;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn files(&self) -> anyhow::Result<Vec<HostFile>> {
+        match &self.file {
+            Some(path) if path.as_os_str() == "-" => {
+                if io::stdin().is_terminal() {
+                    let end = if cfg!(windows) { "Ctrl+Z and Enter" } else { "Ctrl+D" };
+                    eprintln!("Paste the config, then press Enter, then {end}.");
+                }
+                Ok(vec![HostFile::read(io::stdin(), self.from)?])
+            }
+            Some(path) => Ok(vec![HostFile::open(path, self.from)?]),
+            None => self.choose(),
+        }
+    }
+
+    fn choose(&self) -> anyhow::Result<Vec<HostFile>> {
+        let (mut files, mut labels) = (Vec::new(), Vec::new());
+        let wanted = |(host, _): &(Host, _)| self.from.is_none_or(|from| from == *host);
+        for (host, path) in import::find()?.into_iter().filter(wanted) {
+            match HostFile::open(&path, Some(host)) {
+                Ok(file) if file.servers.is_empty() => {}
+                Ok(file) => {
+                    let label = format!("{host} ({}): {}", file.servers.len(), path.display());
+                    labels.push(text::harmless(&label));
+                    files.push(file);
+                }
+                Err(error) => eprintln!("{}", text::indented(&format!("{error:#}"))),
+            }
+        }
+        ensure!(!files.is_empty(), "no host's servers were found; name a file. {PASTE_ADVICE}");
+        if self.all || self.from.is_some() {
+            return Ok(files);
+        }
+        if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+            bail!(
+                "name a file, --from HOST or --all. These were found:\n  {}",
+                labels.join("\n  ")
+            );
+        }
+        let chosen = MultiSelect::new()
+            .with_prompt("Import which? Space selects, Enter goes on")
+            .items_checked(labels.iter().map(|label| (label, true)))
+            .report(false)
+            .interact()?;
+        ensure!(!chosen.is_empty(), "nothing was chosen. {PASTE_ADVICE}");
+        let numbered = files.into_iter().enumerate();
+        Ok(numbered.filter(|(index, _)| chosen.contains(index)).map(|(_, file)| file).collect())
+    }
+}
+
+fn report(Arrival { server, outcome }: &Arrival) {
+    let name = &server.name;
+    let renamed = |new: &String| if new == name { String::new() } else { format!(", as {new}") };
+    let line = match outcome {
+        Outcome::Added(new, prefix) => {
+            let prefix = prefix.as_ref().map(|it| format!(", with tools named {it}__…"));
+            let state = if server.is_enabled() { "" } else { ", disabled" };
+            format!("added    {name}{}{}{state}", renamed(new), prefix.unwrap_or_default())
+        }
+        Outcome::Present(twin) => format!("present  {name}{}", renamed(twin)),
+        Outcome::Skipped(why) => format!("skipped  {name}: {why}"),
+    };
+    eprintln!("{}", text::indented(&line));
+    server.notes.iter().for_each(|note| eprintln!("         - {}", text::indented(note)));
+}
+
+fn difference(edit: &Edit) -> anyhow::Result<String> {
+    let after = &edit.after.source;
+    let secrets = Secrets::default();
+    secrets.learn(after.as_if_variables_were_set()?.secrets);
+    let path = after.path.to_string_lossy();
+    let lines = TextDiff::from_lines(&edit.before.text, &after.text);
+    Ok(text::harmless(&secrets.mask(&lines.unified_diff().header(&path, &path).to_string())))
+}
+
+/// The servers are saved by now, so a failure here is only told.
+async fn next_steps(location: &Location, host: Option<Host>, replaced: &[&str]) {
+    match host {
+        Some(Host::CherryStudio) => eprintln!(),
+        Some(host) => {
+            eprintln!("\n`mcpbay install {}` adds an entry like this to {host}:", host.id())
+        }
+        None => eprintln!("\n`mcpbay install HOST` adds an entry like this to the host:"),
+    }
+    // Claude Code's entry is the plainest, and unlike Claude Desktop's shows no variable's value.
+    let host = host.filter(|host| *host != Host::ClaudeDesktop);
+    let entry = Install::printing(host.unwrap_or(Host::ClaudeCode));
+    if let Err(error) = entry.local(location.clone(), false).await {
+        eprintln!("{}", text::indented(&format!("{error:#}")));
+    }
+    if !replaced.is_empty() {
+        eprintln!("Then turn off the old entries: {}", text::indented(&replaced.join(", ")));
+    }
+}

@@ -1,0 +1,58 @@
+//! Claude Code keeps what it denies and asks about apart from its servers, under names that
+//! moving in changes.
+
+use std::{fs, io, path::Path};
+
+use serde_json::Value;
+
+use super::Candidate;
+use crate::{
+    config::ExposedName,
+    hosts::{
+        host::claude_settings,
+        json::{self, texts, unite},
+    },
+};
+
+#[derive(Default)]
+pub struct Permissions {
+    settings: Vec<Value>,
+    unreadable: Vec<String>,
+}
+
+impl Permissions {
+    pub fn read(project: Option<&Path>) -> Self {
+        let in_project = [".claude/settings.json", ".claude/settings.local.json"]
+            .map(|file| project.map(|project| project.join(file)));
+        let mut permissions = Self::default();
+        for path in in_project.into_iter().flatten().chain([claude_settings()]) {
+            let settings = match fs::read_to_string(&path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                Err(error) => Err(error.into()),
+                Ok(text) => json::parse(text.trim_start_matches('\u{feff}')),
+            };
+            match settings {
+                Ok(settings) => permissions.settings.push(settings.into()),
+                Err(why) => permissions.unreadable.push(format!(
+                    "not carried over: the permissions in {}: {why}",
+                    path.display()
+                )),
+            }
+        }
+        permissions
+    }
+
+    pub fn apply(&self, server: &mut Candidate) {
+        let Ok(table) = &mut server.settings else { return };
+        let whole = format!("mcp__{}", server.name.replace(|c| !ExposedName::allows(c), "_"));
+        for (theirs, ours) in [("deny", "deny"), ("ask", "confirm")] {
+            let rules = self.settings.iter().flat_map(|file| texts(&file["permissions"][theirs]));
+            let tools = rules.filter_map(|rule| match rule.strip_prefix(&whole)? {
+                "" => Some("*"),
+                rest => rest.strip_prefix("__"),
+            });
+            unite(table, ours, tools);
+        }
+        server.notes.extend(self.unreadable.iter().cloned());
+    }
+}

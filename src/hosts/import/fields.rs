@@ -1,0 +1,84 @@
+//! An entry's keys. Each is taken as it is understood, so that those left over can be named.
+
+use serde_json::Value;
+
+use crate::{config::is_mangled_path, hosts::json::Members};
+
+/// These change nothing about how a server runs.
+const LABELS: &str = "id name description tags provider providerUrl logoUrl reference searchKey \
+    configSample shouldConfig sortOrder installSource installedAt isTrusted trustedAt createdAt \
+    updatedAt dxtVersion gallery version longRunning";
+
+/// The error says why the entry is skipped.
+pub type Converted<T = ()> = Result<T, String>;
+
+pub struct Fields(pub Members);
+
+impl Fields {
+    pub fn of(entry: &Value) -> Self {
+        let mut members = entry.as_object().cloned().unwrap_or_default();
+        members.retain(|key, value| {
+            let is_blank =
+                value.is_null() || value.as_str().is_some_and(|text| text.trim().is_empty());
+            !is_blank && !LABELS.split_whitespace().any(|label| label == key)
+        });
+        Self(members)
+    }
+
+    /// Those that were doing something, quoted.
+    pub fn left_over(&self) -> Vec<String> {
+        let is_idle = |value: &Value| matches!(&*value.to_string(), "false" | "[]" | "{}");
+        self.0
+            .iter()
+            .filter(|(_, value)| !is_idle(value))
+            .map(|(key, _)| format!("`{key}`"))
+            .collect()
+    }
+
+    /// The first of these keys that is there.
+    fn take<'k>(&mut self, keys: &[&'k str]) -> Option<(&'k str, Value)> {
+        keys.iter().find_map(|&key| Some((key, self.0.shift_remove(key)?)))
+    }
+
+    pub fn flag(&mut self, key: &str) -> Converted<Option<bool>> {
+        let parse = |text: String| {
+            text.to_lowercase().parse().map_err(|_| format!("`{key}` should be true or false"))
+        };
+        self.text(&[key])?.map(parse).transpose()
+    }
+
+    pub fn text(&mut self, keys: &[&str]) -> Converted<Option<String>> {
+        self.take(keys).map(|(key, value)| text(key, &value)).transpose()
+    }
+
+    pub fn list(&mut self, keys: &[&str]) -> Converted<Option<Vec<String>>> {
+        let items = |(key, value): (&str, Value)| {
+            let items = value.as_array().ok_or(format!("`{key}` should be a list"))?;
+            // Codex also spells a name as `{ name = "…" }`.
+            items.iter().map(|item| text(key, item.get("name").unwrap_or(item))).collect()
+        };
+        self.take(keys).map(items).transpose()
+    }
+
+    pub fn pairs(&mut self, key: &str) -> Converted<Vec<(String, String)>> {
+        let Some((_, value)) = self.take(&[key]) else { return Ok(Vec::new()) };
+        let members = value.as_object().ok_or(format!("`{key}` should hold names and values"))?;
+        let set = members.iter().filter(|(_, value)| !value.is_null());
+        set.map(|(name, value)| Ok((name.clone(), text(name, value)?))).collect()
+    }
+}
+
+fn text(key: &str, value: &Value) -> Converted<String> {
+    match value {
+        Value::String(_) if is_mangled_path(&value.to_string()) => {
+            Err(format!("a Windows path in `{key}` has single backslashes; double each one"))
+        }
+        Value::String(text) => Ok(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
+        _ => Err(format!("`{key}` holds something other than text")),
+    }
+}
+
+pub fn number(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())
+}

@@ -1,0 +1,161 @@
+//! Reading a host's file, and telling whose it is.
+
+use std::{
+    fs,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, anyhow, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde_json::{Value, json};
+
+use super::{Candidate, cherry, claude_code::Permissions, convert};
+use crate::hosts::{
+    Host,
+    json::{self, Members, texts},
+    toml,
+};
+
+/// Keys that only one host has, in its file or in one of its entries.
+const TELLTALES: [(Host, &str); 6] = [
+    (Host::Codex, "mcp_servers"),
+    (Host::CherryStudio, "isActive longRunning registryUrl disabledAutoApproveTools baseUrl"),
+    (Host::VsCode, "servers inputs"),
+    (Host::Gemini, "httpUrl includeTools excludeTools trust ui general security"),
+    (Host::ClaudeCode, "numStartups projects"),
+    (Host::ClaudeDesktop, "globalShortcut"),
+];
+
+pub struct HostFile {
+    /// `None` for the plain `mcpServers` that many hosts share.
+    pub host: Option<Host>,
+    pub servers: Vec<Candidate>,
+}
+
+/// What an entry's meaning depends on.
+#[derive(Clone, Copy)]
+pub(super) struct Origin<'a> {
+    pub host: Option<Host>,
+    pub project: Option<&'a Path>,
+    /// The whole file.
+    pub root: &'a Value,
+}
+
+impl HostFile {
+    /// `host` overrules what the path and the content suggest.
+    pub fn open(path: &Path, host: Option<Host>) -> anyhow::Result<Self> {
+        let read = || {
+            let path = std::path::absolute(path)?;
+            let mut start = Vec::new();
+            let mut file = fs::File::open(&path)?;
+            (&mut file).take(16).read_to_end(&mut start)?;
+            if start == b"SQLite format 3\0" {
+                return Ok(Self::new(
+                    cherry::read_database(&path)?,
+                    Some(Host::CherryStudio),
+                    None,
+                ));
+            }
+            let (owner, project) = place(&path).unzip();
+            Ok::<_, anyhow::Error>(Self::new(
+                parse(start.chain(file))?,
+                host.or(owner),
+                project.flatten(),
+            ))
+        };
+        read().with_context(|| format!("cannot import {}", path.display()))
+    }
+
+    pub fn read(input: impl Read, host: Option<Host>) -> anyhow::Result<Self> {
+        Ok(Self::new(parse(input).context("cannot import the input")?, host, None))
+    }
+
+    fn new(root: Value, host: Option<Host>, project: Option<PathBuf>) -> Self {
+        let entries = entries(&root);
+        let has =
+            |key| root.get(key).is_some() || entries.iter().any(|(_, it)| it.get(key).is_some());
+        let told = TELLTALES.iter().find(|(_, keys)| keys.split(' ').any(has));
+        let host = host.or(told.map(|(host, _)| *host));
+
+        let projects = members(&root["projects"]).map(|(folder, project)| {
+            (Some(Path::new(folder)), members(&project["mcpServers"]).collect())
+        });
+        let mut servers = Vec::new();
+        for (project, entries) in [(project.as_deref(), entries)].into_iter().chain(projects) {
+            let origin = Origin { host, project, root: &root };
+            let mut found: Vec<_> = entries
+                .iter()
+                .map(|(name, entry)| convert::candidate(name, entry, origin))
+                .collect();
+            if host == Some(Host::ClaudeCode) && !found.is_empty() {
+                let permissions = Permissions::read(project);
+                found.iter_mut().for_each(|server| permissions.apply(server));
+            }
+            servers.extend(found);
+        }
+        Self { host, servers }
+    }
+}
+
+impl Origin<'_> {
+    /// Gemini CLI turns servers off in lists of their own.
+    pub fn excludes(self, name: &str) -> bool {
+        let listed = |key| texts(&self.root["mcp"][key]).any(|listed| listed == name);
+        listed("excluded") || self.root["mcp"]["allowed"].is_array() && !listed("allowed")
+    }
+}
+
+/// Whose file this is by its path, and which project's if it is not the user's own.
+fn place(path: &Path) -> Option<(Host, Option<PathBuf>)> {
+    let real = |path: &Path| fs::canonicalize(path).ok();
+    let name = path.file_name()?.to_string_lossy();
+    Host::all().find_map(|host| {
+        let own = host.file().ok()?;
+        let is_named_so = matches!(host, Host::ClaudeDesktop | Host::ClaudeCode | Host::Windsurf)
+            && name.ends_with(own.file_name()?.to_str()?);
+        if is_named_so || real(&own).is_some() && real(&own) == real(path) {
+            return Some((host, None));
+        }
+        let in_project = host.project_file().filter(|file| path.ends_with(file))?;
+        Some((host, path.ancestors().nth(in_project.iter().count()).map(Path::to_owned)))
+    })
+}
+
+fn parse(input: impl Read) -> anyhow::Result<Value> {
+    let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+    let text = io::read_to_string(decoder).map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => anyhow!("it is not UTF-8; save it as UTF-8"),
+        _ => error.into(),
+    })?;
+    let starts = || text.lines().map(|line| line.trim_start().trim_start_matches('['));
+    let is_toml = starts().any(|line| line.starts_with("mcp_servers"))
+        || text.trim_start().starts_with(|c: char| c.is_alphabetic() || "#[".contains(c))
+            && toml::parse(&text).is_ok();
+    let root: Members = if is_toml { toml::parse(&text)? } else { json::parse_fragment(&text)? };
+    ensure!(
+        !is_toml || !root.contains_key("servers"),
+        "it is a gateway.toml, not a host's config; use it with --config"
+    );
+    Ok(if is_entry(&root) { json!({ "": root }) } else { root.into() })
+}
+
+/// By name: from where a host keeps them, or else from the top, as in a pasted fragment.
+fn entries(root: &Value) -> Vec<(&str, &Value)> {
+    let places =
+        [&root["mcpServers"], &root["mcp_servers"], &root["servers"], &root["mcp"]["servers"]];
+    match places.into_iter().find(|place| !place.is_null()) {
+        Some(Value::Array(entries)) => entries.iter().map(|entry| ("", entry)).collect(),
+        Some(place) => members(place).collect(),
+        None => members(root).filter(|(_, it)| it.as_object().is_some_and(is_entry)).collect(),
+    }
+}
+
+fn is_entry(members: &Members) -> bool {
+    let mut keys = convert::URL_KEYS.iter().chain(&["command"]);
+    keys.any(|key| members.get(*key).is_some_and(Value::is_string))
+}
+
+fn members(value: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    value.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value))
+}

@@ -1,0 +1,113 @@
+//! Each host's placeholders, in the gateway's spelling.
+
+use std::{env, path::MAIN_SEPARATOR_STR, sync::LazyLock};
+
+use indexmap::IndexSet;
+use regex::{Captures, Regex};
+
+use super::file::Origin;
+use crate::{config::Personal, hosts::Host};
+
+static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"\$\{(?<braced>[^{}]*)\}|\$\{|\$(?<bare>[A-Za-z_][A-Za-z0-9_]*)|%(?<percent>[A-Za-z_][A-Za-z0-9_()]{2,})%";
+    Regex::new(pattern).expect("a valid pattern")
+});
+
+/// Translates the values of one entry.
+pub struct Translator<'a> {
+    origin: Origin<'a>,
+    /// Set by the entry's own `env`, for a program such as `mcp-remote` to fill in.
+    own_variables: Vec<String>,
+    pub notes: IndexSet<String>,
+    /// A value depends on the project that is open, which the gateway cannot know.
+    pub lacks_project: bool,
+}
+
+/// So that the gateway reads it as it stands.
+pub fn literal(text: &str) -> String {
+    text.replace("${", "$${")
+}
+
+impl<'a> Translator<'a> {
+    pub fn new(origin: Origin<'a>, own_variables: Vec<String>) -> Self {
+        Self { origin, own_variables, notes: IndexSet::new(), lacks_project: false }
+    }
+
+    pub fn translate(&mut self, text: &str) -> String {
+        let host = self.origin.host;
+        if matches!(host, Some(Host::CherryStudio | Host::ClaudeDesktop | Host::Codex)) {
+            return literal(text);
+        }
+        let translated = PLACEHOLDER.replace_all(text, |found: &Captures| {
+            // In a URL, `%` starts an escape.
+            let percent = found.name("percent").filter(|_| !text.contains("://"));
+            let translated = match (found.name("braced"), found.name("bare").or(percent), host) {
+                (Some(braced), ..) => self.braced(braced.as_str()),
+                (_, Some(name), Some(Host::Gemini)) => self.variable(name.as_str(), None),
+                (_, Some(name), None) if !name.as_str().contains(char::is_lowercase) => {
+                    let advice = "if Gemini CLI filled it in, import with --from gemini";
+                    self.notes.insert(format!("a `$NAME` or `%NAME%` stays text; {advice}"));
+                    None
+                }
+                _ => None,
+            };
+            translated.unwrap_or_else(|| literal(&found[0]))
+        });
+        translated.into_owned()
+    }
+
+    /// `None` for what is no placeholder.
+    fn braced(&mut self, inside: &str) -> Option<String> {
+        let project = self.origin.project;
+        let path = match (inside, project) {
+            ("/" | "pathSeparator", _) => return Some(MAIN_SEPARATOR_STR.into()),
+            ("userHome", _) => env::home_dir()?,
+            ("workspaceFolder" | "workspaceRoot", Some(project)) => project.into(),
+            ("workspaceFolderBasename", Some(project)) => project.file_name()?.into(),
+            ("workspaceFolder" | "workspaceRoot" | "workspaceFolderBasename", None) => {
+                self.lacks_project = true;
+                return Some(self.stand_in(inside, "WORKSPACE_FOLDER"));
+            }
+            _ => return self.lookup(inside),
+        };
+        Some(literal(&path.to_string_lossy()))
+    }
+
+    fn lookup(&mut self, inside: &str) -> Option<String> {
+        match inside.split_once(':') {
+            None => self.variable(inside, None),
+            Some((name, rest)) if rest.starts_with('-') => self.variable(name, Some(&rest[1..])),
+            Some(("env", name)) => self.lookup(name),
+            Some(("input", id)) if Personal::check_secret_name(id).is_ok() => {
+                self.notes
+                    .insert(format!("the host asked for a value: run `mcpbay secret set {id}`"));
+                Some(format!("${{user:{id}}}"))
+            }
+            Some(("input" | "file" | "config" | "command", what)) => {
+                let what = what.rsplit(['/', '\\']).next().unwrap_or(what);
+                let name = what.replace(|c: char| !c.is_alphanumeric(), "_").to_uppercase();
+                Some(self.stand_in(
+                    inside,
+                    Some(name.trim_matches('_')).filter(|name| !name.is_empty())?,
+                ))
+            }
+            Some(_) => None,
+        }
+    }
+
+    fn variable(&self, name: &str, default: Option<&str>) -> Option<String> {
+        let is_name =
+            !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_()".contains(c));
+        let default = default.map(|default| format!(":-{default}")).unwrap_or_default();
+        (is_name && !self.own_variables.iter().any(|own| own == name))
+            .then(|| format!("${{{name}{default}}}"))
+    }
+
+    /// A variable in place of what only the host can fill in.
+    fn stand_in(&mut self, theirs: &str, name: &str) -> String {
+        self.notes.insert(format!(
+            "only the host knows `${{{theirs}}}`: write the value in place of `${{{name}}}`, or set that variable"
+        ));
+        format!("${{{name}}}")
+    }
+}

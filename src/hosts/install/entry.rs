@@ -1,0 +1,169 @@
+//! The entry in each host's own words. Nothing here touches a file or the environment.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use toml_edit::DocumentMut;
+use url::Url;
+
+use crate::{
+    config::Config,
+    hosts::{ENTRY_NAME, Host, json::Members, toml},
+};
+
+pub struct Entry {
+    pub name: String,
+    pub reach: Reach,
+    /// The tools that the host must ask about, as the gateway lists them.
+    pub confirm: Vec<String>,
+    /// How long a call may be silent, with a server's start before it.
+    silence: Duration,
+    /// How long it may take in all.
+    call_time: Duration,
+}
+
+pub enum Reach {
+    Stdio {
+        command: String,
+        args: Vec<String>,
+        /// Set in every host.
+        env: Vec<(String, String)>,
+        /// Taken from the host's environment, where it can do that.
+        variables: Vec<Variable>,
+    },
+    Url {
+        url: Url,
+        token: Option<Variable>,
+    },
+}
+
+/// Its value is written out only for a host that cannot look it up.
+pub struct Variable {
+    pub name: String,
+    pub value: Option<String>,
+}
+
+impl Variable {
+    fn spelled_for(&self, host: Host) -> Option<String> {
+        let name = &self.name;
+        match host {
+            _ if host.needs_values() => self.value.clone(),
+            Host::ClaudeCode | Host::Gemini => Some(format!("${{{name}}}")),
+            _ => Some(format!("${{env:{name}}}")),
+        }
+    }
+}
+
+impl Host {
+    /// Whether its entries cannot refer to variables.
+    pub fn needs_values(self) -> bool {
+        matches!(self, Self::CherryStudio | Self::ClaudeDesktop)
+    }
+}
+
+impl Entry {
+    /// The host's timeouts outlast those of `config`, whose errors say more.
+    pub fn new(reach: Reach, config: &Config) -> Self {
+        let waits = config.servers.iter().map(|it| it.timeout.0 + it.backend.start_timeout.0);
+        let call_time = config.limits.call_time.0;
+        let silence = waits.max().unwrap_or(call_time).min(call_time);
+        Self { name: ENTRY_NAME.into(), reach, confirm: Vec::new(), silence, call_time }
+    }
+
+    /// The text to paste into the host's config.
+    pub fn snippet(&self, host: Host) -> String {
+        let entry = json!({ &self.name: self.settings(host) });
+        let file = Members::from_iter([(host.servers_key().to_owned(), entry)]);
+        if host != Host::Codex {
+            return format!("{:#}\n", Value::from(file));
+        }
+        let mut document = DocumentMut::new();
+        toml::update(&mut document, &Members::new(), &file);
+        document.to_string()
+    }
+
+    pub(super) fn settings(&self, host: Host) -> Members {
+        let is_stdio = matches!(self.reach, Reach::Stdio { .. });
+        let kind = match host {
+            Host::CherryStudio | Host::ClaudeCode | Host::Cursor | Host::VsCode if is_stdio => {
+                "stdio"
+            }
+            Host::CherryStudio => "streamableHttp",
+            Host::ClaudeCode | Host::VsCode => "http",
+            _ => "",
+        };
+        let reach = match &self.reach {
+            Reach::Stdio { command, args, env, variables } => {
+                stdio(host, command, args, env, variables)
+            }
+            Reach::Url { url, token } => remote(host, url, token.as_ref()),
+        };
+        let prompts = self.confirm.iter().map(|tool| (tool, json!({ "approval_mode": "prompt" })));
+        let particular = match host {
+            Host::CherryStudio => json!({
+                "timeout": self.silence.as_secs(),
+                "longRunning": true,
+                "disabledAutoApproveTools": self.confirm,
+            }),
+            Host::Codex => json!({
+                // Otherwise its first turn may begin without the tools.
+                "required": is_stdio.then_some(true),
+                "startup_timeout_sec": 30,
+                "tool_timeout_sec": self.call_time.as_secs(),
+                "tools": prompts.collect::<Value>(),
+            }),
+            Host::Gemini => json!({ "timeout": self.call_time.as_millis().min(i32::MAX as u128) }),
+            _ => json!({}),
+        };
+        let parts = [json!({ "type": kind }), reach, particular];
+        let members = parts.iter().filter_map(Value::as_object).flatten();
+        let is_empty = |value: &Value| matches!(&*value.to_string(), "null" | "[]" | "{}" | "\"\"");
+        members
+            .filter(|(_, value)| !is_empty(value))
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect()
+    }
+}
+
+fn stdio(
+    host: Host,
+    command: &str,
+    args: &[String],
+    env: &[(String, String)],
+    variables: &[Variable],
+) -> Value {
+    let mut env: Members = env.iter().map(|(name, value)| (name.clone(), json!(value))).collect();
+    let mut forwarded = Vec::new();
+    match host {
+        // It passes on its whole environment.
+        Host::ClaudeCode => {}
+        Host::Codex => forwarded.extend(variables.iter().map(|variable| &variable.name)),
+        _ => env.extend(
+            variables.iter().filter_map(|it| Some((it.name.clone(), it.spelled_for(host)?.into()))),
+        ),
+    }
+    json!({ "command": command, "args": args, "env": env, "env_vars": forwarded })
+}
+
+fn remote(host: Host, url: &Url, token: Option<&Variable>) -> Value {
+    let bearer = token
+        .map(|token| format!("Bearer {}", token.spelled_for(host).unwrap_or("YOUR-TOKEN".into())));
+    let url_key = match host {
+        Host::Codex => {
+            return json!({ "url": url, "bearer_token_env_var": token.map(|it| &it.name) });
+        }
+        // Its config takes only programs.
+        Host::ClaudeDesktop => {
+            let mut args = vec!["-y", "mcp-remote", url.as_str()];
+            args.extend((url.scheme() == "http").then_some("--allow-http"));
+            args.extend(bearer.iter().flat_map(|_| ["--header", "Authorization:${AUTHORIZATION}"]));
+            let env = bearer.map(|bearer| json!({ "AUTHORIZATION": bearer }));
+            return json!({ "command": "npx", "args": args, "env": env });
+        }
+        Host::CherryStudio => "baseUrl",
+        Host::Gemini => "httpUrl",
+        Host::Windsurf => "serverUrl",
+        Host::ClaudeCode | Host::Cursor | Host::VsCode => "url",
+    };
+    json!({ url_key: url, "headers": bearer.map(|bearer| json!({ "Authorization": bearer })) })
+}

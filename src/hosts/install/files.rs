@@ -1,0 +1,160 @@
+//! Putting the entry into a host's files, and leaving the rest of them as it was.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail, ensure};
+use serde_json::Value;
+use toml_edit::DocumentMut;
+
+use super::Entry;
+use crate::{
+    config::{in_style_of, replace_file},
+    hosts::{
+        ENTRY_NAME, Host,
+        host::claude_settings,
+        json::{self, Members, object_at, texts, unite},
+        servers::first_free,
+        starts_gateway, toml,
+    },
+};
+
+/// How an earlier entry reached the gateway. Its other keys are its owner's, and stay.
+const REACH_KEYS: [&str; 8] =
+    ["type", "command", "args", "url", "httpUrl", "serverUrl", "headers", "bearer_token_env_var"];
+/// What Codex refuses beside a URL.
+const PROGRAM_KEYS: [&str; 3] = ["env", "env_vars", "cwd"];
+
+/// A file's new text, not yet saved.
+pub struct Change {
+    pub path: PathBuf,
+    before: Option<String>,
+    after: String,
+    is_private: bool,
+}
+
+impl Entry {
+    /// All is worked out before anything is saved. The approvals come first, so that the tools are
+    /// never there without them.
+    pub fn install(&self, host: Host, file: Option<PathBuf>) -> anyhow::Result<Vec<Change>> {
+        if host == Host::CherryStudio {
+            bail!("Cherry Studio has no config file; paste the entry into it");
+        }
+        let settings = self.settings(host);
+        let is_private = host.needs_values() && settings.contains_key("env");
+        let entry = Change::new(file.map_or_else(|| host.file(), Ok)?, |file| {
+            self.put(object_at(object_at(file, host.servers_key())?, &self.name)?, settings)
+        })?;
+        Ok(self.approvals(host)?.into_iter().chain([Change { is_private, ..entry }]).collect())
+    }
+
+    fn put(&self, entry: &mut Members, settings: Members) -> anyhow::Result<()> {
+        let old = Value::from(entry.clone());
+        let is_ours = entry.is_empty()
+            || self.name == ENTRY_NAME
+            || starts_gateway(old["command"].as_str().into_iter().chain(texts(&old["args"])))
+            || REACH_KEYS[2..6]
+                .iter()
+                .any(|&key| old.get(key).is_some_and(|it| Some(it) == settings.get(key)));
+        ensure!(is_ours, "`{}` is another server there; choose another --name", self.name);
+
+        let is_stale = |key: &str| {
+            REACH_KEYS.contains(&key)
+                || PROGRAM_KEYS.contains(&key) && !settings.contains_key("command")
+        };
+        entry.retain(|key, _| settings.contains_key(key) || !is_stale(key));
+        for (key, value) in settings {
+            match (entry.get_mut(&key), value) {
+                (Some(Value::Object(old)), Value::Object(new)) => old.extend(new),
+                (_, value) if key == "env_vars" => unite(entry, &key, texts(&value)),
+                (_, value) => drop(entry.insert(key, value)),
+            }
+        }
+        Ok(())
+    }
+
+    /// For the hosts that keep them apart from the entry.
+    fn approvals(&self, host: Host) -> anyhow::Result<Option<Change>> {
+        let Self { name, confirm, .. } = self;
+        let change = match host {
+            _ if confirm.is_empty() => return Ok(None),
+            Host::ClaudeCode => Change::new(claude_settings(), |settings| {
+                let rules = confirm.iter().map(|tool| format!("mcp__{name}__{tool}"));
+                unite(object_at(settings, "permissions")?, "ask", rules);
+                Ok(())
+            }),
+            Host::VsCode => Change::new(host.file()?.with_file_name("settings.json"), |settings| {
+                let eligible = object_at(settings, "chat.tools.eligibleForAutoApproval")?;
+                eligible.extend(confirm.iter().map(|tool| (tool.clone(), false.into())));
+                Ok(())
+            }),
+            Host::Gemini => {
+                let path = host.file()?.with_file_name("policies").join(format!("{name}.toml"));
+                Change::new(path, |policy| {
+                    let rules = confirm.iter().map(|tool| {
+                        serde_json::json!({ "mcpName": name, "toolName": tool, "decision": "ask_user", "priority": 999 })
+                    });
+                    unite(policy, "rule", rules);
+                    Ok(())
+                })
+            }
+            _ => return Ok(None),
+        };
+        change.map(Some)
+    }
+}
+
+impl Change {
+    fn new(
+        path: PathBuf,
+        change: impl FnOnce(&mut Members) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Self> {
+        let before = match fs::read_to_string(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            read => Some(read.with_context(|| format!("cannot read {}", path.display()))?),
+        };
+        let after = rewritten(&path, before.as_deref().unwrap_or_default(), change);
+        let after = after.with_context(|| format!("cannot edit {}", path.display()))?;
+        Ok(Self { path, before, after, is_private: false })
+    }
+
+    pub fn changes_anything(&self) -> bool {
+        self.before.as_ref() != Some(&self.after)
+    }
+
+    /// Returns the backup, which never replaces an earlier one.
+    pub fn save(&self) -> anyhow::Result<Option<PathBuf>> {
+        let name = format!("{}.bak", self.path.file_name().unwrap_or_default().display());
+        let name = first_free(&name, |name| self.path.with_file_name(name).exists());
+        let backup = self.path.with_file_name(name);
+        if let Some(before) = &self.before {
+            replace_file(&backup, before, true)?;
+        }
+        replace_file(&self.path, &self.after, self.is_private)?;
+        Ok(self.before.is_some().then_some(backup))
+    }
+}
+
+fn rewritten(
+    path: &Path,
+    original: &str,
+    change: impl FnOnce(&mut Members) -> anyhow::Result<()>,
+) -> anyhow::Result<String> {
+    let is_toml = path.extension().is_some_and(|extension| extension == "toml");
+    let text = original.trim_start_matches('\u{feff}');
+    let old = if is_toml { toml::parse(text)? } else { json::parse(text)? };
+    let mut new = old.clone();
+    change(&mut new)?;
+    let text = if new == old {
+        return Ok(original.to_owned());
+    } else if is_toml {
+        let mut document: DocumentMut = text.parse()?;
+        toml::update(&mut document, &old, &new);
+        document.to_string()
+    } else {
+        json::rewrite(text, &old, &new)?
+    };
+    Ok(in_style_of(original, &text))
+}

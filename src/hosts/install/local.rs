@@ -1,0 +1,110 @@
+//! How a host starts the gateway on this machine, tomorrow as well as today.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+use indexmap::IndexSet;
+use tempfile::NamedTempFile;
+
+use super::{Reach, Variable};
+use crate::{
+    config::{Launch, Location, Template, paths},
+    upstream::environment::inherited,
+};
+
+/// Parts of the names of variables without which nothing may be downloaded here. Some hosts pass
+/// on only a handful of variables, and not these.
+const NETWORK: [&str; 5] = ["PROXY", "CERT", "CA_BUNDLE", "INDEX", "REGISTRY"];
+
+impl Variable {
+    pub fn from_environment(name: String) -> Self {
+        Self { value: env::var(&name).ok(), name }
+    }
+}
+
+impl Reach {
+    pub fn local(location: &Location, profile: Option<&str>) -> anyhow::Result<Self> {
+        let text = |path: &Path| {
+            let text = dunce::simplified(path).to_str().map(str::to_owned);
+            text.with_context(|| format!("the path {} is not Unicode", path.display()))
+        };
+        let mut args = vec!["serve".to_owned()];
+        // A file that is named must exist.
+        if location.path.exists() {
+            args.extend(["--config".to_owned(), text(&location.path)?]);
+        }
+        args.extend(profile.into_iter().flat_map(|name| ["--profile".into(), name.into()]));
+
+        // The host's gateway and the commands must share the cache, the secrets and the audit log.
+        let mut env = Vec::new();
+        if ["MCPBAY_STATE_DIR", "XDG_STATE_HOME"].iter().any(|name| env::var_os(name).is_some()) {
+            env.push(("MCPBAY_STATE_DIR".into(), text(&paths::state_dir()?)?));
+        }
+        let variables = variables(location)?.into_iter().map(Variable::from_environment).collect();
+        Ok(Self::Stdio { command: text(&lasting_program()?)?, args, env, variables })
+    }
+}
+
+fn variables(location: &Location) -> anyhow::Result<IndexSet<String>> {
+    let config = location.read()?.as_if_variables_were_set()?;
+    let usual = inherited(&[]);
+    let mut names = IndexSet::new();
+    for launch in config.servers.iter().flat_map(|server| &server.backend.launch) {
+        let variables = launch.values().into_iter().flat_map(Template::variables);
+        names.extend(variables.map(|(name, _)| name.to_owned()));
+        if let Launch::Child(child) = launch {
+            names.extend(child.inherit_env.iter().filter(|it| !it.contains(['*', '?'])).cloned());
+            // With `*`, the entry would hold all that this terminal does.
+            let patterns: Vec<_> =
+                child.inherit_env.iter().filter(|it| *it != "*").cloned().collect();
+            names.extend(inherited(&patterns).into_keys().filter(|it| !usual.contains_key(it)));
+        }
+    }
+    let is_network = |name: &String| NETWORK.iter().any(|part| name.to_uppercase().contains(part));
+    names.extend(usual.into_keys().filter(is_network));
+    // Without the same master key, it could not open the stored secrets.
+    names.extend(Some("MCPBAY_KEY".to_owned()).filter(|name| env::var_os(name).is_some()));
+    Ok(names)
+}
+
+fn lasting_program() -> anyhow::Result<PathBuf> {
+    let program = fs::canonicalize(env::current_exe()?)?;
+    if is_in_uv_cache(&program) {
+        return keep_copy(&program);
+    }
+    // A package manager's link stays where it is when the version changes.
+    let is_link = |found: &PathBuf| {
+        found.is_absolute() && fs::canonicalize(found).is_ok_and(|it| it == program)
+    };
+    Ok(which::which(env!("CARGO_PKG_NAME")).ok().filter(is_link).unwrap_or(program))
+}
+
+/// `uvx` runs programs from folders such as `archive-v0`, which `uv cache clean` deletes.
+fn is_in_uv_cache(program: &Path) -> bool {
+    program.iter().filter_map(|folder| folder.to_str()?.rsplit_once("-v")).any(
+        |(bucket, version)| {
+            matches!(bucket, "archive" | "environments" | "builds") && version.parse::<u8>().is_ok()
+        },
+    )
+}
+
+fn keep_copy(program: &Path) -> anyhow::Result<PathBuf> {
+    let folder = paths::state_dir()?.join("bin");
+    let copy = folder.join(program.file_name().unwrap_or_default());
+    let write = || {
+        // Windows cannot replace a program that is running.
+        if fs::read(&copy).ok() != Some(fs::read(program)?) {
+            paths::create_private_dir(&folder)?;
+            let new = NamedTempFile::new_in(&folder)?.into_temp_path();
+            fs::copy(program, &new)?;
+            new.persist(&copy)?;
+        }
+        anyhow::Ok(())
+    };
+    write()
+        .with_context(|| format!("cannot write {}; quit the hosts that run it", copy.display()))?;
+    Ok(copy)
+}

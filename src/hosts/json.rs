@@ -1,0 +1,118 @@
+//! JSON as people keep it: with comments and trailing commas, which an edit leaves alone.
+
+use anyhow::{Context, anyhow};
+use jsonc_parser::{
+    ParseOptions,
+    cst::{CstInputValue, CstObject, CstRootNode},
+    errors::{ParseError, ParseErrorKind},
+    tokens::Token,
+};
+use serde_json::{Map, Value};
+
+pub type Members = Map<String, Value>;
+
+/// JSON5's escapes would read "C:\Users" as `C:Users`.
+fn options() -> ParseOptions {
+    ParseOptions { allow_extended_string_escapes: false, ..ParseOptions::default() }
+}
+
+/// An empty text counts as an empty object.
+pub fn parse(text: &str) -> anyhow::Result<Members> {
+    let parsed = jsonc_parser::parse_to_serde_value::<Option<Value>>(text, &options());
+    match parsed.map_err(|error| explain(&error, text))? {
+        Some(Value::Object(members)) => Ok(members),
+        Some(_) => Err(anyhow!("it is not a JSON object: it should start with {{")),
+        None => Ok(Members::new()),
+    }
+}
+
+/// Also takes what people copy from a page: members without their braces, or in a code fence.
+pub fn parse_fragment(text: &str) -> anyhow::Result<Members> {
+    let unfenced = |line| if str::trim_start(line).starts_with("```") { "" } else { line };
+    let text = text.lines().map(unfenced).collect::<Vec<_>>().join("\n");
+    let mut scanner = jsonc_parser::Scanner::new(&text, &Default::default());
+    let first = std::iter::from_fn(|| scanner.scan().ok()?)
+        .find(|token| !matches!(token, Token::CommentLine(_) | Token::CommentBlock(_)));
+    match first {
+        Some(Token::String(_)) => parse(&format!("{{{text}\n}}")),
+        _ => parse(text.trim_end().trim_end_matches(',')),
+    }
+}
+
+/// The line itself is never quoted: it may hold a secret.
+fn explain(error: &ParseError, text: &str) -> anyhow::Error {
+    let line = text.lines().nth(error.line_display() - 1).unwrap_or_default();
+    let fix = if matches!(error.kind(), ParseErrorKind::String(_)) && line.contains('\\') {
+        r#"; double each backslash of a Windows path: "C:\\Tools""#
+    } else if line.contains(['“', '”', '‘', '’', '：', '，', '｛', '｝', '【', '】'])
+    {
+        "; use plain ASCII quotes, colons, commas and brackets, not typographic or full-width ones"
+    } else {
+        ""
+    };
+    anyhow!(
+        "line {}, column {}: {}{fix}",
+        error.line_display(),
+        error.column_display(),
+        error.kind()
+    )
+}
+
+/// `text`, which says `old`, with as little changed as makes it say `new`.
+pub fn rewrite(text: &str, old: &Members, new: &Members) -> anyhow::Result<String> {
+    let root = CstRootNode::parse(text, &options())?;
+    update(&root.object_value_or_create().context("it is not a JSON object")?, old, new);
+    Ok(root.to_string())
+}
+
+fn update(object: &CstObject, old: &Members, new: &Members) {
+    let gone = old.keys().filter(|key| !new.contains_key(*key));
+    gone.filter_map(|key| object.get(key)).for_each(|member| member.remove());
+    for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
+        match (object.get(key), old.get(key), value) {
+            (_, Some(Value::Object(old)), Value::Object(new)) => {
+                update(&object.object_value_or_set(key), old, new)
+            }
+            (_, Some(Value::Array(old)), Value::Array(new)) if new.starts_with(old) => {
+                let array = object.array_value_or_set(key);
+                new[old.len()..].iter().for_each(|item| drop(array.append(input(item))));
+            }
+            (Some(member), ..) => member.set_value(input(value)),
+            (None, ..) => drop(object.append(key, input(value))),
+        }
+    }
+}
+
+fn input(value: &Value) -> CstInputValue {
+    match value {
+        Value::Null => CstInputValue::Null,
+        Value::Bool(flag) => CstInputValue::Bool(*flag),
+        Value::Number(number) => CstInputValue::Number(number.to_string()),
+        Value::String(text) => CstInputValue::String(text.clone()),
+        Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
+        Value::Object(members) => CstInputValue::Object(
+            members.iter().map(|(key, value)| (key.clone(), input(value))).collect(),
+        ),
+    }
+}
+
+/// The texts in what may be an array.
+pub fn texts(value: &Value) -> impl Iterator<Item = &str> + Clone {
+    value.as_array().into_iter().flatten().filter_map(Value::as_str)
+}
+
+/// Adds to the array at `key` those of `items` that it lacks.
+pub fn unite(members: &mut Members, key: &str, items: impl IntoIterator<Item = impl Into<Value>>) {
+    for item in items.into_iter().map(Into::into) {
+        let list = members.entry(key).or_insert(Value::Array(Vec::new()));
+        if let Some(list) = list.as_array_mut().filter(|list| !list.contains(&item)) {
+            list.push(item);
+        }
+    }
+}
+
+/// The object at `key`, which is added if there is none.
+pub fn object_at<'m>(members: &'m mut Members, key: &str) -> anyhow::Result<&'m mut Members> {
+    let member = members.entry(key).or_insert(Members::new().into());
+    member.as_object_mut().with_context(|| format!("`{key}` should hold names and their settings"))
+}

@@ -1,0 +1,150 @@
+//! Adding servers to `gateway.toml`, and removing them.
+
+use anyhow::{Context, ensure};
+use serde_json::Value;
+use toml_edit::{
+    DocumentMut, Item, Table,
+    visit_mut::{VisitMut, visit_table_mut},
+};
+
+use super::{
+    json::{Members, object_at},
+    toml,
+};
+use crate::{
+    catalog::names::folded,
+    config::{ExposedName, near_miss},
+};
+
+/// Words that say nothing about a server.
+const FILLER: [&str; 5] = ["mcp", "server", "servers", "modelcontextprotocol", "latest"];
+/// It leaves most of a tool's name to the tool.
+const LONGEST_PREFIX: usize = 16;
+
+/// Lets `change` work on the servers as plain data, and writes back only what it changed.
+pub(super) fn edit<T>(
+    document: &mut DocumentMut,
+    change: impl FnOnce(&mut Members) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let old = toml::parse(&document.to_string())?;
+    let mut new = old.clone();
+    let outcome = change(object_at(&mut new, "servers")?)?;
+    if new["servers"].as_object().is_some_and(|servers| !servers.is_empty()) {
+        toml::update(document, &old, &new);
+    }
+    Ok(outcome)
+}
+
+pub fn add(document: &mut DocumentMut, name: &str, settings: Members) -> anyhow::Result<()> {
+    edit(document, |servers| {
+        ensure!(!name.trim().is_empty(), "a server needs a name");
+        ensure!(!servers.contains_key(name), "there is a server `{name}` already; remove it first");
+        insert(servers, name, settings);
+        Ok(())
+    })
+}
+
+/// A name that hosts do not accept in a tool's name gets a `prefix` that they do.
+pub(super) fn insert(servers: &mut Members, name: &str, mut settings: Members) {
+    if !name.chars().all(ExposedName::allows) && !settings.contains_key("prefix") {
+        let in_use = |prefix: &str| {
+            let prefixes = servers.iter().map(|(name, it)| it["prefix"].as_str().unwrap_or(name));
+            prefixes.chain(["sysmon"]).any(|taken| folded(taken) == folded(prefix))
+        };
+        let prefix = first_free(&readable_prefix(name, &settings), in_use);
+        settings.shift_insert(0, "prefix".into(), prefix.into());
+    }
+    servers.insert(name.to_owned(), settings.into());
+}
+
+pub(super) fn first_free(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let mut candidates = [name.to_owned()].into_iter().chain((2..).map(|n| format!("{name}-{n}")));
+    candidates.find(|name| !is_taken(name)).expect("there is no end to the numbers")
+}
+
+/// From the English in the name, else from the package that is run, else by the name's sound.
+pub(super) fn readable_prefix(name: &str, settings: &Members) -> String {
+    let args = super::json::texts(settings.get("args").unwrap_or(&Value::Null));
+    let mut packages =
+        args.filter(|arg| arg.contains("mcp") || arg.starts_with("@modelcontextprotocol/"));
+    let package = packages.find(|arg| !arg.starts_with('-') && !arg.contains([':', '\\', '=']));
+    let package = package.filter(|package| *package != "mcp-remote").unwrap_or_default();
+    let unscoped = |name: &str| name.rsplit('/').next().unwrap_or_default().to_owned();
+    let unversioned = unscoped(package).split('@').next().unwrap_or_default().to_owned();
+    let sources =
+        [unscoped(name), name.into(), unversioned, package.into(), deunicode::deunicode(name)];
+    let mut prefixes = sources.iter().map(|source| telling_words(source));
+    let is_readable =
+        |prefix: &String| prefix.chars().filter(char::is_ascii_alphabetic).count() > 1;
+    prefixes.find(is_readable).unwrap_or("server".into())
+}
+
+fn telling_words(text: &str) -> String {
+    let text = text.to_ascii_lowercase();
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric());
+    let mut prefix = String::new();
+    for word in words.filter(|word| !word.is_empty() && !FILLER.contains(word)) {
+        if prefix.is_empty() {
+            prefix.extend(word.chars().take(LONGEST_PREFIX));
+        } else if prefix.len() + word.len() < LONGEST_PREFIX {
+            prefix.extend(["_", word]);
+        } else {
+            break;
+        }
+    }
+    prefix
+}
+
+/// The comment right above the server goes with it. Those further up stay.
+pub fn remove(document: &mut DocumentMut, name: &str) -> anyhow::Result<()> {
+    let servers = document.get_mut("servers").and_then(Item::as_table_like_mut);
+    let servers = servers.with_context(|| format!("there is no server `{name}`"))?;
+    let removed = servers.remove(name).with_context(|| {
+        let near = near_miss(name, servers.iter().map(|(name, _)| name));
+        let hint = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+        format!("there is no server `{name}`{hint}")
+    })?;
+    let Some(removed) = removed.as_table() else { return Ok(()) };
+    let above = comments_above(removed);
+    let Some((kept, _)) = above.rsplit_once("\n\n").filter(|(kept, _)| kept.contains('#')) else {
+        return Ok(());
+    };
+    let before = |rest: &str| format!("{kept}\n\n{}", rest.trim_start()).to_owned();
+
+    let mut next = None;
+    each_section(document, |table| {
+        if table.position() > removed.position() {
+            next = next.into_iter().chain(table.position()).min();
+        }
+    });
+    match next {
+        Some(_) => each_section(document, |table| {
+            if table.position() == next {
+                let comments = before(&comments_above(table));
+                table.decor_mut().set_prefix(comments);
+            }
+        }),
+        None => {
+            let comments = before(document.trailing().as_str().unwrap_or_default());
+            document.set_trailing(format!("{}\n", comments.trim_end()));
+        }
+    }
+    Ok(())
+}
+
+fn comments_above(table: &Table) -> String {
+    table.decor().prefix().and_then(|text| text.as_str()).unwrap_or_default().replace('\r', "")
+}
+
+fn each_section(document: &mut DocumentMut, visit: impl FnMut(&mut Table)) {
+    struct Visitor<F>(F);
+    impl<F: FnMut(&mut Table)> VisitMut for Visitor<F> {
+        fn visit_table_mut(&mut self, table: &mut Table) {
+            if !table.is_implicit() {
+                self.0(table);
+            }
+            visit_table_mut(self, table);
+        }
+    }
+    Visitor(visit).visit_document_mut(document);
+}

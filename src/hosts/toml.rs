@@ -1,0 +1,89 @@
+//! TOML, read and edited as the same plain data as JSON.
+
+use anyhow::anyhow;
+use serde_json::Value;
+use toml_edit::{DocumentMut, InlineTable, Item, Table, TableLike};
+
+use super::json::Members;
+
+/// The error does not quote the line: it may hold a secret.
+pub fn parse(text: &str) -> anyhow::Result<Members> {
+    toml::from_str(text).map_err(|error| {
+        let before = text.bytes().take(error.span().unwrap_or_default().start);
+        anyhow!("line {}: {}", 1 + before.filter(|&byte| byte == b'\n').count(), error.message())
+    })
+}
+
+/// Changes as little as makes `document`, which says `old`, say `new`. What is new in a top-level
+/// table is a server, and gets a `[section]` at the end of the file.
+pub fn update(document: &mut DocumentMut, old: &Members, new: &Members) {
+    let mut last_comments = document.trailing().as_str().unwrap_or_default().to_owned();
+    let mut is_first = document.iter().next().is_none();
+    let mut section = |depth: usize| {
+        let mut table = Table::new();
+        table.set_implicit(depth == 0);
+        if depth == 1 {
+            // The comments that end the file belong to what is above them.
+            let comments = std::mem::take(&mut last_comments);
+            table.decor_mut().set_prefix(match (comments.trim_end(), is_first) {
+                ("", true) => String::new(),
+                ("", false) => "\n".to_owned(),
+                (comments, _) => format!("{comments}\n\n"),
+            });
+            table.set_position(Some(isize::MAX));
+            is_first = false;
+        }
+        table
+    };
+    update_table(document.as_table_mut(), old, new, 0, &mut section);
+    document.set_trailing(last_comments);
+}
+
+/// `section` is asked for each new table that gets a header, if the parent can have such.
+fn update_table(
+    table: &mut dyn TableLike,
+    old: &Members,
+    new: &Members,
+    depth: usize,
+    section: &mut dyn FnMut(usize) -> Table,
+) {
+    old.keys().filter(|key| !new.contains_key(*key)).for_each(|key| drop(table.remove(key)));
+    let nothing = Members::new();
+    for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
+        if value.is_object() && depth < 2 && !table.contains_key(key) {
+            table.insert(key, Item::Table(section(depth)));
+        }
+        let before = old.get(key).unwrap_or(&Value::Null);
+        match (table.get_mut(key), before, value) {
+            (Some(item), _, Value::Object(new)) if item.is_table_like() => {
+                let depth = if item.is_table() { depth + 1 } else { 2 };
+                let inner = item.as_table_like_mut().expect("it is like a table");
+                update_table(inner, before.as_object().unwrap_or(&nothing), new, depth, section);
+            }
+            (
+                Some(Item::Value(toml_edit::Value::Array(items))),
+                Value::Array(old),
+                Value::Array(new),
+            ) if new.starts_with(old) => {
+                new[old.len()..].iter().for_each(|item| items.push(written(item)));
+            }
+            (Some(item), ..) => *item = written(value).into(),
+            (None, ..) => drop(table.insert(key, written(value).into())),
+        }
+    }
+}
+
+fn written(value: &Value) -> toml_edit::Value {
+    match value {
+        // On one line, so that the file's line endings cannot become part of it.
+        Value::String(text) if text.contains('\n') => {
+            value.to_string().parse().unwrap_or(text.into())
+        }
+        Value::String(text) => text.into(),
+        Value::Array(items) => items.iter().map(written).collect(),
+        Value::Object(members) => {
+            members.iter().map(|(key, value)| (key, written(value))).collect::<InlineTable>().into()
+        }
+        other => other.to_string().parse().unwrap_or(other.to_string().into()),
+    }
+}
