@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// Validate the config, start every server, and say what to fix. Exits with 1 if anything failed
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Check {
     #[command(flatten)]
     whose: Whose,

@@ -70,7 +70,7 @@ impl Import {
         arrivals.iter().for_each(report);
         let path = location.path.display();
         if self.dry_run {
-            io::stdout().write_all(difference(&edit)?.as_bytes())?;
+            io::stdout().write_all(difference(&edit).as_bytes())?;
             eprintln!("\nNothing was saved to {path}.");
             return Ok(ExitCode::SUCCESS);
         }
@@ -91,7 +91,7 @@ impl Import {
         let is_checked = io::stdout().is_terminal() && !self.no_check && !replaced.is_empty();
         if is_checked {
             eprintln!("\nStarting the servers. A first start may have to download.");
-            Check {}.run(location.clone()).await?;
+            Check::default().run(location.clone()).await?;
         }
         for (host, names) in replaced {
             next_steps(&location, host, &names).await;
@@ -164,13 +164,13 @@ fn report(Arrival { server, outcome }: &Arrival) {
     server.notes.iter().for_each(|note| eprintln!("         - {}", text::indented(note)));
 }
 
-fn difference(edit: &Edit) -> anyhow::Result<String> {
+fn difference(edit: &Edit) -> String {
     let after = &edit.after.source;
     let secrets = Secrets::default();
-    secrets.learn(after.as_if_variables_were_set()?.secrets);
+    secrets.learn(&edit.secrets);
     let path = after.path.to_string_lossy();
     let lines = TextDiff::from_lines(&edit.before.text, &after.text);
-    Ok(text::harmless(&secrets.mask(&lines.unified_diff().header(&path, &path).to_string())))
+    text::harmless(&secrets.mask(&lines.unified_diff().header(&path, &path).to_string()))
 }
 
 /// The servers are saved by now, so a failure here is only told.

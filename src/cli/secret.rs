@@ -59,7 +59,7 @@ struct Row<'a> {
     servers: Vec<&'a str>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Whose {
     /// With the credentials of this member of a team, rather than of whoever runs the gateway
     #[arg(long, global = true, value_name = "NAME")]

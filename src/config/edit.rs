@@ -14,6 +14,8 @@ const BOM: &str = "\u{feff}";
 pub struct Edit {
     pub before: Source,
     pub after: Config,
+    /// Those in `after`, also of the servers that lack a variable here.
+    pub secrets: Vec<String>,
     /// Whether the file is to be its owner's alone. It is if it gains a secret.
     pub is_private: bool,
     _lock: fs::File,
@@ -47,15 +49,17 @@ impl Location {
         let after = Config::parse(Source { path: self.path.clone(), text }, &environment)?;
         let is_new =
             |secret: &String| after.source.text.contains(secret) && !before.text.contains(secret);
-        let is_private = after.source.as_if_variables_were_set()?.secrets.iter().any(is_new);
-        Ok(Edit { before, after, is_private, _lock: lock })
+        let mut secrets = after.source.as_if_variables_were_set()?.secrets;
+        secrets.extend(after.secrets.iter().cloned());
+        let is_private = secrets.iter().any(is_new);
+        Ok(Edit { before, after, secrets, is_private, _lock: lock })
     }
 }
 
 impl Source {
     /// The config with nothing left out, as a server's launch and secrets are for an unset variable.
     pub fn as_if_variables_were_set(&self) -> Result<Config, Problems> {
-        Config::parse(self.clone(), &|name| std::env::var(name).ok().or(Some(String::new())))
+        Config::parse(self.clone(), &|name| std::env::var(name).ok().or(Some("-unset-".into())))
     }
 }
 

@@ -38,7 +38,7 @@ pub use self::{
     limits::Limits,
     oauth::{Algorithm, Grant, OAuth},
     oidc::{Oidc, Provider, SecureUrl},
-    parse::is_mangled_path,
+    parse::{is_mangled_path, syntax_fix},
     pattern::{Filter, Pattern},
     period::Period,
     problem::{Problem, Problems, Source, near_miss},

@@ -121,13 +121,16 @@ fn explain(message: &str, key: &str) -> (String, String) {
     }
 }
 
-fn syntax_fix(text: &str, offset: usize) -> &'static str {
+/// For a syntax error at `offset`, the usual cause if there is one.
+pub fn syntax_fix(text: &str, offset: usize) -> &'static str {
     let start = text[..text.floor_char_boundary(offset)].rfind('\n').map_or(0, |at| at + 1);
     let line = text[start..].lines().next().unwrap_or_default();
     let at_fault = text.get(offset..).and_then(|rest| rest.chars().next());
     let before_fault = text.get(start..offset).unwrap_or_default();
     if before_fault.contains('\\') && line.contains('"') {
         WINDOWS_PATH_FIX
+    } else if line.starts_with("```") {
+        "remove this line, a code fence that was copied with the text"
     } else if line.contains(['“', '”', '‘', '’', '＝', '，', '【', '】', '［', '］', '＃'])
     {
         "use plain ASCII quotes, commas, brackets and `=`, not typographic or full-width ones"

@@ -26,11 +26,9 @@ pub fn parse(text: &str) -> anyhow::Result<Members> {
     }
 }
 
-/// Also takes what people copy from a page: members without their braces, or in a code fence.
+/// Also takes what people copy from a page: members without their braces.
 pub fn parse_fragment(text: &str) -> anyhow::Result<Members> {
-    let unfenced = |line| if str::trim_start(line).starts_with("```") { "" } else { line };
-    let text = text.lines().map(unfenced).collect::<Vec<_>>().join("\n");
-    let mut scanner = jsonc_parser::Scanner::new(&text, &Default::default());
+    let mut scanner = jsonc_parser::Scanner::new(text, &Default::default());
     let first = std::iter::from_fn(|| scanner.scan().ok()?)
         .find(|token| !matches!(token, Token::CommentLine(_) | Token::CommentBlock(_)));
     match first {

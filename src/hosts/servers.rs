@@ -80,7 +80,9 @@ pub(super) fn readable_prefix(name: &str, settings: &Members) -> String {
 }
 
 fn telling_words(text: &str) -> String {
-    let text = text.to_ascii_lowercase();
+    // An alphabet spells the same word in ASCII. What follows in Unicode only sounds like it.
+    let spelled = |c: char| deunicode::deunicode_char(c).filter(|_| c < '\u{2000}').unwrap_or(" ");
+    let text = text.chars().map(spelled).collect::<String>().to_ascii_lowercase();
     let words = text.split(|c: char| !c.is_ascii_alphanumeric());
     let mut prefix = String::new();
     for word in words.filter(|word| !word.is_empty() && !FILLER.contains(word)) {

@@ -5,12 +5,15 @@ use serde_json::Value;
 use toml_edit::{DocumentMut, InlineTable, Item, Table, TableLike};
 
 use super::json::Members;
+use crate::config::syntax_fix;
 
 /// The error does not quote the line: it may hold a secret.
 pub fn parse(text: &str) -> anyhow::Result<Members> {
     toml::from_str(text).map_err(|error| {
-        let before = text.bytes().take(error.span().unwrap_or_default().start);
-        anyhow!("line {}: {}", 1 + before.filter(|&byte| byte == b'\n').count(), error.message())
+        let offset = error.span().unwrap_or_default().start;
+        let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        let said = [error.message(), syntax_fix(text, offset)].join("; ");
+        anyhow!("line {line}: {}", said.trim_end_matches("; "))
     })
 }
 

@@ -20,7 +20,7 @@ pub fn read_database(path: &Path) -> anyhow::Result<Value> {
     let read = || {
         let database = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
         let mut query = database.prepare("SELECT * FROM mcp_server ORDER BY rowid")?;
-        let keys: Vec<_> = query.column_names().into_iter().map(camel_case).collect();
+        let keys: Vec<_> = query.column_names().map(camel_case).collect();
         query.query_map([], |row| entry(&keys, row))?.collect::<Result<Vec<_>, _>>()
     };
     let servers = read().context("it cannot be read as Cherry Studio 2.x's database")?;

@@ -58,7 +58,7 @@ impl Conversion<'_> {
         let is_remote = kind == "sse" || kind.to_lowercase().contains("http");
         match (self.rest.text(&["command"])?, self.rest.text(&URL_KEYS)?) {
             (_, Some(url)) if is_remote => self.remote(&url, &kind)?,
-            (Some(command), _) => self.child(&command)?,
+            (Some(command), _) => self.child(command.trim())?,
             (None, Some(url)) => self.remote(&url, &kind)?,
             (None, None) => return Err("it has neither a command nor a URL".into()),
         }
@@ -196,7 +196,7 @@ impl Conversion<'_> {
             });
         }
         for (key, names) in [("deny", denied.unwrap_or_default()), ("confirm", asked)] {
-            let own = |name: String| cherry::own_name(&name).unwrap_or(name);
+            let own = |name: String| cherry::own_name(&name).unwrap_or(name.trim().into());
             unite(&mut self.table, key, names.into_iter().map(own));
         }
         Ok(())

@@ -128,7 +128,10 @@ fn parse(input: impl Read) -> anyhow::Result<Value> {
         io::ErrorKind::InvalidData => anyhow!("it is not UTF-8; save it as UTF-8"),
         _ => error.into(),
     })?;
-    let starts = || text.lines().map(|line| line.trim_start().trim_start_matches('['));
+    // A code fence comes along when people copy from a page.
+    let unfenced = |line| if str::trim_start(line).starts_with("```") { "" } else { line };
+    let text = text.lines().map(unfenced).collect::<Vec<_>>().join("\n");
+    let starts = || text.split(['\n', '\r']).map(|line| line.trim_start().trim_start_matches('['));
     let is_toml = starts().any(|line| line.starts_with("mcp_servers"))
         || text.trim_start().starts_with(|c: char| c.is_alphabetic() || "#[".contains(c))
             && toml::parse(&text).is_ok();

@@ -1,6 +1,7 @@
 //! How a host starts the gateway on this machine, tomorrow as well as today.
 
 use std::{
+    cell::RefCell,
     env, fs,
     path::{Path, PathBuf},
 };
@@ -11,7 +12,7 @@ use tempfile::NamedTempFile;
 
 use super::{Reach, Variable};
 use crate::{
-    config::{Launch, Location, Template, paths},
+    config::{Config, Launch, Location, paths},
     upstream::environment::inherited,
 };
 
@@ -49,12 +50,13 @@ impl Reach {
 }
 
 fn variables(location: &Location) -> anyhow::Result<IndexSet<String>> {
-    let config = location.read()?.as_if_variables_were_set()?;
-    let usual = inherited(&[]);
-    let mut names = IndexSet::new();
+    let names = RefCell::new(IndexSet::new());
+    let config = Config::parse(location.read()?, &|name| {
+        names.borrow_mut().insert(name.to_owned());
+        env::var(name).ok().or(Some(String::new()))
+    })?;
+    let (mut names, usual) = (names.into_inner(), inherited(&[]));
     for launch in config.servers.iter().flat_map(|server| &server.backend.launch) {
-        let variables = launch.values().into_iter().flat_map(Template::variables);
-        names.extend(variables.map(|(name, _)| name.to_owned()));
         if let Launch::Child(child) = launch {
             names.extend(child.inherit_env.iter().filter(|it| !it.contains(['*', '?'])).cloned());
             // With `*`, the entry would hold all that this terminal does.

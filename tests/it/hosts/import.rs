@@ -163,3 +163,13 @@ async fn finds_the_hosts_and_reads_cherry_studios_open_database() {
     assert_eq!(servers(&sandbox), expected);
     assert_eq!(fs::read(&path).unwrap(), before);
 }
+
+#[tokio::test]
+async fn prefixes_are_readable_and_distinct() {
+    let sandbox = Sandbox::new();
+    let names = ["Café Menü", "Cafe\u{301} menu", "高德MCP", "@acme/mcp-server", "Погода"];
+    import(&sandbox, names.iter().map(|name| (*name, json!({ "command": name }))).collect()).await;
+    let servers = servers(&sandbox);
+    let prefixes = names.map(|name| servers[name]["prefix"].as_str().unwrap());
+    assert_eq!(prefixes, ["cafe_menu", "cafe_menu-2", "gao_de", "acme", "pogoda"]);
+}

@@ -44,7 +44,8 @@ async fn cherry_studios_entry_is_all_that_it_takes() {
 
 #[tokio::test]
 async fn variables_are_referred_to_wherever_a_host_can() {
-    let sandbox = guarded();
+    let sandbox = Sandbox::new();
+    sandbox.configure("[servers.a]\nurl = '${SOME_KEY}/mcp'");
     assert_eq!(printed(&sandbox, &["cursor"]).await["env"]["SOME_KEY"], "${env:SOME_KEY}");
     assert_eq!(printed(&sandbox, &["gemini"]).await["env"]["SOME_KEY"], "${SOME_KEY}");
     assert_eq!(printed(&sandbox, &["codex"]).await["env_vars"], json!(["SOME_KEY"]));

@@ -117,11 +117,12 @@ async fn every_sample_gives_the_same_however_it_was_saved() {
             (path.file_name().unwrap().to_str().unwrap(), fs::read_to_string(&path).unwrap());
         let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         let mut forms = vec![format!("\u{feff}{}", text.replace('\n', "\r\n")).into_bytes(), utf16];
+        forms.push(format!("```\n{text}```\n").into());
         if let Some(inside) = text.trim().strip_prefix('{').and_then(|rest| rest.strip_suffix('}'))
         {
             let inside = inside.trim_end().trim_end_matches(',');
             forms.push(format!("// mine\n{inside}, /* more */").into());
-            forms.push(format!("```json\n{{{inside},}}\n```\n").into());
+            forms.push(format!("{{{inside},}}").into());
         }
 
         let sandbox = Sandbox::new();
