@@ -10,5 +10,6 @@ pub mod hosts;
 pub mod policy;
 pub mod store;
 pub mod sysmon;
+pub mod telemetry;
 pub mod upstream;
 pub mod wire;

@@ -115,6 +115,11 @@ impl Journal {
         self.shared.redactor.load().mask(text, text.floor_char_boundary(bytes))
     }
 
+    /// False while calls are being refused for want of a record.
+    pub fn is_writable(&self) -> bool {
+        self.shared.writer.lock().recover().is_ok()
+    }
+
     /// Puts everything on the disk.
     pub async fn close(&self) {
         self.report_floods(true);

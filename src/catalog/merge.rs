@@ -4,22 +4,23 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use indexmap::IndexMap;
 
 use super::{
-    Item, Mount, Namespace, View,
+    Item, Mount, Namespace, Pins, View,
     names::{self, Namer},
-    schema,
+    schema, search,
     stock::{Entry, Stock, key_of},
     uris::is_app,
-    view::TemplateMatcher,
+    view::{Hidden, TemplateMatcher},
 };
 use crate::{
     config::{
-        Config, Filter, Launch, Pattern, Problem, Profile, Rule, Server, ToolOverride, near_miss,
+        Config, Filter, Launch, Mode, Pattern, Problem, Profile, Rule, Server, ToolOverride,
+        near_miss,
     },
     wire::{Era, Json, ListKind, Object, meta::META},
 };
@@ -31,8 +32,9 @@ pub(super) fn merge(
     profile: Option<Arc<Profile>>,
     era: Era,
     stocks: Vec<Option<Arc<Stock>>>,
+    pins: &Pins,
 ) -> View {
-    let mut merger = Merger::new(&config, profile.as_deref(), era);
+    let mut merger = Merger::new(&config, profile.as_deref(), era, pins);
     for (server, stock) in config.servers.iter().zip(stocks) {
         merger.mount(server, stock);
     }
@@ -44,14 +46,28 @@ pub(super) fn merge(
         uris: [resources, templates],
         app_aliases,
         hidden,
+        hidden_tools,
         idle_settings,
         ..
     } = merger;
     let definitions = |items: &IndexMap<String, Arc<Item>>| {
         Json::array(items.values().map(|item| item.definition.clone()))
     };
+    let listed_tools = match profile.as_deref().filter(|profile| profile.mode == Mode::Search) {
+        None => definitions(&tools),
+        Some(profile) => {
+            let chosen = tools
+                .iter()
+                .filter(|(name, tool)| !search::is_own(name) && profile.lists(&tool.uncut, name));
+            Json::array(
+                search::tools(&mounts)
+                    .into_iter()
+                    .chain(chosen.map(|(_, tool)| tool.definition.clone())),
+            )
+        }
+    };
     let lists = [
-        definitions(&tools),
+        listed_tools,
         definitions(&prompts),
         Json::array(resources.into_values()),
         Json::array(templates.into_values()),
@@ -69,7 +85,9 @@ pub(super) fn merge(
         idle_rules,
         app_aliases,
         hidden,
+        hidden_tools,
         lists,
+        index: OnceLock::new(),
     }
 }
 
@@ -78,6 +96,7 @@ struct Merger<'a> {
     profile: Option<&'a Profile>,
     filter: Filter<'a>,
     rules: &'a [Arc<Rule>],
+    pins: &'a Pins,
     era: Era,
     labels: Namer,
     /// For tools and for prompts, like `items`.
@@ -90,12 +109,15 @@ struct Merger<'a> {
     mounts: Vec<Mount>,
     app_aliases: HashMap<String, Option<Arc<Item>>>,
     hidden: HashSet<String>,
+    hidden_tools: Vec<Hidden>,
     idle_settings: Vec<Problem>,
 }
 
 impl<'a> Merger<'a> {
-    fn new(config: &'a Config, profile: Option<&'a Profile>, era: Era) -> Self {
+    fn new(config: &'a Config, profile: Option<&'a Profile>, era: Era, pins: &'a Pins) -> Self {
         Self {
+            pins,
+            hidden_tools: Vec::new(),
             config,
             profile,
             filter: profile.map(Profile::filter).unwrap_or_default(),
@@ -123,6 +145,7 @@ impl<'a> Merger<'a> {
             is_reachable: is_granted || self.filter.may_admit_from(&names::uncut(server, "")),
             is_visible: false,
             tool_count: 0,
+            awaits_approval: false,
             notes: Vec::new(),
             shows_resources: false,
             app_uris: HashSet::new(),
@@ -164,16 +187,16 @@ impl<'a> Merger<'a> {
         // Only over modern HTTP do these annotations become headers, and then they must be valid.
         let needs_headers = stock.listing.revision.is_modern()
             && matches!(server.backend.launch, Ok(Launch::Remote(_)));
-        let entries = stock
-            .entries(kind)
-            .iter()
-            .filter(|entry| server.filter().admits(&entry.key, &entry.key));
-        let entries = entries.filter(|entry| match &entry.header_params {
-            Err(why) if needs_headers => {
+        let entries = stock.entries(kind).iter().filter(|entry| {
+            if let Some((why, offset)) = server.filter().objection(&entry.key, &entry.key) {
+                let name = names::uncut(&server, &entry.key);
+                self.hidden_tools.extend(is_tool.then_some(Hidden { name, why, offset }));
+            } else if let (Err(why), true) = (&entry.header_params, needs_headers) {
                 mount.notes.push(format!("tool {:?} is withheld: {why}", entry.key));
-                false
+            } else {
+                return true;
             }
-            _ => true,
+            false
         });
         let entries: Vec<_> = entries.map(|entry| (entry, overrides(entry))).collect();
         let exposed = name_all(&mut self.namers[kind as usize], mount, &entries);
@@ -182,16 +205,28 @@ impl<'a> Merger<'a> {
         for ((entry, overrides), exposed) in entries.into_iter().zip(exposed) {
             let uncut = names::uncut(&server, &entry.key);
             self.candidates.push((uncut.clone(), exposed.clone()));
-            let is_read_only = || {
-                entry
-                    .definition
-                    .object("annotations")
-                    .is_some_and(|hints| hints.flag("readOnlyHint"))
-            };
-            let must_be_read_only =
-                is_tool && self.profile.is_some_and(|profile| profile.read_only);
-            if !self.filter.admits(&uncut, &exposed) || must_be_read_only && !is_read_only() {
+            let is_read_only = entry
+                .definition
+                .object("annotations")
+                .is_some_and(|hints| hints.flag("readOnlyHint"));
+            let read_only =
+                self.profile.and_then(Profile::read_only).filter(|_| is_tool && !is_read_only);
+            let mut objection = self.filter.objection(&uncut, &exposed);
+            objection = objection
+                .or(read_only.map(|offset| ("it is not annotated as read-only".into(), offset)));
+            if objection.is_none()
+                && is_tool
+                && server.is_pinned
+                && !self.pins.approves(server.name(), &entry.definition)
+            {
+                let why = "it is new or has changed, and awaits `mcpbay approve`";
+                mount.notes.push(format!("tool {:?} is withheld: {why}", entry.key));
+                (mount.awaits_approval, mount.is_visible) = (true, true);
+                objection = Some((why.into(), server.offset));
+            }
+            if let Some((why, offset)) = objection {
                 self.hidden.insert(exposed);
+                self.hidden_tools.extend(is_tool.then_some(Hidden { name: uncut, why, offset }));
                 continue;
             }
             let mut definition = entry.definition.clone().with("name", &*exposed);
@@ -210,6 +245,7 @@ impl<'a> Merger<'a> {
                 original: entry.key.as_str().into(),
                 uncut,
                 definition: definition.into(),
+                is_read_only,
                 header_params,
             };
             let item = Arc::new(item);
@@ -291,7 +327,11 @@ impl<'a> Merger<'a> {
                 )
             })
         };
-        self.idle_settings.extend(self.filter.unmatched(&names).into_iter().filter_map(problem));
+        let listed =
+            Filter { allow: None, deny: self.profile.map_or(&[], |profile| &profile.listed) };
+        let unmatched =
+            [self.filter, listed].into_iter().flat_map(|filter| filter.unmatched(&names));
+        self.idle_settings.extend(unmatched.filter_map(problem));
         let is_idle =
             |rule: &&Arc<Rule>| !names.iter().any(|(uncut, exposed)| rule.covers(uncut, exposed));
         self.rules.iter().filter(is_idle).filter_map(|rule| problem(&rule.tool)).collect()

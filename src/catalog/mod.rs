@@ -6,7 +6,9 @@
 
 mod merge;
 pub mod names;
+pub mod pins;
 mod schema;
+pub mod search;
 mod shelf;
 mod stock;
 mod uris;
@@ -32,13 +34,15 @@ use tokio::{
 
 use self::shelf::Shelves;
 pub use self::{
+    pins::Pins,
+    stock::Stock,
     uris::Namespace,
     view::{Item, Mount, View},
 };
 use crate::{
     config::{Config, Period, Scope, Secrets},
     store::Cache,
-    upstream::{Failure, Instance, Patron, Pool, SessionId, User, Viewpoint},
+    upstream::{Failure, Instance, Listing, Patron, Pool, SessionId, User, Viewpoint},
     wire::{Era, ListKind, RpcError},
 };
 
@@ -75,12 +79,14 @@ pub struct Catalog {
     seats: DashMap<Viewpoint, Arc<Seat>>,
     epoch: AtomicU64,
     changed: Notify,
+    tool_waits: Notify,
     /// Also keeps a reload from running while a seat is built.
     workshop: Mutex<Workshop>,
 }
 
 struct Workshop {
     shelves: Shelves,
+    pins: Pins,
     views: HashMap<ViewKey, Weak<View>>,
     /// Each remark is logged once.
     remarked: HashSet<blake3::Hash>,
@@ -104,8 +110,10 @@ impl Catalog {
             seats: DashMap::new(),
             epoch: AtomicU64::new(0),
             changed: Notify::new(),
+            tool_waits: Notify::new(),
             workshop: Mutex::new(Workshop {
                 shelves,
+                pins: Pins::default(),
                 views: HashMap::new(),
                 remarked: HashSet::new(),
             }),
@@ -194,13 +202,17 @@ impl Catalog {
         let digests = stocks.iter().map(|stock| stock.as_ref().map(|stock| stock.listing.digest));
         let key = (name.clone(), handshake.era, digests.collect());
         let view = workshop.views.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let view = Arc::new(merge::merge(config, profile, handshake.era, stocks));
+            let view =
+                Arc::new(merge::merge(config, profile, handshake.era, stocks, &workshop.pins));
             for remark in view.remarks() {
                 if workshop.remarked.len() < MOST_REMARKS
                     && workshop.remarked.insert(blake3::hash(remark.as_bytes()))
                 {
                     tracing::warn!("{remark}");
                 }
+            }
+            if view.mounts.iter().any(|mount| mount.awaits_approval) {
+                self.tool_waits.notify_one();
             }
             workshop.views.retain(|_, view| view.strong_count() > 0);
             workshop.views.insert(key, Arc::downgrade(&view));
@@ -287,9 +299,37 @@ impl Catalog {
         }
     }
 
-    pub fn listed(&self, instance: &Instance, has_served: bool) {
-        self.workshop.lock().shelves.listed(instance, has_served);
+    /// Returns what was known of the server until now.
+    pub fn listed(&self, instance: &Instance, has_served: bool) -> Option<Arc<Listing>> {
+        let before = self.workshop.lock().shelves.listed(instance, has_served);
         self.advance();
+        before
+    }
+
+    pub fn stock(&self, instance: &Instance) -> Option<Arc<Stock>> {
+        self.workshop.lock().shelves.stock(instance)
+    }
+
+    /// True if they differ from those in force.
+    pub fn set_pins(&self, pins: Pins) -> bool {
+        let mut workshop = self.workshop.lock();
+        let differ = workshop.pins != pins;
+        if differ {
+            workshop.pins = pins;
+            workshop.views.clear();
+            self.advance();
+        }
+        differ
+    }
+
+    /// Returns once some view withholds a tool for want of approval.
+    pub async fn until_a_tool_waits(&self) {
+        let waits = |view: &Weak<View>| {
+            view.upgrade().is_some_and(|view| view.mounts.iter().any(|mount| mount.awaits_approval))
+        };
+        while !self.workshop.lock().views.values().any(waits) {
+            self.tool_waits.notified().await;
+        }
     }
 
     pub fn ended(&self, instance: &Instance, failure: Option<&Failure>) {

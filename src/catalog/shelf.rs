@@ -100,8 +100,16 @@ impl Shelves {
         shelf.awaited_until
     }
 
-    pub fn listed(&mut self, instance: &Instance, has_served: bool) {
-        let Some(listing) = instance.listing().filter(|_| !has_served) else { return };
+    /// Returns what the shelf held before.
+    pub fn listed(&mut self, instance: &Instance, has_served: bool) -> Option<Arc<Listing>> {
+        let before = self.shelf(instance).stock.as_ref().map(|stock| stock.listing.clone());
+        if let Some(listing) = instance.listing().filter(|_| !has_served) {
+            self.restock(instance, listing);
+        }
+        before
+    }
+
+    fn restock(&mut self, instance: &Instance, listing: Arc<Listing>) {
         let stock = self.vet(listing.clone());
         let shelf = self.shelf(instance);
         let is_known = shelf.confirmed.is_some()

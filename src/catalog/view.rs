@@ -2,15 +2,15 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use indexmap::IndexMap;
 use wildmatch::WildMatchPattern;
 
-use super::{Namespace, names, stock::Stock};
+use super::{Namespace, names, search::Index, stock::Stock};
 use crate::{
-    config::{Config, Filter, Problem, Profile, Rule, Server},
+    config::{Config, Filter, Mode, Problem, Profile, Rule, Server},
     wire::{Json, ListKind, headers::Param},
 };
 
@@ -29,12 +29,23 @@ pub struct View {
     pub idle_settings: Vec<Problem>,
     /// Rules that match nothing, and so guard nothing.
     pub idle_rules: Vec<Problem>,
+    pub hidden_tools: Vec<Hidden>,
     /// An app's page calls its server's tools by their own names.
     pub(super) app_aliases: HashMap<String, Option<Arc<Item>>>,
     /// The names of the tools and prompts that the profile hides.
     pub(super) hidden: HashSet<String>,
     /// Each serialized, with its digest.
     pub(super) lists: [(Json, blake3::Hash); 4],
+    pub(super) index: OnceLock<Index>,
+}
+
+/// A tool that the config keeps out of a view.
+pub struct Hidden {
+    /// `server__original`
+    pub name: String,
+    pub why: String,
+    /// Where the setting stands in the file.
+    pub offset: usize,
 }
 
 /// A server within a view.
@@ -47,6 +58,7 @@ pub struct Mount {
     /// The profile does show something of it.
     pub is_visible: bool,
     pub tool_count: usize,
+    pub awaits_approval: bool,
     /// What was withheld or renamed, and why.
     pub notes: Vec<String>,
     pub(super) shows_resources: bool,
@@ -64,6 +76,7 @@ pub struct Item {
     /// `server__original`, which is what patterns match.
     pub uncut: String,
     pub definition: Json,
+    pub is_read_only: bool,
     pub header_params: Arc<[Param]>,
     /// Those of the profile's rules that are about it.
     pub rules: Vec<Arc<Rule>>,
@@ -72,6 +85,11 @@ pub struct Item {
 impl View {
     pub fn list(&self, kind: ListKind) -> &Json {
         &self.lists[kind as usize].0
+    }
+
+    /// Whether its tools are found by searching, rather than listed.
+    pub fn is_searched(&self) -> bool {
+        self.profile.as_ref().is_some_and(|profile| profile.mode == Mode::Search)
     }
 
     pub fn digest(&self, kind: ListKind) -> blake3::Hash {

@@ -16,6 +16,7 @@ use crate::{
 
 /// Call one tool. Exits with 1 if the call failed
 #[derive(Args)]
+#[command(after_help = "Example:\n  mcpbay call fetch__fetch '{\"url\": \"https://example.com\"}'")]
 pub struct Call {
     /// The tool, as `mcpbay tools` names it
     name: String,

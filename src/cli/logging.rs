@@ -8,9 +8,13 @@ use std::{
 };
 
 use parking_lot::{Condvar, Mutex};
+use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 const VARIABLE: &str = "MCPBAY_LOG";
+const FORMAT_VARIABLE: &str = "MCPBAY_LOG_FORMAT";
+/// The target of lines that no level hides.
+pub const ALWAYS: &str = "mcpbay::always";
 /// Past this, lines are dropped and counted.
 const MOST_BUFFERED: usize = 4 * 1024 * 1024;
 const GATHERING: Duration = Duration::from_millis(20);
@@ -42,8 +46,16 @@ pub fn start(is_serving: bool) -> &'static Log {
     let own: Targets = "mcpbay=trace,call=trace".parse().expect("a valid filter");
 
     let has_colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let lines = fmt::layer().with_writer(move || log).with_ansi(has_colour).with_target(false);
-    tracing_subscriber::registry().with(own).with(wanted).with(lines).init();
+    let lines = fmt::layer().with_writer(move || log).with_target(false);
+    let lines = match std::env::var(FORMAT_VARIABLE).as_deref() {
+        Ok("json") => lines.json().flatten_event(true).boxed(),
+        _ => lines.with_ansi(has_colour).boxed(),
+    };
+    tracing_subscriber::registry()
+        .with(own)
+        .with(wanted.with_target(ALWAYS, Level::INFO))
+        .with(lines)
+        .init();
     thread::spawn(|| log.write_out());
     log
 }
@@ -54,13 +66,14 @@ impl Log {
         loop {
             self.changed.wait_while(&mut buffer, |buffer| buffer.text.is_empty());
             self.changed.wait_while_for(&mut buffer, |buffer| !buffer.is_closing, GATHERING);
-            let Buffer { mut text, dropped, .. } = std::mem::take(&mut *buffer);
-            if dropped > 0 {
-                let _ =
-                    writeln!(text, "{dropped} log lines were dropped, because stderr was not read");
-            }
+            let Buffer { text, dropped, .. } = std::mem::take(&mut *buffer);
             buffer.is_being_written = true;
-            parking_lot::MutexGuard::unlocked(&mut buffer, || drop(io::stderr().write_all(&text)));
+            parking_lot::MutexGuard::unlocked(&mut buffer, || {
+                let _ = io::stderr().write_all(&text);
+                if dropped > 0 {
+                    tracing::warn!("{dropped} log lines were dropped, because stderr was not read");
+                }
+            });
             buffer.is_being_written = false;
             self.changed.notify_all();
         }

@@ -1,6 +1,7 @@
 //! The command line. Data goes to stdout, and everything else to stderr.
 
 mod add;
+mod approve;
 mod audit;
 mod call;
 mod check;
@@ -8,6 +9,7 @@ mod import;
 mod install;
 mod logging;
 mod login;
+mod reference;
 mod remove;
 mod secret;
 mod serve;
@@ -28,9 +30,16 @@ use crate::{
     store::State,
 };
 
+const EXAMPLES: &str = "\
+Examples:
+  mcpbay import                  Take over the servers of your hosts
+  mcpbay check                   Start them all, and see what to fix
+  mcpbay install cherry-studio   Get the one entry that replaces them
+  mcpbay audit --since 2h        See what was called";
+
 /// An MCP gateway: many servers and a system monitor behind one endpoint.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = EXAMPLES)]
 struct Cli {
     /// The config file [default: gateway.toml in the platform's config folder]
     #[arg(long, global = true, env = "MCPBAY_CONFIG", value_name = "FILE")]
@@ -54,7 +63,10 @@ enum Command {
     Login(login::Login),
     Logout(login::Logout),
     User(user::User),
+    Approve(approve::Approve),
     Audit(Box<audit::Audit>),
+    Completions(reference::Completions),
+    Schema(reference::Schema),
 }
 
 pub fn main() -> ExitCode {
@@ -103,6 +115,9 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
             Command::Login(login) => login.run(location).await,
             Command::Logout(logout) => logout.run(location).await,
             Command::User(user) => user.run(location).await,
+            Command::Approve(approve) => approve.run(location).await,
+            Command::Completions(completions) => completions.run(),
+            Command::Schema(schema) => schema.run(),
             Command::Audit(audit) => audit.run(location).await,
         }
     });
@@ -119,6 +134,7 @@ async fn open_gateway(
     let gateway = Gateway::new(location, config, State::open(paths::state_dir()?)?, tenure);
     let config = gateway.catalog.config().clone();
     gateway.prepare_credentials(&config).await;
+    gateway.read_pins(&config).await;
     Ok(gateway)
 }
 

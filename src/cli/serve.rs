@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::anyhow;
 use clap::Args;
 
-use super::{open_gateway, signals};
+use super::{logging, open_gateway, signals};
 use crate::{
     config::{Address, Config, Location, Problem, Problems},
     endpoint::{self, http::Socket},
@@ -16,6 +16,7 @@ use crate::{
 
 /// Serve MCP over stdio, or over HTTP at /mcp
 #[derive(Args)]
+#[command(after_help = "Examples:\n  mcpbay serve --profile research\n  mcpbay serve --http 7717")]
 pub struct Serve {
     /// Serve HTTP, at this address or port if given [default: `listen` under [http]]
     #[arg(long, value_name = "ADDR")]
@@ -85,6 +86,7 @@ impl Serve {
             () = serving => {}
             () = gateway.follow_config() => {}
             () = gateway.follow_credentials() => {}
+            () = gateway.follow_pins() => {}
             () = hangups => {}
         }
         gateway.stop().await;
@@ -102,5 +104,5 @@ fn announce(gateway: &Gateway, socket: &Socket) {
             tracing::warn!("{exposure}");
         }
     }
-    eprintln!("listening on {}://{}/mcp", socket.scheme(), socket.address);
+    tracing::info!(target: logging::ALWAYS, "listening on {}://{}/mcp", socket.scheme(), socket.address);
 }

@@ -1,11 +1,12 @@
 //! `[audit]`: what the journal records, and for how long.
 
 use regex::Regex;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Period;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Audit {
     pub enabled: bool,
@@ -25,8 +26,9 @@ impl Default for Audit {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Redaction(pub Regex);
 
 impl TryFrom<String> for Redaction {

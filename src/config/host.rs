@@ -2,12 +2,14 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use url::{Host, Url};
 
 /// `example.com`, `*.example.com` for all below it, or `*`. With a port, that port alone.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct HostPattern {
     /// As a parsed URL has it: in lower case, and in ASCII.
     name: String,

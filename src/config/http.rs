@@ -6,12 +6,12 @@ use std::{
     str::FromStr,
 };
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
-use super::{Period, Source, oidc::OidcEntry, paths::expand_home, template::Scalar};
+use super::{Period, Source, Spanned, oidc::OidcEntry, paths::expand_home, template::Scalar};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Http {
     pub listen: Address,
@@ -53,13 +53,13 @@ impl Default for Http {
 }
 
 /// It can be demanded, and never waived.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Auth {
     Required,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Tls {
     cert: String,
@@ -75,8 +75,9 @@ impl Tls {
 }
 
 /// The address that `/mcp` is found under. It may be written with that on its end.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct PublicUrl {
     base: String,
     path_start: usize,
@@ -113,8 +114,9 @@ impl TryFrom<String> for PublicUrl {
 }
 
 /// An address to listen on. A port alone means loopback.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "Scalar")]
+#[schemars(with = "Scalar")]
 pub struct Address(pub SocketAddr);
 
 impl FromStr for Address {
@@ -137,8 +139,9 @@ impl TryFrom<Scalar> for Address {
 }
 
 /// As a browser sends it: scheme, host and port, in lower case.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Origin(pub String);
 
 impl TryFrom<String> for Origin {

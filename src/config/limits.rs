@@ -3,15 +3,18 @@
 use std::num::NonZeroUsize;
 
 use bytesize::ByteSize;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Period;
+use super::{Period, template::Scalar};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
+    #[schemars(with = "Scalar")]
     pub message: ByteSize,
     /// Towards a stdio client, whose SDK closes the connection at 10 MiB.
+    #[schemars(with = "Scalar")]
     pub stdio_message: ByteSize,
     pub nesting: usize,
     /// A whole call, however much progress it reports.
@@ -21,6 +24,7 @@ pub struct Limits {
     pub tools: usize,
     pub list_pages: usize,
     pub calls_per_user: usize,
+    #[schemars(with = "Scalar")]
     pub bytes_per_user: ByteSize,
     /// To resources and tasks, in one session or one `subscriptions/listen`.
     pub subscriptions: usize,

@@ -17,6 +17,7 @@ mod profile;
 mod rate;
 pub mod roster;
 mod rule;
+mod schema;
 mod secrets;
 mod server;
 mod server_entry;
@@ -26,8 +27,8 @@ mod user;
 use std::{fs, io, path::PathBuf, sync::Arc};
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 pub use self::{
     audit::Audit,
@@ -42,9 +43,10 @@ pub use self::{
     pattern::{Filter, Pattern},
     period::Period,
     problem::{Problem, Problems, Source, near_miss},
-    profile::Profile,
+    profile::{Mode, Profile},
     rate::Rate,
     rule::{Condition, Rule},
+    schema::Spanned,
     secrets::{Secrets, looks_secret, secret_name_pattern},
     server::{Backend, ExposedName, Scope, Server, ToolOverride},
     template::{Personal, Template},
@@ -74,7 +76,7 @@ pub struct Config {
     pub secrets: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct File {
     servers: IndexMap<String, Spanned<ServerEntry>>,

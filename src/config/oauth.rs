@@ -1,10 +1,11 @@
 //! `[servers.NAME.oauth]`: how the gateway presents itself to a server's authorization server.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 /// `T` is each value that may hold `${…}`, as in [`super::Launch`].
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OAuth<T> {
     #[serde(default)]
@@ -22,7 +23,7 @@ pub struct OAuth<T> {
     pub scopes: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Grant {
     /// A person logs in.
@@ -33,7 +34,7 @@ pub enum Grant {
 }
 
 /// How `private_key` signs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Algorithm {
     #[default]

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 use url::Url;
 
 use super::{
+    Spanned,
     host::is_loopback,
     http::PublicUrl,
     problem::Report,
@@ -47,7 +48,7 @@ impl Oidc {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct OidcEntry {
     issuer: Option<SecureUrl>,
@@ -119,8 +120,9 @@ fn endpoints(url: &PublicUrl, profiles: &Profiles) -> Vec<String> {
 }
 
 /// An address from which nobody on the way can swap the answer.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct SecureUrl {
     /// Issuers are compared letter by letter.
     pub written: String,

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use serde::{Deserialize, Deserializer};
-use toml::Spanned;
 use wildmatch::WildMatch;
+
+use super::Spanned;
 
 /// `*` stands for any characters, and `?` for one.
 #[derive(Clone, Debug)]
@@ -48,20 +49,32 @@ impl fmt::Display for Pattern {
 /// An `allow` and a `deny` list. No `allow` means all, and `deny` wins.
 #[derive(Clone, Copy, Default)]
 pub struct Filter<'a> {
-    pub allow: Option<&'a [Pattern]>,
+    pub allow: Option<&'a Spanned<Vec<Pattern>>>,
     pub deny: &'a [Pattern],
 }
 
 impl<'a> Filter<'a> {
     /// `allow` ignores the `alias`, so that a rename cannot let a tool in.
     pub fn admits(self, name: &str, alias: &str) -> bool {
-        self.allow.is_none_or(|allow| allow.iter().any(|pattern| pattern.matches(name)))
-            && !self.deny.iter().any(|pattern| pattern.matches(name) || pattern.matches(alias))
+        self.objection(name, alias).is_none()
+    }
+
+    /// Why it does not admit this, and where that setting stands in the file.
+    pub fn objection(self, name: &str, alias: &str) -> Option<(String, usize)> {
+        let denial =
+            self.deny.iter().find(|pattern| pattern.matches(name) || pattern.matches(alias));
+        let omission = || {
+            self.allow.filter(|allow| !allow.get_ref().iter().any(|pattern| pattern.matches(name)))
+        };
+        denial.map(|pattern| (format!("`deny` has `{pattern}`"), pattern.offset)).or_else(|| {
+            omission().map(|allow| ("`allow` leaves it out".into(), allow.span().start))
+        })
     }
 
     /// Whether it might admit some name that starts with `start`.
     pub fn may_admit_from(self, start: &str) -> bool {
-        self.allow.is_none_or(|allow| allow.iter().any(|pattern| pattern.may_match_from(start)))
+        self.allow
+            .is_none_or(|allow| allow.get_ref().iter().any(|pattern| pattern.may_match_from(start)))
             && !self.deny.iter().any(|pattern| pattern.matches_all_from(start))
     }
 
@@ -72,7 +85,11 @@ impl<'a> Filter<'a> {
                 .iter()
                 .any(|(name, alias)| pattern.matches(name) || aliases && pattern.matches(alias))
         };
-        let allow = self.allow.into_iter().flatten().filter(|pattern| misses(pattern, false));
+        let allow = self
+            .allow
+            .into_iter()
+            .flat_map(|allow| allow.get_ref())
+            .filter(|pattern| misses(pattern, false));
         allow.chain(self.deny.iter().filter(|pattern| misses(pattern, true))).collect()
     }
 }

@@ -3,22 +3,25 @@
 use std::{collections::HashSet, sync::Arc};
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::{
-    Environment, Filter, Pattern, Rate, Rule, near_miss, problem::Report, rule::RuleEntry,
+    Environment, Filter, Pattern, Rate, Rule, Spanned, near_miss, problem::Report, rule::RuleEntry,
 };
 
 pub(super) type Profiles = IndexMap<String, Arc<Profile>>;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Profile {
-    allow: Option<Vec<Pattern>>,
+    allow: Option<Spanned<Vec<Pattern>>>,
     deny: Vec<Pattern>,
     /// Only tools that are annotated as read-only.
-    pub read_only: bool,
+    read_only: Option<Spanned<bool>>,
+    pub mode: Mode,
+    /// In search mode, the tools that are listed all the same.
+    pub listed: Vec<Pattern>,
     /// Servers whose resources are shown even though some of their tools are not.
     resources: Vec<Spanned<String>>,
     pub rate_limit: Option<Rate>,
@@ -28,9 +31,27 @@ pub struct Profile {
     pub rules: Vec<Arc<Rule>>,
 }
 
+/// How a model comes by its tools.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    List,
+    Search,
+}
+
 impl Profile {
+    /// Where the file says so, if only read-only tools are shown.
+    pub fn read_only(&self) -> Option<usize> {
+        self.read_only.as_ref().filter(|flag| *flag.get_ref()).map(|flag| flag.span().start)
+    }
+
+    pub fn lists(&self, uncut: &str, exposed: &str) -> bool {
+        self.listed.iter().any(|pattern| pattern.matches(uncut) || pattern.matches(exposed))
+    }
+
     pub fn filter(&self) -> Filter<'_> {
-        Filter { allow: self.allow.as_deref(), deny: &self.deny }
+        Filter { allow: self.allow.as_ref(), deny: &self.deny }
     }
 
     pub fn grants_resources_of(&self, server: &str) -> bool {
@@ -81,6 +102,6 @@ fn expect_among<'k>(
     if !known.clone().any(|known| known == name.get_ref()) {
         let fix = near_miss(name.get_ref(), known)
             .map_or(format!("list names from [{kind}s]"), |near| format!("did you mean `{near}`?"));
-        report.add(name.span().start, format_args!("there is no {kind} `{name}`"), fix);
+        report.add(name.span().start, format_args!("there is no {kind} `{}`", name.get_ref()), fix);
     }
 }

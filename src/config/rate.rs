@@ -6,12 +6,14 @@ use std::{
     num::NonZeroU64,
 };
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Period, template::Scalar};
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "Scalar")]
+#[schemars(with = "Scalar")]
 pub struct Rate {
     pub calls: NonZeroU64,
     pub period: Period,

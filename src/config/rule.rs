@@ -3,13 +3,13 @@
 use std::convert::Infallible;
 
 use regex::Regex;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Number, Value};
-use toml::Spanned;
 
 use super::{
-    Environment, HostPattern, Pattern, Personal, Rate, Template, problem::Report, server_entry,
-    template::Scalar,
+    Environment, HostPattern, Pattern, Personal, Rate, Spanned, Template, problem::Report,
+    server_entry, template::Scalar,
 };
 
 #[derive(Debug)]
@@ -38,7 +38,7 @@ impl Rule {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct RuleEntry {
     tool: Option<Pattern>,
@@ -126,7 +126,8 @@ fn folder(
     Some(template)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(with = "Scalar")]
 #[serde(try_from = "toml::Value")]
 struct Choice(Value);
 
@@ -141,8 +142,9 @@ impl TryFrom<toml::Value> for Choice {
 }
 
 /// A regular expression for the whole of a text.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Expression {
     pub written: String,
     pub whole: Regex,

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
-use super::{Filter, Launch, Pattern, Period, Template};
+use super::{Filter, Launch, Pattern, Period, Spanned, Template};
 use crate::wire::{Method, Revision};
 
 /// A server, and how it appears in the catalog. These settings change without a restart.
@@ -16,11 +16,13 @@ pub struct Server {
     /// Where it stands in the file.
     pub offset: usize,
     pub prefix: Option<String>,
-    pub(super) allow: Option<Vec<Pattern>>,
+    pub(super) allow: Option<Spanned<Vec<Pattern>>>,
     pub(super) deny: Vec<Pattern>,
     /// The tools that `install` has the host ask about before each call.
     pub confirm: Vec<Pattern>,
     pub tools: IndexMap<String, Spanned<ToolOverride>>,
+    /// Its tools are served only as they were approved.
+    pub is_pinned: bool,
     /// How long a call may go without progress.
     pub timeout: Period,
 }
@@ -58,7 +60,7 @@ impl Backend {
 }
 
 /// Who gets an instance of their own.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
     #[default]
@@ -67,7 +69,7 @@ pub enum Scope {
     Shared,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ToolOverride {
     pub name: Option<ExposedName>,
@@ -75,8 +77,9 @@ pub struct ToolOverride {
 }
 
 /// A whole tool name that every host accepts.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct ExposedName(pub String);
 
 impl ExposedName {
@@ -104,6 +107,6 @@ impl Server {
     }
 
     pub fn filter(&self) -> Filter<'_> {
-        Filter { allow: self.allow.as_deref(), deny: &self.deny }
+        Filter { allow: self.allow.as_ref(), deny: &self.deny }
     }
 }

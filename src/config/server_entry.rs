@@ -3,12 +3,12 @@
 use std::{path::PathBuf, sync::Arc};
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::{
     Backend, ChildLaunch, Environment, Launch, OAuth, Pattern, Period, RemoteLaunch, Scope, Server,
-    Template, ToolOverride, Transport, looks_secret,
+    Spanned, Template, ToolOverride, Transport, looks_secret,
     parse::{WINDOWS_PATH_FIX, is_mangled_path},
     problem::Report,
     template::{Scalar, Unfilled},
@@ -17,7 +17,7 @@ use crate::wire::Revision;
 
 type Written = Spanned<Scalar>;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ServerEntry {
     command: Option<Written>,
@@ -35,22 +35,24 @@ pub(super) struct ServerEntry {
     start_timeout: Option<Period>,
     idle_timeout: Option<Period>,
     keep_alive: bool,
+    /// Withhold a new or changed tool until `mcpbay approve` has accepted it.
+    pin: bool,
     scope: Scope,
     roots: bool,
     protocol: Option<Revision>,
     prefix: Option<String>,
-    allow: Option<Vec<Pattern>>,
+    allow: Option<Spanned<Vec<Pattern>>>,
     deny: Vec<Pattern>,
     confirm: Vec<Pattern>,
     tools: IndexMap<String, Spanned<ToolOverride>>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct SysmonEntry {
     enabled: Option<bool>,
     prefix: Option<String>,
-    allow: Option<Vec<Pattern>>,
+    allow: Option<Spanned<Vec<Pattern>>>,
     deny: Vec<Pattern>,
 }
 
@@ -176,6 +178,7 @@ impl ServerEntry {
             deny: self.deny.clone(),
             confirm: self.confirm.clone(),
             tools: self.tools.clone(),
+            is_pinned: self.pin,
             timeout: self.timeout.unwrap_or(Period::seconds(300)),
         })
     }

@@ -4,12 +4,12 @@ use std::{str::FromStr, sync::Arc};
 
 use indexmap::IndexMap;
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
-use toml::Spanned;
 
 use super::{
-    Rate,
+    Rate, Spanned,
     problem::Report,
     profile::{Profiles, known_profiles},
     template::Scalar,
@@ -36,7 +36,7 @@ pub struct Users {
     by_token: IndexMap<TokenHash, Arc<Account>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct UserEntry {
     token_sha256: Option<TokenHash>,
@@ -110,8 +110,9 @@ impl Users {
 }
 
 /// Tokens are long and random, so a fast hash keeps them safe.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct TokenHash([u8; 32]);
 
 impl TokenHash {
@@ -134,8 +135,9 @@ impl TryFrom<String> for TokenHash {
 }
 
 /// A moment, in UTC unless it says otherwise. A date alone means its first.
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "Scalar")]
+#[schemars(with = "Scalar")]
 pub struct Expiry(pub Timestamp);
 
 impl FromStr for Expiry {

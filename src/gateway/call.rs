@@ -4,20 +4,21 @@ use std::sync::Arc;
 
 use axum::http::HeaderMap;
 use serde_json::json;
-use tokio::time::Instant;
 
 use super::{
     Caller, Gateway, Held,
     dispatch::check_keys,
     flight::{Flight, Landing},
     pause::Ticket,
+    search::Door,
     translate,
 };
 use crate::{
-    audit::{self, Outcome},
+    audit::{self, CallId, Outcome},
     catalog::{Item, Missing, Mount, Seat, View},
+    telemetry,
     upstream::Instance,
-    wire::{Json, ListKind, Method, Object, Reply, Request, RpcError, headers, meta},
+    wire::{Json, ListKind, Method, Object, Reply, Request, RpcError, headers},
 };
 
 /// Where a request goes.
@@ -49,78 +50,104 @@ struct Clearance {
     ticket: Option<Ticket>,
 }
 
+/// What is to become of a call, decided before anything is recorded or sent.
+enum Plan {
+    Relay(Target, Clearance),
+    Search,
+    Refuse(Landing),
+}
+
 impl Gateway {
     pub(super) async fn call(self: &Arc<Self>, caller: &Caller, request: Request) -> Reply {
-        let Request { method, params, .. } = request;
-        let began = Instant::now();
+        let Request { method, mut params, .. } = request;
+        let span = self.traces.as_ref().map(|traces| traces.begin(&method, &mut params));
+        let door = self.open_door(caller, &method, &mut params);
         let key = method.subject_key().unwrap_or_default();
-        let subject = params
-            .text(key)
-            .ok_or_else(|| RpcError::invalid_params(format_args!("`{key}` must be a string")))?
-            .into_owned();
+        let nameless = || RpcError::invalid_params(format_args!("`{key}` must be a string"));
+        let subject = &*params.text(key).ok_or_else(nameless)?.into_owned();
 
-        let target = self.locate(caller, &method, &subject).await;
-        let server = match &target {
-            Ok(target) => Some(target.mount().server.clone()),
-            Err(Missing::Down { seat, mount, .. }) => Some(seat.view.mounts[*mount].server.clone()),
-            Err(_) => None,
+        let mut observed = self.observe(caller, subject, span);
+        let plan;
+        (observed.server, plan) = self.plan(caller, &method, subject, &params, door).await;
+        let trace_id = telemetry::trace_id(&params);
+        let record = audit::Call {
+            resumes: plan.resumes(),
+            user: &caller.access.user.name,
+            client: &caller.client.name,
+            profile: caller.access.profile.as_deref(),
+            server: observed.server.as_deref(),
+            method: &method,
+            tool: subject,
+            arguments: params.get("arguments"),
+            trace_id: trace_id.as_deref(),
         };
-        let cleared = match target {
-            Ok(target) => self
-                .clear(caller, &method, &subject, &params, &target)
-                .map(|clearance| (target, clearance)),
-            Err(missing) => Err(refuse_missing(caller, &method, &subject, missing)),
-        };
+        let entry = self.journal.begin(record).await.map_err(|unwritable| {
+            observed.outcome = Outcome::Error;
+            RpcError::internal(format_args!("Not sent. {unwritable}"))
+        })?;
 
-        let entry = self
-            .journal
-            .begin(audit::Call {
-                resumes: cleared
-                    .as_ref()
-                    .ok()
-                    .and_then(|(_, clearance)| Some(clearance.ticket.as_ref()?.call)),
-                user: &caller.access.user.name,
-                client: &caller.client.name,
-                profile: caller.access.profile.as_deref(),
-                server: server.as_ref().map(|server| server.name()),
-                method: &method,
-                tool: &subject,
-                arguments: params.get("arguments"),
-                trace_id: trace_id(&params).as_deref(),
-            })
-            .await;
-        let entry = entry
-            .map_err(|unwritable| RpcError::internal(format_args!("Not sent. {unwritable}")))?;
-
-        let landing = match cleared {
-            Ok((target, Clearance { turn, headers, ticket })) => {
+        let landing = match plan {
+            Plan::Relay(target, Clearance { turn, headers, ticket }) => {
                 let flight = Flight::new(target, Some(turn), method.clone(), headers);
                 self.fly(caller, flight, params, ticket).await
             }
-            Err(landing) => landing,
+            Plan::Search => Box::pin(self.search(caller, &params)).await,
+            Plan::Refuse(landing) => landing,
         };
-        let (outcome, reply) = match landing {
+        match landing {
             Landing::Ended(outcome, reply) => {
                 let was_ok = reply.is_ok();
                 let reply = caller.outlet.fit(reply);
-                let outcome = if was_ok && reply.is_err() { Outcome::Error } else { outcome };
-                let recorded = entry.finish(outcome, &reply).await;
-                let withheld = |unwritable| {
+                observed.outcome = if was_ok && reply.is_err() { Outcome::Error } else { outcome };
+                entry.finish(observed.outcome, &reply).await.map_err(|unwritable| {
                     RpcError::internal(format_args!(
                         "It has run, but its result is withheld. {unwritable}"
                     ))
-                };
-                (outcome, recorded.map_err(withheld).and(reply))
+                })?;
+                reply
             }
             Landing::Paused(pause) => {
-                let result = self.pause(caller, &method, &subject, entry.id(), pause);
+                let result = self.pause(caller, &method, subject, entry.id(), pause);
                 entry.pause();
-                (Outcome::Paused, caller.outlet.fit(Ok(result)))
+                observed.outcome = Outcome::Paused;
+                caller.outlet.fit(Ok(result))
             }
+        }
+    }
+
+    /// With the name of the server that the call is for, if there is one.
+    async fn plan(
+        &self,
+        caller: &Caller,
+        method: &Method,
+        subject: &str,
+        params: &Object,
+        door: Option<Door>,
+    ) -> (Option<Arc<str>>, Plan) {
+        if door == Some(Door::Search) {
+            return (None, Plan::Search);
+        }
+        let missing = match self.locate(caller, method, subject).await {
+            Ok(target) => {
+                let server = Some(target.instance().backend.name.clone());
+                return match self.clear(caller, method, subject, params, &target, door) {
+                    Ok(clearance) => (server, Plan::Relay(target, clearance)),
+                    Err(landing) => (server, Plan::Refuse(landing)),
+                };
+            }
+            Err(missing) => missing,
         };
-        let tool = &*self.journal.redact(&subject, 200);
-        tracing::info!(target: "call", tool, duration_us = began.elapsed().as_micros() as u64, outcome = outcome.as_str());
-        reply
+        let error = |missing| translate::missing(caller, method, subject, missing);
+        let (server, landing) = match &missing {
+            Missing::Down { seat, mount, .. } => (
+                Some(seat.instances[*mount].backend.name.clone()),
+                Landing::failed(method, Outcome::Error, error(missing)),
+            ),
+            // What is hidden must look like what does not exist.
+            _ if door.is_some() => (None, self.suggest(caller, subject)),
+            _ => (None, Landing::Ended(Outcome::Denied, Err(error(missing)))),
+        };
+        (server, Plan::Refuse(landing))
     }
 
     /// Finds a tool, prompt or resource in the caller's view, the only place where it can be found.
@@ -156,16 +183,19 @@ impl Gateway {
         subject: &str,
         params: &Object,
         target: &Target,
+        door: Option<Door>,
     ) -> Result<Clearance, Landing> {
         let denied = |error| Landing::Ended(Outcome::Denied, Err(error));
         check_keys(params).map_err(denied)?;
+        door.map_or(Ok(()), |door| door.admits(subject, target))?;
         let turn = self
             .quota
             .call(&caller.access.user, &target.seat.view.config.limits)
             .map_err(denied)?;
         let annotated = target.item.as_ref().map_or(&[][..], |item| &item.header_params);
-        let headers =
-            headers::for_call(annotated, params, caller.mirrored.as_ref()).map_err(denied)?;
+        // Through a door, the client's headers mirror the door's arguments and not the tool's.
+        let mirrored = caller.mirrored.as_ref().filter(|_| door.is_none());
+        let headers = headers::for_call(annotated, params, mirrored).map_err(denied)?;
         let ticket = self.ticket(caller, method, subject, params).map_err(denied)?;
         let is_counted = !ticket.as_ref().is_some_and(Ticket::is_parked);
         self.permit(caller, params, target, is_counted).map_err(|why| {
@@ -175,18 +205,10 @@ impl Gateway {
     }
 }
 
-fn refuse_missing(caller: &Caller, method: &Method, subject: &str, missing: Missing) -> Landing {
-    match missing {
-        Missing::Down { .. } => Landing::failed(
-            method,
-            Outcome::Error,
-            translate::missing(caller, method, subject, missing),
-        ),
-        // What is hidden must look like what does not exist.
-        _ => Landing::Ended(
-            Outcome::Denied,
-            Err(translate::missing(caller, method, subject, missing)),
-        ),
+impl Plan {
+    fn resumes(&self) -> Option<CallId> {
+        let Self::Relay(_, clearance) = self else { return None };
+        clearance.ticket.as_ref().map(|ticket| ticket.call)
     }
 }
 
@@ -199,10 +221,4 @@ impl Landing {
         };
         Self::Ended(outcome, if *method == Method::CallTool { Ok(as_result()) } else { Err(error) })
     }
-}
-
-fn trace_id(params: &Object) -> Option<String> {
-    let meta = params.object(meta::META)?;
-    let id = meta.text("traceparent")?.split('-').nth(1)?.to_owned();
-    (id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(id)
 }

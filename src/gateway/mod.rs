@@ -11,11 +11,14 @@ mod dispatch;
 mod flight;
 mod links;
 mod listener;
+mod observe;
 mod pause;
 mod permit;
+mod pins;
 mod progress;
 mod quota;
 mod reload;
+mod search;
 mod session;
 mod status;
 mod subscribe;
@@ -46,7 +49,8 @@ use crate::{
     policy::Meter,
     store::{Cache, State},
     sysmon::GatewayStatus,
-    upstream::{Event, Failure, Instance, Observer, Pool, SessionId, Viewpoint},
+    telemetry::{Metrics, Traces},
+    upstream::{Event, Failure, Instance, Listing, Observer, Pool, SessionId, Viewpoint},
     wire::ListKind,
 };
 
@@ -82,6 +86,8 @@ pub struct Gateway {
     listeners: Listeners,
     parking: Parking,
     links: Links,
+    metrics: Metrics,
+    traces: Option<Traces>,
 }
 
 impl Gateway {
@@ -125,6 +131,8 @@ impl Gateway {
                 listeners: Listeners::new(gateway.clone()),
                 parking: Parking::default(),
                 links: Links::default(),
+                metrics: Metrics::default(),
+                traces: Traces::from_environment(),
             }
         })
     }
@@ -142,12 +150,22 @@ impl Gateway {
         self.parking.clear();
         self.catalog.pool.stop().await;
         self.journal.close().await;
+        if let Some(traces) = &self.traces {
+            traces.close().await;
+        }
     }
 }
 
 impl Observer for Gateway {
-    fn listed(&self, instance: &Arc<Instance>, announced: &[ListKind], has_served: bool) {
-        self.catalog.listed(instance, has_served);
+    fn listed(
+        &self,
+        instance: &Arc<Instance>,
+        before: Option<Arc<Listing>>,
+        announced: &[ListKind],
+        has_served: bool,
+    ) {
+        let shelved = self.catalog.listed(instance, has_served);
+        self.note_listing(instance, before.or(shelved).as_deref());
         self.listeners.announce(instance, announced);
     }
 

@@ -23,6 +23,7 @@ impl Gateway {
         match (Location { is_default, ..self.location.clone() }).load() {
             Ok(config) => {
                 self.prepare_credentials(&config).await;
+                self.read_pins(&config).await;
                 self.adopt(config);
             }
             Err(problems) => {

@@ -50,7 +50,13 @@ use crate::{sysmon::GatewayStatus, wire::ListKind};
 pub trait Observer: Send + Sync {
     /// The instance has listed what it offers, after announcing changes to these lists if any.
     /// Once it `has_served` a call, what it lists may be its owner's private business.
-    fn listed(&self, instance: &Arc<Instance>, announced: &[ListKind], has_served: bool);
+    fn listed(
+        &self,
+        instance: &Arc<Instance>,
+        before: Option<Arc<Listing>>,
+        announced: &[ListKind],
+        has_served: bool,
+    );
 
     /// The instance has stopped, or has failed to start.
     fn ended(&self, instance: &Arc<Instance>, failure: Option<&Failure>);

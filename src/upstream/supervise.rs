@@ -109,9 +109,14 @@ impl Supervisor {
         let listing = Listing::fetch(connection, &instance.shared.limits.load_full()).await?;
         let has_served = instance.status.lock().has_served;
         Ok(move || {
-            instance.status.lock().listing = Some((Arc::new(listing), asked));
+            let before = instance.status.lock().listing.replace((Arc::new(listing), asked));
             if let Some(observer) = instance.shared.observer.upgrade() {
-                observer.listed(&instance, &announced, has_served);
+                observer.listed(
+                    &instance,
+                    before.map(|(listing, _)| listing),
+                    &announced,
+                    has_served,
+                );
             }
             instance.changed.notify_waiters();
         })

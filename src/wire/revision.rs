@@ -3,9 +3,12 @@
 use std::fmt;
 
 use rmcp::model::ProtocolVersion;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub enum Revision {
     #[serde(rename = "2024-11-05")]
     V2024_11_05,

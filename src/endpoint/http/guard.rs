@@ -10,7 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use super::{Endpoint, Refusal, socket::NEEDS_TLS};
+use super::{Endpoint, Refusal, operators, socket::NEEDS_TLS};
 use crate::{config::Http, wire::RpcError};
 
 /// What a reverse proxy or a tunnel adds.
@@ -27,7 +27,10 @@ pub(super) fn check<B>(
 ) -> Result<Option<HeaderValue>, Refusal> {
     let forbid =
         |why: &str| Err(Refusal::new(StatusCode::FORBIDDEN, RpcError::invalid_request(why)));
-    if endpoint.gateway.draining.is_cancelled() && request.method() == Method::GET {
+    if endpoint.gateway.draining.is_cancelled()
+        && request.method() == Method::GET
+        && request.uri().path() != operators::HEALTH
+    {
         return Err(Refusal::stopping());
     }
     let (config, headers) = (endpoint.gateway.catalog.config(), request.headers());

@@ -5,6 +5,7 @@ mod body;
 mod guard;
 mod listener;
 mod modern;
+mod operators;
 mod refusal;
 mod respond;
 mod sessions;
@@ -70,6 +71,9 @@ pub async fn serve(
         .route("/mcp/{profile}", mcp)
         .route("/sse", sse.clone())
         .route("/sse/{profile}", sse)
+        .route(operators::HEALTH, get(operators::health))
+        .route("/readyz", get(operators::readiness))
+        .route("/metrics", get(operators::metrics))
         .route(METADATA, get(auth::metadata))
         .route(&format!("{METADATA}/{{*path}}"), get(auth::metadata))
         .with_state(endpoint.clone());

@@ -1,0 +1,157 @@
+//! Tools that change. A pinned server's tool is served only in a version that has been approved.
+//!
+//! A server may list a tool differently to different clients, so any number of versions can be.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::stock::Stock;
+use crate::{
+    store::Database,
+    upstream::Listing,
+    wire::{Json, ListKind, Object},
+};
+
+/// For each server, so that one which never stops changing cannot fill the store.
+const MOST_WAITING: i64 = 20_000;
+
+/// The digests of what has been approved, by server.
+#[derive(Default, PartialEq)]
+pub struct Pins(HashMap<String, HashSet<String>>);
+
+/// A version that awaits approval.
+pub struct Candidate {
+    pub server: String,
+    pub definition: Value,
+    /// The version of the same tool that was approved last.
+    pub approved: Option<Value>,
+    digest: String,
+}
+
+impl Pins {
+    pub async fn read(database: &Database) -> Result<Self> {
+        let rows = database.read(|sql| {
+            sql.collect("SELECT server, digest FROM pins WHERE approved IS NOT NULL", &[], |row| {
+                Ok((row.text()?.to_owned(), row.text()?.to_owned()))
+            })
+        });
+        let mut pins = Self::default();
+        for (server, digest) in rows.await? {
+            pins.0.entry(server).or_default().insert(digest);
+        }
+        Ok(pins)
+    }
+
+    pub(super) fn approves(&self, server: &str, definition: &Object) -> bool {
+        self.0.get(server).is_some_and(|digests| digests.contains(&digest(&canonical(definition))))
+    }
+}
+
+/// Keeps what a pinned server has listed, for `mcpbay approve` to show.
+pub async fn note(database: &Database, server: &str, stock: &Stock) -> Result<()> {
+    let versions: Vec<_> =
+        stock.entries(ListKind::Tools).iter().map(|tool| canonical(&tool.definition)).collect();
+    let (server, now) = (server.to_owned(), Timestamp::now().as_microsecond());
+    let insert = "INSERT INTO pins VALUES ($1, $2, $3, $4, NULL) ON CONFLICT (server, digest) DO UPDATE SET seen = $4";
+    let trim = "DELETE FROM pins WHERE server = $1 AND approved IS NULL AND digest NOT IN \
+                (SELECT digest FROM pins WHERE server = $1 ORDER BY seen DESC LIMIT $2)";
+    database
+        .write(move |sql| {
+            for text in versions {
+                sql.execute(
+                    insert,
+                    &[server.as_str().into(), digest(&text).into(), text.into(), now.into()],
+                )?;
+            }
+            sql.execute(trim, &[server.into(), MOST_WAITING.into()]).map(drop)
+        })
+        .await
+}
+
+/// Oldest first.
+pub async fn candidates(database: &Database) -> Result<Vec<Candidate>> {
+    let rows = database.read(|sql| {
+        let all = "SELECT server, digest, definition, approved FROM pins ORDER BY approved IS NULL, approved, seen, server, definition";
+        sql.collect(all, &[], |row| {
+            let (server, digest) = (row.text()?.to_owned(), row.text()?.to_owned());
+            let text = row.text()?;
+            // What `Value` cannot hold is still shown, as text.
+            let definition = serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
+            Ok((Candidate { server, digest, definition, approved: None }, row.number_or_null()?.is_some()))
+        })
+    });
+    let (mut approved, mut waiting) = (HashMap::new(), Vec::new());
+    for (version, is_approved) in rows.await? {
+        let tool = (version.server.clone(), version.name().to_owned());
+        if is_approved {
+            approved.insert(tool, version.definition);
+        } else {
+            waiting.push(Candidate { approved: approved.get(&tool).cloned(), ..version });
+        }
+    }
+    Ok(waiting)
+}
+
+impl Candidate {
+    pub fn name(&self) -> &str {
+        self.definition["name"].as_str().unwrap_or_default()
+    }
+
+    pub async fn approve(&self, database: &Database) -> Result<()> {
+        let values = [
+            Timestamp::now().as_microsecond().into(),
+            self.server.clone().into(),
+            self.digest.clone().into(),
+        ];
+        let update = "UPDATE pins SET approved = $1 WHERE server = $2 AND digest = $3";
+        database.write(move |sql| sql.execute(update, &values).map(drop)).await
+    }
+}
+
+/// Which tools differ between two listings, in words. `None` if none does.
+pub fn changes(before: &Listing, after: &Listing) -> Option<String> {
+    let by_name = |listing: &Listing| -> Vec<(String, Object)> {
+        let tools = listing.items(ListKind::Tools).iter().filter_map(Json::object);
+        tools.map(|tool| (tool.text("name").unwrap_or_default().into_owned(), tool)).collect()
+    };
+    let mut old: HashMap<_, _> = by_name(before).into_iter().collect();
+    let mut changes = Vec::new();
+    for (name, tool) in by_name(after) {
+        let Some(was) = old.remove(&name) else {
+            changes.push(format!("{name} added"));
+            continue;
+        };
+        let value = |tool: &Object, key| tool.get(key).and_then(Json::decode::<Value>);
+        let differs = |key: &&'static str| {
+            was.get(key) != tool.get(key) && value(&was, *key) != value(&tool, *key)
+        };
+        let parts: Vec<_> = ["title", "description", "inputSchema", "outputSchema", "annotations"]
+            .into_iter()
+            .filter(differs)
+            .collect();
+        changes.extend(
+            (!parts.is_empty()).then(|| format!("{name} changed its {}", parts.join(" and "))),
+        );
+    }
+    changes.extend(old.keys().map(|name| format!("{name} removed")));
+    (!changes.is_empty()).then(|| changes.join("; "))
+}
+
+/// Spacing and the order of keys are no change.
+fn canonical(definition: &Object) -> String {
+    let json = definition.to_json();
+    json.decode::<Value>().map_or_else(
+        || json.to_string(),
+        |mut value| {
+            value.sort_all_objects();
+            value.to_string()
+        },
+    )
+}
+
+fn digest(canonical: &str) -> String {
+    blake3::hash(canonical.as_bytes()).to_string()
+}

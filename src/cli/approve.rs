@@ -1,0 +1,119 @@
+//! `mcpbay approve`
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use anyhow::ensure;
+use clap::Args;
+use futures_util::future::join_all;
+use serde_json::Value;
+use similar::TextDiff;
+
+use super::{text, with_gateway};
+use crate::{catalog::pins, config::Location, store::Database};
+
+/// Show how the tools of pinned servers have changed, and accept them
+#[derive(Args)]
+#[command(after_help = "Examples:\n  mcpbay approve\n  mcpbay approve tracker search_issues --yes")]
+pub struct Approve {
+    /// Only this server
+    server: Option<String>,
+
+    /// Only this tool, by the name that its server gives it
+    tool: Option<String>,
+
+    /// Accept without asking
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Approve {
+    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+        with_gateway(location, None, async |gateway, caller| {
+            let seat = gateway.catalog.seat(&caller.viewpoint())?;
+            let servers = seat.view.mounts.iter().map(|mount| &mount.server).zip(&seat.instances);
+            let chosen = servers.filter(|(server, _)| {
+                server.is_pinned && self.server.as_deref().is_none_or(|name| name == server.name())
+            });
+            let chosen: Vec<_> = chosen.map(|(_, instance)| instance).collect();
+            ensure!(!chosen.is_empty(), "no such server has `pin = true`");
+
+            let database = Database::new(&gateway.state);
+            for (instance, started) in chosen
+                .iter()
+                .zip(join_all(chosen.iter().map(|instance| instance.lease(caller.patron()))).await)
+            {
+                let name = &instance.backend.name;
+                match (started, gateway.catalog.stock(instance)) {
+                    (Ok(_), Some(stock)) => pins::note(&database, name, &stock).await?,
+                    // What other gateways have seen of it can still be approved.
+                    (started, _) => eprintln!(
+                        "{}",
+                        text::indented(&format!(
+                            "server `{name}`: {}",
+                            started.err().map(|failure| failure.to_string()).unwrap_or_default()
+                        ))
+                    ),
+                }
+            }
+            let mut candidates = pins::candidates(&database).await?;
+            candidates.retain(|candidate| {
+                chosen.iter().any(|instance| *instance.backend.name == candidate.server)
+                    && self.tool.as_deref().is_none_or(|tool| tool == candidate.name())
+            });
+            if candidates.is_empty() {
+                eprintln!("Nothing awaits approval.");
+            }
+
+            let mut code = ExitCode::SUCCESS;
+            for candidate in candidates {
+                let tool = format!("{}__{}", candidate.server, visible(candidate.name()));
+                let state = if candidate.approved.is_some() { "changed" } else { "new" };
+                write!(
+                    io::stdout(),
+                    "{tool} is {state}:\n{}",
+                    difference(candidate.approved.as_ref(), &candidate.definition)
+                )?;
+                if self.yes || confirm().await? {
+                    candidate.approve(&database).await?;
+                    gateway.journal.event("tool_approved", None, &tool);
+                    eprintln!("Approved {tool}.");
+                } else {
+                    code = ExitCode::FAILURE;
+                    eprintln!("{tool} stays withheld.");
+                }
+            }
+            Ok(code)
+        })
+        .await
+    }
+}
+
+async fn confirm() -> anyhow::Result<bool> {
+    eprint!("Approve it? [y/N] ");
+    let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose()).await??;
+    Ok(answer.is_some_and(|answer| matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))
+}
+
+fn difference(before: Option<&Value>, after: &Value) -> String {
+    let lines = |definition: &Value| {
+        format!("{definition:#}").lines().map(|line| visible(line) + "\n").collect::<String>()
+    };
+    let (before, after) = (before.map(lines).unwrap_or_default(), lines(after));
+    TextDiff::from_lines(&before, &after).unified_diff().to_string()
+}
+
+/// A poisoned description may hide its instructions in characters that do not show.
+fn visible(text: &str) -> String {
+    text.chars()
+        .map(|c| {
+            if matches!(c, '"' | '\'' | '\\') {
+                c.to_string()
+            } else {
+                c.escape_debug().to_string()
+            }
+        })
+        .collect()
+}

@@ -1,0 +1,83 @@
+//! Counts and durations. Every label comes from the config or from a fixed set, and none from a
+//! caller or a server, so their number is bounded.
+
+use std::{
+    fmt::{self, Write},
+    sync::Arc,
+    time::Duration,
+};
+
+use prometheus_client::{
+    encoding::{EncodeLabelValue, LabelValueEncoder, text},
+    metrics::{
+        family::Family,
+        gauge::{ConstGauge, Gauge},
+        histogram::Histogram,
+    },
+    registry::{Registry, Unit},
+};
+
+const BUCKETS: [f64; 12] =
+    [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0];
+
+type Labels = ([(&'static str, Name); 1], [(&'static str, &'static str); 1]);
+
+pub struct Metrics {
+    calls: Family<Labels, Histogram, fn() -> Histogram>,
+}
+
+/// A server's name, shared so that counting a call allocates nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Name(Option<Arc<str>>);
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self { calls: Family::new_with_constructor(|| Histogram::new(BUCKETS)) }
+    }
+}
+
+impl Metrics {
+    pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+    /// A call that led to no server has none.
+    pub fn count(&self, server: Option<&Arc<str>>, outcome: &'static str, duration: Duration) {
+        let labels = ([("server", Name(server.cloned()))], [("outcome", outcome)]);
+        self.calls.get_or_create(&labels).observe(duration.as_secs_f64());
+    }
+
+    /// `instances` gives the server and the state of each.
+    pub fn render(
+        &self,
+        requests: usize,
+        sessions: usize,
+        instances: impl Iterator<Item = (Arc<str>, &'static str)>,
+    ) -> String {
+        let by_state = Family::<Labels, Gauge>::default();
+        for (server, state) in instances {
+            by_state.get_or_create(&([("server", Name(Some(server)))], [("state", state)])).inc();
+        }
+        let mut registry = Registry::with_prefix(env!("CARGO_PKG_NAME"));
+        registry.register_with_unit(
+            "call_duration",
+            "Tool calls, prompt gets and resource reads",
+            Unit::Seconds,
+            self.calls.clone(),
+        );
+        registry.register("instances", "Children and remote sessions", by_state);
+        registry.register("requests", "Requests in flight", ConstGauge::new(requests as i64));
+        registry.register(
+            "sessions",
+            "Legacy sessions in memory",
+            ConstGauge::new(sessions as i64),
+        );
+        let mut page = String::new();
+        text::encode(&mut page, &registry).expect("a string takes any text");
+        page
+    }
+}
+
+impl EncodeLabelValue for Name {
+    fn encode(&self, encoder: &mut LabelValueEncoder) -> fmt::Result {
+        encoder.write_str(self.0.as_deref().unwrap_or_default())
+    }
+}

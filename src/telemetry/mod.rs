@@ -1,0 +1,9 @@
+//! For operators: Prometheus metrics and OTLP traces.
+
+mod metrics;
+mod traces;
+
+pub use self::{
+    metrics::Metrics,
+    traces::{CallSpan, Traces, trace_id},
+};

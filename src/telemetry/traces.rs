@@ -1,0 +1,125 @@
+//! A span for each call, between the caller's and the server's.
+//!
+//! It is set up by OpenTelemetry's own variables, and is off without an endpoint among them.
+
+use std::{collections::HashMap, env, time::Duration};
+
+use axum::http::{Request, Response};
+use bytes::Bytes;
+use opentelemetry::{
+    Context, KeyValue,
+    propagation::TextMapPropagator,
+    trace::{SpanKind, Status, TraceContextExt, Tracer, TracerProvider},
+};
+use opentelemetry_http::{HttpClient, HttpError};
+use opentelemetry_otlp::{SpanExporter, WithHttpConfig};
+use opentelemetry_sdk::{
+    Resource,
+    propagation::TraceContextPropagator,
+    trace::{SdkTracer, SdkTracerProvider},
+};
+use tokio::runtime::Handle;
+
+use crate::wire::{Method, Object, meta};
+
+const NAME: &str = env!("CARGO_PKG_NAME");
+const ENDPOINTS: [&str; 2] = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"];
+const KEYS: [&str; 2] = ["traceparent", "tracestate"];
+const LAST_EXPORT: Duration = Duration::from_secs(2);
+
+pub struct Traces {
+    provider: SdkTracerProvider,
+    tracer: SdkTracer,
+}
+
+/// It ends when it is dropped, so a cancelled call has one too.
+pub struct CallSpan(Context);
+
+impl Traces {
+    pub fn from_environment() -> Option<Self> {
+        ENDPOINTS.into_iter().find(|name| env::var_os(name).is_some_and(|url| !url.is_empty()))?;
+        Self::new().inspect_err(|error| tracing::error!("traces are off: {error:#}")).ok()
+    }
+
+    fn new() -> anyhow::Result<Self> {
+        let client = reqwest::Client::builder().timeout(Duration::from_secs(10)).build()?;
+        let exporter = SpanExporter::builder()
+            .with_http()
+            .with_http_client(Courier { client, runtime: Handle::current() })
+            .build()?;
+        let resource = Resource::builder()
+            .with_service_name(env::var("OTEL_SERVICE_NAME").unwrap_or(NAME.into()));
+        let provider = SdkTracerProvider::builder()
+            .with_batch_exporter(exporter)
+            .with_resource(resource.build())
+            .build();
+        Ok(Self { tracer: provider.tracer(NAME), provider })
+    }
+
+    /// Continues the trace that `params` name, and makes the new span their parent.
+    pub fn begin(&self, method: &Method, params: &mut Object) -> CallSpan {
+        let given = params.object(meta::META).unwrap_or_default();
+        let carried = KEYS
+            .into_iter()
+            .filter_map(|key| Some((key.to_owned(), given.text(key)?.into_owned())));
+        let mut carrier: HashMap<_, _> = carried.collect();
+        let propagator = TraceContextPropagator::new();
+        let parent = propagator.extract_with_context(&Context::new(), &carrier);
+        let span = self.tracer.span_builder(method.to_string()).with_kind(SpanKind::Server);
+        let span = span.with_attributes([KeyValue::new("mcp.method.name", method.to_string())]);
+        let context = parent.with_span(span.start_with_context(&self.tracer, &parent));
+
+        propagator.inject_context(&context, &mut carrier);
+        meta::edit(params, |meta| {
+            carrier
+                .iter()
+                .filter(|(_, value)| !value.is_empty())
+                .for_each(|(key, value)| meta.set(key, &**value))
+        });
+        CallSpan(context)
+    }
+
+    /// Sends the spans that are still waiting.
+    pub async fn close(&self) {
+        let provider = self.provider.clone();
+        let _ =
+            tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(LAST_EXPORT)).await;
+    }
+}
+
+impl CallSpan {
+    /// Arguments and results stay out of it, as they may be private.
+    pub fn end(self, attributes: [(&'static str, &str); 4], has_failed: bool) {
+        let span = self.0.span();
+        span.set_attributes(attributes.map(|(key, value)| KeyValue::new(key, value.to_owned())));
+        if has_failed {
+            span.set_status(Status::error(""));
+        }
+    }
+}
+
+/// The trace that a request belongs to.
+pub fn trace_id(params: &Object) -> Option<String> {
+    let meta = params.object(meta::META)?;
+    let id = meta.text("traceparent")?.split('-').nth(1)?.to_owned();
+    (id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(id)
+}
+
+/// Sends for the exporter's thread, on the gateway's runtime.
+#[derive(Debug)]
+struct Courier {
+    client: reqwest::Client,
+    runtime: Handle,
+}
+
+#[async_trait::async_trait]
+impl HttpClient for Courier {
+    async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
+        let (client, request) = (self.client.clone(), request.try_into()?);
+        let sending = self.runtime.spawn(async move {
+            let response = client.execute(request).await?;
+            Ok(Response::builder().status(response.status()).body(response.bytes().await?)?)
+        });
+        sending.await?
+    }
+}
