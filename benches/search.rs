@@ -72,6 +72,8 @@ fn measure(servers: &Servers, tasks: &[Task]) -> Result<()> {
         longest = longest.max(text(&result["content"][0]["text"]).len());
         times.push(millis);
     }
+    // No task can need one of the copies, which are there to be timed.
+    let recall = if recall > 0.0 { format!("{recall:.3}") } else { String::new() };
     let first = times.remove(0);
     times.sort_by(f64::total_cmp);
     let (p50, p99, sizes) = (
@@ -80,7 +82,7 @@ fn measure(servers: &Servers, tasks: &[Task]) -> Result<()> {
         [&listed, &short_list].map(|list| list.to_string().len()),
     );
     println!(
-        "| {} | {} | {recall:.3} | {} | {} | {longest} | {first:.0} | {p50:.2} | {p99:.2} |",
+        "| {} | {} | {recall} | {} | {} | {longest} | {first:.0} | {p50:.2} | {p99:.2} |",
         own_names.len(),
         tasks.len(),
         sizes[0],

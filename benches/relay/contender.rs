@@ -138,7 +138,7 @@ impl Bench {
                     .map(|kind| format!("{kind}_temp_path temp;"))
                     .concat();
                 let text = format!(
-                    "daemon off; master_process off; pid pid; events {{}}\n\
+                    "daemon off; master_process off; user root root; pid pid; events {{}}\n\
                      http {{ access_log off; keepalive_requests 100000000; {temp_paths}\n\
                      upstream web {{ server 127.0.0.1:{web}; keepalive 64; keepalive_requests 100000000; }}\n\
                      server {{ listen 127.0.0.1:{port}; location / {{\n\

@@ -10,7 +10,7 @@ use std::{
 use indexmap::IndexMap;
 
 use super::{
-    Item, Mount, Namespace, Pins, View,
+    Item, Mount, Namespace, Pins, View, idle,
     names::{self, Namer},
     schema, search,
     stock::{Entry, Stock, key_of},
@@ -18,10 +18,7 @@ use super::{
     view::{Hidden, TemplateMatcher},
 };
 use crate::{
-    config::{
-        Config, Filter, Launch, Mode, Pattern, Problem, Profile, Rule, Server, ToolOverride,
-        near_miss,
-    },
+    config::{Config, Filter, Launch, Mode, Problem, Profile, Rule, Server, ToolOverride},
     wire::{Era, Json, ListKind, Object, meta::META},
 };
 
@@ -38,7 +35,11 @@ pub(super) fn merge(
     for (server, stock) in config.servers.iter().zip(stocks) {
         merger.mount(server, stock);
     }
-    let idle_rules = merger.report_idle_patterns();
+    let idle = merger.profile.map(|profile| {
+        idle::of_profile(&config.source, profile, &merger.candidates, &merger.mounts)
+    });
+    let (idle_patterns, idle_rules) = idle.unwrap_or_default();
+    merger.idle_settings.extend(idle_patterns);
 
     let Merger {
         mounts,
@@ -168,7 +169,7 @@ impl<'a> Merger<'a> {
             mount.is_visible |=
                 is_granted || is_whole && self.candidates.len() == before || mount.shows_resources;
             self.add_resources(&mut mount, &stock);
-            self.report_idle_settings(server, &stock);
+            self.idle_settings.extend(idle::of_server(&self.config.source, server, &stock));
         }
         self.mounts.push(mount);
     }
@@ -287,55 +288,6 @@ impl<'a> Merger<'a> {
             }
         }
     }
-
-    fn report_idle_settings(&mut self, server: &Server, stock: &Stock) {
-        let own = |kind| stock.entries(kind).iter().map(|entry| entry.key.as_str());
-        let names: Vec<_> = NAMED.into_iter().flat_map(own).map(|name| (name, name)).collect();
-        let unmatched = server
-            .filter()
-            .unmatched(&names)
-            .into_iter()
-            .chain(Filter { allow: None, deny: &server.confirm }.unmatched(&names))
-            .map(|pattern| (pattern.to_string(), pattern.offset));
-        let unknown =
-            server.tools.iter().filter(|(name, _)| !own(ListKind::Tools).any(|tool| tool == *name));
-        for (typed, offset) in
-            unmatched.chain(unknown.map(|(name, tool)| (name.clone(), tool.span().start)))
-        {
-            let what = format!("`{typed}` matches no tool of server `{}`", server.name());
-            let fix =
-                suggestion(&typed, &names, "use the server's own names here, without a prefix");
-            self.idle_settings.push(self.config.source.problem(offset, what, fix));
-        }
-    }
-
-    /// Returns those of rules apart, since a rule that misses its tool leaves it unguarded.
-    fn report_idle_patterns(&mut self) -> Vec<Problem> {
-        let names: Vec<_> =
-            self.candidates.iter().map(|(uncut, exposed)| (&**uncut, &**exposed)).collect();
-        let unlisted = self.mounts.iter().filter(|mount| mount.stock.is_none());
-        let unlisted: Vec<_> = unlisted.map(|mount| names::uncut(&mount.server, "")).collect();
-        let problem = |pattern: &Pattern| {
-            let is_idle = !unlisted.iter().any(|start| pattern.may_match_from(start));
-            let otherwise = "write server__tool, with the names from before any `prefix` or rename";
-            is_idle.then(|| {
-                let fix = suggestion(&pattern.to_string(), &names, otherwise);
-                self.config.source.problem(
-                    pattern.offset,
-                    format!("`{pattern}` matches no tool"),
-                    fix,
-                )
-            })
-        };
-        let listed =
-            Filter { allow: None, deny: self.profile.map_or(&[], |profile| &profile.listed) };
-        let unmatched =
-            [self.filter, listed].into_iter().flat_map(|filter| filter.unmatched(&names));
-        self.idle_settings.extend(unmatched.filter_map(problem));
-        let is_idle =
-            |rule: &&Arc<Rule>| !names.iter().any(|(uncut, exposed)| rule.covers(uncut, exposed));
-        self.rules.iter().filter(is_idle).filter_map(|rule| problem(&rule.tool)).collect()
-    }
 }
 
 /// Chosen names go first, then those that need no change, and the server's order never matters.
@@ -379,11 +331,6 @@ fn expose_app(tool: &mut Object, mount: &mut Mount) {
 fn template_matcher(template: &str) -> TemplateMatcher {
     let literals: Vec<_> = template.split(['{', '}']).step_by(2).collect();
     TemplateMatcher::new(&literals.join("\0"))
-}
-
-fn suggestion(typed: &str, names: &[(&str, &str)], otherwise: &str) -> String {
-    near_miss(typed, names.iter().map(|(name, _)| *name))
-        .map_or(otherwise.into(), |near| format!("did you mean `{}`?", near.escape_debug()))
 }
 
 fn instructions(mounts: &[Mount]) -> Option<String> {

@@ -62,9 +62,11 @@ pub struct Add {
 }
 
 impl Add {
-    pub fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
         let settings = self.settings()?;
-        location.edit(|document| servers::add(document, &self.name, settings))?.save()?;
+        let config =
+            location.edit(|document| servers::add(document, &self.name, settings))?.save()?;
+        super::record(&config, "server_added", None, &self.name).await?;
         let (name, path) = (text::harmless(&self.name), location.path.display());
         eprintln!("Added `{name}` to {path}. `mcpbay check` starts it.");
         if !self.confirm.is_empty() {

@@ -74,8 +74,12 @@ impl Import {
             eprintln!("\nNothing was saved to {path}.");
             return Ok(ExitCode::SUCCESS);
         }
-        let what = if edit.changes_anything() { "Saved" } else { "Nothing changed in" };
-        edit.save()?;
+        let is_changed = edit.changes_anything();
+        let config = edit.save()?;
+        if is_changed {
+            super::record(&config, "servers_imported", None, &path.to_string()).await?;
+        }
+        let what = if is_changed { "Saved" } else { "Nothing changed in" };
         eprintln!("\n{what} {path}.");
 
         // For each host, the entries that the gateway now serves in its place.

@@ -13,7 +13,7 @@ use url::Url;
 
 use super::{text, with_gateway};
 use crate::{
-    config::{Config, DEFAULT_PROFILE, ExposedName, Location, Source},
+    config::{Config, ExposedName, Location, Source},
     hosts::{
         ENTRY_NAME, Host,
         install::{Approvals, Entry, Reach, Variable},
@@ -117,7 +117,7 @@ impl Install {
                 eprintln!("{}: install again when you enable it.", text::harmless(&what));
             }
             let mut entry = Entry::new(Reach::local(&location, profile)?, &view.config);
-            entry.confirm = approvals.names(is_search_mode(&view.config, profile));
+            entry.confirm = approvals.names(view.is_searched());
             self.deliver(entry)
         })
         .await
@@ -153,11 +153,6 @@ impl Install {
             .for_each(|line| eprintln!("{}", text::harmless(line)));
         Ok(ExitCode::SUCCESS)
     }
-}
-
-fn is_search_mode(config: &Config, profile: Option<&str>) -> bool {
-    let file: serde_json::Value = toml::from_str(&config.source.text).unwrap_or_default();
-    file["profiles"][profile.unwrap_or(DEFAULT_PROFILE)]["mode"] == "search"
 }
 
 /// What is left for the user to do or know.

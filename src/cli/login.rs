@@ -106,6 +106,7 @@ impl Login {
             let _ = timeout(FAREWELL, serving).await;
         }
         outcome.context("the login was not finished in time")??;
+        super::record(&config, "logged_in", Some(user), server).await?;
         let whom = if account.is_shared() { "all users" } else { user };
         eprintln!("Logged in to `{server}` for {}.", text::harmless(whom));
         Ok(ExitCode::SUCCESS)
@@ -155,6 +156,7 @@ impl Logout {
         let user = self.whose.name_at(&config, server)?;
         let was_there = open_keyring()?.log_out(&config, server, user).await?;
         ensure!(was_there, "{user} is not logged in to `{server}`");
+        super::record(&config, "logged_out", Some(user), server).await?;
         eprintln!("Logged out of `{server}`.");
         Ok(ExitCode::SUCCESS)
     }

@@ -25,6 +25,7 @@ use clap::{Parser, Subcommand};
 use tokio::runtime;
 
 use crate::{
+    audit::Journal,
     config::{Config, Location, paths},
     gateway::{Access, Caller, Gateway, Tenure},
     store::State,
@@ -109,8 +110,8 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
             Command::Check(check) => check.run(location).await,
             Command::Import(import) => import.run(location).await,
             Command::Install(install) => install.run(location).await,
-            Command::Add(add) => add.run(location),
-            Command::Remove(remove) => remove.run(location),
+            Command::Add(add) => add.run(location).await,
+            Command::Remove(remove) => remove.run(location).await,
             Command::Secret(secret) => secret.run(location).await,
             Command::Login(login) => login.run(location).await,
             Command::Logout(logout) => logout.run(location).await,
@@ -136,6 +137,19 @@ async fn open_gateway(
     gateway.prepare_credentials(&config).await;
     gateway.read_pins(&config).await;
     Ok(gateway)
+}
+
+/// Puts an administrative change in the audit log.
+async fn record(
+    config: &Config,
+    event: &'static str,
+    user: Option<&str>,
+    detail: &str,
+) -> anyhow::Result<()> {
+    let journal = Journal::open(&State::open(paths::state_dir()?)?, &config.audit, Arc::default());
+    journal.event(event, user, detail);
+    journal.close().await;
+    Ok(())
 }
 
 /// Runs one command as a client of a gateway of its own, which stops however the command ends.

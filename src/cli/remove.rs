@@ -16,11 +16,12 @@ pub struct Remove {
 }
 
 impl Remove {
-    pub fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
         let mut names = self.names.iter();
-        location
+        let config = location
             .edit(|document| names.try_for_each(|name| servers::remove(document, name)))?
             .save()?;
+        super::record(&config, "server_removed", None, &self.names.join(", ")).await?;
         let names = text::harmless(&self.names.join("`, `"));
         eprintln!("Removed `{names}` from {}.", location.path.display());
         Ok(ExitCode::SUCCESS)

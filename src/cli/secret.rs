@@ -105,6 +105,7 @@ impl Secret {
                 );
                 Personal::check_secret_name(&name).map_err(anyhow::Error::msg)?;
                 keyring.set_secret(user, &name, &read_value(&name)?).await?;
+                super::record(&config, "secret_set", Some(user), &name).await?;
                 eprintln!("Set {name} for {user}.");
                 if !users_of_secrets(&config).contains_key(&*name) {
                     eprintln!(
@@ -116,6 +117,7 @@ impl Secret {
             Action::List { json } => list(&config, &keyring, user, json).await?,
             Action::Remove { name } => {
                 ensure!(keyring.remove_secret(user, &name).await?, "{user} has no secret {name}");
+                super::record(&config, "secret_removed", Some(user), &name).await?;
                 eprintln!("Removed {name} for {user}.");
             }
         }

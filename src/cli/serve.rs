@@ -72,7 +72,7 @@ impl Serve {
                     endpoint::stdio::serve(
                         &gateway,
                         Access::local(profile),
-                        rmcp::transport::io::stdio_pipes(),
+                        endpoint::stdio::standard_streams(),
                         stop,
                     )
                     .await

@@ -13,7 +13,6 @@ use jiff::{Timestamp, Unit};
 use serde_json::json;
 
 use crate::{
-    audit::Journal,
     config::{
         Account, Config, DEFAULT_PROFILE, Edit, Expiry, Location, Period, TokenHash, Users, paths,
         roster,
@@ -95,7 +94,7 @@ impl User {
                 let edit = location
                     .edit(|file| roster::add(file, &name, hash, &profiles, admin, expires))?;
                 start_afresh(&name, &state, &keyring).await?;
-                save(edit, "user_added", &name, &state).await?;
+                save(edit, "user_added", &name).await?;
                 eprintln!("Added `{name}`. This token is not stored, and is shown only now:");
             }
             Action::Rotate { name, expires } => {
@@ -106,17 +105,12 @@ impl User {
                     expires.is_none_or(|expires| expires > Timestamp::now()),
                     "the token has expired; give --expires as well"
                 );
-                save(edit, "user_rotated", &name, &state).await?;
+                save(edit, "user_rotated", &name).await?;
                 eprintln!("The old token of `{name}` is void. The new one is shown only now:");
             }
             Action::Remove { name } => {
-                save(
-                    location.edit(|file| roster::remove(file, &name))?,
-                    "user_removed",
-                    &name,
-                    &state,
-                )
-                .await?;
+                save(location.edit(|file| roster::remove(file, &name))?, "user_removed", &name)
+                    .await?;
                 eprintln!("Removed `{name}`.");
                 keyring.forget(&name).await.context("cannot remove their secrets and logins")?;
                 return Ok(ExitCode::SUCCESS);
@@ -128,13 +122,10 @@ impl User {
 }
 
 /// Writes the config, and puts that on record.
-async fn save(edit: Edit, event: &'static str, name: &str, state: &State) -> anyhow::Result<()> {
+async fn save(edit: Edit, event: &'static str, name: &str) -> anyhow::Result<()> {
     let config = edit.save()?;
-    let journal = Journal::open(state, &config.audit, Arc::default());
     let now = config.users.named(name).map(|account| describe(account).to_string());
-    journal.event(event, Some(name), &now.unwrap_or_default());
-    journal.close().await;
-    Ok(())
+    super::record(&config, event, Some(name), &now.unwrap_or_default()).await
 }
 
 /// A new user gets nothing of an earlier one who had the same name.

@@ -17,6 +17,27 @@ use crate::{
 /// How long requests may still take once the input has ended, as it does at once in a pipeline.
 const LAST_REPLIES: Duration = Duration::from_secs(3);
 
+type Streams = (Box<dyn AsyncRead + Unpin>, Box<dyn AsyncWrite + Unpin>);
+
+/// Without a thread in between, where the OS allows. rmcp does that for pipes, but hosts that
+/// are built on Node give their children sockets.
+pub fn standard_streams() -> Streams {
+    #[cfg(unix)]
+    if let (Ok(input), Ok(output)) = (as_socket(std::io::stdin()), as_socket(std::io::stdout())) {
+        return (Box::new(input), Box::new(output));
+    }
+    let (input, output) = rmcp::transport::io::stdio_pipes();
+    (Box::new(input), Box::new(output))
+}
+
+#[cfg(unix)]
+fn as_socket(stream: impl std::os::fd::AsFd) -> std::io::Result<tokio::net::UnixStream> {
+    let socket = std::os::unix::net::UnixStream::from(stream.as_fd().try_clone_to_owned()?);
+    socket.local_addr()?;
+    socket.set_nonblocking(true)?;
+    tokio::net::UnixStream::from_std(socket)
+}
+
 /// Serves until the input ends, the output closes, or `stop` resolves.
 pub async fn serve(
     gateway: &Arc<Gateway>,

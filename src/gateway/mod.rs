@@ -18,6 +18,7 @@ mod pins;
 mod progress;
 mod quota;
 mod reload;
+mod rounds;
 mod search;
 mod session;
 mod status;

@@ -89,3 +89,19 @@ async fn every_line_of_a_json_log_is_json() {
         "{lines:?}"
     );
 }
+
+#[tokio::test]
+async fn administrative_changes_are_on_record() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&["add", "extra", "--", "some-program"]).await;
+    sandbox.run(&["remove", "extra"]).await;
+    std::fs::write(sandbox.path("value"), "planted-secret").unwrap();
+    let value = std::fs::File::open(sandbox.path("value")).unwrap();
+    sandbox.command(&["secret", "set", "TOKEN"]).stdin(value).status().await.unwrap();
+    sandbox.run(&["secret", "remove", "TOKEN"]).await;
+    let events = sandbox.run(&["audit", "--events", "--json"]).await.stdout;
+    for event in ["server_added", "server_removed", "secret_set", "secret_removed"] {
+        assert_contains(&events, event);
+    }
+    assert!(!events.contains("planted-secret"));
+}

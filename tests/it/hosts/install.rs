@@ -179,6 +179,14 @@ async fn a_server_that_is_down_or_disabled_loses_no_approval() {
     );
 }
 
+#[tokio::test]
+async fn a_profile_in_search_mode_has_its_call_tool_confirmed() {
+    let sandbox =
+        Sandbox::with_puppet(json!({}), "confirm = ['count']\n[profiles.default]\nmode = 'search'");
+    let entry = printed(&sandbox, &["cherry-studio"]).await;
+    assert_eq!(entry["disabledAutoApproveTools"], json!(["call_tool", "p__count"]));
+}
+
 #[test]
 fn in_search_mode_the_call_tools_are_confirmed() {
     let names = |is_read_only| {
