@@ -42,7 +42,10 @@ impl Catalog {
             let changed = self.changed.notified();
             match self.revalidate(&seat) {
                 // The view is not built again until the last server has been heard from.
-                Some(deadline) if Arc::ptr_eq(&seat.view.config, &self.config()) => {
+                Some(deadline)
+                    if Arc::ptr_eq(&seat.view.config, &self.config())
+                        && !seat.instances.iter().any(|instance| instance.is_retired()) =>
+                {
                     drop(timeout_at(deadline, changed).await)
                 }
                 None if self.is_current(&seat) => break,

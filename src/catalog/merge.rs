@@ -145,6 +145,10 @@ impl<'a> Merger<'a> {
             stock: stock.clone(),
             is_reachable: is_granted || self.filter.may_admit_from(&names::uncut(server, "")),
             is_visible: false,
+            is_provisional: self.mounts.iter().any(|earlier| {
+                earlier.stock.is_none()
+                    && names::wanted(&earlier.server, "") == names::wanted(server, "")
+            }),
             tool_count: 0,
             awaits_approval: false,
             notes: Vec::new(),

@@ -76,7 +76,7 @@ impl Shelves {
     /// Has the server listed if that is due, by one instance for all users. Returns until when a
     /// list should wait for it, if it should.
     pub fn revalidate(&mut self, instance: &Arc<Instance>, wait: Duration) -> Option<Instant> {
-        if self.is_fresh(instance) {
+        if self.is_fresh(instance) || instance.is_retired() {
             return None;
         }
         let cache = self.cache.clone();

@@ -57,6 +57,8 @@ pub struct Mount {
     pub is_reachable: bool,
     /// The profile does show something of it.
     pub is_visible: bool,
+    /// An earlier server with the same prefix is not listed yet, and may turn out to own its names.
+    pub is_provisional: bool,
     pub tool_count: usize,
     pub awaits_approval: bool,
     /// What was withheld or renamed, and why.

@@ -40,7 +40,7 @@ pub fn start(is_serving: bool) -> &'static Log {
         .or_else(|_| std::env::var("RUST_LOG"))
         .ok()
         .and_then(|filter| filter.parse().ok());
-    let usual = if is_serving { "info" } else { "error" };
+    let usual = if is_serving { "info" } else { "error,mcpbay::upstream::child=warn" };
     let wanted: Targets = asked.unwrap_or_else(|| usual.parse().expect("a valid filter"));
     // The libraries log whole messages and URLs, secrets included.
     let own: Targets = "mcpbay=trace,call=trace".parse().expect("a valid filter");

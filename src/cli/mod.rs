@@ -158,8 +158,7 @@ async fn with_gateway(
     profile: Option<&str>,
     command: impl AsyncFnOnce(&Arc<Gateway>, Caller) -> anyhow::Result<ExitCode>,
 ) -> anyhow::Result<ExitCode> {
-    let config = location.load()?;
-    config.profile(profile).map_err(|unknown| anyhow!(unknown))?;
+    let config = location.load_for(profile)?;
     let gateway = open_gateway(location, config, Tenure::Personal).await?;
     let outcome = tokio::select! {
         outcome = command(&gateway, Caller::internal(Access::local(profile), "mcpbay")) => outcome,

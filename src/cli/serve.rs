@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::{logging, open_gateway, signals};
 use crate::{
-    config::{Address, Config, Location, Problem, Problems},
+    config::{Address, Config, Location},
     endpoint::{self, http::Socket},
     gateway::{Access, Gateway, Tenure},
     policy,
@@ -34,11 +34,7 @@ impl Serve {
 
     pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
         let profile = self.profile.as_deref();
-        let loaded = location.load().and_then(|config| match config.profile(profile) {
-            Ok(_) => Ok(config),
-            Err(unknown) => Err(Problems(vec![Problem::in_file(&location.path, unknown)])),
-        });
-        let (config, problems) = match loaded {
+        let (config, problems) = match location.load_for(profile) {
             Ok(config) => (config, None),
             Err(problems) if self.is_http() => return Err(anyhow!(problems)),
             // A host would show only "connection closed", whereas a model can pass the reason on.
@@ -61,7 +57,7 @@ impl Serve {
         problems.inspect(|problems| gateway.report_broken_config(problems));
 
         let (stop, hangups) =
-            (signals::stop()?, signals::on_hangup(async || gateway.reload().await)?);
+            (signals::stop()?, signals::on_hangup(async || gateway.reload(profile).await)?);
         let serving = async {
             match listener {
                 Some(listener) => {
@@ -84,7 +80,7 @@ impl Serve {
         tokio::select! {
             biased;
             () = serving => {}
-            () = gateway.follow_config() => {}
+            () = gateway.follow_config(profile) => {}
             () = gateway.follow_credentials() => {}
             () = gateway.follow_pins() => {}
             () = hangups => {}

@@ -159,7 +159,7 @@ impl Launch<String> {
     }
 }
 
-fn secrets_in_url(value: &str) -> Vec<String> {
+pub fn secrets_in_url(value: &str) -> Vec<String> {
     let Some(url) = Url::parse(value).ok().filter(Url::has_host) else { return Vec::new() };
     let is_random = |part: &str| part.len() >= 20 && part.contains(|c: char| c.is_ascii_digit());
     let parts = url.path().split('/').chain([url.username()]).filter(|part| is_random(part));

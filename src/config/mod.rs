@@ -35,7 +35,7 @@ pub use self::{
     edit::{Edit, in_style_of, replace_file},
     host::{HostPattern, is_loopback},
     http::{Address, Http, Tls},
-    launch::{ChildLaunch, Launch, RemoteLaunch, Transport},
+    launch::{ChildLaunch, Launch, RemoteLaunch, Transport, secrets_in_url},
     limits::Limits,
     oauth::{Algorithm, Grant, OAuth},
     oidc::{Oidc, Provider, SecureUrl},
@@ -119,6 +119,15 @@ impl Location {
         };
         let unreadable = |why| Problems(vec![Problem::in_file(&self.path, why)]);
         Ok(Source { path: self.path.clone(), text: text.map_err(unreadable)? })
+    }
+
+    /// A file without the profile that is to be served is as good as broken.
+    pub fn load_for(&self, profile: Option<&str>) -> Result<Config, Problems> {
+        let config = self.load()?;
+        config
+            .profile(profile)
+            .map_err(|unknown| Problems(vec![Problem::in_file(&self.path, unknown)]))?;
+        Ok(config)
     }
 
     pub fn load(&self) -> Result<Config, Problems> {

@@ -172,7 +172,12 @@ impl Gateway {
         let kind = if *method == Method::CallTool { ListKind::Tools } else { ListKind::Prompts };
         let look = |view: &View| view.item(kind, subject).cloned();
         let may_have = |view: &View, mount: &Mount| !view.hides(subject) && mount.may_name(subject);
-        let (seat, item) = self.catalog.find(&viewpoint, patron, may_have, look).await?;
+        let (mut seat, mut item) = self.catalog.find(&viewpoint, patron, may_have, look).await?;
+        if seat.view.mounts[item.mount].is_provisional {
+            let settling = Box::pin(self.catalog.seat_for_listing(&viewpoint, patron, kind));
+            seat = settling.await.map_err(Missing::NoView)?;
+            item = look(&seat.view).ok_or(Missing::Unknown)?;
+        }
         Ok(Target { seat, index: item.mount, original: item.original.clone(), item: Some(item) })
     }
 

@@ -16,6 +16,8 @@ use crate::{
     },
 };
 
+const MOST_KEPT: usize = 4096;
+
 /// What the endpoint has established about a caller.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Access {
@@ -68,13 +70,18 @@ impl Client {
         let version =
             params.text("protocolVersion").ok_or_else(|| missing("params", "protocolVersion"))?;
         let revision = Revision::parse(&version).filter(|revision| !revision.is_modern());
-        let capabilities = params.get("capabilities").and_then(|all| all.detached().object());
-        let info = params.get("clientInfo").map(Json::detached);
-        Ok(Self::new(
-            revision.unwrap_or(Revision::NEWEST_LEGACY),
-            info,
-            capabilities.unwrap_or_default(),
-        ))
+        // These last as long as the session, outside any limit. Of huge ones the gist will do.
+        let kept = |key, gist: fn(Object) -> Object| match params.get(key)? {
+            small if small.as_bytes().len() <= MOST_KEPT => Some(small.detached()),
+            huge => huge
+                .object()
+                .map(|huge| gist(huge).to_json())
+                .filter(|gist| gist.as_bytes().len() <= MOST_KEPT),
+        };
+        let capabilities = kept("capabilities", |all| Offers::declared(&all).to_capabilities());
+        let info = kept("clientInfo", |info| info.with("icons", json!([])));
+        let capabilities = capabilities.and_then(|all| all.object()).unwrap_or_default();
+        Ok(Self::new(revision.unwrap_or(Revision::NEWEST_LEGACY), info, capabilities))
     }
 
     /// The `_meta` of a modern request, which is one that names a version there.

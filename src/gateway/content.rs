@@ -34,6 +34,7 @@ impl Exposer<'_> {
         match (self.server.is_modern(), self.caller.is_modern()) {
             (false, false) => result,
             (false, true) => {
+                result.set("resultType", "complete");
                 translate::signed(if is_read { translate::uncached(result) } else { result })
             }
             // Another user, or another profile, may not be allowed to read it.

@@ -145,15 +145,15 @@ impl Gateway {
 
 /// What the gateway checked must be what the server reads.
 pub(super) fn check_keys(params: &Object) -> Result<(), RpcError> {
-    let in_meta = || {
-        params.object(meta::META)?.ambiguous(&[
-            meta::PROGRESS_TOKEN,
-            meta::VERSION,
-            meta::CAPABILITIES,
-        ])
+    let in_meta = match params.object(meta::META) {
+        Some(meta) => meta.ambiguous(&[meta::PROGRESS_TOKEN, meta::VERSION, meta::CAPABILITIES]),
+        None if params.has(meta::META) => {
+            return Err(RpcError::invalid_params("`_meta` cannot be read as an object"));
+        }
+        None => None,
     };
     params
         .ambiguous(&DECISIVE_KEYS)
-        .or_else(in_meta)
+        .or(in_meta)
         .map_or(Ok(()), |key| Err(RpcError::ambiguous_key(key)))
 }

@@ -3,10 +3,12 @@
 use std::pin::pin;
 
 use axum::http::HeaderMap;
-use tokio::time::{Instant, sleep_until};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::{
+    task::JoinHandle,
+    time::{Instant, sleep_until},
+};
 
-use super::{Caller, Held, call::Target, pause::Pause, progress::Progress, translate};
+use super::{Caller, Held, Session, call::Target, pause::Pause, progress::Progress, translate};
 use crate::{
     audit::Outcome,
     upstream::{Event, Exchange, Failure, Lease, Question},
@@ -80,12 +82,15 @@ impl Flight {
         let Some((exchange, lease)) = &mut self.leg else { unreachable!("it has taken off") };
         let mut last_sign = Instant::now();
         let mut alarm = pin!(sleep_until(self.deadline.min(last_sign + patience)));
-        let mut relayed: Vec<AbortOnDropHandle<()>> = Vec::new();
+        let mut relayed = Relayed { session: caller.session.as_deref(), questions: Vec::new() };
         loop {
             let event = tokio::select! {
                 biased;
                 () = &mut alarm => {
-                    let quiet_until = last_sign.max(exchange.waited_until().unwrap_or(last_sign)) + patience;
+                    // Only a question from this server to this client can be what holds it up.
+                    let asked_until = caller.session.as_ref().and_then(|session| session.waited_until());
+                    let waited_until = asked_until.min(exchange.waited_until());
+                    let quiet_until = last_sign.max(waited_until.unwrap_or(last_sign)) + patience;
                     if self.deadline <= Instant::now() {
                         return Err(Mishap::Overdue);
                     } else if quiet_until <= Instant::now() {
@@ -99,7 +104,7 @@ impl Flight {
             };
             match event {
                 Event::Reply(reply) => {
-                    relayed.into_iter().for_each(|relay| drop(relay.detach()));
+                    relayed.questions.clear();
                     return Ok(Turn::Replied(reply));
                 }
                 Event::Notification(notification) if notification.method == Method::Progress => {
@@ -112,13 +117,13 @@ impl Flight {
                 Event::Notification(notification) => caller.tell(notification),
                 Event::Question(question) => match &caller.session {
                     Some(session) if !caller.is_modern() => {
-                        relayed.retain(|relay| !relay.is_finished());
-                        relayed
-                            .push(AbortOnDropHandle::new(session.relay(question, &caller.outlet)));
+                        relayed.questions.retain(|relay| !relay.is_finished());
+                        relayed.questions.push(session.relay(question, &caller.outlet));
                     }
                     _ if caller.is_modern()
                         && caller.client.offers.answers(&question.method, &question.params) =>
                     {
+                        exchange.set_parked(true);
                         return Ok(Turn::Asked(question));
                     }
                     _ => {
@@ -153,5 +158,22 @@ impl Flight {
             }
         };
         Landing::failed(&self.method, outcome, self.target.instance().unavailable(&failure))
+    }
+}
+
+/// Questions that went to a legacy client with this call. If it is cut short they are withdrawn,
+/// unless the session has another call, to which they may in truth belong.
+struct Relayed<'a> {
+    session: Option<&'a Session>,
+    questions: Vec<JoinHandle<()>>,
+}
+
+impl Drop for Relayed<'_> {
+    fn drop(&mut self) {
+        if !self.questions.is_empty()
+            && self.session.is_some_and(|session| session.calls_in_flight() <= 1)
+        {
+            self.questions.iter().for_each(JoinHandle::abort);
+        }
     }
 }

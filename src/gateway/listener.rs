@@ -127,6 +127,10 @@ impl Listener {
         }
     }
 
+    pub fn assume_stale(&self) {
+        *self.seen.lock() = [Some(blake3::Hash::from([0; 32])); 4];
+    }
+
     pub fn send(&self, method: Method, mut params: Object) -> bool {
         meta::edit(&mut params, |meta| match &self.tag {
             Some(tag) => meta.set(meta::SUBSCRIPTION_ID, tag.clone()),

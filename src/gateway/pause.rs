@@ -207,6 +207,7 @@ impl Gateway {
         else {
             return Some(Landing::Paused(Pause::Parked(Box::new((waiting, question)))));
         };
+        waiting.leg.iter().for_each(|(exchange, _)| exchange.set_parked(false));
         question.answer(Ok(answer));
         *flight = waiting;
         None

@@ -17,10 +17,10 @@ const SETTLING: Duration = Duration::from_millis(150);
 
 impl Gateway {
     /// Only what changed restarts, and calls in flight finish. A broken file changes nothing.
-    pub async fn reload(self: &Arc<Self>) {
+    pub async fn reload(self: &Arc<Self>, profile: Option<&str>) {
         // A file that has vanished is broken, not empty.
         let is_default = self.location.is_default && self.catalog.config().source.text.is_empty();
-        match (Location { is_default, ..self.location.clone() }).load() {
+        match (Location { is_default, ..self.location.clone() }).load_for(profile) {
             Ok(config) => {
                 self.prepare_credentials(&config).await;
                 self.read_pins(&config).await;
@@ -66,7 +66,7 @@ impl Gateway {
     }
 
     /// Reloads whenever the file changes, for as long as the future runs.
-    pub async fn follow_config(self: &Arc<Self>) {
+    pub async fn follow_config(self: &Arc<Self>, profile: Option<&str>) {
         let touched = Arc::new(Notify::new());
         let is_broken = self.config_error.lock().is_some();
         let mut last = if is_broken {
@@ -87,7 +87,7 @@ impl Gateway {
             let current = self.location.read().ok();
             if current != last {
                 last = current;
-                self.reload().await;
+                self.reload(profile).await;
             }
             touched.notified().await;
             sleep(SETTLING).await;

@@ -41,7 +41,9 @@ impl Gateway {
         for round in 1..=MOST_ROUNDS {
             let turn = async {
                 if flight.leg.is_none() {
-                    flight.take_off(caller, params.clone()).await?;
+                    let taking_off =
+                        timeout_at(flight.deadline, flight.take_off(caller, params.clone()));
+                    taking_off.await.map_err(|_| Mishap::Overdue)??;
                 }
                 flight.follow(caller, &mut progress).await
             };
@@ -73,7 +75,9 @@ impl Gateway {
                     }
                     Box::pin(flight.catch_up(self, caller, &params, &error, lease)).await;
                 }
-                Ok(result) if !caller.is_modern() && result.is("resultType", "input_required") => {
+                Ok(result)
+                    if !caller.is_modern() && is_interim(&result, &lease, "input_required") =>
+                {
                     match timeout_at(
                         flight.deadline,
                         Box::pin(gather_input(caller, &result, round)),
@@ -111,10 +115,10 @@ impl Gateway {
         let exposer =
             content::Exposer { gateway: self, caller, target, asked_uri, server: lease.revision };
         match reply {
-            Ok(result) if result.is("resultType", "input_required") => {
+            Ok(result) if is_interim(&result, lease, "input_required") => {
                 Landing::Paused(Pause::Input(result))
             }
-            Ok(result) if result.is("resultType", "task") && caller.is_modern() => {
+            Ok(result) if is_interim(&result, lease, "task") && caller.is_modern() => {
                 Landing::Paused(Pause::Task {
                     result,
                     server: target.instance().backend.name.clone(),
@@ -183,6 +187,11 @@ impl Flight {
             self.headers = headers;
         }
     }
+}
+
+/// To a legacy server `resultType` is a field like any other, and a retry would be a second call.
+fn is_interim(result: &Object, server: &Lease, kind: &str) -> bool {
+    server.revision.is_modern() && result.is("resultType", kind)
 }
 
 fn is_our_fault(error: &RpcError) -> bool {

@@ -7,7 +7,11 @@ use std::{
 
 use futures_util::future::{AbortHandle, Abortable};
 use parking_lot::Mutex;
-use tokio::{sync::oneshot, task::JoinHandle, time::timeout};
+use tokio::{
+    sync::oneshot,
+    task::JoinHandle,
+    time::{Instant, timeout},
+};
 
 use super::{Access, Caller, Client, Gateway, Outlet, listener::Listener, translate};
 use crate::{
@@ -29,7 +33,14 @@ pub struct Session {
 #[derive(Default)]
 struct Questions {
     last_id: u64,
+    last_closed: Option<Instant>,
     open: HashMap<Json, oneshot::Sender<Reply>>,
+}
+
+impl Questions {
+    fn close(&mut self, id: &Json) -> Option<oneshot::Sender<Reply>> {
+        self.open.remove(id).inspect(|_| self.last_closed = Some(Instant::now()))
+    }
 }
 
 impl Session {
@@ -119,6 +130,21 @@ impl Session {
         }
     }
 
+    pub(super) fn calls_in_flight(&self) -> usize {
+        self.calls.lock().len()
+    }
+
+    /// Until when a question was, or still is, with the client.
+    pub(super) fn waited_until(&self) -> Option<Instant> {
+        let questions = self.questions.lock();
+        if questions.open.is_empty() { questions.last_closed } else { Some(Instant::now()) }
+    }
+
+    /// The client has lists from another gateway, so it is told once that they may have changed.
+    pub fn assume_stale_lists(&self) {
+        self.listener.get().inspect(|listener| listener.assume_stale());
+    }
+
     /// Cancels its calls and closes its stream.
     pub fn end(&self) {
         self.calls.lock().values().for_each(AbortHandle::abort);
@@ -158,7 +184,7 @@ impl Session {
 
     /// Takes the client's answer to a question.
     pub fn answered(&self, id: &Json, reply: Reply) {
-        if let Some(asker) = self.questions.lock().open.remove(id) {
+        if let Some(asker) = self.questions.lock().close(id) {
             let _ = asker.send(reply);
         }
     }
@@ -264,7 +290,7 @@ struct Asked {
 
 impl Drop for Asked {
     fn drop(&mut self) {
-        if self.questions.lock().open.remove(&self.id).is_some() {
+        if self.questions.lock().close(&self.id).is_some() {
             self.outlet.offer(Message::notification(
                 Method::Cancelled,
                 Object::new().with("requestId", self.id.clone()),

@@ -54,7 +54,9 @@ impl Exchange {
     ) -> Self {
         let inbox = Arc::new(Queue::default());
         let id = link.pending.lock().add(inbox.clone(), patron);
-        let is_cancellable = !matches!(method, Method::Initialize | Method::Discover);
+        // Some servers die of a cancellation, which housekeeping is not worth.
+        let is_cancellable =
+            method.subject_key().is_some() || matches!(method, Method::Complete | Method::Listen);
         let request = Message::Request(Request { id: id.into(), method, params: params(id) });
         let sending = link.send(request, headers, Some(Origin { id, inbox: inbox.clone() }));
         Self { link: link.clone(), id, inbox, sending: Some(sending), is_cancellable }
@@ -98,6 +100,10 @@ impl Exchange {
                 return Ok(reply);
             }
         }
+    }
+
+    pub fn set_parked(&self, is_parked: bool) {
+        self.link.pending.lock().set_parked(self.id, is_parked);
     }
 
     /// Until when the server was, or still is, waiting for a user's answer.

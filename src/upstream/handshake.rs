@@ -88,6 +88,11 @@ impl Negotiation<'_> {
         if probes_first {
             match self.discover(&line, self.probe_wait()).await {
                 Ok(greeting) => return Ok(self.agree(line, Revision::MODERN, &greeting)),
+                // An old server may stumble over the unknown method, or any server be unwell.
+                Err(Rebuff::Failure(Failure::Refused { status, .. }))
+                    if status.is_server_error()
+                        && pin.is_none()
+                        && self.verdict.modern.is_none() => {}
                 Err(Rebuff::Failure(failure)) if failure.is_inconclusive() => return Err(failure),
                 Err(rebuff) if pin.is_some() => return Err(rebuff.of(Method::Discover)),
                 Err(rebuff) => {

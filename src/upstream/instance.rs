@@ -135,6 +135,7 @@ impl Instance {
         let mut status = self.status.lock();
         status.wants_listing = true;
         match status.phase {
+            _ if status.is_retired => {}
             Phase::Stopped => supervise::start(self, &mut status),
             Phase::Down { retry_at } if retry_at <= Instant::now() => {
                 supervise::start(self, &mut status)

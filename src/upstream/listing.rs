@@ -42,16 +42,25 @@ impl Listing {
         &self.lists[kind as usize]
     }
 
-    /// Only a failure to list its tools fails a server. Any other list just stays empty.
-    pub(super) async fn fetch(connection: &Connection, limits: &Limits) -> Result<Self, Failure> {
+    /// Only a failure to list its tools fails a server. Any other list stays as it was `before`
+    /// if it fails, or takes longer than `patience`.
+    pub(super) async fn fetch(
+        connection: &Connection,
+        limits: &Limits,
+        before: Option<&Self>,
+        patience: Duration,
+    ) -> Result<Self, Failure> {
+        let as_before = |kind| before.map_or(&[][..], |before| before.items(kind)).to_vec();
         let fetch = |kind: ListKind| async move {
             let is_declared = connection.capabilities.has(kind.capability());
             let pages = all_pages(connection, kind, limits);
             match kind {
                 ListKind::Tools if is_declared => pages.await,
                 // Some servers have tools and forget to say so.
-                ListKind::Tools => Ok(within(PATIENCE / 4, kind, pages).await.unwrap_or_default()),
-                _ if is_declared => within(PATIENCE / 2, kind, pages).await,
+                ListKind::Tools => {
+                    Ok(within(PATIENCE / 4, kind, pages).await.unwrap_or_else(|_| as_before(kind)))
+                }
+                _ if is_declared => within(patience, kind, pages).await,
                 _ => Ok(Vec::new()),
             }
         };
@@ -62,13 +71,17 @@ impl Listing {
         let mut notes = Vec::new();
         for (kind, items) in ListKind::ALL.into_iter().zip(join_all(ListKind::ALL.map(fetch)).await)
         {
-            match items {
-                Ok(items) => document.set(kind.key(), Json::array(items)),
+            let items = match items {
+                Ok(items) => items,
                 Err(failure) if kind == ListKind::Tools => return Err(failure),
-                Err(failure) => notes.push(
-                    connection.line.link.shared.secrets.mask(&failure.to_string()).into_owned(),
-                ),
-            }
+                Err(failure) => {
+                    notes.push(
+                        connection.line.link.shared.secrets.mask(&failure.to_string()).into_owned(),
+                    );
+                    as_before(kind)
+                }
+            };
+            document.set(kind.key(), Json::array(items));
         }
         let document = document.with("notes", Json::of(&notes)).to_json();
         Ok(Self::from_document(document).expect("it was just written"))
@@ -96,14 +109,20 @@ async fn all_pages(
     let mut bytes = 0;
     let mut params = Object::new();
     for _ in 0..limits.list_pages {
-        let page = match connection.ask(kind.method(), params).await? {
+        let page = match connection.ask(kind.method(), params.clone()).await? {
             Ok(page) => page,
             Err(error) if error.is(ErrorCode::METHOD_NOT_FOUND) => return Ok(items),
             Err(error) => {
                 return Err(Failure::Broken(format!("it refused {}: {error}", kind.method())));
             }
         };
-        items.extend(page.items(kind.key()));
+        let (entries, cursor) =
+            (page.items(kind.key()), page.get("nextCursor").filter(|cursor| !cursor.is_null()));
+        // Some servers ignore the cursor, and send an empty one with each whole list.
+        if cursor == params.get("cursor") && items.ends_with(&entries) {
+            return Ok(items);
+        }
+        items.extend(entries);
         bytes += page.size() as u64;
         if kind == ListKind::Tools && items.len() > limits.tools {
             return Err(past("tools", &limits.tools));
@@ -111,9 +130,7 @@ async fn all_pages(
         if bytes > limits.message.as_u64() {
             return Err(past("message", &limits.message));
         }
-        let Some(cursor) = page.get("nextCursor").filter(|cursor| !cursor.is_null()) else {
-            return Ok(items);
-        };
+        let Some(cursor) = cursor else { return Ok(items) };
         params = Object::new().with("cursor", cursor.clone());
     }
     Err(past("list_pages", &limits.list_pages))

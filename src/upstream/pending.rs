@@ -39,6 +39,8 @@ struct Waiter {
     inbox: Arc<Queue>,
     /// None for the gateway's own requests.
     patron: Option<Patron>,
+    /// Its client has been asked something, and has not come back.
+    is_parked: bool,
 }
 
 /// Who a message belongs to that names no request.
@@ -51,12 +53,16 @@ pub(super) enum Ownership<'a> {
 impl Pending {
     pub fn add(&mut self, inbox: Arc<Queue>, patron: Option<Patron>) -> u64 {
         self.last_id += 1;
-        self.waiting.insert(self.last_id, Waiter { inbox, patron });
+        self.waiting.insert(self.last_id, Waiter { inbox, patron, is_parked: false });
         self.last_id
     }
 
     pub fn inbox(&self, id: u64) -> Option<&Arc<Queue>> {
         self.waiting.get(&id).map(|waiter| &waiter.inbox)
+    }
+
+    pub fn set_parked(&mut self, id: u64, is_parked: bool) {
+        self.waiting.entry(id).and_modify(|waiter| waiter.is_parked = is_parked);
     }
 
     pub fn has_patron(&self, id: u64) -> bool {
@@ -86,11 +92,14 @@ impl Pending {
     /// flight, or only calls of one legacy session, which takes questions apart from any call.
     pub fn ownership(&mut self) -> Ownership<'_> {
         self.abandoned.retain(|_, (_, since)| since.elapsed() < LINGER);
-        let mut calls =
-            self.waiting.values().filter_map(|waiter| Some((waiter.patron?, &waiter.inbox)));
-        let Some((patron, oldest)) = calls.next() else { return Ownership::NoCall };
-        let is_alone = calls.all(|(other, _)| patron.is_surely(other) && patron.era == Era::Legacy)
-            && self.abandoned.values().all(|(other, _)| patron.is_surely(*other));
-        if is_alone { Ownership::Call(oldest) } else { Ownership::Uncertain }
+        let calls = self.waiting.values().filter_map(|waiter| Some((waiter.patron?, waiter)));
+        let Some((patron, chosen)) = calls.clone().min_by_key(|(_, call)| call.is_parked) else {
+            return Ownership::NoCall;
+        };
+        let mut others = calls.filter(|(_, call)| !std::ptr::eq(*call, chosen));
+        let is_alone = others.all(|(other, call)| {
+            patron.is_surely(other) && (patron.era == Era::Legacy || call.is_parked)
+        }) && self.abandoned.values().all(|(other, _)| patron.is_surely(*other));
+        if is_alone { Ownership::Call(&chosen.inbox) } else { Ownership::Uncertain }
     }
 }

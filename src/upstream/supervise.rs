@@ -5,11 +5,13 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
-    Connection, Failure, Instance, Listing, backoff, feed,
+    Connection, Failure, Instance, Listing, backoff,
+    connection::PATIENCE,
+    feed,
     handshake::Negotiation,
     instance::{Phase, Status},
 };
-use crate::config::Period;
+use crate::{config::Period, wire::ListKind};
 
 /// How long a server stays that was started only to be listed.
 const LIST_ONLY_LIFE: Period = Period::seconds(60);
@@ -83,7 +85,7 @@ impl Supervisor {
         let (connection, announce) = timeout(limit.0, starting).await.map_err(|_| {
             Failure::Broken(format!(
                 "it did not start within its start_timeout ({limit}){}",
-                instance.stderr.summary()
+                instance.stderr.summary(&instance.backend)
             ))
         })??;
 
@@ -106,8 +108,17 @@ impl Supervisor {
             std::mem::take(&mut status.announced)
         };
         let asked = Instant::now();
-        let listing = Listing::fetch(connection, &instance.shared.limits.load_full()).await?;
-        let has_served = instance.status.lock().has_served;
+        // Tools are not kept waiting for a slow list of something else, which gets its turn next.
+        let before = instance.listing();
+        let is_urgent = before.is_none() || announced.contains(&ListKind::Tools);
+        let patience = if is_urgent { PATIENCE / 2 } else { instance.backend.start_timeout.0 / 2 };
+        let limits = instance.shared.limits.load_full();
+        let listing = Listing::fetch(connection, &limits, before.as_deref(), patience).await?;
+        let has_served = {
+            let mut status = instance.status.lock();
+            status.wants_listing |= is_urgent && !listing.notes.is_empty();
+            status.has_served
+        };
         Ok(move || {
             let before = instance.status.lock().listing.replace((Arc::new(listing), asked));
             if let Some(observer) = instance.shared.observer.upgrade() {
@@ -194,7 +205,8 @@ impl Supervisor {
         let (on_demand, unasked) =
             if instance.is_remote() { (delay(4), delay(15)) } else { (delay(30), delay(600)) };
 
-        let is_wanted = std::mem::take(&mut status.has_served) || !was_running;
+        let is_wanted =
+            std::mem::take(&mut status.has_served) || !was_running || instance.backend.keep_alive;
         status.listing = None;
         status.phase = match failure {
             Some(_) => Phase::Down { retry_at: Instant::now() + on_demand },

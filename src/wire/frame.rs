@@ -12,6 +12,8 @@ use super::{
     scan::{Invalid, Scanner},
 };
 
+const LARGEST_BATCH: usize = 1024;
+
 /// One line or one HTTP body.
 #[derive(Debug)]
 pub enum Frame {
@@ -35,10 +37,11 @@ impl Frame {
         }
         let value = Json::parse(source.clone()).map_err(|why| Malformed::syntax(source, &why))?;
         match value.items() {
-            Some(items) if !items.is_empty() => Ok(Self::Batch(
+            Some(items) if (1..=LARGEST_BATCH).contains(&items.len()) => Ok(Self::Batch(
                 items.iter().map(|item| Message::parse(&item.0, max_nesting)).collect(),
             )),
-            _ => Err(Envelope::default().refuse("a message must be a JSON object")),
+            _ => Err(Envelope::default()
+                .refuse(&format!("it must be an object, or a batch of 1 to {LARGEST_BATCH}"))),
         }
     }
 

@@ -5,9 +5,17 @@ use wide::u8x32;
 
 const BLOCK: usize = 32;
 
+/// An opened entry takes many times the memory of its text, so only this many are opened.
+const MOST_MEMBERS: usize = 1 << 16;
+const MOST_ITEMS: usize = 1 << 20;
+
 #[derive(Debug, thiserror::Error)]
-#[error("invalid JSON at byte {0}")]
-pub struct Invalid(usize);
+pub enum Invalid {
+    #[error("invalid JSON at byte {0}")]
+    At(usize),
+    #[error("more than {0} entries in one object or array")]
+    Crowded(usize),
+}
 
 pub struct Scanner<'a> {
     source: &'a Bytes,
@@ -49,7 +57,7 @@ impl<'a> Scanner<'a> {
         &mut self,
         mut member: impl FnMut(&mut Self, &'a [u8]) -> Result<(), Invalid>,
     ) -> Result<(), Invalid> {
-        self.container(b'{', b'}', |scanner| {
+        self.container(*b"{}", MOST_MEMBERS, |scanner| {
             let key = scanner.key()?;
             member(scanner, key)
         })
@@ -57,7 +65,7 @@ impl<'a> Scanner<'a> {
 
     pub fn array(&mut self) -> Result<Vec<Bytes>, Invalid> {
         let mut items = Vec::new();
-        self.container(b'[', b']', |scanner| scanner.value().map(|item| items.push(item)))?;
+        self.container(*b"[]", MOST_ITEMS, |scanner| scanner.value().map(|item| items.push(item)))?;
         Ok(items)
     }
 
@@ -72,16 +80,20 @@ impl<'a> Scanner<'a> {
 
     fn container(
         &mut self,
-        opener: u8,
-        closer: u8,
+        [opener, closer]: [u8; 2],
+        most: usize,
         mut entry: impl FnMut(&mut Self) -> Result<(), Invalid>,
     ) -> Result<(), Invalid> {
         self.expect(opener)?;
         self.open(closer);
         if self.peek() != Some(closer) {
-            entry(self)?;
-            while self.eat(b',') {
+            for count in 1.. {
                 entry(self)?;
+                if !self.eat(b',') {
+                    break;
+                } else if count == most {
+                    return Err(Invalid::Crowded(most));
+                }
             }
         }
         self.closers.pop();
@@ -162,7 +174,7 @@ impl<'a> Scanner<'a> {
                         return Ok(());
                     }
                     Some(b'\\') if is_escape(&source[at + 1..]) => resume = at + 2,
-                    _ => return Err(Invalid(at)),
+                    _ => return Err(Invalid::At(at)),
                 }
             }
             block += BLOCK;
@@ -220,7 +232,7 @@ impl<'a> Scanner<'a> {
     }
 
     fn invalid(&self) -> Invalid {
-        Invalid(self.at)
+        Invalid::At(self.at)
     }
 }
 

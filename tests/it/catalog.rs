@@ -256,3 +256,19 @@ async fn a_hundred_change_notices_cost_a_few_listings_and_the_client_is_told() {
         assert!(sandbox.received("p", "tools/list").len() <= 10);
     }
 }
+
+#[tokio::test]
+async fn a_first_call_reaches_the_owner_of_a_clashing_name_though_it_starts_last() {
+    let sandbox = Sandbox::new();
+    let bare = |name, start_ms| {
+        sandbox.puppet(name, json!({ "tools": ["search"], "start_ms": start_ms })) + "prefix = ''"
+    };
+    sandbox.configure(&(bare("slow", 700) + &bare("quick", 0)));
+    assert_eq!(sandbox.stdio(LEGACY).await.ask("search").await, "slow:search");
+}
+
+#[tokio::test]
+async fn a_server_that_ignores_cursors_keeps_its_tools() {
+    let sandbox = Sandbox::with_puppet(json!({ "tools": ["a", "b"], "always_has_more": true }), "");
+    assert_eq!(sandbox.stdio(LEGACY).await.tools().await, ["p__a", "p__b"]);
+}

@@ -71,6 +71,10 @@ async fn a_session_is_needed_survives_a_restart_and_ends_when_deleted() {
     endpoint.process.kill().await.unwrap();
     let _restarted = sandbox.http_with(&["serve", "--http", &endpoint.port().to_string()]).await;
     assert_eq!(client.ask("p__count").await, "1");
+    let mut stream = client.http_request(Method::GET).send().await.unwrap();
+    while !String::from_utf8_lossy(&stream.chunk().await.unwrap().unwrap())
+        .contains("tools/list_changed")
+    {}
     assert_eq!(client.http_request(Method::DELETE).send().await.unwrap().status(), 200);
     assert_eq!(ping_status(&client, &[]).await, 404);
 }

@@ -224,6 +224,47 @@ mod memory {
     }
 
     #[tokio::test]
+    async fn small_messages_of_many_parts_and_huge_handshakes_take_little() {
+        let sandbox = Sandbox::with_puppet(json!({}), "");
+        let endpoint = sandbox.http().await;
+        let client = endpoint.client("2025-03-26").await;
+        let before = memory_of(endpoint.pid(), "VmHWM");
+        let crowded = format!(
+            r#"{{"jsonrpc":"2.0","id":5,"method":"ping","params":{{{}"":0}}}}"#,
+            r#""":0,"#.repeat(400_000)
+        );
+        for (message, complaint) in
+            [(format!("[{}1]", "1,".repeat(500_000)), "1 to 1024"), (crowded, "65536 entries")]
+        {
+            client.send(message).await;
+            assert_contains(client.event().await, complaint);
+        }
+        let padded = json!({ "name": "x".repeat(1 << 20) });
+        for _ in 0..40 {
+            client.request("initialize", json!({ "protocolVersion": LEGACY, "capabilities": padded, "clientInfo": padded })).await;
+        }
+        assert!(memory_of(endpoint.pid(), "VmHWM") < before + 72 * MIB);
+    }
+
+    #[tokio::test]
+    async fn replies_that_are_not_read_count_against_their_user() {
+        let sandbox = Sandbox::with_puppet(json!({}), "[limits]\nbytes_per_user = '8MB'");
+        let endpoint = sandbox.http().await;
+        let client = endpoint.client(LEGACY).await;
+        let call = client.compose(
+            "tools/call",
+            json!({ "name": "p__big", "arguments": { "bytes": 20_000_000 } }),
+        );
+        let unread = client.http_request(Method::POST).body(call.to_string()).send().await.unwrap();
+        let is_refused = async || {
+            client.call("p__pid", json!({})).await.to_string().contains("limits.bytes_per_user")
+        };
+        eventually("it was refused", async || is_refused().await.then_some(())).await;
+        drop(unread);
+        eventually("it was served", async || (!is_refused().await).then_some(())).await;
+    }
+
+    #[tokio::test]
     async fn a_thousand_abandoned_sessions_leave_children_and_memory_flat() {
         let sandbox = Sandbox::with_puppet(json!({}), "");
         let endpoint = sandbox.http().await;

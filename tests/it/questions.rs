@@ -225,3 +225,29 @@ async fn a_demand_to_visit_urls_becomes_a_question_for_a_modern_client() {
     );
     assert_eq!(sandbox.stdio(MODERN).await.call("p__fail", demand).await["error"]["code"], -32603);
 }
+
+#[tokio::test]
+async fn an_abandoned_question_neither_blocks_the_next_nor_stops_the_clock() {
+    let sandbox = Sandbox::with_puppet(server_of(LEGACY), "timeout = '2s'");
+    let client = sandbox.stdio(answering(MODERN)).await;
+    assert_eq!(client.call("p__ask", json!({})).await["result"]["resultType"], "input_required");
+    assert_contains(converse(&client, json!({ "text": "the next" })).await, "the next");
+    assert_contains(text(&client.call("p__sleep", json!({ "ms": 600_000 })).await), "no progress");
+}
+
+#[tokio::test]
+async fn cancelling_one_call_leaves_the_question_of_another() {
+    let sandbox = Sandbox::with_puppet(server_of(LEGACY), "");
+    let client = sandbox.stdio(answering(LEGACY)).await;
+    let sleeper =
+        client.compose("tools/call", json!({ "name": "p__sleep", "arguments": { "ms": 600_000 } }));
+    client.send(&sleeper).await;
+    sandbox.until_received("p", "tools/call", 1).await;
+    let user = async {
+        let question = client.event().await;
+        client.notify("notifications/cancelled", json!({ "requestId": sleeper["id"] })).await;
+        sandbox.until_received("p", "notifications/cancelled", 1).await;
+        client.answer(&question, json!({ "action": "accept" })).await;
+    };
+    assert_contains(text(&tokio::join!(client.call("p__ask", json!({})), user).0), "accept");
+}

@@ -118,3 +118,13 @@ async fn sighup_reloads_and_so_does_a_change_behind_a_link() {
     client.event_of(CHANGED).await;
     assert_eq!((client.tools().await, sandbox.starts("p").len()), (vec!["p__b".to_owned()], 1));
 }
+
+#[tokio::test]
+async fn losing_the_profile_that_is_served_counts_as_a_broken_file() {
+    let sandbox = Sandbox::with_puppet(json!({}), "[profiles.mine]");
+    let client =
+        Client::stdio(sandbox.command(&["serve", "--profile", "mine"]), LEGACY.into()).await;
+    sandbox.configure(&(sandbox.puppet("p", json!({})) + "[profiles.mien]"));
+    sandbox.until_logged("there is no profile `mine`").await;
+    assert_eq!(client.ask("p__count").await, "1");
+}

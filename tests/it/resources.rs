@@ -263,3 +263,17 @@ async fn a_task_is_followed_under_a_sealed_id() {
         -32021
     );
 }
+
+#[tokio::test]
+async fn a_slow_list_of_resources_arrives_in_the_end_and_is_never_cancelled() {
+    let sandbox =
+        Sandbox::with_puppet(json!({ "resources": ["memo:x"], "resources_ms": 5500 }), "");
+    let client = sandbox.stdio(LEGACY).await;
+    client.request("resources/list", json!({})).await;
+    client.event_of("notifications/resources/list_changed").await;
+    assert_eq!(
+        column(&client.request("resources/list", json!({})).await["result"]["resources"], "uri"),
+        ["p+memo:x"]
+    );
+    assert_eq!(sandbox.received("p", "notifications/cancelled").len(), 0);
+}

@@ -276,3 +276,24 @@ async fn modern_headers_are_checked_against_the_public_name_and_rebuilt_for_the_
         }
     }
 }
+
+#[tokio::test]
+async fn a_legacy_servers_result_is_final_whatever_it_calls_itself() {
+    let sandbox = Sandbox::with_puppet(json!({ "legacy": "2025-06-18" }), "");
+    for (revision, kind) in [(LEGACY, "input_required"), (MODERN, "complete")] {
+        let result = json!({ "result": r#"{"content":[],"resultType":"input_required"}"# });
+        assert_eq!(
+            sandbox.stdio(revision).await.call("p__raw", result).await["result"]["resultType"],
+            kind
+        );
+    }
+    assert_eq!(sandbox.received("p", "tools/call").len(), 2);
+}
+
+#[tokio::test]
+async fn a_remote_server_that_stumbles_over_the_probe_gets_the_handshake() {
+    let sandbox = Sandbox::new();
+    let remote = sandbox.remote_puppet("p", json!({ "probe": "crash" }), 0).await;
+    sandbox.configure(&format!("servers.p.url = '{}'", remote.url("/mcp")));
+    assert_eq!(sandbox.stdio(MODERN).await.ask("p__count").await, "1");
+}

@@ -287,3 +287,51 @@ async fn a_shim_in_a_folder_with_spaces_gets_its_arguments_intact() {
         serde_json::from_str(&sandbox.run(&["call", "p__argv"]).await.stdout).unwrap();
     assert_eq!(argv["args"], json!(["a&b", "c d", "$HOME"]));
 }
+
+#[tokio::test]
+async fn an_inherited_secret_is_masked_too() {
+    let mut sandbox = Sandbox::with_puppet(
+        json!({ "dies_saying": "via proxy-password with" }),
+        "inherit_env = ['API_KEY']",
+    );
+    sandbox.env("API_KEY", "planted-secret");
+    sandbox.env("HTTPS_PROXY", "http://me:proxy-password@127.0.0.1:9");
+    assert_contains(sandbox.run(&["check"]).await.stdout, "via [redacted] with [redacted]");
+}
+
+#[tokio::test]
+async fn a_shared_servers_stderr_goes_to_the_operator_alone() {
+    let sandbox = Sandbox::with_puppet(json!({}), "scope = 'shared'");
+    let response =
+        sandbox.stdio(LEGACY).await.call("p__crash", json!({ "text": "about someone else" })).await;
+    assert!(text(&response).ends_with("Its stderr is in the gateway's log"), "{response}");
+    sandbox.puppet("p", json!({ "dies_saying": "for the operator" }));
+    assert_contains(sandbox.run(&["check"]).await.stderr, "for the operator");
+}
+
+#[tokio::test]
+async fn a_secret_that_changes_under_a_waiting_list_costs_one_more_start() {
+    let sandbox = Sandbox::with_puppet(
+        json!({ "tools": ["t"], "starts_on_cue": true }),
+        "env.KEY = '${user:KEY}'\n[limits]\nlist_wait = '1h'",
+    );
+    let set = async |value| {
+        fs::write(sandbox.path("value"), value).unwrap();
+        sandbox
+            .command(&["secret", "set", "KEY"])
+            .stdin(fs::File::open(sandbox.path("value")).unwrap())
+            .status()
+            .await
+            .unwrap();
+    };
+    set("first-value").await;
+    let client = sandbox.stdio(LEGACY).await;
+    let change = async {
+        let first = eventually("it started", async || sandbox.starts("p").pop()).await;
+        set("second-value").await;
+        gone(first).await;
+        sandbox.cue("p");
+    };
+    assert_eq!(tokio::join!(client.tools(), change).0, ["p__t"]);
+    assert_eq!(sandbox.starts("p").len(), 2);
+}

@@ -39,6 +39,9 @@ async fn streamable(
     {
         return StatusCode::NOT_FOUND.into_response();
     }
+    if server.script.probe == "crash" && body.contains("server/discover") {
+        return StatusCode::INTERNAL_SERVER_ERROR.into_response();
+    }
     let (out, messages) = unbounded_channel();
     if !server.receive(&body, as_json(&headers), out) {
         return StatusCode::ACCEPTED.into_response();

@@ -26,13 +26,16 @@ pub struct Script {
     /// Names, or whole definitions as JSON text. By default, all that `tools.rs` has.
     tools: Option<Vec<String>>,
     page_size: Option<usize>,
+    /// Sends `"nextCursor": ""` with each whole list.
+    always_has_more: bool,
+    resources_ms: u64,
     prompts: Vec<String>,
     resources: Vec<String>,
     templates: Vec<String>,
     instructions: Option<String>,
     /// The legacy revision that it agrees to; by default the client's. "none" refuses the handshake.
     legacy: Option<String>,
-    /// How it meets `server/discover`: "modern", "invalid", "silence", "empty", "exit", or else
+    /// How it meets `server/discover`: "modern", "invalid", "silence", "empty", "exit", "crash" (HTTP 500), or else
     /// with -32601.
     probe: String,
     start_ms: u64,

@@ -150,7 +150,10 @@ impl Server {
             ("tools/list", _) => return Some(Ok(self.tools_page(params["cursor"].as_str()))),
             ("tools/call", _) => return tools::call(self, request).await,
             ("prompts/list", _) => json!({ "prompts": named("title", &script.prompts) }),
-            ("resources/list", _) => json!({ "resources": named("uri", &script.resources) }),
+            ("resources/list", _) => {
+                tools::sleep_for(script.resources_ms).await;
+                json!({ "resources": named("uri", &script.resources) })
+            }
             ("resources/templates/list", _) => {
                 json!({ "resourceTemplates": named("uriTemplate", &script.templates) })
             }
@@ -181,7 +184,8 @@ impl Server {
     fn tools_page(&self, cursor: Option<&str>) -> String {
         let tools = self.tools.lock();
         // The first cursor is the empty string, which is a real one.
-        let page = cursor.map_or(0, |cursor| cursor.len() + 1);
+        let page =
+            cursor.filter(|_| !self.script.always_has_more).map_or(0, |cursor| cursor.len() + 1);
         let size = self.script.page_size.unwrap_or(usize::MAX / 2);
         let definitions =
             tools.iter().skip(page * size).take(size).map(|tool| match tool.starts_with('{') {
@@ -193,6 +197,7 @@ impl Server {
         } else {
             String::new()
         };
+        let next = if self.script.always_has_more { r#","nextCursor":"""# } else { &next };
         format!(r#"{{"tools":[{}]{next}}}"#, definitions.collect::<Vec<_>>().join(","))
     }
 }

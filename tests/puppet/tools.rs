@@ -107,7 +107,7 @@ fn as_text(text: &str) -> String {
     json!({ "content": [{ "type": "text", "text": text }] }).to_string()
 }
 
-async fn sleep_for(ms: u64) {
+pub async fn sleep_for(ms: u64) {
     if ms > 0 {
         sleep(Duration::from_millis(ms)).await;
     }

@@ -3,12 +3,13 @@
 use std::{convert::Infallible, time::Duration};
 
 use axum::{
-    body::Body,
+    body::{Body, HttpBody},
     http::{HeaderMap, HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, future::OptionFuture, stream};
+use http_body_util::BodyExt;
 use rmcp::model::ErrorCode;
 use tokio::{
     runtime::Handle,
@@ -18,12 +19,15 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     endpoint::dialogue::Work,
-    gateway::Outlet,
+    gateway::{Held, Outlet},
     wire::{Era, Message, Queue},
 };
 
 /// Proxies and some clients give up on a response that is silent for much longer.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+/// Anything smaller fits the buffer that the OS gives a connection.
+const LARGE: u64 = 64 * 1024;
 
 pub(super) fn json(status: StatusCode, message: &Message) -> Response {
     let mut response = Response::new(message.to_vec().into());
@@ -41,6 +45,25 @@ pub(super) fn events(chunks: impl Stream<Item = Bytes> + Send + 'static) -> Resp
         ("x-accel-buffering", "no"),
     ];
     (headers, Body::from_stream(chunks.map(Ok::<_, Infallible>))).into_response()
+}
+
+/// Counts each large piece of a response against its user until the client has taken it.
+pub(super) fn counted(mut response: Response, quota: impl FnOnce() -> Held) -> Response {
+    struct Piece(Bytes, #[expect(dead_code, reason = "it is held for its drop")] Held);
+    impl AsRef<[u8]> for Piece {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+    match response.body().size_hint().exact() {
+        Some(size) if size < LARGE => return response,
+        Some(size) => drop(response.headers_mut().insert(header::CONTENT_LENGTH, size.into())),
+        None => {}
+    }
+    let quota = quota();
+    let count =
+        move |data: Bytes| Bytes::from_owner(Piece(data.clone(), quota.for_reply(data.len())));
+    response.map(|body| Body::new(body.map_frame(move |frame| frame.map_data(&count))))
 }
 
 /// Streams a queue until it closes. `guard` lives as long as the response.

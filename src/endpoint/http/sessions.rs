@@ -94,7 +94,9 @@ impl Sessions {
             Some(json!({ "name": name, "version": "" }).into()),
             capabilities,
         );
-        Ok(self.admit(key, SessionId(id), pass, client))
+        let visit = self.admit(key, SessionId(id), pass, client);
+        visit.session.assume_stale_lists();
+        Ok(visit)
     }
 
     fn admit(&self, key: &[u8], id: SessionId, pass: &Pass, client: Client) -> Visit {

@@ -22,7 +22,9 @@ use crate::{
 };
 
 pub(super) async fn post(admission: Admission, request: HttpRequest) -> Result<Response, Refusal> {
-    admission.oversee(take(&admission.endpoint, &admission.pass, request)).await
+    let Admission { endpoint, pass, .. } = &admission;
+    let response = admission.oversee(take(endpoint, pass, request)).await?;
+    Ok(respond::counted(response, || endpoint.gateway.quota.bytes(&pass.access.user)))
 }
 
 async fn take(endpoint: &Endpoint, pass: &Pass, request: HttpRequest) -> Result<Response, Refusal> {

@@ -24,7 +24,7 @@ use super::{
     link::{Link, Transport},
 };
 use crate::{
-    config::{ChildLaunch, paths::expand_home},
+    config::{ChildLaunch, Secrets, looks_secret, paths::expand_home, secrets_in_url},
     wire::Queue,
 };
 
@@ -55,7 +55,7 @@ pub(super) fn spawn(
     instance: &Arc<Instance>,
     launch: &ChildLaunch<String>,
 ) -> Result<Line, Failure> {
-    let (family, pipes) = command(launch)
+    let (family, pipes) = command(launch, &instance.shared.secrets)
         .and_then(|command| {
             Family::spawn(command)
                 .map_err(|error| format!("cannot run `{}`: {error}", launch.command))
@@ -73,12 +73,20 @@ pub(super) fn spawn(
     Ok(line)
 }
 
-fn command(launch: &ChildLaunch<String>) -> Result<Command, String> {
+fn command(launch: &ChildLaunch<String>, secrets: &Secrets) -> Result<Command, String> {
     let cwd = launch.base.join(expand_home(launch.cwd.as_deref().unwrap_or(".")));
     if !cwd.is_dir() {
         return Err(format!("its `cwd`, {}, is not a folder", cwd.display()));
     }
     let mut environment = environment::for_child(launch);
+    // What it inherits is not in the config, and may turn up in its stderr all the same.
+    for (name, value) in
+        environment.iter().filter_map(|(name, value)| Some((name, value.to_str()?)))
+    {
+        secrets.learn(
+            secrets_in_url(value).into_iter().chain(looks_secret(name).then(|| value.to_owned())),
+        );
+    }
     let search_path = locate::search_path(environment.get(&environment::key("PATH")));
     let program =
         locate::program(&expand_home(&launch.command), &search_path, &[&launch.base, &cwd])?;
@@ -120,7 +128,7 @@ async fn attend(
         pipes_end_within(MOMENT).await;
         let what = status
             .map_or("it closed its output".into(), |status| format!("it ended with {status}"));
-        link.close(Failure::Broken(format!("{what}{}", stderr_tail.summary())));
+        link.close(Failure::Broken(format!("{what}{}", stderr_tail.summary(&link.backend))));
     };
     link.closed.run_until_cancelled(ending).await;
 

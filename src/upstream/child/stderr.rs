@@ -12,7 +12,10 @@ use tokio::{
     process::ChildStderr,
 };
 
-use crate::upstream::{failure::excerpt, link::Link};
+use crate::{
+    config::{Backend, Scope},
+    upstream::{failure::excerpt, link::Link},
+};
 
 const LINES: usize = 40;
 const LINES_IN_SUMMARY: usize = 8;
@@ -58,10 +61,19 @@ impl Tail {
     }
 
     /// The end of a sentence about a failure; empty if the child said nothing.
-    pub fn summary(&self) -> String {
+    pub fn summary(&self, server: &Backend) -> String {
         let lines = self.lines();
         match &lines[lines.len().saturating_sub(LINES_IN_SUMMARY)..] {
             [] => String::new(),
+            // Every user hears of its failure, and its stderr may tell of any one of them.
+            last if server.scope == Scope::Shared => {
+                tracing::warn!(
+                    "the end of the stderr of server `{}`:\n  {}",
+                    server.name,
+                    last.join("\n  ")
+                );
+                ". Its stderr is in the gateway's log".into()
+            }
             last => format!(". The end of its stderr:\n  {}", last.join("\n  ")),
         }
     }
