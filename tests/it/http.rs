@@ -1,9 +1,7 @@
 //! The HTTP endpoint's own rules: who may call, sessions, hanging up and stopping.
 
-use std::time::Duration;
-
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -137,11 +135,9 @@ async fn sigterm_lets_calls_finish_up_to_the_deadline() {
         signal(endpoint.pid(), rustix::process::Signal::TERM);
     };
     let short = json!({ "ms": 1500, "text": "finished" });
-    let (first, second, ()): (Value, Value, _) =
+    let (first, second, ()) =
         tokio::join!(client.call("p__sleep", short.clone()), old.call("p__sleep", short), stop);
     assert_eq!([text(&first), text(&second)], ["finished"; 2]);
-    assert!(
-        timeout(Duration::from_secs(60), endpoint.process.wait()).await.unwrap().unwrap().success()
-    );
+    assert!(timeout(PATIENCE, endpoint.process.wait()).await.unwrap().unwrap().success());
     assert!(!is_alive(sandbox.starts("p")[0]));
 }

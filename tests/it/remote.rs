@@ -99,3 +99,25 @@ async fn headers_reach_their_server_and_follow_no_redirect_elsewhere() {
     assert_contains(text(&client.call("moved__headers", json!({})).await), "HTTP 307");
     assert_eq!(sandbox.received("p", "initialize").len(), 1);
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_company_root_certificate_is_trusted_and_a_stranger_is_not() {
+    // Another gateway is the server, since it can speak TLS.
+    let inner =
+        Sandbox::with_puppet(json!({}), "[http]\ntls = { cert = 'cert.pem', key = 'key.pem' }");
+    let [company, stranger] =
+        [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
+    std::fs::write(inner.path("cert.pem"), company.cert.pem()).unwrap();
+    std::fs::write(inner.path("key.pem"), company.signing_key.serialize_pem()).unwrap();
+    let server = inner.http().await;
+    for (root, expected) in [(stranger, "invalid peer certificate"), (company, "1")] {
+        let mut outer = Sandbox::new();
+        std::fs::write(outer.path("root.pem"), root.cert.pem()).unwrap();
+        outer.env("SSL_CERT_FILE", outer.path("root.pem").to_str().unwrap());
+        outer
+            .configure(&format!("servers.far = {{ url = '{}', prefix = '' }}", server.url("/mcp")));
+        assert_contains(outer.run(&["call", "p__count"]).await.stdout, expected);
+    }
+    assert_eq!(inner.received("p", "tools/call").len(), 1);
+}

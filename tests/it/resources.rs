@@ -277,3 +277,36 @@ async fn a_slow_list_of_resources_arrives_in_the_end_and_is_never_cancelled() {
     );
     assert_eq!(sandbox.received("p", "notifications/cancelled").len(), 0);
 }
+
+#[tokio::test]
+async fn a_tasks_end_is_heard_by_its_listener_and_put_on_record() {
+    let sandbox = Sandbox::with_puppet(json!({ "legacy": "none", "probe": "modern" }), "");
+    let tasks = json!({ "extensions": { "io.modelcontextprotocol/tasks": {} } });
+    let client = sandbox.stdio(Options::offering(MODERN, tasks)).await;
+    let task = json!({ "resultType": "task", "taskId": "t1", "status": "working" });
+    let id = client.call("p__raw", json!({ "result": task.to_string() })).await["result"]["taskId"]
+        .take();
+    client
+        .send(
+            client.compose(
+                "subscriptions/listen",
+                json!({ "notifications": { "taskIds": [id, "t1"] } }),
+            ),
+        )
+        .await;
+    assert_eq!(client.event().await["params"]["notifications"]["taskIds"], json!([id]));
+
+    let outcome = async || sandbox.run(&["audit", "--json", "--tool", "p__raw"]).await.stdout;
+    assert_contains(outcome().await, r#""outcome":"paused""#);
+    for task in ["another", "t1"] {
+        client
+            .call("p__touch", json!({ "taskId": task, "status": "failed", "statusMessage": task }))
+            .await;
+    }
+    let heard = &client.event().await["params"];
+    assert_eq!((&heard["taskId"], &heard["statusMessage"]), (&id, &json!("t1")));
+    eventually("it was recorded", async || {
+        outcome().await.contains(r#""outcome":"error""#).then_some(())
+    })
+    .await;
+}

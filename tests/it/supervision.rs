@@ -335,3 +335,28 @@ async fn a_secret_that_changes_under_a_waiting_list_costs_one_more_start() {
     assert_eq!(tokio::join!(client.tools(), change).0, ["p__t"]);
     assert_eq!(sandbox.starts("p").len(), 2);
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn cherry_studios_own_uv_and_bun_stand_in_for_uvx_and_npx() {
+    for (command, program, called_as) in
+        [("uvx", "uv", "tool run thing"), ("npx", "bun", "x thing")]
+    {
+        let mut sandbox = Sandbox::new();
+        sandbox.env("PATH", "/nonexistent");
+        let path = sandbox.path("home/.cherrystudio/bin").join(program);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, "#!/bin/sh\necho \"called as $*\" >&2").unwrap();
+        fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        sandbox.configure(&format!("servers.p = {{ command = '{command}', args = ['thing'] }}"));
+        // A machine with the real launcher in a system folder would run that instead.
+        let system =
+            "/opt/homebrew/bin:/usr/local/bin:/home/linuxbrew/.linuxbrew/bin:/usr/bin:/bin";
+        if [command, program].iter().all(|name| which::which_in(name, Some(system), "/").is_err()) {
+            assert_contains(
+                sandbox.run(&["check"]).await.stdout,
+                &format!("called as {called_as}"),
+            );
+        }
+    }
+}

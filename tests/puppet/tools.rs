@@ -72,7 +72,8 @@ pub async fn call(server: &Server, request: &Request) -> Option<Reply> {
             "done".into()
         }
         "touch" => {
-            server.announce("notifications/resources/updated", json!({ "uri": word("uri") }));
+            let about = if word("uri").is_empty() { "tasks" } else { "resources/updated" };
+ server.announce(&format!("notifications/{about}"), arguments.clone());
             "done".into()
         }
         "forget" => std::mem::take(&mut *server.sessions.lock()).len().to_string(),

@@ -2,7 +2,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::{ok, read, refused, sample, servers, write};
+use super::{ok, read, sample, servers, write};
 use crate::support::{Sandbox, assert_contains};
 
 async fn import(sandbox: &Sandbox, entries: Value) -> String {
@@ -129,7 +129,7 @@ async fn a_projects_servers_arrive_disabled_with_its_folder_and_permissions() {
 #[tokio::test]
 async fn finds_the_hosts_and_reads_cherry_studios_open_database() {
     let sandbox = Sandbox::new();
-    assert_contains(refused(&sandbox, &["import"]).await, "mcpbay import -");
+    assert_contains(super::refused(&sandbox, &["import"]).await, "mcpbay import -");
 
     let path =
         write(&sandbox, &format!("{}/CherryStudio/Data/cherrystudio.sqlite", super::APPS), "");
@@ -151,7 +151,7 @@ async fn finds_the_hosts_and_reads_cherry_studios_open_database() {
     );
     let before = fs::read(&path).unwrap();
 
-    let found = refused(&sandbox, &["import"]).await;
+    let found = super::refused(&sandbox, &["import"]).await;
     assert_contains(&found, "Cherry Studio (3)");
     assert_contains(&found, "Codex (1)");
     ok(&sandbox, &["import", "--all"]).await;

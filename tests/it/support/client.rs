@@ -257,6 +257,7 @@ impl Client {
         std::iter::from_fn(|| events.try_recv().ok()).collect()
     }
 
+    #[cfg(unix)]
     pub fn pid(&self) -> u32 {
         self.process.as_ref().and_then(Child::id).unwrap()
     }

@@ -216,6 +216,7 @@ impl Endpoint {
         self.origin.rsplit(':').next().unwrap().parse().unwrap()
     }
 
+    #[cfg(unix)]
     pub fn pid(&self) -> u32 {
         self.process.id().unwrap()
     }
