@@ -4,6 +4,7 @@ pub mod audit;
 pub mod catalog;
 pub mod cli;
 pub mod config;
+pub mod console;
 pub mod endpoint;
 pub mod gateway;
 pub mod hosts;

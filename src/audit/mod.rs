@@ -12,6 +12,7 @@ mod line;
 mod record;
 mod redact;
 mod segment;
+mod sheet;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -21,10 +22,11 @@ mod writer;
 
 pub use self::{
     call::{Call, CallId, Outcome},
-    index::{Dimension, Event, Filter, Index, Logged, Progress, Revision, Tally},
+    index::{Dimension, Event, Filter, Index, Logged, Progress, Revision, Tally, moment},
     journal::{Entry, Journal},
     segment::Segment,
-    text::printable,
+    sheet::{CALL_COLUMNS, csv_cells},
+    text::{brief, printable},
     verify::{Fault, Verdict},
     writer::Unwritable,
 };

@@ -186,6 +186,11 @@ impl<'a> Merger<'a> {
     fn add_named(&mut self, mount: &mut Mount, stock: &Stock, kind: ListKind) {
         let server = mount.server.clone();
         let is_tool = kind == ListKind::Tools;
+        let position = self.mounts.len();
+        let hide = |entry: &Entry, why, offset| {
+            let (name, original) = (names::uncut(&server, &entry.key), entry.key.clone());
+            is_tool.then_some(Hidden { name, mount: position, original, why, offset })
+        };
         let overrides = |entry: &Entry| {
             server.tools.get(&entry.key).filter(|_| is_tool).map(|tool| tool.get_ref())
         };
@@ -194,8 +199,7 @@ impl<'a> Merger<'a> {
             && matches!(server.backend.launch, Ok(Launch::Remote(_)));
         let entries = stock.entries(kind).iter().filter(|entry| {
             if let Some((why, offset)) = server.filter().objection(&entry.key, &entry.key) {
-                let name = names::uncut(&server, &entry.key);
-                self.hidden_tools.extend(is_tool.then_some(Hidden { name, why, offset }));
+                self.hidden_tools.extend(hide(entry, why, offset));
             } else if let (Err(why), true) = (&entry.header_params, needs_headers) {
                 mount.notes.push(format!("tool {:?} is withheld: {why}", entry.key));
             } else {
@@ -231,7 +235,7 @@ impl<'a> Merger<'a> {
             }
             if let Some((why, offset)) = objection {
                 self.hidden.insert(exposed);
-                self.hidden_tools.extend(is_tool.then_some(Hidden { name: uncut, why, offset }));
+                self.hidden_tools.extend(hide(entry, why, offset));
                 continue;
             }
             let mut definition = entry.definition.clone().with("name", &*exposed);

@@ -13,6 +13,7 @@ mod schema;
 pub mod search;
 mod shelf;
 mod stock;
+mod tokens;
 mod uris;
 mod view;
 
@@ -34,8 +35,9 @@ pub use self::{
     lookup::Missing,
     pins::Pins,
     stock::Stock,
+    tokens::approximate_tokens,
     uris::Namespace,
-    view::{Item, Mount, View},
+    view::{Hidden, Item, Mount, View},
 };
 use crate::{
     config::{Config, Period, Scope, Secrets},
@@ -123,9 +125,14 @@ impl Catalog {
 
     /// Retires the instances whose credentials have changed. True if there were any.
     pub fn retire_outdated(&self) -> bool {
+        self.retire(Instance::is_outdated)
+    }
+
+    /// Retires the instances that are `chosen`, for new ones to take their place. True if any was.
+    pub fn retire(&self, chosen: impl Fn(&Instance) -> bool) -> bool {
         let mut workshop = self.workshop.lock();
         let mut outdated = self.pool.instances();
-        outdated.retain(|instance| instance.is_outdated());
+        outdated.retain(|instance| chosen(instance));
         if outdated.is_empty() {
             return false;
         }

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::Value;
+use similar::TextDiff;
 
 use super::stock::Stock;
 use crate::{
@@ -28,7 +29,7 @@ pub struct Candidate {
     pub definition: Value,
     /// The version of the same tool that was approved last.
     pub approved: Option<Value>,
-    digest: String,
+    pub digest: String,
 }
 
 impl Pins {
@@ -100,6 +101,16 @@ impl Candidate {
         self.definition["name"].as_str().unwrap_or_default()
     }
 
+    /// From the approved version, as a unified diff.
+    pub fn difference(&self) -> String {
+        let lines = |definition: &Value| {
+            format!("{definition:#}").lines().map(|line| visible(line) + "\n").collect::<String>()
+        };
+        let (before, after) =
+            (self.approved.as_ref().map(lines).unwrap_or_default(), lines(&self.definition));
+        TextDiff::from_lines(&before, &after).unified_diff().to_string()
+    }
+
     pub async fn approve(&self, database: &Database) -> Result<()> {
         let values = [
             Timestamp::now().as_microsecond().into(),
@@ -154,4 +165,17 @@ fn canonical(definition: &Object) -> String {
 
 fn digest(canonical: &str) -> String {
     blake3::hash(canonical.as_bytes()).to_string()
+}
+
+/// A poisoned description may hide its instructions in characters that do not show.
+pub fn visible(text: &str) -> String {
+    text.chars()
+        .map(|c| {
+            if matches!(c, '"' | '\'' | '\\') {
+                c.to_string()
+            } else {
+                c.escape_debug().to_string()
+            }
+        })
+        .collect()
 }

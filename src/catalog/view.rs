@@ -43,6 +43,9 @@ pub struct View {
 pub struct Hidden {
     /// `server__original`
     pub name: String,
+    pub mount: usize,
+    /// The name that its server knows.
+    pub original: String,
     pub why: String,
     /// Where the setting stands in the file.
     pub offset: usize,

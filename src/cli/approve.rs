@@ -8,8 +8,6 @@ use std::{
 use anyhow::ensure;
 use clap::Args;
 use futures_util::future::join_all;
-use serde_json::Value;
-use similar::TextDiff;
 
 use super::{text, with_gateway};
 use crate::{catalog::pins, config::Location, store::Database};
@@ -69,13 +67,9 @@ impl Approve {
 
             let mut code = ExitCode::SUCCESS;
             for candidate in candidates {
-                let tool = format!("{}__{}", candidate.server, visible(candidate.name()));
+                let tool = format!("{}__{}", candidate.server, pins::visible(candidate.name()));
                 let state = if candidate.approved.is_some() { "changed" } else { "new" };
-                write!(
-                    io::stdout(),
-                    "{tool} is {state}:\n{}",
-                    difference(candidate.approved.as_ref(), &candidate.definition)
-                )?;
+                write!(io::stdout(), "{tool} is {state}:\n{}", candidate.difference())?;
                 if self.yes || confirm().await? {
                     candidate.approve(&database).await?;
                     gateway.journal.event("tool_approved", None, &tool);
@@ -95,25 +89,4 @@ async fn confirm() -> anyhow::Result<bool> {
     eprint!("Approve it? [y/N] ");
     let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose()).await??;
     Ok(answer.is_some_and(|answer| matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))
-}
-
-fn difference(before: Option<&Value>, after: &Value) -> String {
-    let lines = |definition: &Value| {
-        format!("{definition:#}").lines().map(|line| visible(line) + "\n").collect::<String>()
-    };
-    let (before, after) = (before.map(lines).unwrap_or_default(), lines(after));
-    TextDiff::from_lines(&before, &after).unified_diff().to_string()
-}
-
-/// A poisoned description may hide its instructions in characters that do not show.
-fn visible(text: &str) -> String {
-    text.chars()
-        .map(|c| {
-            if matches!(c, '"' | '\'' | '\\') {
-                c.to_string()
-            } else {
-                c.escape_debug().to_string()
-            }
-        })
-        .collect()
 }

@@ -5,6 +5,7 @@ mod approve;
 mod audit;
 mod call;
 mod check;
+mod console;
 mod import;
 mod install;
 mod logging;
@@ -53,6 +54,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Serve),
+    Console(console::Console),
     Tools(tools::Tools),
     Call(call::Call),
     Check(check::Check),
@@ -105,6 +107,7 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
         signals::survive_size_limit()?;
         match command {
             Command::Serve(serve) => serve.run(location).await,
+            Command::Console(console) => console.run(location).await,
             Command::Tools(tools) => tools.run(location).await,
             Command::Call(call) => call.run(location).await,
             Command::Check(check) => check.run(location).await,

@@ -8,7 +8,6 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::text;
@@ -107,7 +106,7 @@ impl Secret {
                 keyring.set_secret(user, &name, &read_value(&name)?).await?;
                 super::record(&config, "secret_set", Some(user), &name).await?;
                 eprintln!("Set {name} for {user}.");
-                if !users_of_secrets(&config).contains_key(&*name) {
+                if !config.users_of_secrets().contains_key(&*name) {
                     eprintln!(
                         "No server in {} uses ${{user:{name}}} yet.",
                         location.path.display()
@@ -133,7 +132,7 @@ fn read_value(name: &str) -> Result<String> {
 }
 
 async fn list(config: &Config, keyring: &Keyring, user: &str, json: bool) -> Result<()> {
-    let mut wanted = users_of_secrets(config);
+    let mut wanted = config.users_of_secrets();
     let mut rows = Vec::new();
     for (name, changed) in keyring.secrets_of(user).await? {
         let servers = wanted.shift_remove(&*name).unwrap_or_default();
@@ -154,16 +153,4 @@ async fn list(config: &Config, keyring: &Keyring, user: &str, json: bool) -> Res
         writeln!(out, "{}", text::indented(line.trim_end()))?;
     }
     Ok(())
-}
-
-/// The servers that use each secret.
-fn users_of_secrets(config: &Config) -> IndexMap<&str, Vec<&str>> {
-    let mut users = IndexMap::<_, Vec<_>>::new();
-    for server in &config.servers {
-        for name in server.backend.launch.iter().flat_map(|launch| launch.user_secrets()) {
-            users.entry(name).or_default().push(server.name());
-        }
-    }
-    users.values_mut().for_each(Vec::dedup);
-    users
 }

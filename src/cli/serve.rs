@@ -1,13 +1,15 @@
 //! `mcpbay serve`
 
-use std::process::ExitCode;
+use std::{process::ExitCode, sync::Arc};
 
 use anyhow::anyhow;
+use axum::Router;
 use clap::Args;
 
 use super::{logging, open_gateway, signals};
 use crate::{
     config::{Address, Config, Location},
+    console::{Console, Role},
     endpoint::{self, http::Socket},
     gateway::{Access, Gateway, Tenure},
     policy,
@@ -49,20 +51,22 @@ impl Serve {
             None => None,
         };
         let gateway = open_gateway(
-            location,
+            location.clone(),
             config,
             if self.is_http() { Tenure::Service } else { Tenure::Personal },
         )
         .await?;
         problems.inspect(|problems| gateway.report_broken_config(problems));
 
-        let (stop, hangups) =
-            (signals::stop()?, signals::on_hangup(async || gateway.reload(profile).await)?);
+        let stop = signals::stop()?;
         let serving = async {
             match listener {
                 Some(listener) => {
-                    announce(&gateway, &listener.0);
-                    endpoint::http::serve(&gateway, listener, profile, stop).await;
+                    let role = Role::Endpoint { profile: profile.map(Arc::from) };
+                    let console = Console::new(&gateway, location, &listener.0, role);
+                    announce(&gateway, &listener.0, &console);
+                    let routes = |mcp: Router, auth| mcp.merge(console.routes(auth));
+                    endpoint::http::serve(&gateway, listener, profile, routes, stop).await;
                 }
                 None => {
                     endpoint::stdio::serve(
@@ -75,22 +79,32 @@ impl Serve {
                 }
             }
         };
-        let cache = Cache::new(gateway.state.clone());
-        tokio::task::spawn_blocking(move || cache.sweep());
-        tokio::select! {
-            biased;
-            () = serving => {}
-            () = gateway.follow_config(profile) => {}
-            () = gateway.follow_credentials() => {}
-            () = gateway.follow_pins() => {}
-            () = hangups => {}
-        }
-        gateway.stop().await;
-        Ok(ExitCode::SUCCESS)
+        keep_current(&gateway, profile, serving).await
     }
 }
 
-fn announce(gateway: &Gateway, socket: &Socket) {
+/// Follows the config, the credentials and the approvals until `serving` ends, and then stops.
+pub(super) async fn keep_current(
+    gateway: &Arc<Gateway>,
+    profile: Option<&str>,
+    serving: impl Future<Output = ()>,
+) -> anyhow::Result<ExitCode> {
+    let hangups = signals::on_hangup(async || gateway.reload(profile).await)?;
+    let cache = Cache::new(gateway.state.clone());
+    tokio::task::spawn_blocking(move || cache.sweep());
+    tokio::select! {
+        biased;
+        () = serving => {}
+        () = gateway.follow_config(profile) => {}
+        () = gateway.follow_credentials() => {}
+        () = gateway.follow_pins() => {}
+        () = hangups => {}
+    }
+    gateway.stop().await;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn announce(gateway: &Gateway, socket: &Socket, console: &Console) {
     let config = gateway.catalog.config();
     if config.requires_auth() || !socket.is_loopback() {
         if config.users.is_empty() && config.oidc.is_none() {
@@ -99,6 +113,9 @@ fn announce(gateway: &Gateway, socket: &Socket) {
         for exposure in policy::exposures(&config, gateway.state.dir()) {
             tracing::warn!("{exposure}");
         }
+        tracing::info!("the console is at {}", console.address());
+    } else {
+        tracing::info!(target: logging::ALWAYS, "the console opens once with {}", console.invite());
     }
     tracing::info!(target: logging::ALWAYS, "listening on {}://{}/mcp", socket.scheme(), socket.address);
 }

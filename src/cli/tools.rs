@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::{text, with_gateway};
 use crate::{
-    catalog::{Seat, View},
+    catalog::{Seat, View, approximate_tokens},
     config::Location,
     upstream::Patron,
     wire::{Json, ListKind},
@@ -91,9 +91,7 @@ fn print_table(out: &mut impl Write, tools: &[Json]) -> io::Result<()> {
     for tool in &definitions {
         let (name, description) =
             (tool.text("name").unwrap_or_default(), tool.text("description").unwrap_or_default());
-        let schema: serde_json::Value =
-            tool.get("inputSchema").and_then(Json::decode).unwrap_or_default();
-        let tokens = approximate_tokens(&format!("{name}{description}{schema}"));
+        let tokens = approximate_tokens(tool);
         total += tokens;
         let summary: String =
             description.trim().lines().next().unwrap_or_default().chars().take(72).collect();
@@ -106,11 +104,6 @@ fn print_table(out: &mut impl Write, tools: &[Json]) -> io::Result<()> {
         );
     }
     Ok(())
-}
-
-/// A token is about four characters of English or JSON, or one of Chinese.
-fn approximate_tokens(text: &str) -> usize {
-    text.chars().map(|c| if c.is_ascii() { 1 } else { 4 }).sum::<usize>().div_ceil(4)
 }
 
 fn print_hidden(out: &mut impl Write, view: &View) -> io::Result<()> {

@@ -21,6 +21,7 @@ mod schema;
 mod secrets;
 mod server;
 mod server_entry;
+pub mod switch;
 mod template;
 mod user;
 
@@ -192,6 +193,18 @@ impl Config {
         name == LOCAL_USER
             || self.users.named(name).is_some()
             || self.oidc.as_ref().is_some_and(|oidc| oidc.is_user_name(name))
+    }
+
+    /// The servers that use each `${user:NAME}`.
+    pub fn users_of_secrets(&self) -> IndexMap<&str, Vec<&str>> {
+        let mut users = IndexMap::<_, Vec<_>>::new();
+        for server in &self.servers {
+            for name in server.backend.launch.iter().flat_map(|launch| launch.user_secrets()) {
+                users.entry(name).or_default().push(server.name());
+            }
+        }
+        users.values_mut().for_each(Vec::dedup);
+        users
     }
 
     /// The named profile, or without a name the default one if there is any.

@@ -28,6 +28,8 @@ pub struct Oidc {
     pub profiles: Vec<(String, Vec<Arc<str>>)>,
     /// The values of the claim that make an administrator.
     pub admins: Vec<String>,
+    /// The public client as which the console logs people in.
+    pub console_client_id: Option<String>,
 }
 
 /// Where the signing keys come from.
@@ -59,6 +61,7 @@ pub(super) struct OidcEntry {
     claim: Option<String>,
     profiles: IndexMap<String, Vec<Spanned<String>>>,
     admins: Vec<String>,
+    console_client_id: Option<String>,
 }
 
 impl OidcEntry {
@@ -100,6 +103,7 @@ impl OidcEntry {
                     claim: entry.claim.unwrap_or("groups".into()),
                     profiles: granted,
                     admins: entry.admins,
+                    console_client_id: entry.console_client_id,
                 });
             }
         };

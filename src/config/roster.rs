@@ -77,7 +77,7 @@ fn require_auth(file: &mut DocumentMut) -> Result<()> {
     Ok(())
 }
 
-fn section<'f>(file: &'f mut DocumentMut, name: &str) -> Result<&'f mut dyn TableLike> {
+pub(super) fn section<'f>(file: &'f mut DocumentMut, name: &str) -> Result<&'f mut dyn TableLike> {
     let section = file.entry(name).or_insert_with(|| {
         let mut table = Table::new();
         table.set_implicit(true);

@@ -24,6 +24,14 @@ impl Gateway {
         }
     }
 
+    /// Replaces the instances whose credentials are not those that were last read.
+    pub fn apply_credentials(self: &Arc<Self>) {
+        if self.catalog.retire_outdated() {
+            tracing::info!("credentials have changed, so the servers that use them start anew");
+            self.update_listeners();
+        }
+    }
+
     /// Keeps them current from then on, for as long as the future runs.
     pub async fn follow_credentials(self: &Arc<Self>) {
         self.needs_credentials.notified().await;
@@ -36,10 +44,7 @@ impl Gateway {
                 report(error);
             }
             is_readable = read.is_ok();
-            if self.catalog.retire_outdated() {
-                tracing::info!("credentials have changed, so the servers that use them start anew");
-                self.update_listeners();
-            }
+            self.apply_credentials();
             let patience = if is_readable && listening.is_ok() { Duration::MAX } else { RETRY };
             let _ = timeout(patience, announced.notified()).await;
         }

@@ -49,6 +49,12 @@ impl Gateway {
         self.update_listeners();
     }
 
+    /// Replaces everyone's instances of a server. Calls in flight finish on the old ones.
+    pub fn restart(self: &Arc<Self>, server: &str) {
+        self.catalog.retire(|instance| *instance.backend.name == *server);
+        self.update_listeners();
+    }
+
     /// Brings connected clients up to date after instances have been replaced.
     pub(super) fn update_listeners(self: &Arc<Self>) {
         for listener in self.listeners.all() {

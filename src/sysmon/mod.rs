@@ -20,8 +20,10 @@ mod server;
 mod system;
 mod text;
 mod units;
+mod vitals;
 mod window;
 
 pub use gateway::{GatewayStatus, ServerStatus};
 pub use monitor::Monitor;
 pub use server::{Sysmon, Viewer};
+pub use vitals::Vitals;

@@ -122,6 +122,10 @@ impl Pool {
         &self.shared.keyring
     }
 
+    pub fn monitor(&self) -> &Monitor {
+        &self.shared.monitor
+    }
+
     pub fn instances(&self) -> Vec<Arc<Instance>> {
         self.instances.iter().flat_map(|entry| entry.value().clone()).collect()
     }

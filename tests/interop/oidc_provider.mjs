@@ -9,13 +9,20 @@ const { privateKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
 
 const provider = new Provider(issuer, {
   jwks: { keys: [privateKey.export({ format: "jwk" })] },
-  scopes: ["openid", "mcp"],
+  scopes: ["openid", "offline_access", "mcp"],
   clients: [
     {
       client_id: "robot",
       client_secret: "robot",
       grant_types: ["client_credentials"],
       response_types: [],
+    },
+    {
+      client_id: "console",
+      // A native client may come back to any port.
+      application_type: "native",
+      redirect_uris: ["http://127.0.0.1/console/signed-in"],
+      token_endpoint_auth_method: "none",
     },
   ],
   extraTokenClaims: (_, token) => ({ groups: [token.accountId ?? token.clientId] }),

@@ -4,6 +4,7 @@ mod audit;
 mod catalog;
 mod clock;
 mod config;
+mod console;
 mod credentials;
 mod hosts;
 mod http;

@@ -2,11 +2,12 @@
 
 use std::fmt;
 
-use jiff::Timestamp;
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
 use super::Revision;
 use crate::{
     audit::{CallId, Outcome},
+    config::Period,
     store::Value,
 };
 
@@ -112,6 +113,14 @@ impl Filter {
             all.require(format_args!("({})", anywhere.join(" OR ")));
         }
     }
+}
+
+/// A bound in time, as people write it.
+pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.0).ok();
+    let moment = text.parse().ok().or_else(local).or_else(ago);
+    moment.ok_or(r#"write a time ago, as in 2h or 30d, or a date: 2027-01-31, "2027-01-31 14:00""#)
 }
 
 fn escape(text: &str) -> String {

@@ -15,7 +15,7 @@ use anyhow::Result;
 use jiff::civil::Date;
 
 pub use self::{
-    filter::Filter,
+    filter::{Filter, moment},
     query::{Event, Revision},
     row::Logged,
     stats::Dimension,

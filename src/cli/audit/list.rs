@@ -9,10 +9,10 @@ use serde_json::value::RawValue;
 
 use super::{
     catch_up,
-    print::{Format, Printer, Row, brief, or_blank},
+    print::{Format, Printer, Row, or_blank},
     select::Selection,
 };
-use crate::audit::{Event, Filter, Index, Logged, Outcome};
+use crate::audit::{CALL_COLUMNS, Event, Filter, Index, Logged, Outcome, brief};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -87,24 +87,7 @@ fn local(time: Timestamp) -> String {
 impl Row for Logged {
     const TABLE_HEADER: &[&str] =
         &["TIME", "USER", "TOOL", "OUTCOME", "TOOK", "ARGUMENTS", "ERROR"];
-    const CSV_HEADER: &[&str] = &[
-        "time",
-        "id",
-        "user",
-        "client",
-        "profile",
-        "server",
-        "method",
-        "tool",
-        "outcome",
-        "duration_us",
-        "bytes_in",
-        "bytes_out",
-        "trace_id",
-        "arguments",
-        "error",
-        "result",
-    ];
+    const CSV_HEADER: &[&str] = CALL_COLUMNS;
 
     fn table_cells(&self) -> Vec<String> {
         vec![

@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde::Serialize;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use crate::{audit::printable, wire::Json};
+use crate::audit::{csv_cells, printable};
 
 /// How many rows a table sees before it settles on the widths of its columns.
 const ROWS_MEASURED: usize = 1000;
@@ -43,15 +43,6 @@ pub fn or_blank(cell: Option<impl ToString>) -> String {
     cell.map(|cell| cell.to_string()).unwrap_or_default()
 }
 
-/// A duration in few digits.
-pub fn brief(micros: i64) -> String {
-    match micros {
-        ..1_000 => format!("{micros} µs"),
-        1_000..1_000_000 => format!("{:.1} ms", micros as f64 / 1e3),
-        _ => format!("{:.1} s", micros as f64 / 1e6),
-    }
-}
-
 pub struct Printer<R> {
     sink: Sink,
     rows: PhantomData<fn(R)>,
@@ -82,11 +73,7 @@ impl<R: Row> Printer<R> {
         match &mut self.sink {
             Sink::Table(table) => table.add(row.table_cells()),
             Sink::Json(out) => writeln!(out, "{}", printable(&serde_json::to_string(row)?)),
-            Sink::Csv(csv) => {
-                let members = Json::of(row).object().unwrap_or_default();
-                csv.write_record(R::CSV_HEADER.iter().map(|key| inert(members.get(key))))
-                    .map_err(cause)
-            }
+            Sink::Csv(csv) => csv.write_record(csv_cells(row, R::CSV_HEADER)).map_err(cause),
         }
     }
 
@@ -105,14 +92,6 @@ fn cause(error: csv::Error) -> io::Error {
         csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),
     }
-}
-
-/// A cell that no spreadsheet takes for a formula.
-fn inert(value: Option<&Json>) -> String {
-    let Some(value) = value.filter(|value| !value.is_null()) else { return String::new() };
-    let cell = printable(&value.text().unwrap_or_else(|| value.as_str().into())).into_owned();
-    let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    if is_formula { format!("'{cell}") } else { cell }
 }
 
 /// Its columns only ever widen, so that rows printed later line up with earlier ones.

@@ -1,11 +1,8 @@
 //! The flags that select calls.
 
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use jiff::Timestamp;
 
-use crate::{
-    audit::{Filter, Outcome},
-    config::Period,
-};
+use crate::audit::{Filter, Outcome, moment};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
@@ -38,11 +35,4 @@ impl From<Selection> for Filter {
         let Selection { user, server, tool, outcome: outcomes, text, since, until } = selection;
         Self { user, server, tool, outcomes, text, since, until, ..Self::default() }
     }
-}
-
-fn moment(text: &str) -> Result<Timestamp, &'static str> {
-    let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
-    let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.0).ok();
-    let moment = text.parse().ok().or_else(local).or_else(ago);
-    moment.ok_or(r#"write a time ago, as in 2h or 30d, or a date: 2027-01-31, "2027-01-31 14:00""#)
 }

@@ -8,11 +8,11 @@ use wildmatch::WildMatch;
 
 use super::{
     catch_up,
-    print::{Format, Printer, Row, brief, or_blank},
+    print::{Format, Printer, Row, or_blank},
     select::Selection,
 };
 use crate::{
-    audit::{Dimension, Filter, Index, Tally},
+    audit::{Dimension, Filter, Index, Tally, brief},
     cli::{text, with_gateway},
     config::Location,
 };

@@ -35,7 +35,7 @@ const METADATA: &str = "/.well-known/oauth-protected-resource";
 struct Endpoint {
     gateway: Arc<Gateway>,
     socket: Socket,
-    auth: Authenticator,
+    auth: Arc<Authenticator>,
     /// Given on the command line. It is then the only profile that is served.
     profile: Option<Arc<str>>,
     sessions: Sessions,
@@ -46,10 +46,12 @@ struct Endpoint {
 }
 
 /// Serves until `stop` resolves, and then until calls in flight have finished or `drain` is up.
+/// What it serves is what `routes` makes of the endpoint's own.
 pub async fn serve(
     gateway: &Arc<Gateway>,
     (socket, listener): (Socket, TcpListener),
     profile: Option<&str>,
+    routes: impl FnOnce(Router, Arc<Authenticator>) -> Router,
     stop: impl Future<Output = ()>,
 ) {
     let closing = CancellationToken::new();
@@ -57,7 +59,7 @@ pub async fn serve(
     let endpoint = Arc::new(Endpoint {
         gateway: gateway.clone(),
         socket,
-        auth: Authenticator::new(is_locked),
+        auth: Arc::new(Authenticator::new(is_locked)),
         profile: profile.map(Arc::from),
         sessions: Sessions::new(gateway),
         streams: DashMap::new(),
@@ -77,6 +79,7 @@ pub async fn serve(
         .route(METADATA, get(auth::metadata))
         .route(&format!("{METADATA}/{{*path}}"), get(auth::metadata))
         .with_state(endpoint.clone());
+    let router = routes(router, endpoint.auth.clone());
     tokio::select! {
         () = listener::serve(&endpoint, listener, router, stop) => {}
         () = endpoint.sessions.expire() => {}

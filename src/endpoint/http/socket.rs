@@ -33,6 +33,11 @@ impl Socket {
         Ok(socket)
     }
 
+    /// On loopback and without TLS, whatever the config says. Port 0 is any.
+    pub fn private(port: u16) -> Self {
+        Self { address: (std::net::Ipv4Addr::LOCALHOST, port).into(), tls: None }
+    }
+
     pub async fn listen(&mut self) -> anyhow::Result<TcpListener> {
         let listener = TcpListener::bind(self.address).await;
         let listener = listener.with_context(|| format!("cannot listen on {}", self.address))?;

@@ -142,6 +142,14 @@ impl Keyring {
         })
     }
 
+    /// Whether this user has a login to this server. `None` if it takes none from a person.
+    pub fn is_logged_in(self: &Arc<Self>, backend: &Backend, user: &str) -> Option<bool> {
+        let Outfit { account, login, .. } = self.outfit(backend, user);
+        account
+            .filter(|account| !account.is_machine())
+            .map(|_| login.is_some_and(|login| login.tokens.is_some()))
+    }
+
     /// Whether there was a login. The server need not be in the config any more.
     pub async fn log_out(&self, config: &Config, server: &str, user: &str) -> Result<bool> {
         let owner = backend(config, server).map_or(user, |backend| keyring::owner(backend, user));

@@ -36,7 +36,7 @@ pub enum Denial {
 
 impl Denial {
     pub(super) const UNKNOWN_TOKEN: Self = Self::BadToken("The token is not known here");
-    pub(super) const EXPIRED: Self = Self::BadToken("The token has expired");
+    pub const EXPIRED: Self = Self::BadToken("The token has expired");
 
     pub(super) fn challenge(self, endpoint: &Endpoint, request: Option<&Parts>) -> Refusal {
         let refuse = |status| Refusal::new(status, RpcError::invalid_request(&self));

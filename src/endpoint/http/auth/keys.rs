@@ -109,7 +109,7 @@ async fn fetch(provider: &Provider) -> anyhow::Result<Vec<Key>> {
     }
     let address = match &provider.jwks_url {
         Some(address) => address.clone(),
-        None => discover(&provider.issuer).await?,
+        None => discover(&provider.issuer).await?.jwks_uri,
     };
     // A key of a kind that we lack must not cost us the others.
     let usable = |key| {
@@ -119,20 +119,23 @@ async fn fetch(provider: &Provider) -> anyhow::Result<Vec<Key>> {
         (signs && decoding.family() != AlgorithmFamily::Hmac)
             .then_some((key.common.key_id, decoding))
     };
-    Ok(get::<KeySet>(address.url).await?.keys.into_iter().filter_map(usable).collect())
+    Ok(ask::<KeySet>(address.url, None).await?.keys.into_iter().filter_map(usable).collect())
 }
 
-async fn discover(issuer: &SecureUrl) -> anyhow::Result<SecureUrl> {
-    #[derive(Deserialize)]
-    struct Metadata {
-        issuer: String,
-        jwks_uri: SecureUrl,
-    }
+#[derive(Deserialize)]
+pub(super) struct Metadata {
+    issuer: String,
+    jwks_uri: SecureUrl,
+    pub authorization_endpoint: Option<String>,
+    pub token_endpoint: Option<String>,
+}
+
+pub(super) async fn discover(issuer: &SecureUrl) -> anyhow::Result<Metadata> {
     let path = issuer.url.path().trim_end_matches('/');
     let at = |path: String| {
         let mut url = issuer.url.clone();
         url.set_path(&path);
-        get::<Metadata>(url)
+        ask::<Metadata>(url, None)
     };
     let metadata = match at(format!("{path}/.well-known/openid-configuration")).await {
         Ok(metadata) => metadata,
@@ -145,10 +148,11 @@ async fn discover(issuer: &SecureUrl) -> anyhow::Result<SecureUrl> {
         "it calls itself {:?}, and `issuer` must be exactly that",
         metadata.issuer
     );
-    Ok(metadata.jwks_uri)
+    Ok(metadata)
 }
 
-async fn get<T: DeserializeOwned>(url: Url) -> anyhow::Result<T> {
+/// Gets a document from the provider, or posts it a `form`.
+pub(super) async fn ask<T: DeserializeOwned>(url: Url, form: Option<String>) -> anyhow::Result<T> {
     let mut builder = Client::builder()
         .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
         .timeout(PATIENCE);
@@ -159,7 +163,14 @@ async fn get<T: DeserializeOwned>(url: Url) -> anyhow::Result<T> {
     };
     // Loading the root certificates takes a while.
     let client = tokio::task::spawn_blocking(|| builder.build()).await??;
-    let response = client.get(url.clone()).send().await?.error_for_status()?;
+    let request = match form {
+        None => client.get(url.clone()),
+        Some(form) => client
+            .post(url.clone())
+            .header("content-type", "application/x-www-form-urlencoded")
+            .body(form),
+    };
+    let response = request.send().await?.error_for_status()?;
     let body = Limited::new(reqwest::Body::from(response), LARGEST_DOCUMENT).collect().await;
     let body = body.map_err(anyhow::Error::from_boxed)?.to_bytes();
     serde_json::from_slice(&body).with_context(|| format!("{url} is not what a provider publishes"))

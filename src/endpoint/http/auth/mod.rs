@@ -7,6 +7,7 @@ mod admission;
 mod challenge;
 mod claims;
 mod keys;
+mod login;
 mod verifier;
 
 use std::{
@@ -24,7 +25,7 @@ pub(super) use self::{
     admission::{Admission, Pass},
     challenge::metadata,
 };
-pub use self::{challenge::Denial, keys::check_provider};
+pub use self::{challenge::Denial, keys::check_provider, login::Login};
 use self::{claims::Claims, verifier::Verifier};
 use crate::{
     config::{Config, DEFAULT_PROFILE, TokenHash},
@@ -42,6 +43,7 @@ pub enum Credential {
 }
 
 /// The holder of a credential.
+#[derive(Clone)]
 pub struct Member {
     pub user: User,
     /// The first is served where none is asked for. `None` is the whole catalog, and so any profile.

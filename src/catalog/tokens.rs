@@ -1,0 +1,12 @@
+//! What a tool's definition costs a model.
+
+use crate::wire::{Json, Object};
+
+/// A token is about four characters of English or JSON, or one of Chinese.
+pub fn approximate_tokens(tool: &Object) -> usize {
+    let [name, description] = ["name", "description"].map(|key| tool.text(key).unwrap_or_default());
+    let schema: serde_json::Value =
+        tool.get("inputSchema").and_then(Json::decode).unwrap_or_default();
+    let text = format!("{name}{description}{schema}");
+    text.chars().map(|c| if c.is_ascii() { 1 } else { 4 }).sum::<usize>().div_ceil(4)
+}

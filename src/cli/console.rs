@@ -1,0 +1,48 @@
+//! `mcpbay console`
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::Args;
+
+use super::{open_gateway, serve::keep_current, signals};
+use crate::{
+    config::Location,
+    console::{self, Role},
+    endpoint::http::{self, Socket},
+    gateway::Tenure,
+};
+
+/// Open the web console: see the servers, try a tool, read the audit log
+#[derive(Args)]
+pub struct Console {
+    /// The port on 127.0.0.1 [default: any that is free]
+    #[arg(long)]
+    port: Option<u16>,
+    /// Only print the link to open
+    #[arg(long)]
+    no_browser: bool,
+}
+
+impl Console {
+    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+        let config = location.load()?;
+        let mut socket = Socket::private(self.port.unwrap_or_default());
+        let listener = socket.listen().await?;
+        let gateway = open_gateway(location.clone(), config, Tenure::Personal).await?;
+        let console = console::Console::new(&gateway, location, &socket, Role::Companion);
+
+        let (link, stop) = (console.invite(), signals::stop()?);
+        eprintln!("This link opens the console once. Ctrl+C stops it.");
+        writeln!(io::stdout(), "{link}")?;
+        if !self.no_browser {
+            let _ = open::that_detached(&link);
+        }
+        // Whoever chose stdio has not asked for MCP on a port.
+        let routes = |_mcp, auth| console.routes(auth);
+        let serving = http::serve(&gateway, (socket, listener), None, routes, stop);
+        keep_current(&gateway, None, serving).await
+    }
+}

@@ -1,0 +1,73 @@
+//! Switching one tool on or off in an `allow` and a `deny` list, and no other tool with it.
+
+use anyhow::{Context, Result};
+use toml_edit::{Array, DocumentMut, Item, TableLike};
+
+use super::{Filter, Server, roster::section};
+
+pub struct Switch {
+    /// The keys that lead to the table with the lists.
+    table: Vec<String>,
+    /// The tool, as those lists name it.
+    name: String,
+    is_allowed: bool,
+}
+
+impl Switch {
+    /// For all profiles. `None` where it would take more than the tool's own name.
+    pub fn of_server(server: &Server, original: &str) -> Option<Self> {
+        let table =
+            if server.backend.is_builtin() { &["sysmon"][..] } else { &["servers", server.name()] };
+        Self::new(table, server.filter(), original)
+    }
+
+    pub fn of_profile(profile: &str, filter: Filter, uncut: &str) -> Option<Self> {
+        Self::new(&["profiles", profile], filter, uncut)
+    }
+
+    fn new(table: &[&str], filter: Filter, name: &str) -> Option<Self> {
+        let is_pattern = name.contains(['*', '?']);
+        let is_denied_with_others =
+            filter.deny.iter().any(|it| it.matches(name) && it.to_string() != name);
+        (!is_pattern && !is_denied_with_others).then(|| Self {
+            table: table.iter().map(|&key| key.to_owned()).collect(),
+            name: name.to_owned(),
+            is_allowed: Filter { deny: &[], ..filter }.admits(name, name),
+        })
+    }
+
+    pub fn is_for_all_profiles(&self) -> bool {
+        self.table[0] != "profiles"
+    }
+
+    pub fn describe(&self) -> String {
+        format!("{} in [{}]", self.name, self.table.join("."))
+    }
+
+    pub fn turn(&self, file: &mut DocumentMut, on: bool) -> Result<()> {
+        let mut table = section(file, &self.table[0])?;
+        for key in &self.table[1..] {
+            let inner = table.get_mut(key).and_then(Item::as_table_like_mut);
+            table = inner.with_context(|| format!("`{key}` is no longer in the config"))?;
+        }
+        if !on {
+            return self.add_to(table, "deny");
+        }
+        if let Some(deny) = table.get_mut("deny").and_then(Item::as_array_mut) {
+            deny.retain(|pattern| pattern.as_str() != Some(&self.name));
+            if deny.is_empty() && !deny.to_string().contains('#') {
+                table.remove("deny");
+            }
+        }
+        if self.is_allowed { Ok(()) } else { self.add_to(table, "allow") }
+    }
+
+    fn add_to(&self, table: &mut dyn TableLike, key: &str) -> Result<()> {
+        let list = table.entry(key).or_insert(toml_edit::value(Array::new())).as_array_mut();
+        let list = list.with_context(|| format!("`{key}` in the config is not a list"))?;
+        if !list.iter().any(|pattern| pattern.as_str() == Some(&self.name)) {
+            list.push(&self.name);
+        }
+        Ok(())
+    }
+}

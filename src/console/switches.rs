@@ -1,0 +1,69 @@
+//! Switching a tool off under the profile that is being looked through, and on where it is off.
+
+use maud::{Markup, html};
+
+use super::{browser::Page, parts, tools::CHOICES, visit::Visit};
+use crate::{
+    catalog::{Hidden, Item, View},
+    config::switch::Switch,
+};
+
+pub fn of_shown(v: &Visit, view: &View, profile: Option<&str>, tool: &Item) -> Markup {
+    button(v, off(view, profile, tool), &tool.uncut, "off", v.t("Switch off", "关闭"))
+}
+
+pub fn of_hidden(v: &Visit, view: &View, profile: Option<&str>, tool: &Hidden) -> Markup {
+    button(v, on(view, profile, tool), &tool.name, "on", v.t("Switch on", "开启"))
+}
+
+fn button(v: &Visit, switch: Option<Switch>, tool: &str, to: &str, label: &str) -> Markup {
+    html! { @if let Some(switch) = switch {
+        form method="post" action=(v.link("switch", &CHOICES, &[])) {
+            (parts::hidden("tool", tool))
+            button name="to" value=(to) {
+                (label)
+                @if switch.is_for_all_profiles() && !v.config.profiles.is_empty() {
+                    (v.t(" for all profiles", "（所有配置档）"))
+                }
+            }
+        }
+    } }
+}
+
+fn off(view: &View, profile: Option<&str>, tool: &Item) -> Option<Switch> {
+    match profile {
+        Some(profile) => Switch::of_profile(profile, view.filter(), &tool.uncut),
+        None => Switch::of_server(&view.mounts[tool.mount].server, &tool.original.text()?),
+    }
+}
+
+fn on(
+    view: &View,
+    profile: Option<&str>,
+    Hidden { name, mount, original, .. }: &Hidden,
+) -> Option<Switch> {
+    let server = &view.mounts[*mount].server;
+    if !server.filter().admits(original, original) {
+        return Switch::of_server(server, original);
+    }
+    Switch::of_profile(profile?, view.filter(), name).filter(|_| !view.filter().admits(name, name))
+}
+
+/// Only a tool of the catalog can be named, so nothing else gets into the file.
+pub async fn turn(v: &Visit<'_>) -> Page {
+    let (caller, name, is_on) = (v.onlooker()?, v.field("tool"), v.field("to") == "on");
+    let (seat, profile) = (v.seat(&caller)?, v.profile_of(&caller));
+    let view = &seat.view;
+    let switch = if is_on {
+        view.hidden_tools.iter().find(|it| it.name == name).and_then(|it| on(view, profile, it))
+    } else {
+        view.tools.values().find(|it| it.uncut == name).and_then(|it| off(view, profile, it))
+    };
+    let switch = switch.ok_or_else(|| v.not_found())?;
+    let (location, detail) = (v.console.location.clone(), switch.describe());
+    let edit = move || location.edit(|file| switch.turn(file, is_on))?.save().map(drop);
+    tokio::task::spawn_blocking(edit).await??;
+    v.gateway().reload(v.console.only_profile()).await;
+    let event = if is_on { "tool_switched_on" } else { "tool_switched_off" };
+    v.changed(event, &detail, &v.link("tools", &CHOICES, &[]))
+}

@@ -1,0 +1,41 @@
+//! The few readings that a dashboard shows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::gpu::Gpu;
+use super::monitor::Monitor;
+use super::system::SystemStatus;
+use super::units::{Percent, Space};
+
+/// How long after the start of a sample a sleeping graphics driver is given up on.
+const DEADLINE: Duration = Duration::from_secs(1);
+
+pub struct Vitals {
+    pub cpu: Percent,
+    pub cores: usize,
+    pub memory: Option<Space>,
+    /// `None` if a driver was slow to answer.
+    pub gpus: Option<Vec<Gpu>>,
+    system: Arc<SystemStatus>,
+}
+
+impl Vitals {
+    pub async fn of(monitor: &Monitor) -> Option<Self> {
+        let sample = monitor.sample();
+        let system = sample.system.get().await?;
+        let gpus = sample.gpus.get_by(sample.started + DEADLINE).await;
+        Some(Self {
+            cpu: system.cpu.summary.used_percent,
+            cores: system.cpu.summary.logical_cores,
+            memory: system.memory.summary.ram,
+            gpus: gpus.map(|status| status.showing(None).gpus),
+            system,
+        })
+    }
+
+    /// In bytes, with all its descendants.
+    pub fn memory_of(&self, pid: u32) -> Option<u64> {
+        Some(self.system.processes.tree_usage(pid)?.memory_bytes.0)
+    }
+}
