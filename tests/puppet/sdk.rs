@@ -46,14 +46,15 @@ impl Sdk {
     /// Reports progress, and then waits to be cancelled.
     #[tool]
     async fn wait(&self, context: Context) -> String {
+        // First, since rmcp drops this future on a cancellation, which may overtake the report.
+        let (server, cancellation) = (self.0.clone(), context.ct.clone());
+        tokio::spawn(async move {
+            cancellation.cancelled().await;
+            server.record(json!({ "method": "cancelled" }));
+        });
         let progress =
             ProgressNotificationParam::new(context.meta.get_progress_token().unwrap(), 42.0);
         context.peer.notify_progress(progress).await.unwrap();
-        let server = self.0.clone();
-        tokio::spawn(async move {
-            context.ct.cancelled().await;
-            server.record(json!({ "method": "cancelled" }));
-        });
         std::future::pending().await
     }
 
