@@ -78,8 +78,8 @@ impl Catalog {
         &self,
         viewpoint: &Viewpoint,
         patron: Patron,
-        may_have: impl Fn(&View, &Mount) -> bool,
-        look: impl Fn(&View) -> Option<T>,
+        may_have: impl Fn(&View, &Mount) -> bool + Copy,
+        look: impl Fn(&View) -> Option<T> + Copy,
     ) -> Result<(Arc<Seat>, T), Missing> {
         let first = self.seat(viewpoint).map_err(Missing::NoView)?;
         if let Some(found) = look(&first.view) {
@@ -101,6 +101,10 @@ impl Catalog {
             let seat = self.seat(viewpoint).map_err(Missing::NoView)?;
             match (look(&seat.view), started) {
                 (Some(found), _) => return Ok((seat, found)),
+                // A reload has put other instances in the place of those that were heard.
+                (None, None) if first.instances.iter().any(|instance| instance.is_retired()) => {
+                    return Box::pin(self.find(viewpoint, patron, may_have, look)).await;
+                }
                 (None, None) => return Err(missing),
                 (None, Some((mount, Err(failure)))) => {
                     missing = Missing::Down { seat: first.clone(), mount, failure }

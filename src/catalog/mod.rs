@@ -211,9 +211,10 @@ impl Catalog {
 
     /// Returns what was known of the server until now.
     pub fn listed(&self, instance: &Instance, has_served: bool) -> Option<Arc<Listing>> {
-        let before = self.workshop.lock().shelves.listed(instance, has_served);
+        // Under the lock, so that whoever finds the shelf fresh finds the seats out of date.
+        let mut workshop = self.workshop.lock();
         self.advance();
-        before
+        workshop.shelves.listed(instance, has_served)
     }
 
     pub fn stock(&self, instance: &Instance) -> Option<Arc<Stock>> {

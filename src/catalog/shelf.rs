@@ -65,7 +65,7 @@ impl Shelves {
 
     pub fn is_fresh(&mut self, instance: &Instance) -> bool {
         let life = self.revalidation.0;
-        instance.listing().is_some()
+        instance.connection().is_some()
             || self.shelf(instance).confirmed.is_some_and(|at| at.elapsed() < life)
     }
 

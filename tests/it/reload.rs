@@ -128,3 +128,16 @@ async fn losing_the_profile_that_is_served_counts_as_a_broken_file() {
     sandbox.until_logged("there is no profile `mine`").await;
     assert_eq!(client.ask("p__count").await, "1");
 }
+
+#[tokio::test]
+async fn a_first_call_whose_server_is_edited_while_it_starts_still_finds_its_tool() {
+    let sandbox = Sandbox::with_puppet(json!({ "starts_on_cue": true }), "");
+    let client = sandbox.stdio(LEGACY).await;
+    let edit = async {
+        eventually("it was started", async || sandbox.starts("p").pop()).await;
+        sandbox.configure(&(sandbox.puppet("p", json!({})) + "env.A = 1"));
+        sandbox.until_logged("reloaded").await;
+        sandbox.cue("p");
+    };
+    assert_eq!(tokio::join!(client.ask("p__count"), edit).0, "1");
+}

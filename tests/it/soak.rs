@@ -110,7 +110,7 @@ async fn every_call_gets_its_own_reply_once_and_nothing_leaks() {
         }
     };
 
-    load("warm", (calls / 10).max(10 * CLIENTS)).await;
+    load("warm", (calls / 50).max(10 * CLIENTS)).await;
     settle().await;
     let before = footprint(endpoint.pid());
     let answered = tokio::select! {
