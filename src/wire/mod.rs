@@ -16,6 +16,7 @@ mod object;
 mod queue;
 mod revision;
 mod scan;
+mod string;
 
 pub use capabilities::{LogLevel, Offers};
 pub use error::RpcError;

@@ -1,9 +1,8 @@
 //! A validating JSON scanner that finds where values end without building them.
 
 use bytes::Bytes;
-use wide::u8x32;
 
-const BLOCK: usize = 32;
+use super::string::closing_quote;
 
 /// An opened entry takes many times the memory of its text, so only this many are opened.
 const MOST_MEMBERS: usize = 1 << 16;
@@ -156,29 +155,10 @@ impl<'a> Scanner<'a> {
 
     #[inline]
     fn skip_string(&mut self) -> Result<(), Invalid> {
-        let source: &[u8] = self.source;
-        let mut block = self.at + 1;
-        // Where the last escape ended: its second byte may look like a quote or a backslash.
-        let mut resume = block;
-        loop {
-            let mut specials = special_bytes(&source[block..]);
-            while specials != 0 {
-                let at = block + specials.trailing_zeros() as usize;
-                specials &= specials - 1;
-                if at < resume {
-                    continue;
-                }
-                match source.get(at) {
-                    Some(b'"') => {
-                        self.at = at + 1;
-                        return Ok(());
-                    }
-                    Some(b'\\') if is_escape(&source[at + 1..]) => resume = at + 2,
-                    _ => return Err(Invalid::At(at)),
-                }
-            }
-            block += BLOCK;
-        }
+        let start = self.at + 1;
+        let end = closing_quote(&self.source[start..]).map_err(|at| Invalid::At(start + at))?;
+        self.at = start + end + 1;
+        Ok(())
     }
 
     fn skip_number(&mut self) -> Result<(), Invalid> {
@@ -233,27 +213,5 @@ impl<'a> Scanner<'a> {
 
     fn invalid(&self) -> Invalid {
         Invalid::At(self.at)
-    }
-}
-
-/// One bit for each quote, backslash or control character in the next block. Past the end of the
-/// input every byte counts as one, which ends an unterminated string.
-#[inline]
-fn special_bytes(rest: &[u8]) -> u32 {
-    let block = u8x32::from_array(rest.first_chunk().copied().unwrap_or_else(|| {
-        let mut padded = [0; BLOCK];
-        padded[..rest.len()].copy_from_slice(rest);
-        padded
-    }));
-    let is = |byte| block.simd_eq(u8x32::splat(byte));
-    (is(b'"') | is(b'\\') | block.simd_eq(block.min(u8x32::splat(0x1f)))).to_bitmask()
-}
-
-#[inline]
-fn is_escape(after_backslash: &[u8]) -> bool {
-    match after_backslash {
-        [b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => true,
-        [b'u', a, b, c, d, ..] => [a, b, c, d].into_iter().all(u8::is_ascii_hexdigit),
-        _ => false,
     }
 }

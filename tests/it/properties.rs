@@ -58,6 +58,15 @@ proptest! {
     }
 
     #[test]
+    fn escapes_are_read_alike_wherever_a_block_ends(text in r#"(\\\\|\\["n/]|\\u005c|[nu]){0,60}"#, flaw in r#"[\\"\t]?"#, at in any::<Index>()) {
+        let (before, after) = text.split_at(at.index(text.len() + 1));
+        for indent in 0..32 {
+            let string = format!(r#""{:indent$}{before}{flaw}{after}""#, "");
+            prop_assert_eq!(Json::parse(string.clone()).is_ok(), serde_json::from_str::<&RawValue>(&string).is_ok(), "{}", string);
+        }
+    }
+
+    #[test]
     fn a_payload_comes_through_however_it_is_split(payloads in vec(json_text("[ \t]{0,2}"), 1..4), cuts in vec(any::<Index>(), 0..12)) {
         let lines: Vec<_> = payloads.iter().map(|payload| format!(r#"{{"jsonrpc":"2.0","id":1,"result":{{"x":{payload}}}}}"#)).collect();
         let stream = lines.join("\r\n\n").into_bytes();
