@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::http::HeaderMap;
 use serde_json::json;
+use tokio::time::timeout;
 
 use super::{
     Caller, Gateway, Held,
@@ -88,7 +89,8 @@ impl Gateway {
 
         let landing = match plan {
             Plan::Relay(target, Clearance { turn, headers, ticket }) => {
-                let flight = Flight::new(target, Some(turn), method.clone(), headers);
+                let flight =
+                    Flight::new(target, observed.began, Some(turn), method.clone(), headers);
                 self.fly(caller, flight, params, ticket).await
             }
             Plan::Search => Box::pin(self.search(caller, &params)).await,
@@ -127,7 +129,14 @@ impl Gateway {
         if door == Some(Door::Search) {
             return (None, Plan::Search);
         }
-        let missing = match self.locate(caller, method, subject).await {
+        let limit = self.catalog.config().limits.call_time;
+        let Ok(located) = timeout(limit.0, self.locate(caller, method, subject)).await else {
+            let error = RpcError::internal(format_args!(
+                "Not sent. Its server did not start within limits.call_time ({limit})"
+            ));
+            return (None, Plan::Refuse(Landing::failed(method, Outcome::Timeout, error)));
+        };
+        let missing = match located {
             Ok(target) => {
                 let server = Some(target.instance().backend.name.clone());
                 return match self.clear(caller, method, subject, params, &target, door) {

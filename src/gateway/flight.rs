@@ -50,8 +50,14 @@ impl From<Failure> for Mishap {
 }
 
 impl Flight {
-    pub fn new(target: Target, turn: Option<Held>, method: Method, headers: HeaderMap) -> Self {
-        let deadline = Instant::now() + target.seat.view.config.limits.call_time.0;
+    pub fn new(
+        target: Target,
+        began: Instant,
+        turn: Option<Held>,
+        method: Method,
+        headers: HeaderMap,
+    ) -> Self {
+        let deadline = began + target.seat.view.config.limits.call_time.0;
         Self { target, deadline, method, headers, _turn: turn, leg: None }
     }
 

@@ -12,7 +12,7 @@ pub(super) struct Observed<'a> {
     caller: &'a Caller,
     subject: &'a str,
     span: Option<CallSpan>,
-    began: Instant,
+    pub began: Instant,
     pub server: Option<Arc<str>>,
     pub outcome: Outcome,
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::http::HeaderMap;
 use futures_util::future::try_join_all;
 use rmcp::model::ErrorCode;
-use tokio::time::{sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
     Caller, Gateway,
@@ -145,7 +145,7 @@ impl Gateway {
     ) -> Reply {
         match Box::pin(self.fly(
             caller,
-            Flight::new(target.clone(), None, method, HeaderMap::new()),
+            Flight::new(target.clone(), Instant::now(), None, method, HeaderMap::new()),
             params,
             None,
         ))

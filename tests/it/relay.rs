@@ -126,6 +126,14 @@ async fn progress_for_three_times_the_timeout_keeps_a_call_alive_up_to_the_hard_
 }
 
 #[tokio::test]
+async fn the_hard_limit_covers_the_wait_for_a_server_that_was_never_listed() {
+    let script = json!({ "starts_on_cue": true });
+    let sandbox = Sandbox::with_puppet(script, "[limits]\ncall_time = '300ms'");
+    let response = sandbox.stdio(LEGACY).await.call("p__pid", json!({})).await;
+    assert_contains(text(&response), "did not start within limits.call_time (300ms)");
+}
+
+#[tokio::test]
 async fn keys_that_a_server_might_read_otherwise_are_refused() {
     let sandbox = Sandbox::with_puppet(json!({}), "deny = ['crash']");
     let client = sandbox.stdio(LEGACY).await;
