@@ -1,12 +1,12 @@
 //! The requests that await a reply on one link, and whose they are.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
 use crate::wire::{Era, Queue};
 
-/// How long a cancelled call is suspected of still running, and of being the one that asks.
+/// How long a cancelled or parked call is suspected of still running, and of being the one that asks.
 const LINGER: Duration = Duration::from_secs(30);
 const MOST_ABANDONED: usize = 1024;
 
@@ -39,8 +39,8 @@ struct Waiter {
     inbox: Arc<Queue>,
     /// None for the gateway's own requests.
     patron: Option<Patron>,
-    /// Its client has been asked something, and has not come back.
-    is_parked: bool,
+    /// When its client was asked something, if it has not come back. It may never do so.
+    parked_at: Option<Instant>,
 }
 
 /// Who a message belongs to that names no request.
@@ -53,7 +53,7 @@ pub(super) enum Ownership<'a> {
 impl Pending {
     pub fn add(&mut self, inbox: Arc<Queue>, patron: Option<Patron>) -> u64 {
         self.last_id += 1;
-        self.waiting.insert(self.last_id, Waiter { inbox, patron, is_parked: false });
+        self.waiting.insert(self.last_id, Waiter { inbox, patron, parked_at: None });
         self.last_id
     }
 
@@ -62,7 +62,7 @@ impl Pending {
     }
 
     pub fn set_parked(&mut self, id: u64, is_parked: bool) {
-        self.waiting.entry(id).and_modify(|waiter| waiter.is_parked = is_parked);
+        self.waiting.entry(id).and_modify(|waiter| waiter.parked_at = is_parked.then(Instant::now));
     }
 
     pub fn has_patron(&self, id: u64) -> bool {
@@ -93,12 +93,14 @@ impl Pending {
     pub fn ownership(&mut self) -> Ownership<'_> {
         self.abandoned.retain(|_, (_, since)| since.elapsed() < LINGER);
         let calls = self.waiting.values().filter_map(|waiter| Some((waiter.patron?, waiter)));
-        let Some((patron, chosen)) = calls.clone().min_by_key(|(_, call)| call.is_parked) else {
+        let likeliest = calls.clone().min_by_key(|(_, call)| call.parked_at.map(Reverse));
+        let Some((patron, chosen)) = likeliest else {
             return Ownership::NoCall;
         };
         let mut others = calls.filter(|(_, call)| !std::ptr::eq(*call, chosen));
-        let is_alone = others.all(|(other, call)| {
-            patron.is_surely(other) && (patron.era == Era::Legacy || call.is_parked)
+        let is_alone = others.all(|(other, call)| match call.parked_at {
+            Some(since) => patron.is_surely(other) || since.elapsed() >= LINGER,
+            None => patron.is_surely(other) && patron.era == Era::Legacy,
         }) && self.abandoned.values().all(|(other, _)| patron.is_surely(*other));
         if is_alone { Ownership::Call(&chosen.inbox) } else { Ownership::Uncertain }
     }

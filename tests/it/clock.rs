@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use mcpbay::{
     config::Location,
-    gateway::{Access, Caller, Gateway, Tenure},
+    gateway::{Access, Caller, Client, Gateway, Tenure},
     store::State,
-    wire::{Json, Method, Request},
+    wire::{Json, Method, Request, Revision},
 };
 use serde_json::{Value, json};
 
@@ -23,13 +23,17 @@ fn open(sandbox: &Sandbox, tenure: Tenure) -> Arc<Gateway> {
 }
 
 async fn request(gateway: &Arc<Gateway>, method: Method, params: Value) -> Value {
+    request_of(&Caller::internal(Access::local(None), "test"), gateway, method, params).await
+}
+
+async fn request_of(
+    caller: &Caller,
+    gateway: &Arc<Gateway>,
+    method: Method,
+    params: Value,
+) -> Value {
     let params = Json::from(params).object().unwrap();
-    let result = gateway
-        .handle(
-            &Caller::internal(Access::local(None), "test"),
-            Request { id: 1.into(), method, params },
-        )
-        .await;
+    let result = gateway.handle(caller, Request { id: 1.into(), method, params }).await;
     json!({ "result": result.unwrap().to_json().decode::<Value>() })
 }
 
@@ -104,5 +108,20 @@ async fn a_remote_server_is_tried_again_however_long_it_is_away() {
     let _back = sandbox.remote_puppet("p", json!({}), remote.port()).await;
     skip(16).await;
     sandbox.until_received("p", "tools/list", 1).await;
+    gateway.stop().await;
+}
+
+#[tokio::test]
+async fn a_question_that_a_client_without_a_session_abandons_blocks_others_for_30_seconds() {
+    let sandbox = Sandbox::with_puppet(json!({}), "");
+    let gateway = open(&sandbox, Tenure::Service);
+    let capabilities = Json::from(json!({ "elicitation": {} })).object().unwrap();
+    let client = Arc::new(Client::new(Revision::MODERN, None, capabilities));
+    let caller = Caller { client, ..Caller::internal(Access::local(None), "test") };
+    let ask = || request_of(&caller, &gateway, Method::CallTool, json!({ "name": "p__ask" }));
+    assert_eq!(ask().await["result"]["resultType"], "input_required");
+    assert_contains(text(&ask().await), "known to own this request");
+    skip(31).await;
+    assert_eq!(ask().await["result"]["resultType"], "input_required");
     gateway.stop().await;
 }
