@@ -1,15 +1,19 @@
 //! The processor.
 
-use std::fmt::{self, Display, Formatter};
-use std::path::Path;
+use std::{
+    fmt::{self, Display, Formatter},
+    path::Path,
+};
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use sysinfo::{Cpu, System};
 
-use super::cpu_quota::CpuQuota;
-use super::text::{Label, NOT_AVAILABLE, list, measure, reading};
-use super::units::Percent;
+use super::{
+    cpu_quota::CpuQuota,
+    text::{Label, NOT_AVAILABLE, list, measure, reading},
+    units::Percent,
+};
 
 #[derive(Serialize, JsonSchema)]
 pub struct CpuStatus {

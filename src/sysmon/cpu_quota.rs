@@ -1,8 +1,10 @@
 //! A container's CPU quota under cgroup v1 or v2, which sysinfo does not read.
 
-use std::fmt::{self, Display, Formatter};
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::{
+    fmt::{self, Display, Formatter},
+    fs,
+    path::{Path, PathBuf},
+};
 
 use schemars::JsonSchema;
 use serde::Serialize;

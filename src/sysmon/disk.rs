@@ -1,16 +1,20 @@
 //! Mounted volumes: their space and their traffic.
 
-use std::collections::HashSet;
-use std::fmt::{self, Display, Formatter};
-use std::time::Duration;
+use std::{
+    collections::HashSet,
+    fmt::{self, Display, Formatter},
+    time::Duration,
+};
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use sysinfo::{Disk, DiskKind, DiskRefreshKind, Disks};
 
-use super::text::{Label, NOT_AVAILABLE, list, reading};
-use super::units::{Rate, Space};
-use super::window::Window;
+use super::{
+    text::{Label, NOT_AVAILABLE, list, reading},
+    units::{Rate, Space},
+    window::Window,
+};
 
 #[derive(Serialize, JsonSchema)]
 pub struct DiskStatus {

@@ -1,11 +1,13 @@
 //! What stands out in a sample, in sentences that a model can pass on.
 
-use super::cpu::CpuSummary;
-use super::disk::Volume;
-use super::gpu::Gpu;
-use super::memory::MemorySummary;
-use super::text::reading;
-use super::units::{Percent, Space};
+use super::{
+    cpu::CpuSummary,
+    disk::Volume,
+    gpu::Gpu,
+    memory::MemorySummary,
+    text::reading,
+    units::{Percent, Space},
+};
 
 const NEARLY_ALL: Percent = Percent(90.0);
 /// Tasks per core from which work waits longer than it runs.
@@ -63,12 +65,12 @@ fn nearly_full(subject: &str, space: Space) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::cpu::LoadAverage;
-    use super::super::cpu_quota::CpuQuota;
-    use super::super::memory::MemoryLimit;
-    use super::super::text::Label;
-    use super::super::units::Bytes;
-    use super::*;
+    use super::{
+        super::{
+            cpu::LoadAverage, cpu_quota::CpuQuota, memory::MemoryLimit, text::Label, units::Bytes,
+        },
+        *,
+    };
 
     fn cpu(used: f64, load: f64, throttled: bool) -> CpuSummary {
         let load = LoadAverage { one_minute: load, five_minutes: 0.0, fifteen_minutes: 0.0 };

@@ -5,9 +5,11 @@ use std::fmt::{self, Display, Formatter};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::monitor::Monitor;
-use super::process::Usage;
-use super::text::{Label, list, reading};
+use super::{
+    monitor::Monitor,
+    process::Usage,
+    text::{Label, list, reading},
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct GatewayStatus {

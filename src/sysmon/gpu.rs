@@ -2,17 +2,19 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
-use nvml_wrapper::enums::device::UsedGpuMemory;
-use nvml_wrapper::{Device, Nvml};
+use nvml_wrapper::{
+    Device, Nvml, enum_wrappers::device::TemperatureSensor, enums::device::UsedGpuMemory,
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 use sysinfo::Gpus;
 
-use super::process::Processes;
-use super::text::{Label, NOT_AVAILABLE, list, measure, reading};
-use super::units::{Bytes, Percent, Space};
-use super::window::Window;
+use super::{
+    process::Processes,
+    text::{Label, NOT_AVAILABLE, list, measure, reading},
+    units::{Bytes, Percent, Space},
+    window::Window,
+};
 
 #[derive(Clone, Default, Serialize, JsonSchema)]
 pub struct GpuStatus {

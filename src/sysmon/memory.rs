@@ -6,9 +6,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use sysinfo::{Pid, System};
 
-use super::memory_slots::{self, Slot};
-use super::text::{NOT_AVAILABLE, list, reading};
-use super::units::{Bytes, Space};
+use super::{
+    memory_slots::{self, Slot},
+    text::{NOT_AVAILABLE, list, reading},
+    units::{Bytes, Space},
+};
 
 #[derive(Serialize, JsonSchema)]
 pub struct MemoryStatus {

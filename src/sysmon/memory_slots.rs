@@ -5,8 +5,10 @@ use std::fmt::{self, Display, Formatter};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::text::{Label, measure, reading};
-use super::units::Bytes;
+use super::{
+    text::{Label, measure, reading},
+    units::Bytes,
+};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Slot {

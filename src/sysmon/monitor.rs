@@ -3,17 +3,15 @@
 //! Disks and GPUs are read beside the rest, each on its own thread, because a dead mount or a
 //! sleeping graphics driver can block for a long time and must cost only its own readings.
 
-use std::sync::Arc;
-use std::thread;
-use std::time::Duration;
+use std::{sync::Arc, thread, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
+};
 
-use super::disk::DiskStatus;
-use super::gpu::GpuStatus;
-use super::system::SystemStatus;
+use super::{disk::DiskStatus, gpu::GpuStatus, system::SystemStatus};
 
 /// How long a sample is served from its start: its window, and a second more.
 const FRESH_FOR: Duration = Duration::from_millis(1200);

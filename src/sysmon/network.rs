@@ -1,15 +1,19 @@
 //! Network interfaces and their traffic. Addresses are left out: they identify, and explain no load.
 
-use std::ffi::OsStr;
-use std::fmt::{self, Display, Formatter};
-use std::time::Duration;
+use std::{
+    ffi::OsStr,
+    fmt::{self, Display, Formatter},
+    time::Duration,
+};
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use sysinfo::{NetworkData, Networks};
 
-use super::text::{Label, NOT_AVAILABLE, list};
-use super::units::{Bytes, Rate};
+use super::{
+    text::{Label, NOT_AVAILABLE, list},
+    units::{Bytes, Rate},
+};
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct NetworkStatus {

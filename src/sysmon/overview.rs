@@ -1,20 +1,24 @@
 //! Every reading in brief, led by what stands out.
 
-use std::fmt::{self, Display, Formatter};
-use std::time::Duration;
+use std::{
+    fmt::{self, Display, Formatter},
+    time::Duration,
+};
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::cpu::CpuSummary;
-use super::disk::Volume;
-use super::findings;
-use super::gpu::Gpu;
-use super::memory::MemorySummary;
-use super::monitor::Sample;
-use super::network::Interface;
-use super::process::{SortBy, TopProcesses};
-use super::text::{Label, NOT_AVAILABLE, list, reading};
+use super::{
+    cpu::CpuSummary,
+    disk::Volume,
+    findings,
+    gpu::Gpu,
+    memory::MemorySummary,
+    monitor::Sample,
+    network::Interface,
+    process::{SortBy, TopProcesses},
+    text::{Label, NOT_AVAILABLE, list, reading},
+};
 
 /// How long after the start of a sample the overview stops waiting for disks and GPUs.
 const DEADLINE: Duration = Duration::from_millis(280);

@@ -1,15 +1,19 @@
 //! Processes, by name. Command lines and environments hold secrets, so they are never read.
 
-use std::collections::HashMap;
-use std::fmt::{self, Display, Formatter};
-use std::time::Instant;
+use std::{
+    collections::HashMap,
+    fmt::{self, Display, Formatter},
+    time::Instant,
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use super::text::{Label, NOT_AVAILABLE, list};
-use super::units::{Bytes, Percent};
+use super::{
+    text::{Label, NOT_AVAILABLE, list},
+    units::{Bytes, Percent},
+};
 
 #[derive(Clone, Serialize, JsonSchema)]
 pub struct Process {

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use rmcp::model::JsonObject;
-use schemars::generate::SchemaSettings;
-use schemars::transform::RecursiveTransform;
-use schemars::{JsonSchema, Schema};
+use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
 
 pub fn input<T: JsonSchema>() -> Arc<JsonObject> {
     plain::<T>(SchemaSettings::default().for_deserialize())

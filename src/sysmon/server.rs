@@ -1,27 +1,33 @@
 //! The tools.
 
-use std::fmt::Display;
-use std::num::NonZeroUsize;
-use std::sync::{Arc, LazyLock};
+use std::{
+    fmt::Display,
+    num::NonZeroUsize,
+    sync::{Arc, LazyLock},
+};
 
-use rmcp::handler::server::router::tool::ToolRouter;
-use rmcp::handler::server::wrapper::Parameters;
-use rmcp::model::{CallToolResult, ContentBlock, ToolAnnotations};
-use rmcp::{ServerHandler, tool, tool_handler, tool_router};
+use rmcp::{
+    ServerHandler,
+    handler::server::{router::tool::ToolRouter, wrapper::Parameters},
+    model::{CallToolResult, ContentBlock, ToolAnnotations},
+    tool, tool_handler, tool_router,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::cpu::CpuStatus;
-use super::disk::DiskStatus;
-use super::gateway::{GatewayReport, GatewayStatus};
-use super::gpu::GpuStatus;
-use super::memory::MemoryStatus;
-use super::monitor::Monitor;
-use super::network::NetworkStatus;
-use super::overview::Overview;
-use super::process::{SortBy, TopProcesses};
-use super::schema;
-use super::system::SystemStatus;
+use super::{
+    cpu::CpuStatus,
+    disk::DiskStatus,
+    gateway::{GatewayReport, GatewayStatus},
+    gpu::GpuStatus,
+    memory::MemoryStatus,
+    monitor::Monitor,
+    network::NetworkStatus,
+    overview::Overview,
+    process::{SortBy, TopProcesses},
+    schema,
+    system::SystemStatus,
+};
 
 const MOST_PROCESSES: usize = 100;
 

@@ -2,13 +2,15 @@
 
 use sysinfo::{Networks, System};
 
-use super::cpu::CpuStatus;
-use super::cpu_quota::Cgroup;
-use super::memory::MemoryStatus;
-use super::network::NetworkStatus;
-use super::process::{CpuTimes, Processes};
-use super::text::Label;
-use super::window::Window;
+use super::{
+    cpu::CpuStatus,
+    cpu_quota::Cgroup,
+    memory::MemoryStatus,
+    network::NetworkStatus,
+    process::{CpuTimes, Processes},
+    text::Label,
+    window::Window,
+};
 
 pub struct SystemStatus {
     pub os: Option<Label>,

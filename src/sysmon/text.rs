@@ -1,7 +1,9 @@
 //! The pieces that readable results are made of.
 
-use std::ffi::OsStr;
-use std::fmt::{self, Display, Formatter, Write};
+use std::{
+    ffi::OsStr,
+    fmt::{self, Display, Formatter, Write},
+};
 
 use schemars::JsonSchema;
 use serde::Serialize;

@@ -1,7 +1,9 @@
 //! Quantities that are bare numbers in JSON and carry their unit in text.
 
-use std::fmt::{self, Display, Formatter};
-use std::time::Duration;
+use std::{
+    fmt::{self, Display, Formatter},
+    time::Duration,
+};
 
 use bytesize::ByteSize;
 use schemars::JsonSchema;

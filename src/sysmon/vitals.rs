@@ -1,12 +1,13 @@
 //! The few readings that a dashboard shows.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use super::gpu::Gpu;
-use super::monitor::Monitor;
-use super::system::SystemStatus;
-use super::units::{Percent, Space};
+use super::{
+    gpu::Gpu,
+    monitor::Monitor,
+    system::SystemStatus,
+    units::{Percent, Space},
+};
 
 /// How long after the start of a sample a sleeping graphics driver is given up on.
 const DEADLINE: Duration = Duration::from_secs(1);

@@ -1,7 +1,9 @@
 //! The stretch of time over which rates are measured.
 
-use std::thread;
-use std::time::{Duration, Instant};
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
 /// The shortest interval over which sysinfo reports CPU use.
 const LENGTH: Duration = Duration::from_millis(200);
