@@ -49,6 +49,7 @@ use crate::{
 /// Past this many, seats are dropped and built again as needed.
 const MOST_SEATS: usize = 16_384;
 const MOST_REMARKS: usize = 1_000;
+
 pub struct Seat {
     pub view: Arc<View>,
     /// One for each of the view's mounts.

@@ -49,6 +49,8 @@ pub struct Hidden {
     pub why: String,
     /// Where the setting stands in the file.
     pub offset: usize,
+    /// Nothing but a pin holds it back.
+    pub awaits_approval: bool,
 }
 
 /// A server within a view.

@@ -1,6 +1,6 @@
 //! JSON as people keep it: with comments and trailing commas, which an edit leaves alone.
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use jsonc_parser::{
     ParseOptions,
     cst::{CstInputValue, CstObject, CstRootNode},
@@ -60,7 +60,10 @@ fn explain(error: &ParseError, text: &str) -> anyhow::Error {
 pub fn rewrite(text: &str, old: &Members, new: &Members) -> anyhow::Result<String> {
     let root = CstRootNode::parse(text, &options())?;
     update(&root.object_value_or_create().context("it is not a JSON object")?, old, new);
-    Ok(root.to_string())
+    let text = root.to_string();
+    // The edit goes to the first, and a host reads the last.
+    ensure!(parse(&text)? == *new, "it has a key such as `mcpServers` twice; merge the two");
+    Ok(text)
 }
 
 fn update(object: &CstObject, old: &Members, new: &Members) {

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use toml_edit::DocumentMut;
 
 use crate::{
-    catalog::{View, names},
+    catalog::{View, names, search},
     config::{Config, Server, Source},
 };
 
@@ -17,16 +17,20 @@ pub struct Approvals {
 }
 
 impl Approvals {
-    /// Also of the servers that are down or disabled, which may well run tomorrow.
+    /// Also those that are down, disabled or not approved yet, which may well be served tomorrow.
     pub fn of(view: &View) -> anyhow::Result<Self> {
         let mut approvals = Self::default();
-        for (name, item) in &view.tools {
-            let server = &view.mounts[item.mount].server;
-            let own = &item.uncut[names::uncut(server, "").len()..];
-            if server.confirm.iter().any(|pattern| pattern.matches(own)) {
-                let hints = item.definition.object().and_then(|tool| tool.object("annotations"));
-                let is_read_only = hints.is_some_and(|hints| hints.flag("readOnlyHint"));
-                approvals.tools.insert(name.clone(), Some(is_read_only));
+        let is_confirmed = |mount: usize, own: &str| {
+            view.mounts[mount].server.confirm.iter().any(|pattern| pattern.matches(own))
+        };
+        for (name, tool) in &view.tools {
+            if is_confirmed(tool.mount, &tool.original.text().unwrap_or_default()) {
+                approvals.tools.insert(name.clone(), Some(tool.is_read_only));
+            }
+        }
+        for tool in view.hidden_tools.iter().filter(|tool| tool.awaits_approval) {
+            if is_confirmed(tool.mount, &tool.original) {
+                approvals.expect(&view.mounts[tool.mount].server, &tool.original);
             }
         }
         for server in &with_all_enabled(&view.config.source)?.servers {
@@ -43,12 +47,14 @@ impl Approvals {
         let patterns = server.confirm.iter().map(ToString::to_string);
         let (wild, plain): (Vec<_>, _) = patterns.partition(|own| own.contains(['*', '?']));
         self.unlisted.extend((!wild.is_empty()).then(|| server.name().to_owned()));
-        for own in plain {
-            let chosen = server.tools.get(&own).and_then(|tool| tool.get_ref().name.clone());
-            let wanted = chosen.map_or_else(|| names::wanted(server, &own), |name| name.0);
-            self.tools
-                .insert(names::Namer::default().claim(&wanted, &names::uncut(server, &own)), None);
-        }
+        plain.iter().for_each(|own| self.expect(server, own));
+    }
+
+    /// Adds a tool that is not served yet.
+    fn expect(&mut self, server: &Server, own: &str) {
+        let chosen = server.tools.get(own).and_then(|tool| tool.get_ref().name.clone());
+        let wanted = chosen.map_or_else(|| names::wanted(server, own), |name| name.0);
+        self.tools.insert(names::Namer::default().claim(&wanted, &names::uncut(server, own)), None);
     }
 
     /// In search mode, a host sees only the call tool that a call goes through.
@@ -56,8 +62,8 @@ impl Approvals {
         let is_unknown = !self.unlisted.is_empty();
         let may_be_read_only = is_unknown || self.tools.values().any(|it| *it != Some(false));
         let call_tools = [
-            ("call_tool", is_unknown || !self.tools.is_empty()),
-            ("call_read_only_tool", may_be_read_only),
+            (search::CALL, is_unknown || !self.tools.is_empty()),
+            (search::CALL_READ_ONLY, may_be_read_only),
         ];
         let call_tools =
             call_tools.into_iter().filter(|(_, is_needed)| is_search_mode && *is_needed);

@@ -180,6 +180,22 @@ async fn a_server_that_is_down_or_disabled_loses_no_approval() {
 }
 
 #[tokio::test]
+async fn a_tool_that_awaits_approval_is_confirmed_ahead() {
+    let sandbox = Sandbox::with_puppet(json!({}), "pin = true\nconfirm = ['cou*']");
+    let entry = printed(&sandbox, &["cherry-studio"]).await;
+    assert_eq!(entry["disabledAutoApproveTools"], json!(["p__count"]));
+}
+
+#[tokio::test]
+async fn a_key_that_a_hosts_file_has_twice_is_named() {
+    let sandbox = Sandbox::new();
+    let twice = r#"{ "mcpServers": { "a": {} }, "mcpServers": { "b": {} } }"#;
+    write(&sandbox, "home/.cursor/mcp.json", twice);
+    assert_contains(refused(&sandbox, &["install", "cursor"]).await, "twice");
+    assert_eq!(read(&sandbox, "home/.cursor/mcp.json"), twice);
+}
+
+#[tokio::test]
 async fn a_profile_in_search_mode_has_its_call_tool_confirmed() {
     let sandbox =
         Sandbox::with_puppet(json!({}), "confirm = ['count']\n[profiles.default]\nmode = 'search'");

@@ -1,0 +1,140 @@
+//! One server's tools or prompts: which of them are shown, and under what names.
+
+use std::sync::Arc;
+
+use super::{Merger, resources::expose_app};
+use crate::{
+    catalog::{
+        Hidden, Item, Mount,
+        names::{self, Namer},
+        schema,
+        stock::{Entry, Stock},
+    },
+    config::{Launch, Profile, ToolOverride},
+    wire::{Era, ListKind},
+};
+
+const UNAPPROVED: &str = "it is new or has changed, and awaits `mcpbay approve`";
+
+/// An entry that its server's own settings let through.
+struct Offer<'a> {
+    entry: &'a Entry,
+    overrides: Option<&'a ToolOverride>,
+}
+
+impl Merger<'_> {
+    pub(super) fn add_named(&mut self, mount: &mut Mount, stock: &Stock, kind: ListKind) {
+        let (server, position) = (mount.server.clone(), self.mounts.len());
+        let is_tool = kind == ListKind::Tools;
+        let hide = |entry: &Entry, (why, offset), awaits_approval| {
+            let (name, original) = (names::uncut(&server, &entry.key), entry.key.clone());
+            is_tool.then_some(Hidden {
+                name,
+                mount: position,
+                original,
+                why,
+                offset,
+                awaits_approval,
+            })
+        };
+        // Only over modern HTTP do these annotations become headers, and then they must be valid.
+        let needs_headers = stock.listing.revision.is_modern()
+            && matches!(server.backend.launch, Ok(Launch::Remote(_)));
+        let mut offers = Vec::new();
+        for entry in stock.entries(kind) {
+            if let Some(objection) = server.filter().objection(&entry.key, &entry.key) {
+                self.hidden_tools.extend(hide(entry, objection, false));
+            } else if let (Err(why), true) = (&entry.header_params, needs_headers) {
+                mount.notes.push(format!("tool {:?} is withheld: {why}", entry.key));
+            } else {
+                let overrides = server.tools.get(&entry.key).filter(|_| is_tool);
+                offers.push(Offer { entry, overrides: overrides.map(|tool| tool.get_ref()) });
+            }
+        }
+        let exposed = name_all(&mut self.namers[kind as usize], mount, &offers);
+
+        let mut shown = Vec::new();
+        for (offer, exposed) in offers.into_iter().zip(exposed) {
+            let (entry, uncut) = (offer.entry, names::uncut(&server, &offer.entry.key));
+            self.candidates.push((uncut.clone(), exposed.clone()));
+            let objection = self.filter.objection(&uncut, &exposed).or_else(|| {
+                let offset = self.profile.and_then(Profile::read_only).filter(|_| is_tool)?;
+                (!is_read_only(entry)).then(|| ("it is not annotated as read-only".into(), offset))
+            });
+            if let Some(objection) = objection {
+                self.hidden.insert(exposed);
+                self.hidden_tools.extend(hide(entry, objection, false));
+            } else if is_tool
+                && server.is_pinned
+                && !self.pins.approves(server.name(), &entry.definition)
+            {
+                mount.notes.push(format!("tool {:?} is withheld: {UNAPPROVED}", entry.key));
+                (mount.awaits_approval, mount.is_visible) = (true, true);
+                self.hidden.insert(exposed);
+                self.hidden_tools.extend(hide(entry, (UNAPPROVED.into(), server.offset), true));
+            } else {
+                let item = Arc::new(self.item(mount, offer, uncut, &exposed));
+                shown.push((&entry.key, item.clone()));
+                self.items[kind as usize].insert(exposed, item);
+            }
+        }
+        mount.is_visible |= !shown.is_empty();
+        if is_tool {
+            mount.tool_count = shown.len();
+            for (original, item) in shown.into_iter().filter(|_| !mount.app_uris.is_empty()) {
+                self.app_aliases
+                    .entry(original.clone())
+                    .and_modify(|ambiguous| *ambiguous = None)
+                    .or_insert(Some(item));
+            }
+        }
+    }
+
+    fn item(&self, mount: &mut Mount, offer: Offer, uncut: String, exposed: &str) -> Item {
+        let Offer { entry, overrides } = offer;
+        let mut definition = entry.definition.clone().with("name", exposed);
+        if let Some(description) = overrides.and_then(|tool| tool.description.as_deref()) {
+            definition.set("description", description);
+        }
+        if self.era == Era::Legacy {
+            schema::fit_for_legacy(&mut definition);
+        }
+        expose_app(&mut definition, mount);
+        Item {
+            mount: self.mounts.len(),
+            original: entry.key.as_str().into(),
+            definition: definition.into(),
+            is_read_only: is_read_only(entry),
+            header_params: entry.header_params.clone().unwrap_or_default(),
+            rules: self.rules.iter().filter(|rule| rule.covers(&uncut, exposed)).cloned().collect(),
+            uncut,
+        }
+    }
+}
+
+fn is_read_only(entry: &Entry) -> bool {
+    entry.definition.object("annotations").is_some_and(|hints| hints.flag("readOnlyHint"))
+}
+
+/// Chosen names go first, then those that need no change, and the server's order never matters.
+fn name_all(namer: &mut Namer, mount: &mut Mount, offers: &[Offer]) -> Vec<String> {
+    let wishes = offers.iter().enumerate().map(|(index, Offer { entry, overrides })| {
+        let chosen = overrides.and_then(|tool| tool.name.as_ref()).map(|name| name.0.clone());
+        let is_automatic = chosen.is_none();
+        let wanted = chosen.unwrap_or_else(|| names::wanted(&mount.server, &entry.key));
+        (is_automatic, !names::is_valid(&wanted), &entry.key, wanted, index)
+    });
+    let mut wishes: Vec<_> = wishes.collect();
+    wishes.sort_unstable();
+    let mut names = vec![String::new(); offers.len()];
+    for (_, is_invalid, original, wanted, index) in wishes {
+        names[index] = namer.claim(&wanted, &names::uncut(&mount.server, original));
+        if !is_invalid && names[index] != wanted {
+            let why = format!("hosts would confuse `{wanted}` with another name");
+            mount
+                .notes
+                .push(format!("{original:?} is served as `{}`, because {why}", names[index]));
+        }
+    }
+    names
+}

@@ -1,0 +1,58 @@
+//! One server's resources and templates, and the pages of its apps.
+
+use super::Merger;
+use crate::{
+    catalog::{
+        Mount,
+        stock::{Entry, Stock, key_of},
+        uris::is_app,
+        view::TemplateMatcher,
+    },
+    wire::{ListKind, Object, meta::META},
+};
+
+impl Merger<'_> {
+    pub(super) fn add_resources(&mut self, mount: &mut Mount, stock: &Stock) {
+        for (kind, merged) in
+            [ListKind::Resources, ListKind::Templates].into_iter().zip(&mut self.uris)
+        {
+            for Entry { key, definition, .. } in stock.entries(kind) {
+                if !mount.shows_resources && !mount.app_uris.contains(key) {
+                    continue;
+                }
+                let choices = [mount.namespace.expose(key), mount.namespace.qualify(key)];
+                let Some(exposed) = choices.into_iter().find(|uri| !merged.contains_key(&**uri))
+                else {
+                    let why = "an earlier server has that URI, and this one has no prefix";
+                    mount.notes.push(format!("{key:?} is withheld: {why}"));
+                    continue;
+                };
+                merged
+                    .insert(exposed.to_string(), definition.clone().with(key_of(kind), &*exposed));
+                mount.listed_uris.insert(key.clone());
+                mount
+                    .templates
+                    .extend((kind == ListKind::Templates).then(|| template_matcher(key)));
+            }
+        }
+    }
+}
+
+/// Points a tool at its app's page under the page's exposed URI.
+pub(super) fn expose_app(tool: &mut Object, mount: &mut Mount) {
+    let mut expose = |holder: &mut Object, key: &str| {
+        if let Some(uri) = holder.text(key).filter(|uri| is_app(uri)).map(String::from) {
+            holder.set(key, &*mount.namespace.expose(&uri));
+            mount.app_uris.insert(uri);
+        }
+    };
+    tool.edit(META, |meta| {
+        meta.edit("ui", |ui| expose(ui, "resourceUri"));
+        expose(meta, "ui/resourceUri");
+    });
+}
+
+fn template_matcher(template: &str) -> TemplateMatcher {
+    let literals: Vec<_> = template.split(['{', '}']).step_by(2).collect();
+    TemplateMatcher::new(&literals.join("\0"))
+}
