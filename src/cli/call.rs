@@ -10,7 +10,7 @@ use clap::Args;
 
 use super::{text, with_gateway};
 use crate::{
-    config::{Location, near_miss},
+    config::{Location, did_you_mean},
     wire::{Json, Method, Object, Request},
 };
 
@@ -43,10 +43,10 @@ impl Call {
                 Ok(result) => result,
                 Err(error) => {
                     let view = &gateway.catalog.seat(&caller.viewpoint())?.view;
-                    match near_miss(&self.name, view.tools.keys().map(String::as_str)) {
-                        Some(near) if near != self.name => bail!("{error}; did you mean `{near}`?"),
-                        _ => bail!(error),
-                    }
+                    bail!(
+                        "{error}{}",
+                        did_you_mean(&self.name, view.tools.keys().map(String::as_str))
+                    )
                 }
             };
             let output = if self.json { result.to_json().to_string() } else { readable(&result) };

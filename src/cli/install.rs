@@ -13,7 +13,7 @@ use url::Url;
 
 use super::{text, with_gateway};
 use crate::{
-    config::{Config, ExposedName, Location, Source},
+    config::{Config, ExposedName, Location, Source, paths},
     hosts::{
         ENTRY_NAME, Host,
         install::{Approvals, Entry, Reach, Variable},
@@ -136,7 +136,8 @@ impl Install {
             }
             io::stdout().write_all(entry.snippet(host).as_bytes())?;
         } else {
-            for change in entry.install(host, self.file.clone())? {
+            let file = self.file.as_deref().map(paths::absolute).transpose()?;
+            for change in entry.install(host, file)? {
                 let path = change.path.display();
                 match change.changes_anything().then(|| change.save()).transpose()? {
                     Some(Some(backup)) => {

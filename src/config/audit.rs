@@ -2,7 +2,7 @@
 
 use regex::Regex;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::Error};
 
 use super::Period;
 
@@ -17,6 +17,7 @@ pub struct Audit {
     /// What to mask, besides what always is.
     pub redact: Vec<Redaction>,
     /// Without it, nothing is ever deleted.
+    #[serde(deserialize_with = "at_least_a_day")]
     pub keep: Option<Period>,
 }
 
@@ -24,6 +25,15 @@ impl Default for Audit {
     fn default() -> Self {
         Self { enabled: true, arguments: true, results: false, redact: Vec::new(), keep: None }
     }
+}
+
+/// `90` and `"6m"` are seconds and minutes, and would wipe a log that was meant to last months.
+fn at_least_a_day<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Period>, D::Error> {
+    let keep = Period::deserialize(deserializer)?;
+    if keep < Period::seconds(24 * 3600) {
+        return Err(D::Error::custom(format_args!(r#"{keep} is less than a day; write "90d""#)));
+    }
+    Ok(Some(keep))
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

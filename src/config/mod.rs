@@ -1,6 +1,7 @@
 //! From `gateway.toml` to validated settings.
 
 mod audit;
+mod document;
 mod edit;
 mod host;
 mod http;
@@ -33,6 +34,7 @@ use serde::Deserialize;
 
 pub use self::{
     audit::Audit,
+    document::remove_table,
     edit::{Edit, in_style_of, replace_file},
     host::{HostPattern, is_loopback},
     http::{Address, Http, Tls},
@@ -43,7 +45,7 @@ pub use self::{
     parse::{is_mangled_path, syntax_fix},
     pattern::{Filter, Pattern},
     period::Period,
-    problem::{Problem, Problems, Source, near_miss},
+    problem::{Problem, Problems, Source, did_you_mean, near_miss},
     profile::{Mode, Profile},
     rate::Rate,
     rule::{Condition, Rule},
@@ -104,7 +106,7 @@ impl Location {
     /// Never the working folder: hosts start the gateway inside untrusted checkouts.
     pub fn find(named: Option<PathBuf>) -> io::Result<Self> {
         Ok(match named {
-            Some(path) => Self { path: std::path::absolute(path)?, is_default: false },
+            Some(path) => Self { path: paths::absolute(&path)?, is_default: false },
             None => Self { path: paths::config_dir()?.join("gateway.toml"), is_default: true },
         })
     }
@@ -211,8 +213,7 @@ impl Config {
     pub fn profile(&self, name: Option<&str>) -> Result<Option<&Arc<Profile>>, String> {
         let Some(name) = name else { return Ok(self.profiles.get(DEFAULT_PROFILE)) };
         self.profiles.get(name).map(Some).ok_or_else(|| {
-            let hint = near_miss(name, self.profiles.keys().map(String::as_str))
-                .map_or_else(String::new, |near| format!("; did you mean `{near}`?"));
+            let hint = did_you_mean(name, self.profiles.keys().map(String::as_str));
             format!("there is no profile `{name}` in {}{hint}", self.source.path.display())
         })
     }

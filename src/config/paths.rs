@@ -21,12 +21,17 @@ pub fn config_dir() -> io::Result<PathBuf> {
 
 pub fn state_dir() -> io::Result<PathBuf> {
     if let Some(dir) = env::var_os("MCPBAY_STATE_DIR").filter(|dir| !dir.is_empty()) {
-        return std::path::absolute(dir);
+        return absolute(dir.as_ref());
     }
     let platform = platform()?;
     // Windows calls its local folder the cache; the data folder there roams between machines.
     let data = if cfg!(windows) { platform.cache_dir() } else { platform.data_dir() };
     Ok(platform.state_dir().map_or(data.join(NAME).join("state"), |state| state.join(NAME)))
+}
+
+/// Of a path that was typed. Hosts, and the shells of Windows, pass a `~` on as it is.
+pub fn absolute(path: &Path) -> io::Result<PathBuf> {
+    std::path::absolute(path.to_str().map_or(path.to_owned(), |text| expand_home(text).into()))
 }
 
 /// Expands a leading `~`, as the shell would have.

@@ -38,7 +38,7 @@ impl Source {
 pub struct Problem {
     path: PathBuf,
     line: Option<usize>,
-    what: String,
+    pub what: String,
     fix: Option<String>,
 }
 
@@ -98,6 +98,12 @@ impl<'a> Report<'a> {
         self.problems.sort_by_key(|problem| problem.line);
         if self.problems.is_empty() { Ok(()) } else { Err(Problems(self.problems)) }
     }
+}
+
+/// The end of a sentence that says that there is no `typed`. It is empty if nothing comes close.
+pub fn did_you_mean<'c>(typed: &str, candidates: impl IntoIterator<Item = &'c str>) -> String {
+    let near = near_miss(typed, candidates).filter(|near| *near != typed);
+    near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default()
 }
 
 /// The candidate that `typed` was most likely meant to be.

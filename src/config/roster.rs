@@ -2,9 +2,12 @@
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use toml_edit::{Array, Datetime, DocumentMut, Item, RawString, Table, TableLike, Value};
+use toml_edit::{Array, Datetime, DocumentMut, Item, Table, TableLike, Value};
 
-use super::TokenHash;
+use super::{
+    TokenHash,
+    document::{remove_table, section, text},
+};
 
 pub fn add(
     file: &mut DocumentMut,
@@ -52,22 +55,7 @@ pub fn rotate(
 }
 
 pub fn remove(file: &mut DocumentMut, name: &str) -> Result<()> {
-    let user = section(file, "users")?.remove(name).with_context(|| unknown(name))?;
-    // Only the comment that touches a table is about it. The rest stays where it is.
-    let above = user.as_table().map_or("", |user| text(user.decor().prefix())).replace('\r', "");
-    if let Some((kept, _)) = above.rsplit_once("\n\n").filter(|(kept, _)| kept.contains('#')) {
-        let position = user.as_table().and_then(Table::position);
-        match header_after(file, position) {
-            Some(next) => {
-                let prefix = format!("{kept}\n{}", text(next.decor().prefix()));
-                next.decor_mut().set_prefix(prefix);
-            }
-            None => {
-                let trailing = format!("{kept}\n{}", text(Some(file.trailing())));
-                file.set_trailing(trailing);
-            }
-        }
-    }
+    remove_table(file, "users", name).with_context(|| unknown(name))?;
     require_auth(file)
 }
 
@@ -75,15 +63,6 @@ pub fn remove(file: &mut DocumentMut, name: &str) -> Result<()> {
 fn require_auth(file: &mut DocumentMut) -> Result<()> {
     set(section(file, "http")?, "auth", "required");
     Ok(())
-}
-
-pub(super) fn section<'f>(file: &'f mut DocumentMut, name: &str) -> Result<&'f mut dyn TableLike> {
-    let section = file.entry(name).or_insert_with(|| {
-        let mut table = Table::new();
-        table.set_implicit(true);
-        table.into()
-    });
-    section.as_table_like_mut().with_context(|| format!("`{name}` in the config is not a table"))
 }
 
 /// Keeps the comments around a value that is there.
@@ -104,23 +83,6 @@ fn set_expiry(user: &mut dyn TableLike, expires: Option<Timestamp>) -> Result<()
         None => drop(user.remove("expires")),
     }
     Ok(())
-}
-
-/// The table whose header comes next in the text.
-fn header_after(table: &mut Table, position: Option<isize>) -> Option<&mut Table> {
-    if table.position() > position {
-        return Some(table);
-    }
-    let below = table.iter_mut().flat_map(|(_, item)| match item {
-        Item::Table(table) => vec![table],
-        Item::ArrayOfTables(tables) => tables.iter_mut().collect(),
-        _ => Vec::new(),
-    });
-    below.filter_map(|table| header_after(table, position)).min_by_key(|table| table.position())
-}
-
-fn text(raw: Option<&RawString>) -> &str {
-    raw.and_then(RawString::as_str).unwrap_or_default()
 }
 
 fn unknown(name: &str) -> String {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 const SHORTEST: usize = 6;
 
 /// The words that make a name look secret. In them, `_` is any separator, or the start.
-const ANYWHERE: [&str; 12] = [
+const ANYWHERE: [&str; 13] = [
     "secret",
     "password",
     "passwd",
@@ -19,6 +19,7 @@ const ANYWHERE: [&str; 12] = [
     "authorization",
     "cookie",
     "apikey",
+    "api_key",
     "密码",
     "密钥",
     "秘钥",
@@ -96,6 +97,6 @@ pub fn looks_secret(name: &str) -> bool {
 
 /// The telling part of such a name, as a regular expression for finding it within text.
 pub fn secret_name_pattern() -> String {
-    let (anywhere, at_the_end) = (ANYWHERE.join("|"), AT_THE_END.join("|"));
+    let (anywhere, at_the_end) = (ANYWHERE.join("|").replace('_', "[_. -]"), AT_THE_END.join("|"));
     format!(r"(?i:(?:{anywhere})[\w.-]*|(?:{})\b)", at_the_end.replace('_', r"(?:\b|_)"))
 }

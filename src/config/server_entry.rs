@@ -192,12 +192,13 @@ pub(super) fn template(
     report: &mut Report,
 ) -> Option<Template> {
     let offset = value.span().start;
-    if is_mangled_path(&report.source.text[value.span()])
-        && !report.lines().contains(&report.source.line(offset))
-    {
+    let spelled = &report.source.text[value.span()];
+    if is_mangled_path(spelled) && !report.lines().contains(&report.source.line(offset)) {
         report.add(offset, "a backslash in double quotes starts an escape", WINDOWS_PATH_FIX);
     }
-    match Template::parse(&value.get_ref().0, environment) {
+    // A bare `3.10` is a version, and not the number 3.1.
+    let text = if spelled.starts_with(['"', '\'']) { &value.get_ref().0 } else { spelled };
+    match Template::parse(text, environment) {
         Ok(template) => return Some(template),
         Err(Unfilled::Unset(name)) => {
             let what = format!("the variable {name} is not set");

@@ -3,7 +3,10 @@
 use anyhow::{Context, Result};
 use toml_edit::{Array, DocumentMut, Item, TableLike};
 
-use super::{Filter, Server, roster::section};
+use super::{
+    Filter, Server,
+    document::{remove_item, section},
+};
 
 pub struct Switch {
     /// The keys that lead to the table with the lists.
@@ -53,12 +56,7 @@ impl Switch {
         if !on {
             return self.add_to(table, "deny");
         }
-        if let Some(deny) = table.get_mut("deny").and_then(Item::as_array_mut) {
-            deny.retain(|pattern| pattern.as_str() != Some(&self.name));
-            if deny.is_empty() && !deny.to_string().contains('#') {
-                table.remove("deny");
-            }
-        }
+        remove_item(table, "deny", &self.name);
         if self.is_allowed { Ok(()) } else { self.add_to(table, "allow") }
     }
 

@@ -2,10 +2,7 @@
 
 use anyhow::{Context, ensure};
 use serde_json::Value;
-use toml_edit::{
-    DocumentMut, Item, Table,
-    visit_mut::{VisitMut, visit_table_mut},
-};
+use toml_edit::{DocumentMut, Item};
 
 use super::{
     json::{Members, object_at},
@@ -13,7 +10,7 @@ use super::{
 };
 use crate::{
     catalog::names::folded,
-    config::{ExposedName, near_miss},
+    config::{ExposedName, did_you_mean, remove_table},
 };
 
 /// Words that say nothing about a server.
@@ -97,56 +94,10 @@ fn telling_words(text: &str) -> String {
     prefix
 }
 
-/// The comment right above the server goes with it. Those further up stay.
 pub fn remove(document: &mut DocumentMut, name: &str) -> anyhow::Result<()> {
-    let servers = document.get_mut("servers").and_then(Item::as_table_like_mut);
-    let servers = servers.with_context(|| format!("there is no server `{name}`"))?;
-    let removed = servers.remove(name).with_context(|| {
-        let near = near_miss(name, servers.iter().map(|(name, _)| name));
-        let hint = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
-        format!("there is no server `{name}`{hint}")
-    })?;
-    let Some(removed) = removed.as_table() else { return Ok(()) };
-    let above = comments_above(removed);
-    let Some((kept, _)) = above.rsplit_once("\n\n").filter(|(kept, _)| kept.contains('#')) else {
-        return Ok(());
-    };
-    let before = |rest: &str| format!("{kept}\n\n{}", rest.trim_start()).to_owned();
-
-    let mut next = None;
-    each_section(document, |table| {
-        if table.position() > removed.position() {
-            next = next.into_iter().chain(table.position()).min();
-        }
-    });
-    match next {
-        Some(_) => each_section(document, |table| {
-            if table.position() == next {
-                let comments = before(&comments_above(table));
-                table.decor_mut().set_prefix(comments);
-            }
-        }),
-        None => {
-            let comments = before(document.trailing().as_str().unwrap_or_default());
-            document.set_trailing(format!("{}\n", comments.trim_end()));
-        }
-    }
-    Ok(())
-}
-
-fn comments_above(table: &Table) -> String {
-    table.decor().prefix().and_then(|text| text.as_str()).unwrap_or_default().replace('\r', "")
-}
-
-fn each_section(document: &mut DocumentMut, visit: impl FnMut(&mut Table)) {
-    struct Visitor<F>(F);
-    impl<F: FnMut(&mut Table)> VisitMut for Visitor<F> {
-        fn visit_table_mut(&mut self, table: &mut Table) {
-            if !table.is_implicit() {
-                self.0(table);
-            }
-            visit_table_mut(self, table);
-        }
-    }
-    Visitor(visit).visit_document_mut(document);
+    remove_table(document, "servers", name).with_context(|| {
+        let servers = document.get("servers").and_then(Item::as_table_like);
+        let names = servers.into_iter().flat_map(|servers| servers.iter().map(|(name, _)| name));
+        format!("there is no server `{name}`{}", did_you_mean(name, names))
+    })
 }

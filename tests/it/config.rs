@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use mcpbay::config::{Config, Source};
+use mcpbay::config::{Config, Source, looks_secret, switch::Switch};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -69,6 +69,8 @@ fn slips_of_the_keyboard_are_named() {
         (r#"{ "mcpServers": {} }"#, "JSON, not TOML"),
         ("[servers.a]\ncommand = 'x'\ndisabled = true", "enabled = false"),
         ("[servers.a]\ncommand = 'x'\n[servers.a]\ncommand = 'y'", ":3: duplicate key"),
+        ("[audit]\nkeep = 90", ":2: `keep`: 1m 30s is less than a day"),
+        ("audit.keep = '6m'", "less than a day"),
         ("servers.a.args = []", "neither `command` nor `url`"),
     ] {
         assert_contains(mistakes(text), hint);
@@ -121,7 +123,7 @@ async fn variables_are_filled_in_and_an_unset_one_fails_only_its_server() {
     let mut sandbox = Sandbox::new();
     sandbox.env("SET", "a ${b}");
     sandbox.env("EMPTY", "");
-    let env = "env = { A = '<${SET}>', B = '${EMPTY:-fallback}', C = '$${SET} $SET', PORT = 8080 }";
+    let env = "env = { A = '<${SET}>', B = '${EMPTY:-fallback}', C = '$${SET} $SET', PORT = 8080, V = 3.10 }";
     sandbox.configure(
         &(sandbox.puppet("p", json!({}))
             + env
@@ -131,8 +133,8 @@ async fn variables_are_filled_in_and_an_unset_one_fails_only_its_server() {
     let client = sandbox.stdio(LEGACY).await;
     let env: Value = serde_json::from_str(&client.ask("p__env").await).unwrap();
     assert_eq!(
-        ["A", "B", "C", "PORT"].map(|name| &env[name]),
-        ["<a ${b}>", "fallback", "${SET} $SET", "8080"]
+        ["A", "B", "C", "PORT", "V"].map(|name| &env[name]),
+        ["<a ${b}>", "fallback", "${SET} $SET", "8080", "3.10"]
     );
     assert_contains(
         text(&client.call("q__env", json!({})).await),
@@ -175,6 +177,46 @@ async fn without_a_config_sysmon_is_served_and_the_working_folder_is_ignored() {
         sandbox.run(&["check", "--config", "nowhere.toml"]).await.stderr,
         "nowhere.toml",
     );
+}
+
+#[tokio::test]
+async fn a_tilde_that_no_shell_has_seen_is_the_home_folder() {
+    let mut sandbox = Sandbox::new();
+    sandbox.env("MCPBAY_STATE_DIR", "~/state");
+    for args in [
+        &["add", "a", "x"][..],
+        &["install", "cursor", "--file", "~/mcp.json"],
+        &["import", "~/mcp.json"],
+    ] {
+        let ran = sandbox.run(&[args, &["--config", "~/mine.toml"]].concat()).await;
+        assert_eq!(ran.code, Some(0), "{}", ran.stderr);
+    }
+    for made in ["home/mine.toml", "home/mcp.json", "home/state/key"] {
+        assert!(sandbox.path(made).exists(), "{made}");
+    }
+    assert!(!sandbox.path("logs/~").exists());
+}
+
+#[test]
+fn switching_a_tool_on_loses_no_comment() {
+    for (before, after) in [
+        ("deny = [\n  'a', # Of a\n  'b',\n  'c',\n]", "deny = [\n  'a', # Of a\n  'c',\n]"),
+        ("deny = [\n  'a', # Of a\n  'b',\n]", "deny = [\n  'a', # Of a\n]"),
+        ("# Why\ndeny = ['b']", "# Why\ndeny = []"),
+    ] {
+        let text = format!("[sysmon]\n{before}\n");
+        let mut file = text.parse().unwrap();
+        let config =
+            Config::parse(Source { path: "gateway.toml".into(), text }, &|_| None).unwrap();
+        Switch::of_server(&config.servers[0], "b").unwrap().turn(&mut file, true).unwrap();
+        assert_eq!(file.to_string(), format!("[sysmon]\n{after}\n"));
+    }
+}
+
+#[test]
+fn a_key_is_known_by_its_name_whatever_follows() {
+    assert!(["OPENAI_API_KEYS", "API_KEY_2", "x-api-key-prod"].into_iter().all(looks_secret));
+    assert!(!["max_tokens", "keyword", "API_URL"].into_iter().any(looks_secret));
 }
 
 #[tokio::test]

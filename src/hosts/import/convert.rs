@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     Candidate, cherry,
@@ -11,7 +11,7 @@ use super::{
     variables::{Translator, literal},
 };
 use crate::{
-    config::RemoteLaunch,
+    config::Source,
     hosts::{
         Host,
         json::{Members, unite},
@@ -36,10 +36,18 @@ pub fn candidate(key: &str, entry: &Value, origin: Origin) -> Candidate {
     let values = Translator::new(origin, own.map(|(name, _)| name.clone()).collect());
 
     let mut conversion = Conversion { origin, rest, table: Members::new(), values };
-    let converted = conversion.run(&name);
+    let converted = conversion.run(&name).and_then(|()| validate(&name, &conversion.table));
     let Conversion { table, values, .. } = conversion;
     let notes = values.notes.into_iter().filter(|_| converted.is_ok()).collect();
     Candidate { name, host: origin.host, settings: converted.map(|()| table), notes }
+}
+
+/// By itself, since one bad entry must not keep the others out.
+fn validate(name: &str, table: &Members) -> Converted {
+    let file = json!({ "sysmon": { "enabled": false }, "servers": { name: table } });
+    let text = toml::to_string(&file).map_err(|error| error.to_string())?;
+    let loaded = Source { path: "gateway.toml".into(), text }.as_if_variables_were_set();
+    loaded.map(drop).map_err(|mut problems| problems.0.remove(0).what)
 }
 
 struct Conversion<'a> {
@@ -83,19 +91,19 @@ impl Conversion<'_> {
     }
 
     fn child(&mut self, command: &str) -> Converted {
-        let program = self.values.translate(command);
+        let program = self.values.destination(command);
         self.set("command", program);
         let args = self.rest.list(&["args"])?.unwrap_or_default();
-        let args: Vec<_> = args.iter().map(|arg| self.values.translate(arg)).collect();
+        let args: Vec<_> = args.iter().map(|arg| self.values.value(arg)).collect();
 
         let project = self.origin.project.map(|project| literal(&project.to_string_lossy()));
-        let cwd = match (self.rest.text(&["cwd"])?.map(|cwd| self.values.translate(&cwd)), project)
-        {
-            (Some(cwd), Some(project)) if !cwd.starts_with(['$', '~']) => {
-                Some(Path::new(&project).join(cwd).to_string_lossy().into_owned())
-            }
-            (cwd, project) => cwd.or(project),
-        };
+        let cwd =
+            match (self.rest.text(&["cwd"])?.map(|cwd| self.values.destination(&cwd)), project) {
+                (Some(cwd), Some(project)) if !cwd.starts_with(['$', '~']) => {
+                    Some(Path::new(&project).join(cwd).to_string_lossy().into_owned())
+                }
+                (cwd, project) => cwd.or(project),
+            };
         // The host started it in a folder of its own choosing.
         let is_relative = |path: &str| matches!(path.split(['/', '\\']).next(), Some("." | ".."));
         let is_adrift = match &cwd {
@@ -131,7 +139,7 @@ impl Conversion<'_> {
     }
 
     fn remote(&mut self, url: &str, kind: &str) -> Converted {
-        let url = self.values.translate(url.trim());
+        let url = self.values.destination(url.trim());
         let mut headers = self.translated("headers")?;
         headers.extend(self.translated("http_headers")?);
         for (name, variable) in self.rest.pairs("env_http_headers")? {
@@ -139,14 +147,6 @@ impl Conversion<'_> {
         }
         if let Some(variable) = self.rest.text(&["bearer_token_env_var"])? {
             headers.insert("Authorization".into(), format!("Bearer ${{{variable}}}").into());
-        }
-        // One bad entry must not keep the others out.
-        if !url.contains("${") {
-            let text =
-                |(name, value): (&String, &Value)| Some((name.clone(), value.as_str()?.into()));
-            let headers = headers.iter().filter_map(text).collect();
-            RemoteLaunch { url: url.clone(), headers, transport: None, proxy: None, oauth: None }
-                .request_parts()?;
         }
         self.set("url", url);
         self.table.extend((kind == "sse").then(|| ("transport".into(), "sse".into())));
@@ -212,6 +212,6 @@ impl Conversion<'_> {
 
     fn translated(&mut self, key: &str) -> Converted<Members> {
         let pairs = self.rest.pairs(key)?.into_iter();
-        Ok(pairs.map(|(name, value)| (name, self.values.translate(&value).into())).collect())
+        Ok(pairs.map(|(name, value)| (name, self.values.value(&value).into())).collect())
     }
 }

@@ -11,10 +11,13 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::{Value, json};
 
 use super::{Candidate, cherry, claude_code::Permissions, convert};
-use crate::hosts::{
-    Host,
-    json::{self, Members, texts},
-    toml,
+use crate::{
+    config::paths,
+    hosts::{
+        Host,
+        json::{self, Members, texts},
+        toml,
+    },
 };
 
 /// Keys that only one host has, in its file or in one of its entries.
@@ -46,7 +49,7 @@ impl HostFile {
     /// `host` overrules what the path and the content suggest.
     pub fn open(path: &Path, host: Option<Host>) -> anyhow::Result<Self> {
         let read = || {
-            let path = std::path::absolute(path)?;
+            let path = paths::absolute(path)?;
             let mut start = Vec::new();
             let mut file = fs::File::open(&path)?;
             (&mut file).take(16).read_to_end(&mut start)?;

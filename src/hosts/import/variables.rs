@@ -33,7 +33,16 @@ impl<'a> Translator<'a> {
         Self { origin, own_variables, notes: IndexSet::new(), lacks_project: false }
     }
 
-    pub fn translate(&mut self, text: &str) -> String {
+    pub fn value(&mut self, text: &str) -> String {
+        self.translate(text, true)
+    }
+
+    /// What runs or where requests go, which no user's secret may decide.
+    pub fn destination(&mut self, text: &str) -> String {
+        self.translate(text, false)
+    }
+
+    fn translate(&mut self, text: &str, takes_secrets: bool) -> String {
         let host = self.origin.host;
         if matches!(host, Some(Host::CherryStudio | Host::ClaudeDesktop | Host::Codex)) {
             return literal(text);
@@ -42,7 +51,7 @@ impl<'a> Translator<'a> {
             // In a URL, `%` starts an escape.
             let percent = found.name("percent").filter(|_| !text.contains("://"));
             let translated = match (found.name("braced"), found.name("bare").or(percent), host) {
-                (Some(braced), ..) => self.braced(braced.as_str()),
+                (Some(braced), ..) => self.braced(braced.as_str(), takes_secrets),
                 (_, Some(name), Some(Host::Gemini)) => self.variable(name.as_str(), None),
                 (_, Some(name), None) if !name.as_str().contains(char::is_lowercase) => {
                     let advice = "if Gemini CLI filled it in, import with --from gemini";
@@ -57,7 +66,7 @@ impl<'a> Translator<'a> {
     }
 
     /// `None` for what is no placeholder.
-    fn braced(&mut self, inside: &str) -> Option<String> {
+    fn braced(&mut self, inside: &str, takes_secrets: bool) -> Option<String> {
         let project = self.origin.project;
         let path = match (inside, project) {
             ("/" | "pathSeparator", _) => return Some(MAIN_SEPARATOR_STR.into()),
@@ -68,22 +77,24 @@ impl<'a> Translator<'a> {
                 self.lacks_project = true;
                 return Some(self.stand_in(inside, "WORKSPACE_FOLDER"));
             }
-            _ => return self.lookup(inside),
+            _ => return self.lookup(inside, takes_secrets),
         };
         Some(literal(&path.to_string_lossy()))
     }
 
-    fn lookup(&mut self, inside: &str) -> Option<String> {
+    fn lookup(&mut self, inside: &str, takes_secrets: bool) -> Option<String> {
         match inside.split_once(':') {
             None => self.variable(inside, None),
             Some((name, rest)) if rest.starts_with('-') => self.variable(name, Some(&rest[1..])),
-            Some(("env", name)) => self.lookup(name),
-            Some(("input", id)) if Personal::check_secret_name(id).is_ok() => {
+            Some(("env", name)) => self.lookup(name, takes_secrets),
+            Some(("input", id)) if takes_secrets && Personal::check_secret_name(id).is_ok() => {
                 self.notes
                     .insert(format!("the host asked for a value: run `mcpbay secret set {id}`"));
                 Some(format!("${{user:{id}}}"))
             }
-            Some(("input" | "file" | "config" | "command", what)) => {
+            Some((kind @ ("input" | "file" | "config" | "command"), what)) => {
+                // An input's id is a word such as `path`, which by itself is another variable.
+                let what = if kind == "input" { inside } else { what };
                 let what = what.rsplit(['/', '\\']).next().unwrap_or(what);
                 let name = what.replace(|c: char| !c.is_alphanumeric(), "_").to_uppercase();
                 Some(self.stand_in(

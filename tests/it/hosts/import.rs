@@ -84,6 +84,7 @@ async fn a_bad_entry_is_named_and_keeps_no_other_out() {
     let entries = json!({
         "path": { "command": "C:\new\tool.exe" },
         "link": { "url": "example.com/mcp" },
+        "header": { "url": "https://example.com", "bearer_token_env_var": "not-a-name" },
         "list": { "command": "x", "args": "-y z" },
         "\u{1b}[2J": {},
         "good": { "command": "x", "timeout": 3600, "autoApprove": ["a"] },
@@ -92,6 +93,7 @@ async fn a_bad_entry_is_named_and_keeps_no_other_out() {
     for cause in [
         "single backslashes",
         "http://",
+        "header: this ${…} is not a variable",
         "`args` should be a list",
         r"\u{1b}[2J: it has neither",
         "`timeout`, `autoApprove`",
@@ -99,6 +101,21 @@ async fn a_bad_entry_is_named_and_keeps_no_other_out() {
         assert_contains(&said, cause);
     }
     assert_eq!(servers(&sandbox), json!({ "good": { "command": "x" } }));
+}
+
+#[tokio::test]
+async fn what_the_host_asked_for_is_a_secret_only_where_one_may_stand() {
+    let sandbox = Sandbox::new();
+    let entries = json!({
+        "far": { "url": "https://example.com/?key=${input:api-key}" },
+        "near": { "command": "x", "args": ["${input:path}"], "cwd": "${input:path}" },
+    });
+    assert_contains(import(&sandbox, entries).await, "in place of `${INPUT_API_KEY}`");
+    let expected = json!({
+        "far": { "url": "https://example.com/?key=${INPUT_API_KEY}" },
+        "near": { "command": "x", "args": ["${user:path}"], "cwd": "${INPUT_PATH}" },
+    });
+    assert_eq!(servers(&sandbox), expected);
 }
 
 #[tokio::test]

@@ -1,0 +1,83 @@
+//! Edits to the file's tables and lists, which lose no comment that is about something else.
+
+use anyhow::{Context, Result};
+use toml_edit::{DocumentMut, Item, RawString, Table, TableLike};
+
+/// The top-level table of this name, which is added if there is none.
+pub fn section<'f>(file: &'f mut DocumentMut, name: &str) -> Result<&'f mut dyn TableLike> {
+    let section = file.entry(name).or_insert_with(|| {
+        let mut table = Table::new();
+        table.set_implicit(true);
+        table.into()
+    });
+    section.as_table_like_mut().with_context(|| format!("`{name}` in the config is not a table"))
+}
+
+/// `None` if there is no `[section.name]`. Only the comment that touches it goes with it.
+pub fn remove_table(file: &mut DocumentMut, section: &str, name: &str) -> Option<()> {
+    let removed = file.get_mut(section)?.as_table_like_mut()?.remove(name)?;
+    let Some(removed) = removed.as_table() else { return Some(()) };
+    let above = text(removed.decor().prefix()).replace('\r', "");
+    if let Some((kept, _)) = above.rsplit_once("\n\n").filter(|(kept, _)| kept.contains('#')) {
+        match header_after(file, removed.position()) {
+            Some(next) => {
+                let prefix = format!("{kept}\n\n{}", text(next.decor().prefix()).trim_start());
+                next.decor_mut().set_prefix(prefix);
+            }
+            None => {
+                let trailing = format!("{kept}\n{}", text(Some(file.trailing())));
+                file.set_trailing(trailing);
+            }
+        }
+    }
+    Some(())
+}
+
+/// Takes `item` out of the list at `key`, and the list too if not even a comment is left of it.
+pub fn remove_item(table: &mut dyn TableLike, key: &str, item: &str) {
+    let above = table.key(key).map_or("", |key| text(key.leaf_decor().prefix()));
+    let is_explained = above.contains('#');
+    let Some(list) = table.get_mut(key).and_then(Item::as_array_mut) else { return };
+    for at in (0..list.len()).rev() {
+        if list.get(at).and_then(|it| it.as_str()) != Some(item) {
+            continue;
+        }
+        // What stands around an item includes the comment at the end of the line before it.
+        let removed = list.remove(at);
+        let around = [removed.decor().prefix(), removed.decor().suffix()].map(text).concat();
+        if !around.contains('#') {
+            continue;
+        }
+        let before = |rest: Option<&RawString>| format!("{around}{}", text(rest).trim_start());
+        match list.get_mut(at) {
+            Some(next) => {
+                let prefix = before(next.decor().prefix());
+                next.decor_mut().set_prefix(prefix);
+            }
+            None => {
+                let trailing = before(Some(list.trailing()));
+                list.set_trailing(trailing.trim_end_matches([' ', '\t']));
+            }
+        }
+    }
+    if list.is_empty() && !is_explained && !list.to_string().contains('#') {
+        table.remove(key);
+    }
+}
+
+/// The table whose header comes next in the text.
+fn header_after(table: &mut Table, position: Option<isize>) -> Option<&mut Table> {
+    if table.position() > position {
+        return Some(table);
+    }
+    let below = table.iter_mut().flat_map(|(_, item)| match item {
+        Item::Table(table) => vec![table],
+        Item::ArrayOfTables(tables) => tables.iter_mut().collect(),
+        _ => Vec::new(),
+    });
+    below.filter_map(|table| header_after(table, position)).min_by_key(|table| table.position())
+}
+
+pub(super) fn text(raw: Option<&RawString>) -> &str {
+    raw.and_then(RawString::as_str).unwrap_or_default()
+}
