@@ -142,6 +142,19 @@ async fn only_a_good_token_gets_in() {
 }
 
 #[tokio::test]
+async fn an_address_that_is_not_verified_names_nobody() {
+    let provider = Provider::start().await;
+    let sandbox = provider.sandbox();
+    let config = std::fs::read_to_string(sandbox.path("gateway.toml")).unwrap();
+    sandbox.configure(&config.replace("scopes =", "user_claim = 'email'\nscopes ="));
+    let endpoint = sandbox.http().await;
+    for (verified, status) in [(json!(true), 200), (json!(false), 401), (json!("false"), 401)] {
+        let token = provider.token(json!({ "email": "ada@mcp.test", "email_verified": verified }));
+        assert_eq!(knock(&endpoint.url("/mcp"), &token).await, status, "{verified}");
+    }
+}
+
+#[tokio::test]
 async fn the_challenge_leads_to_the_provider() {
     let provider = Provider::start().await;
     let sandbox = provider.sandbox();

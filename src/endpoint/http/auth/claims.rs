@@ -27,7 +27,9 @@ impl Claims {
         }
         let subject = self.get(&oidc.user_claim).as_str().filter(|subject| !subject.is_empty());
         let subject = subject.ok_or(Denial::BadToken("The token does not name its user"))?;
-        if oidc.user_claim == "email" && self.all["email_verified"] == false {
+        // Some providers write it as text.
+        let verified = &self.all["email_verified"];
+        if oidc.user_claim == "email" && (*verified == false || verified == "false") {
             return Err(Denial::BadToken("The email address in the token is not verified"));
         }
         let scopes = || self.values("scope").chain(self.values("scp"));
