@@ -170,11 +170,14 @@ pub(super) fn owner<'a>(backend: &Backend, user: &'a str) -> &'a str {
     if backend.scope == Scope::Shared { EVERYONE } else { user }
 }
 
-/// The command line that changes this owner's credentials, to be put in a sentence.
+/// What to run to change this owner's credentials, as the end of a sentence.
 pub(super) fn command(words: &str, owner: &str) -> String {
     match owner {
-        EVERYONE | User::LOCAL => format!("`mcpbay {words}`"),
-        _ => format!("`mcpbay {words} --user {}` on the gateway's machine", shell_word(owner)),
+        EVERYONE | User::LOCAL => format!("`mcpbay {words}`, or use My access in `mcpbay console`"),
+        _ => format!(
+            "`mcpbay {words} --user {}` on the gateway's machine, or use My access in its console",
+            shell_word(owner)
+        ),
     }
 }
 

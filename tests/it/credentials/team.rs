@@ -31,7 +31,9 @@ async fn a_user_who_lacks_a_secret_is_told_how_to_set_it_and_borrows_none() {
     until_answer(&ann, "p__env", "anns-own").await;
 
     assert!(bob.tools().await.is_empty());
-    assert_contains(refusal(&bob, "p__env").await, "run `mcpbay secret set NOTES --user bob`");
+    let advice = refusal(&bob, "p__env").await;
+    assert_contains(&advice, "run `mcpbay secret set NOTES --user bob`");
+    assert_contains(&advice, "or use My access in its console");
     assert_eq!(sandbox.starts("p").len(), 1);
     assert_eq!(sandbox.run(&["check", "--user", "ann"]).await.code, Some(0));
     assert_contains(sandbox.run(&["check", "--user", "bob"]).await.stdout, "NOTES --user bob");
