@@ -6,6 +6,8 @@
 mod call;
 mod chain;
 mod flood;
+#[cfg(test)]
+mod fuzz;
 mod index;
 mod journal;
 mod line;

@@ -170,6 +170,9 @@ impl Malformed {
                 r#"(?-u),\s*"id"\s*:\s*(-?\d+|"[\w.:-]*")\s*(,\s*"\w+"\s*:\s*"[\w./]*"\s*)*}\s*$"#;
             Regex::new(pattern).expect("a valid pattern")
         });
+        // A number at the end of the head may go on, and its start would be another call's id.
+        let head =
+            &head[..head.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |at| at + 1)];
         let mut envelope = Envelope::default();
         // The scan is bound to fail; what it read until then is what we are after.
         let _ = envelope.scan(&mut Scanner::new(&Bytes::copy_from_slice(head)));

@@ -27,6 +27,7 @@ const ANNOTATION: &str = "x-mcp-header";
 pub struct Param {
     header: HeaderName,
     path: Vec<String>,
+    is_integer: bool,
 }
 
 impl Param {
@@ -80,7 +81,9 @@ fn collect(
                 if found.iter().any(|param| param.header == header) {
                     return Err(invalid("is used twice"));
                 }
-                found.push(Param { header, path });
+                let kinds = schema["type"].as_array().into_iter().flatten();
+                let is_integer = kinds.chain([&schema["type"]]).any(|kind| kind == "integer");
+                found.push(Param { header, path, is_integer });
             }
             (
                 "properties" | "patternProperties" | "$defs" | "definitions",
@@ -144,7 +147,9 @@ pub fn for_call(
         let value = param.value(params)?;
         if let Some(received) = received {
             let agrees = match (sole(received, &param.header)?, &value) {
-                (Some(sent), Some(value)) => decode(sent).is_some_and(|sent| same(&sent, value)),
+                (Some(sent), Some(value)) => decode(sent).is_some_and(|sent| {
+                    sent == *value || param.is_integer && same_integer(&sent, value)
+                }),
                 (sent, value) => sent.is_none() && value.is_none(),
             };
             if !agrees {
@@ -158,13 +163,13 @@ pub fn for_call(
     Ok(headers)
 }
 
-/// Integers compare by value: `42.0` is `42`.
-fn same(left: &str, right: &str) -> bool {
+/// `42.0` is `42`.
+fn same_integer(left: &str, right: &str) -> bool {
     let integer = |text: &str| {
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
         whole.parse::<i64>().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
     };
-    left == right || integer(left).is_some_and(|left| Some(left) == integer(right))
+    integer(left).is_some_and(|left| Some(left) == integer(right))
 }
 
 /// A header's one value. With two, a proxy might have routed on the one that we did not check.
