@@ -93,9 +93,10 @@ fn print_table(out: &mut impl Write, tools: &[Json]) -> io::Result<()> {
             (tool.text("name").unwrap_or_default(), tool.text("description").unwrap_or_default());
         let tokens = approximate_tokens(tool);
         total += tokens;
-        let summary: String =
-            description.trim().lines().next().unwrap_or_default().chars().take(72).collect();
-        writeln!(out, "{name:width$}  {tokens:6}  {}", text::harmless(&summary))?;
+        let line = description.trim().lines().next().unwrap_or_default();
+        let cut = line.char_indices().nth(72).map(|(end, _)| format!("{}…", &line[..end]));
+        let summary = cut.as_deref().unwrap_or(line);
+        writeln!(out, "{name:width$}  {tokens:6}  {}", text::harmless(summary))?;
     }
     writeln!(out, "{:width$}  {total:6}", format!("{} in all", tools.len()))?;
     for (limit, hosts) in HOST_LIMITS.into_iter().filter(|(limit, _)| tools.len() > *limit) {

@@ -107,6 +107,8 @@ fn explain(message: &str, key: &str) -> (String, String) {
             "a sequence" => r#"a list, such as ["one", "two"]"#,
             "a boolean" => "true or false, without quotes",
             "a string" => "text in quotes",
+            "a JSON number" => "a number, without quotes",
+            size if size.contains("byte size") => r#"a size, such as "16 MiB""#,
             table if table == "a map" || table.starts_with("struct") => {
                 "a table of keys and values"
             }

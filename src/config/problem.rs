@@ -112,8 +112,11 @@ pub fn near_miss<'c>(
     candidates: impl IntoIterator<Item = &'c str>,
 ) -> Option<&'c str> {
     let typed = typed.to_lowercase();
-    let scored =
-        |candidate: &'c str| (strsim::jaro_winkler(&typed, &candidate.to_lowercase()), candidate);
+    let scored = |candidate: &'c str| {
+        let lower = candidate.to_lowercase();
+        let lacks_prefix = lower.split_once("__").is_some_and(|(_, own)| own == typed);
+        (if lacks_prefix { 1.0 } else { strsim::jaro_winkler(&typed, &lower) }, candidate)
+    };
     let close = candidates.into_iter().map(scored).filter(|(score, _)| *score > 0.8);
     close.max_by(|left, right| left.0.total_cmp(&right.0)).map(|(_, candidate)| candidate)
 }

@@ -70,6 +70,8 @@ fn slips_of_the_keyboard_are_named() {
         ("[servers.a]\ncommand = 'x'\ndisabled = true", "enabled = false"),
         ("[servers.a]\ncommand = 'x'\n[servers.a]\ncommand = 'y'", ":3: duplicate key"),
         ("[audit]\nkeep = 90", ":2: `keep`: 1m 30s is less than a day"),
+        ("limits.message = '16\u{a0}MiB'", r#"write a size, such as "16 MiB""#),
+        ("[[profiles.a.rules]]\nmax = '10'", "write a number, without quotes"),
         ("audit.keep = '6m'", "less than a day"),
         ("servers.a.args = []", "neither `command` nor `url`"),
     ] {
@@ -213,6 +215,14 @@ fn switching_a_tool_on_loses_no_comment() {
     }
 }
 
+#[tokio::test]
+async fn a_rule_on_a_tool_that_its_server_denies_is_no_mistake() {
+    let rule = "[[profiles.a.rules]]\ntool = 'p__count'\nrate_limit = '1/day'";
+    let sandbox = Sandbox::with_puppet(json!({}), &format!("deny = ['count']\n{rule}"));
+    let ran = sandbox.run(&["check"]).await;
+    assert_eq!(ran.code, Some(0), "{}", ran.stdout);
+}
+
 #[test]
 fn a_key_is_known_by_its_name_whatever_follows() {
     assert!(["OPENAI_API_KEYS", "API_KEY_2", "x-api-key-prod"].into_iter().all(looks_secret));
@@ -231,6 +241,7 @@ async fn call_prints_the_result_and_exits_with_1_if_it_failed() {
     assert_eq!((ran.code, ran.stdout.trim()), (Some(1), failure));
     for (args, complaint) in [
         (["call", "p__slep", "{}"], "did you mean `p__sleep`?"),
+        (["call", "pid", "{}"], "did you mean `p__pid`?"),
         (["call", "p__sleep", "[]"], "must be a JSON object"),
     ] {
         let ran = sandbox.run(&args).await;

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use mcpbay::sysmon::{GatewayStatus, ServerStatus, Sysmon, Viewer};
-use rmcp::model::{CallToolRequestParams, CallToolResult, Tool};
-use rmcp::service::RunningService;
-use rmcp::{RoleClient, ServiceError, ServiceExt};
+use rmcp::{
+    RoleClient, ServiceError, ServiceExt,
+    model::{CallToolRequestParams, CallToolResult, Tool},
+    service::RunningService,
+};
 use serde_json::{Value, json};
 
 struct Client(RunningService<RoleClient, ()>);
@@ -159,9 +161,11 @@ async fn gateway_status_says_why_a_tool_is_missing() {
 
 #[cfg(target_os = "linux")]
 mod linux {
-    use std::fs;
-    use std::io::{BufRead, BufReader, Write};
-    use std::process::{Child, Command, Stdio};
+    use std::{
+        fs,
+        io::{BufRead, BufReader, Write},
+        process::{Child, Command, Stdio},
+    };
 
     use super::*;
 
@@ -324,4 +328,11 @@ mod linux {
         let (text, data) = Client::admin().await.ask("get_gpu_status", json!({})).await;
         assert_eq!(text == "GPUs: not available", items(&data["gpus"]).is_empty());
     }
+}
+
+#[tokio::test]
+async fn its_tools_are_among_those_that_nobody_called() {
+    let sandbox = crate::support::Sandbox::new();
+    sandbox.configure("[sysmon]");
+    assert!(sandbox.run(&["audit", "stats"]).await.stdout.contains("sysmon__get_cpu_status"));
 }

@@ -34,6 +34,9 @@ pub(super) fn merge(
     for (server, stock) in config.servers.iter().zip(stocks) {
         merger.mount(server, stock);
     }
+    // A setting is not misspelled for being about a tool that its server's own `deny` hides.
+    let hidden = merger.hidden_tools.iter().map(|tool| (tool.name.clone(), String::new()));
+    merger.candidates.extend(hidden);
     let idle = merger.profile.map(|profile| {
         idle::of_profile(&config.source, profile, &merger.candidates, &merger.mounts)
     });

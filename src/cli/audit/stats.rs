@@ -98,11 +98,16 @@ impl Stats {
     }
 }
 
-/// The tools that `filter` is about, as their servers last listed them. No server is started.
+/// The tools that `filter` is about, as their servers last listed them. No program is started.
 async fn tools(location: Location, profile: Option<&str>, filter: &Filter) -> Result<Vec<String>> {
     let pattern = WildMatch::new_case_insensitive(filter.tool.as_deref().unwrap_or("*"));
     let mut names = Vec::new();
     with_gateway(location, profile, async |gateway, caller| {
+        // The built-in server's list is never cached.
+        let seat = gateway.catalog.seat(&caller.viewpoint())?;
+        for builtin in seat.reachable().filter(|instance| instance.backend.is_builtin()) {
+            builtin.lease(caller.patron()).await?;
+        }
         let view = gateway.catalog.seat(&caller.viewpoint())?.view.clone();
         for (name, tool) in &view.tools {
             let server = view.mounts[tool.mount].server.name();
