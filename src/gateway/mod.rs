@@ -3,6 +3,7 @@
 //! Every way in makes a [`Caller`] and hands its request to [`Gateway::handle`]. What a server says
 //! on the way goes to the caller's [`Outlet`], and dropping the future cancels the request.
 
+mod asking;
 mod call;
 mod caller;
 mod content;

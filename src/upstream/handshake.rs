@@ -4,7 +4,6 @@ use std::{sync::Arc, time::Duration};
 
 use axum::http::HeaderMap;
 use rmcp::model::ErrorCode;
-use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
 use super::{
@@ -12,6 +11,7 @@ use super::{
     connection::{Line, PATIENCE, modern_meta},
     link::Transport,
     remote,
+    verdict::Verdict,
 };
 use crate::{
     config::{self, Launch},
@@ -26,15 +26,6 @@ const PROBE_WAIT: Duration = Duration::from_secs(3);
 pub struct Handshake {
     pub era: Era,
     pub offers: Offers,
-}
-
-/// What is remembered of the eras that a server speaks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Verdict {
-    pub legacy: Option<bool>,
-    pub modern: Option<bool>,
-    /// How long it took to agree to 2025-11-25, if it has. Such a server survives the probe.
-    agreed_after: Option<Duration>,
 }
 
 /// Why an opening request got no agreement.

@@ -6,13 +6,12 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
-    Connection, Event, Failure, Handshake, Listing, Patron, SessionId, Viewpoint, child::Tail,
-    failure::excerpt, feed::Feeds, handshake::Verdict, keyring::Outfit, oauth::Bearer,
-    pool::Shared, supervise,
+    Connection, Failure, Handshake, Listing, Patron, Viewpoint, child::Tail, feed::Feeds,
+    keyring::Outfit, oauth::Bearer, pool::Shared, supervise,
 };
 use crate::{
-    config::{Backend, Launch, Scope},
-    wire::{Era, Json, ListKind, Method, Notification, Revision},
+    config::{Backend, Launch},
+    wire::{Era, ListKind, Revision},
 };
 
 pub struct Instance {
@@ -55,7 +54,7 @@ pub(super) struct Status {
     pub listing: Option<(Arc<Listing>, Instant)>,
     pub wants_listing: bool,
     pub announced: Vec<ListKind>,
-    patrons: HashSet<Patron>,
+    pub patrons: HashSet<Patron>,
 }
 
 /// An instance as `check` and sysmon report it.
@@ -203,82 +202,11 @@ impl Instance {
         }
     }
 
-    /// Whether a caller with another handshake would end up with just what this instance has.
-    pub(super) fn also_suits(&self, handshake: Handshake) -> bool {
-        let pin = self.backend.protocol.map(Revision::era);
-        let Some(era) = pin.or(self.status.lock().last_era) else { return false };
-        let has_no_other_era = || {
-            let Verdict { legacy, modern, .. } = self.verdict();
-            pin.is_some() || Some(false) == if era == Era::Modern { legacy } else { modern }
-        };
-        (era == Era::Modern || self.handshake.offers == handshake.offers)
-            && (era == handshake.era || has_no_other_era())
-    }
-
-    pub(super) fn verdict(&self) -> Verdict {
-        let remembered = self.shared.cache.get(&format!("{}.era", self.fingerprint));
-        remembered.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
-    }
-
-    pub(super) fn remember(&self, verdict: Verdict) {
-        if verdict != self.verdict() && !self.backend.is_builtin() {
-            self.shared
-                .cache
-                .put(&format!("{}.era", self.fingerprint), Json::of(&verdict).as_bytes());
-        }
-    }
-
     /// Lets the calls in flight finish, and then stops for good.
     pub(super) fn retire(&self) {
         self.status.lock().is_retired = true;
         self.feeds.end_all();
         self.changed.notify_waiters();
-    }
-
-    /// Notes a client that may be meant by what the server sends outside any call.
-    pub fn add_patron(&self, patron: Patron) {
-        if self.backend.scope != Scope::Shared {
-            self.status.lock().patrons.insert(patron);
-        }
-    }
-
-    pub(super) fn forget(&self, session: SessionId) {
-        let patrons = &mut self.status.lock().patrons;
-        for era in [Era::Legacy, Era::Modern] {
-            patrons.remove(&Patron { session: Some(session), era });
-        }
-    }
-
-    /// The one legacy session that uses this instance, if no other client does.
-    pub fn sole_session(&self) -> Option<SessionId> {
-        let status = self.status.lock();
-        let patron = status.patrons.iter().next().filter(|_| status.patrons.len() == 1)?;
-        patron.session.filter(|_| patron.era == Era::Legacy)
-    }
-
-    /// Handles what the server sent outside any call.
-    pub(super) fn stray(&self, event: Event) {
-        if let Event::Notification(notification) = &event {
-            if let Some(kind) = ListKind::changed_by(&notification.method) {
-                let mut status = self.status.lock();
-                if !status.announced.contains(&kind) {
-                    status.announced.push(kind);
-                }
-                status.wants_listing = true;
-                return self.changed.notify_waiters();
-            }
-            if matches!(notification.method, Method::ResourceUpdated | Method::TaskUpdated) {
-                return self.feeds.publish(notification);
-            }
-        }
-        match (self.sole_session(), self.shared.observer.upgrade(), event) {
-            (Some(session), Some(observer), event) => observer.stray(session, event),
-            (.., Event::Notification(Notification { method: Method::Log, params })) => {
-                let log = excerpt(&self.shared.secrets.mask(params.to_json().as_str()), 1000);
-                tracing::info!(server = %self.backend.name, "{log}");
-            }
-            _ => {}
-        }
     }
 }
 

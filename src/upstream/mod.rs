@@ -24,7 +24,9 @@ mod pending;
 mod pool;
 mod question;
 mod remote;
+mod stray;
 mod supervise;
+mod verdict;
 
 use std::sync::Arc;
 
