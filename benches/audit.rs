@@ -1,17 +1,19 @@
 //! What the audit log costs: `cargo bench --bench audit [-- CALLS]`.
 //!
-//! Set `MCPBAY_STATE_DIR` to an empty folder to keep the log that this writes.
+//! Set `MCPBAY_STATE_DIR` to an empty folder to keep the log that this writes, and `BENCH_CONFIG`
+//! to a config whose `[store]` is an empty database to index it there.
 
 use std::{
     env,
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
+use fastrand::Rng;
 use mcpbay::{
     audit::{Call, Dimension, Filter, Index, Journal, Outcome},
-    config::{Audit, Secrets},
+    config::{Audit, Location, Secrets},
     store::State,
     wire::{Json, Method, Object},
 };
@@ -29,22 +31,44 @@ async fn main() -> Result<()> {
     let secret = json!({"url": "https://me:hunter22@example.com/", "api_key": "x", "q": "a\nb"});
     let text = |bytes: usize| json!({"text": "A line of \"prose\".\n".repeat(bytes / 22)});
     for (label, clients, calls, arguments) in [
-        ("small, 1 client", 1, 100_000, small.clone()),
+        ("small, 32 clients", 32, 100_000, small.clone()),
+        ("small, 1 client", 1, 100_000, small),
         ("with secrets, 32 clients", 32, 100_000, secret),
         ("4 KiB, 32 clients", 32, 10_000, text(4 << 10)),
         ("10 MB, 32 clients", 32, 10_000, text(10_000_000)),
     ] {
-        report(label, record(&state, clients, calls, arguments.into()).await? / calls);
+        let arguments = Json::from(arguments);
+        report(label, record(&state, clients, calls, move |_| arguments.clone()).await? / calls);
     }
 
     let dir = env::var_os("MCPBAY_STATE_DIR").map_or(scratch.path().join("log"), Into::into);
+    let store = match env::var_os("BENCH_CONFIG") {
+        Some(file) => Location::find(Some(file.into()))?.load_store()?,
+        None => None,
+    };
     let state = State::open(dir)?;
-    report("small, 32 clients", record(&state, 32, calls, small.into()).await? / calls);
-    query(&Index::new(&state)).await
+    record(&state, 32, calls, varied).await?;
+    query(&Index::new(&state.sharing(store.as_ref())?)).await
+}
+
+/// Six words out of the manual, and a number that no other call has.
+fn varied(random: &mut Rng) -> Json {
+    static WORDS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+        let manual = [include_str!("../docs/hosts.md"), include_str!("../docs/team.md")];
+        let words = manual.into_iter().flat_map(|page| page.split(|c: char| !c.is_alphabetic()));
+        words.filter(|word| word.len() > 3).collect()
+    });
+    let words: Vec<_> = (0..6).map(|_| WORDS[random.usize(..WORDS.len())]).collect();
+    json!({"query": words.join(" "), "order": random.u32(..)}).into()
 }
 
 /// Calls by 20 users to 1,000 tools on 20 servers, of which one in 50 fails.
-async fn record(state: &State, clients: u32, calls: u32, arguments: Json) -> Result<Duration> {
+async fn record(
+    state: &State,
+    clients: u32,
+    calls: u32,
+    arguments: impl Fn(&mut Rng) -> Json + Clone + Send + 'static,
+) -> Result<Duration> {
     let secrets = Arc::new(Secrets::default());
     secrets.learn((0..10).map(|seed| blake3::hash(&[seed]).to_string()));
     let journal = Arc::new(Journal::open(state, &Audit::default(), secrets));
@@ -58,10 +82,10 @@ async fn record(state: &State, clients: u32, calls: u32, arguments: Json) -> Res
         let (journal, arguments) = (journal.clone(), arguments.clone());
         let (users, servers, tools) = (users.clone(), servers.clone(), tools.clone());
         tasks.spawn(async move {
-            let mut random = fastrand::Rng::with_seed(client.into());
+            let mut random = Rng::with_seed(client.into());
             let reply = Ok(Object::new().with("content", json!([{"type": "text", "text": "ok"}])));
             for _ in 0..calls / clients {
-                let tool = random.usize(..tools.len());
+                let (tool, arguments) = (random.usize(..tools.len()), arguments(&mut random));
                 let call = Call {
                     resumes: None,
                     user: &users[random.usize(..users.len())],
@@ -92,6 +116,8 @@ async fn query(index: &Index) -> Result<()> {
     time("indexing", index.catch_up(|_, _| {})).await?;
     time("catching up with nothing", index.catch_up(|_, _| {})).await?;
     assert!(time("verify", index.verify(|_, _| {})).await?.faults.is_empty());
+    let copy = time("verify the store's copy", index.verify_copy(|_, _| {})).await?;
+    assert!(copy.is_none_or(|verdict| verdict.faults.is_empty()));
 
     let (all, some) = (Filter::default, |text: &str| Some(text.to_owned()));
     let failed = vec![Outcome::ToolError];
@@ -101,8 +127,12 @@ async fn query(index: &Index) -> Result<()> {
         ("a server and nobody", Filter { server: some("server3"), user: some("nobody"), ..all() }),
         ("a tool pattern", Filter { tool: some("server1*"), ..all() }),
         ("a user's failures", Filter { user: some("user7"), outcomes: failed, ..all() }),
-        ("common text", Filter { text: some("lisbon"), ..all() }),
-        ("absent text", Filter { text: some("madrid"), ..all() }),
+        ("text in every call", Filter { text: some("query"), ..all() }),
+        ("a rare phrase", Filter { text: some("cursor windsurf"), ..all() }),
+        ("an absent word", Filter { text: some("madrid"), ..all() }),
+        ("an absent number", Filter { text: some("4711081599"), ..all() }),
+        ("four absent letters", Filter { text: some("oslo"), ..all() }),
+        ("three absent letters", Filter { text: some("zqx"), ..all() }),
     ] {
         time(&format!("page: {label}"), index.page(filter.clone(), 50)).await?;
         time(&format!("stats: {label}"), index.stats(filter, Dimension::Tool)).await?;

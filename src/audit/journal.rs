@@ -120,12 +120,17 @@ impl Journal {
         self.shared.writer.lock().recover().is_ok()
     }
 
-    /// Puts everything on the disk.
+    /// Sees to what earlier runs have left, without waiting for a record of this one.
+    pub fn catch_up(&self) {
+        self.start_upkeep();
+        self.shared.to_sync.notify_one();
+    }
+
+    /// Puts everything on the disk, and a replica's in the store.
     pub async fn close(&self) {
         self.report_floods(true);
         if let Some(upkeep) = self.upkeep.get() {
-            upkeep.stop();
-            self.shared.sync().await;
+            upkeep.stop(&self.shared).await;
         }
     }
 

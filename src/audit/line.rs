@@ -1,10 +1,13 @@
 //! The records of the journal, as they are read back.
 
+use std::mem;
+
 use jiff::{Timestamp, civil::Date};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{CallId, Outcome, record::VERSION};
+use crate::store::storable;
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -55,6 +58,22 @@ pub struct Line {
 }
 
 impl Line {
+    /// What a search looks through.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        let json = [&self.arguments, &self.result].into_iter().flatten().map(|json| json.get());
+        let plain = self.trace_id.iter().chain(&self.error).chain([&self.tool, &self.client]);
+        json.chain(plain.map(String::as_str))
+    }
+
+    /// Gives the texts that the index groups and searches by the form in which it stores them.
+    pub fn storable(mut self) -> Self {
+        let optional = [&mut self.user, &mut self.server, &mut self.trace_id, &mut self.error];
+        for text in optional.into_iter().flatten().chain([&mut self.tool, &mut self.client]) {
+            *text = storable(mem::take(text)).into_owned();
+        }
+        self
+    }
+
     pub fn parse(line: &[u8]) -> anyhow::Result<Self> {
         let line: Self = serde_json::from_str(str::from_utf8(line)?)?;
         anyhow::ensure!(

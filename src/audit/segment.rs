@@ -105,8 +105,7 @@ impl Folder {
         let file = File::options().read(true).append(cfg!(windows)).open(self.path(segment));
         let Some(mut file) = if_found(file)? else { return Ok(None) };
         file.seek(SeekFrom::Start(offset))?;
-        let reader = BufReader::with_capacity(64 << 10, file);
-        Ok(Some(Lines { reader, line: Vec::new(), offset }))
+        Ok(Some(Lines::new(BufReader::with_capacity(64 << 10, file), offset)))
     }
 
     pub fn size(&self, segment: &Segment) -> u64 {
@@ -152,14 +151,24 @@ fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// The whole lines of a segment.
-pub struct Lines {
-    reader: BufReader<File>,
+pub struct Lines<R = BufReader<File>> {
+    reader: R,
     line: Vec<u8>,
     /// Where the last whole line ended.
     pub offset: u64,
 }
 
 impl Lines {
+    pub fn sync(&self) -> io::Result<()> {
+        self.reader.get_ref().sync_data()
+    }
+}
+
+impl<R: BufRead> Lines<R> {
+    pub fn new(reader: R, offset: u64) -> Self {
+        Self { reader, line: Vec::new(), offset }
+    }
+
     /// With its line break. A last line that lacks one is torn, or still being written.
     pub fn read(&mut self) -> io::Result<Option<&[u8]>> {
         self.line.clear();
@@ -169,10 +178,6 @@ impl Lines {
         }
         self.offset += self.line.len() as u64;
         Ok(Some(&self.line))
-    }
-
-    pub fn sync(&self) -> io::Result<()> {
-        self.reader.get_ref().sync_data()
     }
 
     /// Whether anything followed the last whole line, once all were read.

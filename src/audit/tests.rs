@@ -16,7 +16,7 @@ use super::{
 use crate::{
     config::{Audit, Period},
     store::State,
-    wire::{Method, Object, Reply},
+    wire::{Method, Object, Reply, RpcError},
 };
 
 const CALL: Call = Call {
@@ -99,7 +99,7 @@ async fn a_paused_call_is_one_call_whichever_gateway_ends_it() {
         assert_eq!(log.outcomes().await, [Outcome::ToolError; 2]);
         let tally = log.tally(Filter::default()).await;
         assert_eq!((tally.calls, tally.errors), (2, 2));
-        log.index.clear().await.unwrap();
+        log.index.reset(|_, _| {}).await.unwrap();
         let mut backlog = log.index.backlog().await.unwrap();
         while !backlog.is_empty() {
             backlog = log.index.advance(backlog, 1).await.unwrap();
@@ -145,6 +145,44 @@ async fn pages_follow_on_from_each_other() {
     let millis = first.iter().chain(&second).map(|call| call.duration_us.unwrap() / 1000);
     assert!(millis.eq(1..=5));
     assert_eq!(log.index.call(first[1].id).await.unwrap().unwrap().duration_us, Some(2000));
+}
+
+#[tokio::test]
+async fn a_search_finds_what_reading_every_call_finds() {
+    let (log, mut random) = (Log::new(), fastrand::Rng::with_seed(6));
+    let letters: Vec<_> = "abcdeXYZ 0%_\\\"\0é报告".chars().collect();
+    let mut word = |length| (0..length).map(|_| letters[random.usize(..letters.len())]).collect();
+    let texts: Vec<String> = (0..600).map(|_| word(60)).collect();
+    // Two writers, so that the periods of their blocks overlap.
+    let journals = [log.journal(Audit::default()), log.journal(Audit::default())];
+    for (n, text) in texts.iter().enumerate() {
+        let arguments = serde_json::json!([text]).into();
+        let (call, reply) = match n % 3 {
+            0 => (Call { arguments: Some(&arguments), ..CALL }, empty()),
+            1 => (Call { client: text, ..CALL }, empty()),
+            _ => (CALL, Err(RpcError::internal(text))),
+        };
+        journals[n % 2].begin(call).await.unwrap().finish(Outcome::Ok, &reply).await.unwrap();
+        if n % 250 == 0 {
+            log.outcomes().await;
+        }
+    }
+    log.outcomes().await;
+    let (all, _) = log.index.page(Filter::default(), 1000).await.unwrap();
+    for (n, text) in texts.iter().enumerate().step_by(7) {
+        let part: String = text.chars().skip(n % 40).take(2 + n % 6).collect();
+        if part.trim_matches(['\\', '"', '0', '\0']) != part {
+            // At an end, these would also match a part of an escape.
+            continue;
+        }
+        let has_it = |text: &String| text.to_ascii_lowercase().contains(&part.to_ascii_lowercase());
+        let having = all.iter().zip(texts.iter().rev()).filter(|(_, text)| has_it(text));
+        let ids: Vec<_> = having.map(|(call, _)| call.id).collect();
+        let filter = Filter { text: Some(part.to_ascii_uppercase()), ..Filter::default() };
+        let (page, _) = log.index.page(filter.clone(), 3).await.unwrap();
+        assert!(page.iter().map(|call| &call.id).eq(ids.iter().take(3)), "{part:?}");
+        assert_eq!(log.tally(filter).await.calls, ids.len() as i64, "{part:?}");
+    }
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     task::spawn_blocking,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -28,6 +28,12 @@ const BUSY: f64 = 2_000.0;
 
 /// Small, since the allocator keeps hold of what a batch has used.
 const BATCH_BYTES: u64 = 128 << 10;
+
+/// The other replicas see a call only once it is indexed, so that waits for no time to spare.
+const SHIP_DELAY: Duration = Duration::from_millis(500);
+const SHIP_BYTES: u64 = 1 << 20;
+const SHIP_AGAIN: Duration = Duration::from_secs(2);
+const LAST_SHIPMENT: Duration = Duration::from_secs(10);
 
 /// The part of a journal that its background tasks use too.
 pub struct Shared {
@@ -75,8 +81,19 @@ impl Upkeep {
         Self(tasks.map(AbortOnDropHandle::new))
     }
 
-    pub fn stop(&self) {
+    pub async fn stop(&self, shared: &Shared) {
         self.0.iter().for_each(AbortOnDropHandle::abort);
+        shared.sync().await;
+        if shared.state.is_replica() {
+            let shipped = timeout(LAST_SHIPMENT, ship(&Index::new(&shared.state))).await;
+            if let Err(error) = shipped.context("it takes too long").flatten() {
+                tracing::error!(
+                    "a part of the audit log is only in {}, until a gateway or `mcpbay audit` \
+                     runs there again: {error:#}",
+                    shared.state.dir().display()
+                );
+            }
+        }
     }
 }
 
@@ -95,24 +112,31 @@ async fn keep_indexed(shared: Arc<Shared>, to_index: Arc<Notify>) {
     loop {
         to_index.notified().await;
         let result = tend(&shared, &index).await;
-        if let Err(error) = &result
-            && !was_failing
-        {
-            tracing::warn!("{error:#}");
+        match (&result, mem::replace(&mut was_failing, result.is_err())) {
+            (Err(error), false) => tracing::warn!("{error:#}"),
+            (Ok(()), true) => tracing::info!("the audit log can be indexed again"),
+            _ => {}
         }
-        was_failing = result.is_err();
+        if was_failing && index.is_shared {
+            sleep(SHIP_AGAIN).await;
+            to_index.notify_one();
+        }
     }
 }
 
 async fn tend(shared: &Shared, index: &Index) -> Result<()> {
     let load = Load::from_now(shared);
-    sleep(INDEX_DELAY).await;
+    sleep(if index.is_shared { SHIP_DELAY } else { INDEX_DELAY }).await;
     // However busy the gateway is, since that is when the disk fills.
     let keep = shared.redactor.load().settings.keep;
     if let Some(keep) = keep {
         expire(shared, index, keep).await.context("cannot delete old audit records")?;
     }
-    index_in_spare_time(index, load).await
+    if index.is_shared { ship(index).await } else { index_in_spare_time(index, load).await }
+}
+
+async fn ship(index: &Index) -> Result<()> {
+    index.catch_up_by(SHIP_BYTES, |_, _| {}).await
 }
 
 /// Gives up when the gateway gets busy. The records that make it so bring on the next attempt.
@@ -133,11 +157,19 @@ async fn index_in_spare_time(index: &Index, mut load: Load<'_>) -> Result<()> {
 async fn expire(shared: &Shared, index: &Index, keep: Period) -> Result<()> {
     let before = utc_day(Timestamp::now().checked_sub(keep.0)?);
     let mut expired = index.folder.segments()?;
+    if index.is_shared {
+        // The machine that wrote them may be gone.
+        expired.extend(index.indexed().await?.into_keys());
+        expired.sort();
+    }
     expired.retain(|segment| segment.day < before);
     if !expired.is_empty() {
         // First, so that no crash leaves segments missing without a reason on record.
         shared.write(&Record::expiry(before))?;
         shared.sync().await;
+        if index.is_shared {
+            ship(index).await?;
+        }
     }
     for day in expired.chunk_by(|left, right| left.day == right.day) {
         index.forget(day[0].day).await?;

@@ -3,7 +3,11 @@
 //! The chain vouches for the lines of a segment. For the segments themselves, and their lengths,
 //! there are two witnesses: the first line of the next segment, and the index.
 
-use std::{collections::BTreeMap, fmt, io};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    io::{self, BufRead},
+};
 
 use anyhow::{Context, Result};
 use jiff::civil::Date;
@@ -11,9 +15,11 @@ use jiff::civil::Date;
 use super::{
     Index, Progress,
     chain::{Chain, Key, sequence_number},
+    index::copy,
     line::Line,
     segment::{Folder, Lines, Segment},
 };
+use crate::store::Sql;
 
 #[derive(Default)]
 pub struct Verdict {
@@ -52,28 +58,47 @@ impl fmt::Display for Fault {
 }
 
 impl Index {
+    /// Checks the journal in the state folder.
     pub async fn verify(&self, progress: impl Progress) -> Result<Verdict> {
-        // Before the segments are read, since they may still be growing.
-        let indexed =
-            self.indexed().await?.into_iter().map(|(segment, mark)| (segment, mark.bytes));
-        let mut inspection = Inspection {
-            folder: self.folder.clone(),
-            key: self.key,
-            verdict: Verdict::default(),
-            vouched: indexed.collect(),
-            intact: BTreeMap::new(),
-            expired_before: None,
-        };
+        let (mut inspection, folder) = (self.inspection().await?, self.folder.clone());
+        if self.is_shared {
+            // The others are other machines', or are safe in the copy.
+            inspection.vouched.retain(|(segment, _)| folder.path(segment).exists());
+        }
         tokio::task::spawn_blocking(move || {
-            inspection.read_all(progress)?;
+            inspection.read_all(&folder, progress)?;
             Ok(inspection.conclude())
         })
         .await?
     }
+
+    /// Checks the copy of every replica's journal, if there is one.
+    pub async fn verify_copy(&self, progress: impl Progress) -> Result<Option<Verdict>> {
+        if !self.is_shared {
+            return Ok(None);
+        }
+        let mut inspection = self.inspection().await?;
+        let verify = move |sql: &Sql| {
+            copy::read_all(sql, progress, |segment, lines| inspection.read(segment, lines))?;
+            Ok(Some(inspection.conclude()))
+        };
+        self.database.read(verify).await
+    }
+
+    /// Asks the index before the segments are read, since they may still be growing.
+    async fn inspection(&self) -> Result<Inspection> {
+        let indexed = self.indexed().await?.into_iter();
+        Ok(Inspection {
+            key: self.key,
+            verdict: Verdict::default(),
+            vouched: indexed.map(|(segment, mark)| (segment, mark.bytes)).collect(),
+            intact: BTreeMap::new(),
+            expired_before: None,
+        })
+    }
 }
 
 struct Inspection {
-    folder: Folder,
     key: Key,
     verdict: Verdict,
     /// Segments that a witness has seen, and with how many bytes.
@@ -84,21 +109,21 @@ struct Inspection {
 }
 
 impl Inspection {
-    fn read_all(&mut self, progress: impl Progress) -> Result<()> {
-        let segments = self.folder.segments()?;
-        let total = segments.iter().map(|segment| self.folder.size(segment)).sum();
+    fn read_all(&mut self, folder: &Folder, progress: impl Progress) -> Result<()> {
+        let segments = folder.segments()?;
+        let total = segments.iter().map(|segment| folder.size(segment)).sum();
         let mut done = 0;
         for segment in segments {
-            let Some(mut lines) = self.folder.read(&segment, 0)? else { continue };
+            let Some(mut lines) = folder.read(&segment, 0)? else { continue };
             self.read(segment, &mut lines).with_context(|| format!("cannot read {segment}"))?;
-            self.verdict.segments += 1;
             done += lines.offset;
             progress(done, total);
         }
         Ok(())
     }
 
-    fn read(&mut self, segment: Segment, lines: &mut Lines) -> Result<()> {
+    fn read(&mut self, segment: Segment, lines: &mut Lines<impl BufRead>) -> Result<()> {
+        self.verdict.segments += 1;
         let mut chain = Chain::new(self.key, &segment);
         let mut records = 0;
         while let Some(line) = lines.read()? {
@@ -144,7 +169,7 @@ fn is_expiry(line: &[u8]) -> bool {
 }
 
 /// What became of `record`, given that the line in its place has the number `found`.
-fn diagnose(record: u64, found: Option<u64>, rest: &mut Lines) -> io::Result<Fault> {
+fn diagnose(record: u64, found: Option<u64>, rest: &mut Lines<impl BufRead>) -> io::Result<Fault> {
     match found {
         Some(found) if found < record => Ok(Fault::Repeated { record: found, at: record }),
         Some(found) if found > record => {

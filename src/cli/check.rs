@@ -11,12 +11,13 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use indexmap::IndexSet;
 use unicode_width::UnicodeWidthStr;
 
-use super::{secret::Whose, text, with_gateway};
+use super::{secret::Whose, store::NOT_MOVED, text, with_gateway};
 use crate::{
     config::{Launch, Location},
     endpoint::http::{Socket, auth::check_provider},
     gateway::Gateway,
     policy,
+    store::Database,
     upstream::{Instance, User, Viewpoint, environment},
     wire::ListKind,
 };
@@ -81,6 +82,7 @@ impl Check {
             }
 
             let (mut remarks, mut faults) = (IndexSet::new(), team_faults(gateway).await);
+            remarks.extend(gateway.state.has_store_to_move().then(|| NOT_MOVED.to_owned()));
             let profiles = seat.view.config.profiles.keys().map(|name| Some(name.as_str().into()));
             for profile in [None].into_iter().chain(profiles) {
                 let view = &gateway.catalog.seat(&Viewpoint { profile, ..viewpoint.clone() })?.view;
@@ -103,6 +105,10 @@ async fn team_faults(gateway: &Gateway) -> IndexSet<String> {
     if let Some(oidc) = &config.oidc {
         let error = check_provider(&oidc.provider).await.err();
         faults.extend(error.map(|error| format!("[http.oidc] the identity provider: {error:#}")));
+    }
+    if gateway.state.is_replica() {
+        let error = Database::new(&gateway.state).read(|_| Ok(())).await.err();
+        faults.extend(error.map(|error| format!("[store] {error:#}")));
     }
     if config.requires_auth() {
         let exposures = policy::exposures(&config, gateway.state.dir());

@@ -15,6 +15,7 @@ mod remove;
 mod secret;
 mod serve;
 mod signals;
+mod store;
 mod text;
 mod tools;
 mod user;
@@ -27,7 +28,7 @@ use tokio::runtime;
 
 use crate::{
     audit::Journal,
-    config::{Config, Location, paths},
+    config::{Config, Location, Store, paths},
     gateway::{Access, Caller, Gateway, Tenure},
     store::State,
 };
@@ -68,6 +69,7 @@ enum Command {
     User(user::User),
     Approve(approve::Approve),
     Audit(Box<audit::Audit>),
+    Store(store::Store),
     Completions(reference::Completions),
     Schema(reference::Schema),
 }
@@ -123,6 +125,7 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
             Command::Completions(completions) => completions.run(),
             Command::Schema(schema) => schema.run(),
             Command::Audit(audit) => audit.run(location).await,
+            Command::Store(store) => store.run(location).await,
         }
     });
     // A blocking read of stdin cannot be cancelled, and must not be waited for.
@@ -130,12 +133,17 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
     outcome
 }
 
+fn open_state(store: Option<&Store>) -> anyhow::Result<State> {
+    State::open(paths::state_dir()?)?.sharing(store)
+}
+
 async fn open_gateway(
     location: Location,
     config: Config,
     tenure: Tenure,
 ) -> anyhow::Result<Arc<Gateway>> {
-    let gateway = Gateway::new(location, config, State::open(paths::state_dir()?)?, tenure);
+    let state = open_state(config.store.as_ref())?;
+    let gateway = Gateway::new(location, config, state, tenure);
     let config = gateway.catalog.config().clone();
     gateway.prepare_credentials(&config).await;
     gateway.read_pins(&config).await;
@@ -149,7 +157,7 @@ async fn record(
     user: Option<&str>,
     detail: &str,
 ) -> anyhow::Result<()> {
-    let journal = Journal::open(&State::open(paths::state_dir()?)?, &config.audit, Arc::default());
+    let journal = Journal::open(&open_state(config.store.as_ref())?, &config.audit, Arc::default());
     journal.event(event, user, detail);
     journal.close().await;
     Ok(())

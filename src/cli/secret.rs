@@ -10,10 +10,9 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
 
-use super::text;
+use super::{open_state, text};
 use crate::{
-    config::{Config, Location, Personal, Scope, paths},
-    store::State,
+    config::{Config, Location, Personal, Scope},
     upstream::{Keyring, User},
 };
 
@@ -87,14 +86,14 @@ impl Whose {
     }
 }
 
-pub fn open_keyring() -> Result<Arc<Keyring>> {
-    Ok(Keyring::new(&State::open(paths::state_dir()?)?, Arc::default()))
+pub fn open_keyring(config: &Config) -> Result<Arc<Keyring>> {
+    Ok(Keyring::new(&open_state(config.store.as_ref())?, Arc::default()))
 }
 
 impl Secret {
     pub async fn run(self, location: Location) -> Result<ExitCode> {
-        let (config, keyring) = (location.load()?, open_keyring()?);
-        let user = self.whose.name(&config)?;
+        let config = location.load()?;
+        let (keyring, user) = (open_keyring(&config)?, self.whose.name(&config)?);
         match self.action {
             Action::Set { name, value } => {
                 ensure!(

@@ -13,7 +13,7 @@ use crate::{
     endpoint::{self, http::Socket},
     gateway::{Access, Gateway, Tenure},
     policy,
-    store::Cache,
+    store::{Cache, Database, is_outage},
 };
 
 /// Serve MCP over stdio, or over HTTP at /mcp
@@ -56,6 +56,9 @@ impl Serve {
             if self.is_http() { Tenure::Service } else { Tenure::Personal },
         )
         .await?;
+        if gateway.state.is_replica() {
+            join_replicas(&gateway).await?;
+        }
         problems.inspect(|problems| gateway.report_broken_config(problems));
 
         let stop = signals::stop()?;
@@ -81,6 +84,19 @@ impl Serve {
         };
         keep_current(&gateway, profile, serving).await
     }
+}
+
+/// A store that refuses this replica is a mistake to be fixed, and one that is down is waited for.
+async fn join_replicas(gateway: &Gateway) -> anyhow::Result<()> {
+    match Database::new(&gateway.state).read(|_| Ok(())).await {
+        Err(error) if is_outage(&error) => tracing::warn!("starting without the store: {error:#}"),
+        joined => joined?,
+    }
+    if gateway.state.has_store_to_move() {
+        tracing::warn!("{}", super::store::NOT_MOVED);
+    }
+    gateway.journal.catch_up();
+    Ok(())
 }
 
 /// Follows the config, the credentials and the approvals until `serving` ends, and then stops.

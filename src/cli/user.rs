@@ -14,8 +14,7 @@ use serde_json::json;
 
 use crate::{
     config::{
-        Account, Config, DEFAULT_PROFILE, Edit, Expiry, Location, Period, TokenHash, Users, paths,
-        roster,
+        Account, Config, DEFAULT_PROFILE, Edit, Expiry, Location, Period, TokenHash, Users, roster,
     },
     store::State,
     upstream::Keyring,
@@ -84,7 +83,8 @@ fn term(text: &str) -> anyhow::Result<Term> {
 impl User {
     pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
         let token = new_token()?;
-        let (hash, state) = (TokenHash::of(token.as_bytes()), State::open(paths::state_dir()?)?);
+        let hash = TokenHash::of(token.as_bytes());
+        let state = super::open_state(location.load_store()?.as_ref())?;
         let keyring = Keyring::new(&state, Arc::default());
         match self.action {
             Action::List { json } => return list(&location.load()?, json),

@@ -56,10 +56,12 @@ impl Location {
     }
 }
 
+pub(super) const STAND_IN: &str = "-unset-";
+
 impl Source {
     /// The config with nothing left out, as a server's launch and secrets are for an unset variable.
     pub fn as_if_variables_were_set(&self) -> Result<Config, Problems> {
-        Config::parse(self.clone(), &|name| std::env::var(name).ok().or(Some("-unset-".into())))
+        Config::parse(self.clone(), &|name| std::env::var(name).ok().or(Some(STAND_IN.into())))
     }
 }
 

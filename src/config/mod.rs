@@ -22,6 +22,7 @@ mod schema;
 mod secrets;
 mod server;
 mod server_entry;
+mod store;
 pub mod switch;
 mod template;
 mod user;
@@ -52,6 +53,7 @@ pub use self::{
     schema::Spanned,
     secrets::{Secrets, looks_secret, secret_name_pattern},
     server::{Backend, ExposedName, Scope, Server, ToolOverride},
+    store::Store,
     template::{Personal, Template},
     user::{Account, Expiry, LOCAL_USER, TokenHash, Users},
 };
@@ -59,6 +61,7 @@ use self::{
     oidc::OidcEntry,
     problem::Report,
     server_entry::{ServerEntry, SysmonEntry},
+    store::StoreEntry,
     user::UserEntry,
 };
 
@@ -74,6 +77,8 @@ pub struct Config {
     pub http: Http,
     pub oidc: Option<Oidc>,
     pub audit: Audit,
+    /// Set for a replica.
+    pub store: Option<Store>,
     pub limits: Limits,
     /// The values in it that must never be shown.
     pub secrets: Vec<String>,
@@ -88,6 +93,7 @@ struct File {
     users: IndexMap<String, Spanned<UserEntry>>,
     http: Http,
     audit: Audit,
+    store: StoreEntry,
     limits: Limits,
 }
 
@@ -133,6 +139,14 @@ impl Location {
         Ok(config)
     }
 
+    /// A mistake need not keep the audit log from being read, unless the log may be elsewhere.
+    pub fn load_store(&self) -> Result<Option<Store>, Problems> {
+        match self.load() {
+            Err(_) if !self.read()?.text.contains("store") => Ok(None),
+            loaded => loaded.map(|config| config.store),
+        }
+    }
+
     pub fn load(&self) -> Result<Config, Problems> {
         Config::parse(self.read()?, &|name| std::env::var(name).ok())
     }
@@ -165,11 +179,13 @@ impl Config {
         let oidc = file.http.oidc.take().and_then(|oidc| {
             OidcEntry::resolve(oidc, file.http.public_url.as_ref(), &profiles, &mut report)
         });
+        let store = file.store.resolve(environment, &mut report);
+        secrets.extend(store.as_ref().and_then(Store::password));
         report.finish()?;
 
         let File { http, audit, limits, .. } = file;
         let servers = servers.into_iter().map(Arc::new).collect();
-        Ok(Self { source, servers, profiles, users, http, oidc, audit, limits, secrets })
+        Ok(Self { source, servers, profiles, users, http, oidc, audit, store, limits, secrets })
     }
 
     /// What is served in place of a broken file: the one tool that tells what is wrong with it.

@@ -10,7 +10,10 @@ use axum::{
 };
 use indexmap::IndexMap;
 use tokio::time::timeout;
-use url::form_urlencoded::{self, Serializer};
+use url::{
+    Url,
+    form_urlencoded::{self, Serializer},
+};
 
 use super::Console;
 use crate::{config::Config, endpoint::http::auth::Authenticator, gateway::Gateway};
@@ -144,9 +147,11 @@ impl Browser {
         AppendHeaders([("set-cookie", cookie)])
     }
 
-    /// All ports of a host share their cookies, and may each have a console.
+    /// All ports of a host share their cookies, and may each have a console. Replicas differ in
+    /// their own ports, so it is the browser's that counts.
     fn cookie_start(&self, name: &str) -> String {
-        format!("mcpbay_{name}_{}=", self.console.socket.port())
+        let port = Url::parse(&self.base()).ok().and_then(|base| base.port_or_known_default());
+        format!("mcpbay_{name}_{}=", port.unwrap_or_default())
     }
 
     fn header(&self, name: &str) -> Option<&str> {

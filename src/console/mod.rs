@@ -65,7 +65,7 @@ impl Console {
             role,
             scheme: socket.scheme(),
             socket: socket.address,
-            sessions: Sessions::default(),
+            sessions: Sessions::new(&gateway.state),
             index: Index::new(&gateway.state),
             indexing: Arc::default(),
         }

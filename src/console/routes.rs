@@ -65,16 +65,16 @@ async fn respond(browser: &Browser) -> Response {
             asset("text/javascript; charset=utf-8", include_str!("console.js"))
         }
         ("GET", "icon.svg") => asset("image/svg+xml", include_str!("icon.svg")),
-        ("GET", "enter") => sign_in::by_link(browser),
+        ("GET", "enter") => sign_in::by_link(browser).await,
         ("POST", "sign-in") => sign_in::by_token(browser).await,
         ("GET", "oidc") => sign_in::to_provider(browser).await,
         ("GET", "signed-in") => sign_in::from_provider(browser).await,
-        ("POST", "sign-out") => Ok(sign_in::sign_out(browser)),
-        _ => match Visit::of(browser) {
-            Some(visit) => {
+        ("POST", "sign-out") => sign_in::sign_out(browser).await,
+        _ => match Visit::of(browser).await {
+            Ok(visit) => {
                 return signed_in(&visit).await.unwrap_or_else(|fault| frame::fault(&visit, fault));
             }
-            None => Err(Fault::new(StatusCode::UNAUTHORIZED, "")),
+            Err(fault) => Err(fault),
         },
     };
     page.unwrap_or_else(|fault| sign_in::page(browser, fault))

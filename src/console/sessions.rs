@@ -1,65 +1,97 @@
-//! Who is signed in. Only the hashes of keys are kept, which compare in constant time.
+//! Who is signed in. Sessions are in the vault, where any replica finds them, under the hashes of
+//! their keys.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
+use anyhow::Result;
 use blake3::Hash;
-use indexmap::IndexMap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-use crate::endpoint::http::auth::Credential;
+use crate::store::{Record, Slot, State, Vault};
 
 pub const COOKIE: &str = "session";
 /// Past this, a user's oldest ends.
 const MOST_PER_USER: usize = 16;
 
-#[derive(Default)]
 pub struct Sessions {
+    vault: Vault,
     invitation: Mutex<Option<Hash>>,
-    /// Oldest first.
-    open: Mutex<IndexMap<Hash, Session>>,
+    /// Different for each start of a gateway.
+    pub run: String,
 }
 
+/// What someone signed in with.
+#[derive(Serialize, Deserialize)]
+pub enum Proof {
+    /// The link of this [`Sessions::run`], which is worth nothing to any other.
+    Link(String),
+    /// The hash of a user's token.
+    Token(String),
+    /// The token that the identity provider signed.
+    Signed(String),
+}
+
+#[derive(Serialize, Deserialize)]
 struct Session {
-    user: Arc<str>,
-    credential: Credential,
+    proof: Proof,
     ends: Timestamp,
 }
 
+impl Record for Session {
+    const KIND: &'static str = "session";
+}
+
 impl Sessions {
+    pub fn new(state: &State) -> Self {
+        Self { vault: Vault::new(state), invitation: Mutex::default(), run: random_key() }
+    }
+
     pub fn invite(&self) -> String {
         let key = random_key();
         *self.invitation.lock() = Some(hash(&key));
         key
     }
 
-    /// True once, for the key of the invitation.
+    /// True once, for the key of the invitation. Hashes compare in constant time.
     pub fn redeem(&self, key: &str) -> bool {
         self.invitation.lock().take_if(|invitation| *invitation == hash(key)).is_some()
     }
 
     /// Returns its key.
-    pub fn open(&self, user: Arc<str>, credential: Credential, life: Duration) -> String {
-        let (key, now, mut open) = (random_key(), Timestamp::now(), self.open.lock());
-        let mut surplus =
-            (open.values().filter(|it| it.user == user).count() + 1).saturating_sub(MOST_PER_USER);
-        open.retain(|_, session| {
-            let is_surplus = surplus > 0 && session.user == user;
-            surplus -= usize::from(is_surplus);
-            !is_surplus && session.ends > now
-        });
-        open.insert(hash(&key), Session { user, credential, ends: now + life });
-        key
+    pub async fn open(&self, user: &str, proof: Proof, life: Duration) -> Result<String> {
+        let (now, mut earlier) = (Timestamp::now(), self.vault.list::<Session>(Some(user)).await?);
+        earlier.sort_by_key(|stored| std::cmp::Reverse(stored.changed));
+        for (newer, stored) in earlier.iter().enumerate() {
+            if newer + 1 >= MOST_PER_USER || stored.record.as_ref().is_none_or(|it| it.ends <= now)
+            {
+                self.vault.remove::<Session>(&stored.slot).await?;
+            }
+        }
+        let key = format!("{}.{}", hex::encode(user), random_key());
+        let slot = slot_of(&key).expect("it was just made");
+        self.vault.put(&slot, Session { proof, ends: now + life }).await.map(|()| key)
     }
 
-    pub fn credential(&self, key: &str) -> Option<Credential> {
-        let open = self.open.lock();
-        open.get(&hash(key)).filter(|it| it.ends > Timestamp::now()).map(|it| it.credential.clone())
+    pub async fn proof(&self, key: &str) -> Result<Option<Proof>> {
+        let Some(slot) = slot_of(key) else { return Ok(None) };
+        let session = self.vault.get::<Session>(&slot).await?;
+        Ok(session.filter(|it| it.ends > Timestamp::now()).map(|it| it.proof))
     }
 
-    pub fn close(&self, key: &str) {
-        self.open.lock().shift_remove(&hash(key));
+    pub async fn close(&self, key: &str) -> Result<()> {
+        // Looked up first, so that a stranger can cause no write.
+        if let Some(slot) = self.proof(key).await?.and(slot_of(key)) {
+            self.vault.remove::<Session>(&slot).await?;
+        }
+        Ok(())
     }
+}
+
+fn slot_of(key: &str) -> Option<Slot> {
+    let user = String::from_utf8(hex::decode(key.split_once('.')?.0).ok()?).ok()?;
+    Some(Slot::new(&user, &hash(key).to_hex()))
 }
 
 pub fn random_key() -> String {

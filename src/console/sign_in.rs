@@ -11,7 +11,7 @@ use maud::html;
 use super::{
     browser::{Browser, Fault, Page},
     frame, parts,
-    sessions::{self, random_key},
+    sessions::{self, Proof, random_key},
 };
 use crate::endpoint::http::auth::{Credential, Login};
 
@@ -68,7 +68,7 @@ pub fn page(b: &Browser, Fault { status, message }: Fault) -> Response {
     (status, frame::document(b, title, body)).into_response()
 }
 
-pub fn by_link(b: &Browser) -> Page {
+pub async fn by_link(b: &Browser) -> Page {
     if !b.console.sessions.redeem(b.field("key")) {
         return Err(refuse(
             b,
@@ -78,7 +78,8 @@ pub fn by_link(b: &Browser) -> Page {
             ),
         ));
     }
-    open(b, Credential::None, LOCAL_SESSION_LIFE)
+    open(b, &Credential::None, Proof::Link(b.console.sessions.run.clone()), LOCAL_SESSION_LIFE)
+        .await
 }
 
 pub async fn by_token(b: &Browser) -> Page {
@@ -113,9 +114,13 @@ pub async fn from_provider(b: &Browser) -> Page {
     }
 }
 
-pub fn sign_out(b: &Browser) -> Response {
-    b.console.sessions.close(b.cookie(sessions::COOKIE).unwrap_or_default());
-    (b.set_cookie(sessions::COOKIE, "", Duration::ZERO), Redirect::to("./")).into_response()
+pub async fn sign_out(b: &Browser) -> Page {
+    b.console
+        .sessions
+        .close(b.cookie(sessions::COOKIE).unwrap_or_default())
+        .await
+        .map_err(|error| b.no_store(&error))?;
+    Ok((b.set_cookie(sessions::COOKIE, "", Duration::ZERO), Redirect::to("./")).into_response())
 }
 
 fn login<'a>(b: &'a Browser, verifier: &'a str) -> Result<Login<'a>, Fault> {
@@ -130,13 +135,19 @@ fn login<'a>(b: &'a Browser, verifier: &'a str) -> Result<Login<'a>, Fault> {
 
 async fn with_token(b: &Browser, token: &str) -> Page {
     let credential = b.auth.credential(token, &b.config).await;
-    open(b, credential.map_err(|denial| refuse(b, denial))?, SESSION_LIFE)
+    let credential = credential.map_err(|denial| refuse(b, denial))?;
+    let proof = match credential {
+        Credential::Token(hash) => Proof::Token(hash.to_hex()),
+        _ => Proof::Signed(token.to_owned()),
+    };
+    open(b, &credential, proof, SESSION_LIFE).await
 }
 
-fn open(b: &Browser, credential: Credential, life: Duration) -> Page {
-    let user = b.admit(&credential).map_err(|denial| refuse(b, denial))?.user.name;
+async fn open(b: &Browser, credential: &Credential, proof: Proof, life: Duration) -> Page {
+    let user = b.admit(credential).map_err(|denial| refuse(b, denial))?.user.name;
     b.gateway().journal.event("console_sign_in", Some(&user), &format!("from {}", b.peer()));
-    let key = b.console.sessions.open(user, credential, life);
+    let key =
+        b.console.sessions.open(&user, proof, life).await.map_err(|error| b.no_store(&error))?;
     Ok((b.set_cookie(sessions::COOKIE, &key, life), Redirect::to("./")).into_response())
 }
 

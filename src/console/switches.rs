@@ -2,7 +2,12 @@
 
 use maud::{Markup, html};
 
-use super::{browser::Page, parts, tools::CHOICES, visit::Visit};
+use super::{
+    browser::{Fault, Page},
+    parts,
+    tools::CHOICES,
+    visit::Visit,
+};
 use crate::{
     catalog::{Hidden, Item, View},
     config::switch::Switch,
@@ -17,7 +22,7 @@ pub fn of_hidden(v: &Visit, view: &View, profile: Option<&str>, tool: &Hidden) -
 }
 
 fn button(v: &Visit, switch: Option<Switch>, tool: &str, to: &str, label: &str) -> Markup {
-    html! { @if let Some(switch) = switch {
+    html! { @if let Some(switch) = switch.filter(|_| !v.gateway().state.is_replica()) {
         form method="post" action=(v.link("switch", &CHOICES, &[])) {
             (parts::hidden("tool", tool))
             button name="to" value=(to) {
@@ -51,6 +56,12 @@ fn on(
 
 /// Only a tool of the catalog can be named, so nothing else gets into the file.
 pub async fn turn(v: &Visit<'_>) -> Page {
+    if v.gateway().state.is_replica() {
+        return Err(Fault::bad_request(v.t(
+            "All replicas must have the same config, so change it where it is deployed from.",
+            "所有副本的配置必须一致，请在部署配置的地方修改。",
+        )));
+    }
     let (caller, name, is_on) = (v.onlooker()?, v.field("tool"), v.field("to") == "on");
     let (seat, profile) = (v.seat(&caller)?, v.profile_of(&caller));
     let view = &seat.view;

@@ -9,7 +9,7 @@ use axum::{
 
 use super::{
     browser::{Browser, Fault, Page},
-    sessions,
+    sessions::{self, Proof},
 };
 use crate::{
     catalog::Seat,
@@ -45,12 +45,34 @@ impl Browser {
         member.clone().access(self.console.only_profile(), &self.config)?;
         Ok(member)
     }
+
+    /// For someone who may be a stranger, and is not told where the store is.
+    pub fn no_store(&self, error: &anyhow::Error) -> Fault {
+        tracing::warn!("the console cannot keep its sessions: {error:#}");
+        Fault::new(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            self.t(
+                "The gateway cannot use its store just now. Its log says why.",
+                "网关暂时无法使用其存储，原因见网关日志。",
+            ),
+        )
+    }
 }
 
 impl<'a> Visit<'a> {
-    pub fn of(browser: &'a Browser) -> Option<Self> {
-        let credential = browser.console.sessions.credential(browser.cookie(sessions::COOKIE)?)?;
-        Some(Self { browser, member: browser.admit(&credential).ok()? })
+    pub async fn of(browser: &'a Browser) -> Result<Self, Fault> {
+        let (sessions, key) = (&browser.console.sessions, browser.cookie(sessions::COOKIE));
+        let proof = sessions.proof(key.unwrap_or_default()).await;
+        let credential = match proof.map_err(|error| browser.no_store(&error))? {
+            None => None,
+            Some(Proof::Link(run)) => (run == sessions.run).then_some(Credential::None),
+            Some(Proof::Token(hash)) => hash.try_into().ok().map(Credential::Token),
+            Some(Proof::Signed(token)) => {
+                browser.auth.credential(&token, &browser.config).await.ok()
+            }
+        };
+        let member = credential.and_then(|credential| browser.admit(&credential).ok());
+        Ok(Self { browser, member: member.ok_or(Fault::new(StatusCode::UNAUTHORIZED, ""))? })
     }
 
     pub fn user(&self) -> &str {

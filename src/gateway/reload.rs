@@ -40,6 +40,9 @@ impl Gateway {
 
     fn adopt(self: &Arc<Self>, config: Config) {
         *self.config_error.lock() = None;
+        if config.store.as_ref() != self.state.store() {
+            tracing::warn!("the change under [store] takes a restart");
+        }
         self.secrets.learn(&config.secrets);
         self.journal.event("reload", None, &config.source.path.display().to_string());
         self.journal.configure(&config.audit);

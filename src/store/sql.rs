@@ -1,63 +1,62 @@
 //! Statements and their values. Nothing outside this module's folder knows which database runs them.
 //!
 //! Write statements as PostgreSQL spells them (`$1`, `ILIKE`, `BIGINT`, `TEXT`, `BYTEA`), and keep
-//! to what SQLite can do too.
+//! to what SQLite can do too. In both, text sorts by its bytes, and only ASCII letters have a case.
 
 use std::borrow::Cow;
 
 use anyhow::{Context, Result};
-use rusqlite::{
-    CachedStatement, Connection, ToSql, params_from_iter,
-    types::{Assign, Null, ValueRef},
-};
+
+use super::{postgres, sqlite};
 
 /// An open transaction.
-pub struct Sql<'a>(pub(super) &'a Connection);
+pub struct Sql<'a>(pub(super) &'a dyn Dialect);
+
+/// The values for each run of a statement.
+pub(super) type Sets<'a, 'v> = &'a mut dyn Iterator<Item = Vec<Value<'v>>>;
+pub(super) type Visit<'a> = &'a mut dyn FnMut(&mut Row) -> Result<()>;
+
+pub(super) trait Dialect {
+    /// Returns how many rows were changed.
+    fn execute(&self, statement: &str, sets: Sets) -> Result<u64>;
+    fn query(&self, statement: &str, sets: Sets, visit: Visit) -> Result<()>;
+    fn script(&self, statements: &str) -> Result<()>;
+}
 
 impl Sql<'_> {
     /// Returns how many rows it changed.
-    pub fn execute(&self, statement: &str, values: &[Value]) -> Result<usize> {
-        Ok(self.prepare(statement)?.execute(params_from_iter(values))?)
+    pub fn execute(&self, statement: &str, values: &[Value]) -> Result<u64> {
+        self.execute_each(statement, [values.to_vec()])
     }
 
     /// Runs `statement` once for each set of values.
     pub fn execute_each<'v>(
         &self,
         statement: &str,
-        sets: impl IntoIterator<Item = impl AsRef<[Value<'v>]>>,
-    ) -> Result<()> {
-        let mut statement = self.prepare(statement)?;
-        for values in sets {
-            statement.execute(params_from_iter(values.as_ref()))?;
-        }
-        Ok(())
+        sets: impl IntoIterator<Item = impl Into<Vec<Value<'v>>>>,
+    ) -> Result<u64> {
+        self.0.execute(statement, &mut sets.into_iter().map(Into::into))
     }
 
-    /// Visits the rows one at a time, so any number of them fit in memory.
+    /// Visits the rows one at a time, so any number of them fit in memory. Until the last, no other
+    /// statement can be run.
     pub fn query(
         &self,
         statement: &str,
         values: &[Value],
         visit: impl FnMut(&mut Row) -> Result<()>,
     ) -> Result<()> {
-        self.query_each(statement, [values], visit)
+        self.query_each(statement, [values.to_vec()], visit)
     }
 
     /// Like [`Self::query`], once for each set of values.
     pub fn query_each<'v>(
         &self,
         statement: &str,
-        sets: impl IntoIterator<Item = impl AsRef<[Value<'v>]>>,
+        sets: impl IntoIterator<Item = impl Into<Vec<Value<'v>>>>,
         mut visit: impl FnMut(&mut Row) -> Result<()>,
     ) -> Result<()> {
-        let mut statement = self.prepare(statement)?;
-        for values in sets {
-            let mut rows = statement.query(params_from_iter(values.as_ref()))?;
-            while let Some(row) = rows.next()? {
-                visit(&mut Row { row, column: 0 })?;
-            }
-        }
-        Ok(())
+        self.0.query(statement, &mut sets.into_iter().map(Into::into), &mut visit)
     }
 
     pub fn collect<T>(
@@ -78,28 +77,36 @@ impl Sql<'_> {
 
     /// Runs several statements that take no values.
     pub fn script(&self, statements: &str) -> Result<()> {
-        Ok(self.0.execute_batch(statements)?)
-    }
-
-    fn prepare(&self, statement: &str) -> Result<CachedStatement<'_>> {
-        // SQLite numbers `$2` by where it first appears, and its LIKE ignores case.
-        Ok(self.0.prepare_cached(&statement.replace('$', "?").replace(" ILIKE ", " LIKE "))?)
+        self.0.script(statements)
     }
 }
 
 /// Gives its columns from left to right.
 pub struct Row<'a> {
-    row: &'a rusqlite::Row<'a>,
-    column: usize,
+    cells: Cells<'a>,
+    columns_read: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Cells<'a> {
+    Sqlite(&'a sqlite::Row<'a>),
+    Postgres(&'a postgres::Row),
 }
 
 impl<'a> Row<'a> {
+    pub(super) fn new(cells: Cells<'a>) -> Self {
+        Self { cells, columns_read: 0 }
+    }
+
     pub fn number(&mut self) -> Result<i64> {
         self.number_or_null()?.context("a number is missing in the store")
     }
 
     pub fn number_or_null(&mut self) -> Result<Option<i64>> {
-        Ok(self.column()?.as_i64_or_null()?)
+        Ok(match self.column() {
+            (Cells::Sqlite(row), at) => row.get_ref(at)?.as_i64_or_null()?,
+            (Cells::Postgres(row), at) => row.try_get(at)?,
+        })
     }
 
     pub fn text(&mut self) -> Result<&'a str> {
@@ -107,19 +114,26 @@ impl<'a> Row<'a> {
     }
 
     pub fn text_or_null(&mut self) -> Result<Option<&'a str>> {
-        Ok(self.column()?.as_str_or_null()?)
+        Ok(match self.column() {
+            (Cells::Sqlite(row), at) => row.get_ref(at)?.as_str_or_null()?,
+            (Cells::Postgres(row), at) => row.try_get(at)?,
+        })
     }
 
     pub fn bytes(&mut self) -> Result<&'a [u8]> {
-        Ok(self.column()?.as_blob()?)
+        Ok(match self.column() {
+            (Cells::Sqlite(row), at) => row.get_ref(at)?.as_blob()?,
+            (Cells::Postgres(row), at) => row.try_get(at)?,
+        })
     }
 
-    fn column(&mut self) -> Result<ValueRef<'a>> {
-        self.column += 1;
-        Ok(self.row.get_ref(self.column - 1)?)
+    fn column(&mut self) -> (Cells<'a>, usize) {
+        self.columns_read += 1;
+        (self.cells, self.columns_read - 1)
     }
 }
 
+#[derive(Clone, Debug)]
 pub enum Value<'a> {
     Null,
     Number(i64),
@@ -127,15 +141,10 @@ pub enum Value<'a> {
     Bytes(Cow<'a, [u8]>),
 }
 
-impl ToSql for Value<'_> {
-    fn to_sql(&self, to: Assign<'_>) -> rusqlite::Result<()> {
-        match self {
-            Self::Null => Null.to_sql(to),
-            Self::Number(number) => number.to_sql(to),
-            Self::Text(text) => text.to_sql(to),
-            Self::Bytes(bytes) => bytes.to_sql(to),
-        }
-    }
+/// PostgreSQL refuses a NUL in text, and SQLite searches no further than one. So it is spelled out.
+pub fn storable<'a>(text: impl Into<Cow<'a, str>>) -> Cow<'a, str> {
+    let text = text.into();
+    if text.contains('\0') { text.replace('\0', r"\u0000").into() } else { text }
 }
 
 impl From<i64> for Value<'_> {
@@ -146,13 +155,13 @@ impl From<i64> for Value<'_> {
 
 impl<'a> From<&'a str> for Value<'a> {
     fn from(text: &'a str) -> Self {
-        Self::Text(text.into())
+        Self::Text(storable(text))
     }
 }
 
 impl From<String> for Value<'_> {
     fn from(text: String) -> Self {
-        Self::Text(text.into())
+        Self::Text(storable(text))
     }
 }
 

@@ -4,12 +4,14 @@ use std::{
     env, fs,
     io::{self, Write},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, ensure};
 use tempfile::NamedTempFile;
 
-use crate::config::paths::create_private_dir;
+use super::postgres::Postgres;
+use crate::config::{Store, paths::create_private_dir};
 
 const KEY_VARIABLE: &str = "MCPBAY_KEY";
 const SHORTEST_KEY: usize = 32;
@@ -18,6 +20,7 @@ const SHORTEST_KEY: usize = 32;
 pub struct State {
     dir: PathBuf,
     master_key: String,
+    postgres: Option<Arc<Postgres>>,
 }
 
 impl State {
@@ -36,7 +39,30 @@ impl State {
             master_key.len() >= SHORTEST_KEY,
             "the key in {origin} has fewer than {SHORTEST_KEY} characters"
         );
-        Ok(Self { dir, master_key })
+        Ok(Self { dir, master_key, postgres: None })
+    }
+
+    /// Makes it a replica's if there is a `store`, which then takes the place of its own database.
+    pub fn sharing(self, store: Option<&Store>) -> anyhow::Result<Self> {
+        let postgres = store.map(|store| Postgres::new(store, self.key("mcpbay key mark")));
+        Ok(Self { postgres: postgres.transpose()?.map(Arc::new), ..self })
+    }
+
+    /// The same folder, with its own database.
+    pub fn alone(&self) -> Self {
+        Self { postgres: None, ..self.clone() }
+    }
+
+    pub fn is_replica(&self) -> bool {
+        self.postgres.is_some()
+    }
+
+    pub fn store(&self) -> Option<&Store> {
+        self.postgres().map(|postgres| &postgres.store)
+    }
+
+    pub(super) fn postgres(&self) -> Option<&Arc<Postgres>> {
+        self.postgres.as_ref()
     }
 
     pub fn dir(&self) -> &Path {

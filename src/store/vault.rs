@@ -7,8 +7,9 @@ use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::{Database, Sql, State, Value};
+use super::{Database, Row, Sql, State, Value};
 use crate::config::paths;
 
 const THE_SLOT: &str = "owner = $1 AND kind = $2 AND name = $3";
@@ -62,6 +63,13 @@ impl Vault {
         self.database.read(list).await
     }
 
+    /// `None` also if it cannot be decrypted.
+    pub async fn get<R: Record>(&self, slot: &Slot) -> Result<Option<R>> {
+        let (cipher, slot) = (self.cipher()?, slot.clone());
+        let json = self.database.read(move |sql| cipher.load::<R>(sql, &slot)).await?;
+        Ok(json.and_then(|json| serde_json::from_slice(&json).ok()))
+    }
+
     pub async fn put<R: Record>(&self, slot: &Slot, record: R) -> Result<()> {
         self.update(slot, |held| *held = Some(record)).await
     }
@@ -75,10 +83,7 @@ impl Vault {
     ) -> Result<T> {
         let (cipher, slot) = (self.cipher()?, slot.clone());
         let update = move |sql: &Sql| {
-            let key = slot.values::<R>();
-            let select = format!("SELECT sealed FROM vault WHERE {THE_SLOT}");
-            let found = sql.collect(&select, &key, |row| Ok(cipher.open::<R>(&slot, row.bytes()?)));
-            let before = found?.pop().flatten();
+            let before = cipher.load::<R>(sql, &slot)?;
             let mut record = before.as_ref().and_then(|json| serde_json::from_slice(json).ok());
             let outcome = change(&mut record);
 
@@ -87,7 +92,7 @@ impl Vault {
                 delete::<R>(sql, &slot)?;
                 if let Some(json) = after {
                     let rest = [cipher.seal::<R>(&slot, json)?.into(), now()];
-                    let row: Vec<_> = key.into_iter().chain(rest).collect();
+                    let row: Vec<_> = slot.values::<R>().into_iter().chain(rest).collect();
                     sql.execute("INSERT INTO vault VALUES ($1, $2, $3, $4, $5)", &row)?;
                 }
             }
@@ -103,7 +108,7 @@ impl Vault {
     }
 
     /// Returns how many records, of all kinds, the owner had.
-    pub async fn remove_owner(&self, owner: &str) -> Result<usize> {
+    pub async fn remove_owner(&self, owner: &str) -> Result<u64> {
         let owner = [owner.to_owned().into()];
         self.database
             .write(move |sql| sql.execute("DELETE FROM vault WHERE owner = $1", &owner))
@@ -111,14 +116,22 @@ impl Vault {
     }
 
     /// Tells every gateway that [listens](Self::listen) to read the vault again.
-    pub fn announce(&self) -> Result<()> {
-        let rung = fs::write(self.belfry()?.join("vault"), Timestamp::now().to_string());
+    pub async fn announce(&self) -> Result<()> {
+        let rung = match self.state.postgres() {
+            Some(postgres) => postgres.announce().await,
+            None => Ok(fs::write(self.belfry()?.join("vault"), Timestamp::now().to_string())?),
+        };
         rung.context("cannot tell running gateways of the change")
     }
 
     /// Wakes `heard` after each announcement, until what it returns is dropped.
-    pub fn listen(&self, heard: Arc<Notify>) -> Result<impl Send + use<>> {
-        Ok(paths::watch(&[self.belfry()?], heard)?)
+    pub fn listen(&self, heard: Arc<Notify>) -> Result<Box<dyn Send>> {
+        Ok(match self.state.postgres().cloned() {
+            Some(postgres) => {
+                Box::new(AbortOnDropHandle::new(tokio::spawn(postgres.listen(heard))))
+            }
+            None => Box::new(paths::watch(&[self.belfry()?], heard)?),
+        })
     }
 
     /// A folder in which nothing else happens, so that listening costs nothing.
@@ -157,6 +170,12 @@ impl Slot {
 struct Cipher(RandomizedNonceKey);
 
 impl Cipher {
+    fn load<R: Record>(&self, sql: &Sql, slot: &Slot) -> Result<Option<Vec<u8>>> {
+        let select = format!("SELECT sealed FROM vault WHERE {THE_SLOT}");
+        let open = |row: &mut Row| Ok(self.open::<R>(slot, row.bytes()?));
+        Ok(sql.collect(&select, &slot.values::<R>(), open)?.pop().flatten())
+    }
+
     fn seal<R: Record>(&self, slot: &Slot, mut text: Vec<u8>) -> Result<Vec<u8>> {
         let nonce = self.0.seal_in_place_append_tag(slot.binding::<R>(), &mut text)?;
         let nonce: &[u8; NONCE_LEN] = nonce.as_ref();

@@ -93,13 +93,13 @@ impl Keyring {
             "the secret has a control character in it; if it is from a file, save that as UTF-8"
         );
         self.vault.put(&Slot::new(user, name), Secret(value)).await?;
-        self.vault.announce()
+        self.vault.announce().await
     }
 
     /// Whether there was one.
     pub async fn remove_secret(&self, user: &str, name: &str) -> Result<bool> {
         let was_there = self.vault.remove::<Secret>(&Slot::new(user, name)).await?;
-        self.vault.announce().map(|()| was_there)
+        self.vault.announce().await.map(|()| was_there)
     }
 
     /// The names of a user's secrets, and when each was set unless it cannot be decrypted.
@@ -110,7 +110,7 @@ impl Keyring {
 
     /// Removes all that a user has, so that a later user of that name does not inherit it.
     pub async fn forget(&self, user: &str) -> Result<()> {
-        if self.vault.remove_owner(user).await? > 0 { self.vault.announce() } else { Ok(()) }
+        if self.vault.remove_owner(user).await? > 0 { self.vault.announce().await } else { Ok(()) }
     }
 
     pub(super) fn outfit(self: &Arc<Self>, backend: &Backend, user: &str) -> Outfit {

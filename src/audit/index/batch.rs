@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{Logged, query, stats::Usage};
+use super::{Logged, query, stats::Usage, texts::Texts};
 use crate::{
     audit::{
         CallId,
         line::{Kind, Line},
-        segment::WriterId,
+        segment::{Segment, WriterId},
     },
     store::{Sql, Value},
 };
@@ -24,11 +24,20 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn add(&mut self, line: Line, writer: WriterId) {
+    pub fn add(&mut self, line: &[u8], segment: &Segment, offset: u64) {
+        let line = match Line::parse(line) {
+            Ok(line) => line.storable(),
+            Err(why) => {
+                return tracing::warn!(
+                    "skipped the line at byte {offset} of {segment}: {}; run `mcpbay audit verify`",
+                    why.to_string().escape_debug()
+                );
+            }
+        };
         match line.kind {
             Kind::Call | Kind::Pause | Kind::End => {
                 let lines = self.calls.entry(line.id).or_insert_with(|| Vec::with_capacity(2));
-                lines.push((line, writer));
+                lines.push((line, segment.writer));
             }
             Kind::Event => self.events.push(line),
             Kind::Segment | Kind::Expiry => {}
@@ -46,6 +55,12 @@ impl Batch {
             [time.into(), kind.into(), line.user.as_deref().into(), detail.into()]
         });
         sql.execute_each("INSERT INTO audit_events VALUES ($1, $2, $3, $4)", events)?;
+
+        let mut texts = Texts::resume(sql)?;
+        for (line, _) in self.calls.values().flatten() {
+            texts.add(line.id.micros, line.texts());
+        }
+        texts.store(sql)?;
 
         let revision = Timestamp::now().as_microsecond().max(query::revision(sql)?.0 + 1);
         let mut usage = Usage::default();

@@ -1,16 +1,13 @@
 //! Finds what the index has yet to read, and reads it a batch at a time.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
-use super::{Index, Progress, batch::Batch};
+use super::{Index, Progress, batch::Batch, copy};
 use crate::{
-    audit::{
-        line::Line,
-        segment::{Folder, Segment, utc_day},
-    },
+    audit::segment::{Folder, Segment, utc_day},
     store::Sql,
 };
 
@@ -21,7 +18,7 @@ const BATCH_BYTES: u64 = 16 << 20;
 #[derive(Clone, Copy, Default)]
 pub struct Mark {
     pub bytes: u64,
-    is_closed: bool,
+    pub is_closed: bool,
 }
 
 /// The segments that had news when it was made.
@@ -39,10 +36,18 @@ struct Unread {
 impl Index {
     /// Reads everything that is in the journal by now.
     pub async fn catch_up(&self, progress: impl Progress) -> Result<()> {
+        self.catch_up_by(BATCH_BYTES, progress).await
+    }
+
+    pub(in crate::audit) async fn catch_up_by(
+        &self,
+        batch: u64,
+        progress: impl Progress,
+    ) -> Result<()> {
         let mut backlog = self.backlog().await?;
         let total = backlog.bytes();
         while !backlog.is_empty() {
-            backlog = self.advance(backlog, BATCH_BYTES).await?;
+            backlog = self.advance(backlog, batch).await?;
             progress(total - backlog.bytes(), total);
         }
         Ok(())
@@ -59,17 +64,17 @@ impl Index {
         mut backlog: Backlog,
         bytes: u64,
     ) -> Result<Backlog> {
-        let folder = self.folder.clone();
-        let advance = move |sql: &Sql| backlog.read(sql, &folder, bytes).map(|()| backlog);
+        let index = self.clone();
+        let advance = move |sql: &Sql| backlog.read(sql, &index, bytes).map(|()| backlog);
         self.database.write(advance).await.context("cannot index the audit log")
     }
 
-    pub(in crate::audit) async fn indexed(&self) -> Result<HashMap<Segment, Mark>> {
+    pub(in crate::audit) async fn indexed(&self) -> Result<BTreeMap<Segment, Mark>> {
         self.database.read(marks).await
     }
 }
 
-fn marks(sql: &Sql) -> Result<HashMap<Segment, Mark>> {
+pub fn marks(sql: &Sql) -> Result<BTreeMap<Segment, Mark>> {
     let marks = sql.collect("SELECT name, bytes, closed FROM audit_segments", &[], |row| {
         let segment = row.text()?.parse()?;
         Ok((segment, Mark { bytes: row.number()?.try_into()?, is_closed: row.number()? == 1 }))
@@ -86,7 +91,7 @@ impl Backlog {
         self.0.iter().map(|unread| unread.to.saturating_sub(unread.from)).sum()
     }
 
-    fn find(folder: &Folder, marks: &HashMap<Segment, Mark>) -> Result<Self> {
+    fn find(folder: &Folder, marks: &BTreeMap<Segment, Mark>) -> Result<Self> {
         let segments = folder.segments()?;
         let last: HashMap<_, _> =
             segments.iter().map(|segment| (segment.writer, segment)).collect();
@@ -115,12 +120,12 @@ impl Backlog {
         Ok(backlog)
     }
 
-    fn read(&mut self, sql: &Sql, folder: &Folder, mut budget: u64) -> Result<()> {
+    fn read(&mut self, sql: &Sql, index: &Index, mut budget: u64) -> Result<()> {
         let mut batch = Batch::default();
         while budget > 0
             && let Some(mut unread) = self.0.pop_front()
         {
-            let Some(is_done) = unread.read(sql, folder, &mut budget, &mut batch)? else {
+            let Some(is_done) = unread.read(sql, index, &mut budget, &mut batch)? else {
                 continue;
             };
             let is_closed = is_done && unread.writer_has_ended;
@@ -132,7 +137,7 @@ impl Backlog {
             )?;
             if is_closed && unread.is_writers_last {
                 batch.end_writer(unread.segment.writer);
-                folder.release(unread.segment.writer);
+                index.folder.release(unread.segment.writer);
             }
             if !is_done {
                 self.0.push_front(unread);
@@ -147,7 +152,7 @@ impl Unread {
     fn read(
         &mut self,
         sql: &Sql,
-        folder: &Folder,
+        index: &Index,
         budget: &mut u64,
         batch: &mut Batch,
     ) -> Result<Option<bool>> {
@@ -155,23 +160,22 @@ impl Unread {
         let name = [self.segment.to_string().into()];
         let stored = sql.number("SELECT bytes FROM audit_segments WHERE name = $1", &name)?;
         self.from = stored.unwrap_or(0).try_into()?;
-        let Some(mut lines) = folder.read(&self.segment, self.from)? else { return Ok(None) };
+        let Some(mut lines) = index.folder.read(&self.segment, self.from)? else { return Ok(None) };
+        let (start, mut copied) = (self.from, Vec::new());
         while *budget > 0 && self.from < self.to {
             let Some(line) = lines.read()? else { break };
-            match Line::parse(line) {
-                Ok(line) => batch.add(line, self.segment.writer),
-                Err(why) => tracing::warn!(
-                    "skipped the line at byte {} of {}: {}; run `mcpbay audit verify`",
-                    self.from,
-                    self.segment,
-                    why.to_string().escape_debug()
-                ),
+            batch.add(line, &self.segment, self.from);
+            if index.is_shared {
+                copied.extend_from_slice(line);
             }
             *budget = budget.saturating_sub(line.len() as u64);
             self.from = lines.offset;
         }
         // Or else a power cut could leave the index ahead of the journal, which looks like a cut.
         lines.sync()?;
+        if !copied.is_empty() {
+            copy::append(sql, &self.segment, start, copied)?;
+        }
         Ok(Some(*budget > 0))
     }
 }

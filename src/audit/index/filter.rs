@@ -1,14 +1,14 @@
 //! Which calls a query is about, and that as SQL.
 
-use std::fmt;
+use std::{fmt, ops::Range};
 
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
 use super::Revision;
 use crate::{
-    audit::{CallId, Outcome},
+    audit::{CallId, Outcome, text::quote},
     config::Period,
-    store::Value,
+    store::{Value, storable},
 };
 
 /// A call must meet all that is set.
@@ -40,12 +40,28 @@ impl Filter {
             && (outcomes.is_empty() && before.is_none() && changed_after.is_none())
     }
 
+    /// In microseconds.
+    pub(super) fn period(&self) -> Range<i64> {
+        let until = self.until.unwrap_or(Timestamp::MAX).as_microsecond();
+        self.since.map_or(0, |time| time.as_microsecond().max(0))..until
+    }
+
+    /// The text as it was typed, and as it stands in a JSON string if that differs.
+    pub(super) fn spellings(&self) -> Vec<String> {
+        let Some(text) = &self.text else { return Vec::new() };
+        let mut json = Vec::new();
+        quote(text, true, usize::MAX, &mut json);
+        let json = String::from_utf8_lossy(&json[1..json.len() - 1]);
+        let mut spellings = vec![storable(text).into_owned(), json.into_owned()];
+        spellings.dedup();
+        spellings
+    }
+
     /// On `audit_calls`.
     pub(super) fn for_calls(&self) -> Conditions<'_> {
         let mut all = self.in_time("began");
         all.require("tool || '' IS NOT NULL");
-        // The first of these conditions picks the index. Only that index has the columns of the
-        // others, which a planner cannot weigh without statistics.
+        // The first of these conditions picks the index, which SQLite cannot do without statistics.
         if let Some(revision) = self.changed_after {
             let revision = all.bind(revision.0);
             // A range with both ends is taken for a narrow one, and is not scanned for by time.
@@ -63,7 +79,7 @@ impl Filter {
             }
         }
         if let Some(tool) = &self.tool {
-            let like = all.like(escape(tool).replace('*', "%").replace('?', "_"));
+            let like = all.like(escape(&storable(tool)).replace('*', "%").replace('?', "_"));
             all.require_indexed(
                 "tool",
                 format!("IN (SELECT name FROM audit_tools WHERE name {like})"),
@@ -106,10 +122,12 @@ impl Filter {
     }
 
     fn search(&self, all: &mut Conditions, columns: &[&str]) {
-        if let Some(text) = &self.text {
-            let like = all.like(format!("%{}%", escape(text)));
-            let anywhere: Vec<_> =
-                columns.iter().map(|column| format!("{column} {like}")).collect();
+        let mut anywhere = Vec::new();
+        for text in self.spellings() {
+            let like = all.like(format!("%{}%", escape(&text)));
+            anywhere.extend(columns.iter().map(|column| format!("{column} {like}")));
+        }
+        if !anywhere.is_empty() {
             all.require(format_args!("({})", anywhere.join(" OR ")));
         }
     }

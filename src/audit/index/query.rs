@@ -34,9 +34,12 @@ impl Index {
         newest: Option<u32>,
         mut visit: impl FnMut(Logged) -> Result<()> + Send + 'static,
     ) -> Result<Revision> {
-        let visit = move |row: &mut Row| visit(Logged::read(row)?);
+        let mut visit = move |row: &mut Row| visit(Logged::read(row)?);
         let read = move |sql: &Sql| {
-            scan(sql, "audit_calls", &["began", "serial"], filter.for_calls(), newest, visit)?;
+            for (part, newest) in share_out(sql, filter.narrow(sql)?, newest)? {
+                let conditions = part.for_calls();
+                scan(sql, "audit_calls", &["began", "serial"], conditions, newest, &mut visit)?;
+            }
             revision(sql)
         };
         self.database.read(read).await
@@ -82,6 +85,28 @@ impl Index {
 
 pub fn revision(sql: &Sql) -> Result<Revision> {
     Ok(Revision(sql.number("SELECT MAX(revision) FROM audit_calls", &[])?.unwrap_or(0)))
+}
+
+/// Which of the `parts`, oldest first, have any of the `newest` calls, and how many each.
+fn share_out(
+    sql: &Sql,
+    mut parts: Vec<Filter>,
+    newest: Option<u32>,
+) -> Result<Vec<(Filter, Option<u32>)>> {
+    let Some(mut wanted) = newest.filter(|_| parts.len() > 1) else {
+        return Ok(parts.into_iter().map(|part| (part, newest)).collect());
+    };
+    let mut shares = Vec::new();
+    while let Some(part) = parts.pop().filter(|_| wanted > 0) {
+        let conditions = part.for_calls();
+        let some = format!("SELECT 1 FROM audit_calls WHERE {conditions} LIMIT {wanted}");
+        let count = format!("SELECT COUNT(*) FROM ({some}) AS page");
+        let found = u32::try_from(sql.number(&count, &conditions.values)?.unwrap_or(0))?;
+        wanted -= found;
+        shares.extend((found > 0).then_some((part, Some(found))));
+    }
+    shares.reverse();
+    Ok(shares)
 }
 
 fn scan(

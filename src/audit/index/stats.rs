@@ -76,12 +76,9 @@ impl Index {
         let fits =
             |span: &i64| filter.is_by_time_alone() && step.is_none_or(|step| step % span == 0);
         let spans: Vec<_> = SPANS.into_iter().filter(fits).collect();
-        let since = filter.since.map_or(0, |time| time.as_microsecond().max(0));
-        let until = filter.until.unwrap_or(Timestamp::MAX).as_microsecond();
+        let period = filter.period();
         let mut sum = Sum { filter, dimension, step, tallies: HashMap::new() };
-        self.database
-            .read(move |sql| sum.add(sql, since..until, &spans).map(|()| sum.tallies))
-            .await
+        self.database.read(move |sql| sum.add(sql, period, &spans).map(|()| sum.tallies)).await
     }
 }
 
@@ -120,13 +117,17 @@ impl Sum {
     fn add_calls(&mut self, sql: &Sql, period: Range<i64>) -> Result<()> {
         self.filter.since = Some(Timestamp::from_microsecond(period.start)?);
         self.filter.until = Timestamp::from_microsecond(period.end).ok();
-        let (group, conditions) = (self.group(self.dimension.column()), self.filter.for_calls());
-        let select =
-            format!("SELECT {group}, outcome, duration FROM audit_calls WHERE {conditions}");
-        sql.query(&select, &conditions.values, |row| {
-            let tally = tally(&mut self.tallies, row.text_or_null()?.unwrap_or_default());
-            tally.count(row.text()?.parse().map_err(anyhow::Error::msg)?, row.number_or_null()?, 1);
-            Ok(())
+        let group = self.group(self.dimension.column());
+        self.filter.narrow(sql)?.iter().try_for_each(|part| {
+            let conditions = part.for_calls();
+            let select =
+                format!("SELECT {group}, outcome, duration FROM audit_calls WHERE {conditions}");
+            sql.query(&select, &conditions.values, |row| {
+                let tally = tally(&mut self.tallies, row.text_or_null()?.unwrap_or_default());
+                let outcome = row.text()?.parse().map_err(anyhow::Error::msg)?;
+                tally.count(outcome, row.number_or_null()?, 1);
+                Ok(())
+            })
         })
     }
 

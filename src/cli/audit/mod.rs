@@ -14,8 +14,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use crate::{
     audit::{Index, Progress},
-    config::{Location, paths},
-    store::State,
+    config::Location,
 };
 
 /// Work that ends sooner shows no progress.
@@ -43,13 +42,13 @@ enum Command {
 
 impl Audit {
     pub async fn run(self, location: Location) -> Result<ExitCode> {
-        let index = Index::new(&State::open(paths::state_dir()?)?);
+        let index = Index::new(&super::open_state(location.load_store()?.as_ref())?);
         match self.command {
             None => self.list.run(&index).await?,
             Some(Command::Stats(stats)) => stats.run(&index, location).await?,
             Some(Command::Verify) => return verify::run(&index).await,
             Some(Command::Rebuild) => {
-                index.clear().await?;
+                index.reset(progress("Indexing")).await?;
                 catch_up(&index).await?;
             }
         }
@@ -62,7 +61,7 @@ async fn catch_up(index: &Index) -> Result<()> {
 }
 
 /// A bar on stderr, if that is a terminal.
-fn progress(doing: &'static str) -> impl Progress {
+pub(super) fn progress(doing: &'static str) -> impl Progress {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left");
     let bar = ProgressBar::hidden()
         .with_style(style.expect("a valid template"))

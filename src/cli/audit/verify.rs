@@ -11,16 +11,27 @@ use super::progress;
 use crate::audit::{Index, Verdict};
 
 pub async fn run(index: &Index) -> Result<ExitCode> {
-    let Verdict { segments, records, torn, faults } = index.verify(progress("Verifying")).await?;
+    let own = index.verify(progress("Verifying")).await?;
+    let is_intact = match index.verify_copy(progress("Verifying the store")).await? {
+        None => report("The audit log", "", own),
+        Some(copy) => {
+            report("The audit log of all replicas, in the store,", " in the store", copy)
+                & report("This machine's journal", " on this machine", own)
+        }
+    };
+    Ok(if is_intact { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn report(what: &str, place: &str, Verdict { segments, records, torn, faults }: Verdict) -> bool {
     for segment in torn {
         eprintln!("{segment}: the last line is unfinished, as a crash may leave it");
     }
+    // A closed pipe must not change the exit code.
     let mut out = io::stdout().lock();
-    if faults.is_empty() {
-        writeln!(out, "The audit log is intact. Records: {records}; segments: {segments}.")?;
-        return Ok(ExitCode::SUCCESS);
-    }
-    // A closed pipe must not turn this into a success.
-    let _ = faults.iter().try_for_each(|(segment, fault)| writeln!(out, "{segment}: {fault}"));
-    Ok(ExitCode::FAILURE)
+    let _ = if faults.is_empty() {
+        writeln!(out, "{what} is intact. Records: {records}; segments: {segments}.")
+    } else {
+        faults.iter().try_for_each(|(segment, fault)| writeln!(out, "{segment}{place}: {fault}"))
+    };
+    faults.is_empty()
 }

@@ -29,6 +29,9 @@ use super::{Endpoint, guard};
 
 /// For the last bytes of the last replies.
 const FLUSH: Duration = Duration::from_secs(1);
+/// A replica refuses calls for this long at least, so that the balancer has turned away by the time
+/// the socket closes. A request that met the close itself could not be told from one that ran.
+const NOTICE: Duration = Duration::from_secs(1);
 const HANDSHAKE: Duration = Duration::from_secs(10);
 
 pub(super) async fn serve(
@@ -43,7 +46,8 @@ pub(super) async fn serve(
     let mut drained = pin!(async {
         stop.await;
         let deadline = gateway.catalog.config().http.drain.0;
-        gateway.drain(deadline).await;
+        let notice = if gateway.state.is_replica() { NOTICE } else { Duration::ZERO };
+        tokio::join!(gateway.drain(deadline), sleep(notice));
     });
     loop {
         let (stream, peer) = tokio::select! {

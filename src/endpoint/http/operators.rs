@@ -17,14 +17,19 @@ pub(super) async fn health() -> &'static str {
     "ok\n"
 }
 
-/// The guard answers for it while the gateway drains. A server that is down does not count, since
-/// the others still work.
-pub(super) async fn readiness(State(endpoint): State<Arc<Endpoint>>) -> (StatusCode, &'static str) {
-    if endpoint.gateway.journal.is_writable() {
-        (StatusCode::OK, "ready\n")
+/// The guard answers for it while the gateway drains. Neither a server nor the store counts if it
+/// is down, since the rest still works.
+pub(super) async fn readiness(State(endpoint): State<Arc<Endpoint>>) -> (StatusCode, String) {
+    let gateway = &endpoint.gateway;
+    let (status, verdict) = if gateway.journal.is_writable() {
+        (StatusCode::OK, "ready")
     } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "the audit log cannot be written\n")
-    }
+        (StatusCode::SERVICE_UNAVAILABLE, "the audit log cannot be written")
+    };
+    // Keyed, since anyone may ask, and could otherwise test guesses at a secret in the file.
+    let key = gateway.state.key("mcpbay config hash");
+    let hash = blake3::keyed_hash(&key, gateway.catalog.config().source.text.as_bytes());
+    (status, format!("{verdict}\nconfig {}\n", &hash.to_hex()[..16]))
 }
 
 /// They name every server, so on a team they are for administrators.

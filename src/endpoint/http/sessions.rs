@@ -140,7 +140,12 @@ impl Sessions {
             sleep(life / 4).await;
             for (_, key) in self.idle().iter().filter(|(last_used, _)| last_used.elapsed() >= life)
             {
-                self.end(key);
+                // One that is idle here may be busy on another replica, and come back.
+                if self.gateway.state.is_replica() {
+                    self.live.remove(key);
+                } else {
+                    self.end(key);
+                }
             }
         }
     }

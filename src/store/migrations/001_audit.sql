@@ -38,19 +38,31 @@ CREATE TABLE audit_calls (
     PRIMARY KEY (began, serial)
 );
 
--- Each also holds the columns of the ones after it, so that filters combine without reading rows.
+-- The calls that one of these finds lie all over. So each holds what other filters and statistics
+-- need too, and neither reads a row.
 CREATE INDEX audit_calls_by_outcome
-    ON audit_calls (outcome, began, serial, tool, server, user_name) WHERE outcome <> 'ok';
--- A pattern may match many tools, whose rows lie all over, so this one has what statistics need too.
+    ON audit_calls (outcome, began, serial, tool, server, user_name, duration)
+    WHERE outcome <> 'ok';
 CREATE INDEX audit_calls_by_tool
     ON audit_calls (tool, began, serial, server, user_name, outcome, duration);
-CREATE INDEX audit_calls_by_server ON audit_calls (server, began, serial, user_name);
-CREATE INDEX audit_calls_by_user ON audit_calls (user_name, began, serial);
+CREATE INDEX audit_calls_by_server
+    ON audit_calls (server, began, serial, tool, user_name, outcome, duration);
+CREATE INDEX audit_calls_by_user
+    ON audit_calls (user_name, began, serial, tool, server, outcome, duration);
 
 CREATE INDEX audit_calls_by_revision ON audit_calls (revision);
 
 -- Every name in audit_calls.tool, to match patterns against.
 CREATE TABLE audit_tools (name TEXT PRIMARY KEY);
+
+-- What text a block of records may have, and when their calls began.
+CREATE TABLE audit_texts (
+    number BIGINT PRIMARY KEY,
+    since BIGINT NOT NULL,
+    until BIGINT NOT NULL,
+    records BIGINT NOT NULL,
+    bloom BYTEA NOT NULL
+);
 
 -- The calls of each tool, server and user, summed up by day and by hour.
 CREATE TABLE audit_usage (

@@ -4,8 +4,12 @@ use anyhow::{Result, ensure};
 
 use super::Sql;
 
-const STEPS: &[&str] =
-    &[include_str!("001_audit.sql"), include_str!("002_vault.sql"), include_str!("003_pins.sql")];
+const STEPS: &[&str] = &[
+    include_str!("001_audit.sql"),
+    include_str!("002_vault.sql"),
+    include_str!("003_pins.sql"),
+    include_str!("004_replicas.sql"),
+];
 
 pub fn are_applied(sql: &Sql) -> bool {
     version(sql).is_ok_and(|version| version == STEPS.len())

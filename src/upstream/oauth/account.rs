@@ -161,7 +161,7 @@ impl Keyring {
                 self.vault.remove::<Demand>(&stored.slot).await?;
             }
         }
-        self.vault.announce().map(|()| was_there)
+        self.vault.announce().await.map(|()| was_there)
     }
 }
 

@@ -53,9 +53,8 @@ impl Account {
 
     async fn prepare(&self, redirect_url: &str) -> Result<(Url, Attempt)> {
         let vault = &self.keyring.vault;
-        let demand: Demand =
-            vault.update(&self.slot, |held| held.clone()).await?.unwrap_or_default();
-        let earlier: Option<Login> = vault.update(&self.slot, |held| held.clone()).await?;
+        let demand: Demand = vault.get(&self.slot).await?.unwrap_or_default();
+        let earlier: Option<Login> = vault.get(&self.slot).await?;
         let (mut manager, provider) = self.discover(&demand).await?;
         self.vet(&provider, earlier.as_ref())?;
 
@@ -175,7 +174,7 @@ impl Account {
         };
         self.keyring.vault.put(&self.slot, login).await?;
         self.keyring.vault.remove::<Demand>(&self.slot).await?;
-        self.keyring.vault.announce()
+        self.keyring.vault.announce().await
     }
 
     fn login_failure(&self, error: &anyhow::Error) -> anyhow::Error {

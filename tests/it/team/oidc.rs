@@ -194,7 +194,7 @@ async fn keys_rotate_and_an_outage_is_not_taken_for_a_bad_token() {
     assert_eq!(sandbox.run(&["check"]).await.code, Some(0));
 
     provider.published.lock().keys = json!("down for maintenance");
-    assert_eq!(knock(&url, &unused).await, 503);
+    assert_eq!(knock(&url, &unused).await, 502);
     assert_eq!(knock(&url, &provider.token(json!({ "jti": 2 }))).await, 200);
     assert_contains(sandbox.run(&["check"]).await.stdout, "failed  [http.oidc]");
 }

@@ -46,7 +46,8 @@ impl Denial {
             Self::MissingScope => (StatusCode::FORBIDDEN, Some("insufficient_scope")),
             Self::NoProfile | Self::Changed => return refuse(StatusCode::FORBIDDEN),
             Self::UnknownProfile => return refuse(StatusCode::NOT_FOUND),
-            Self::ProviderDown => return refuse(StatusCode::SERVICE_UNAVAILABLE),
+            // Not 503, which tells a balancer to turn away from this replica.
+            Self::ProviderDown => return refuse(StatusCode::BAD_GATEWAY),
         };
         let mut challenge = r#"Bearer realm="mcpbay""#.to_owned();
         if let Some(error) = error {

@@ -1,0 +1,66 @@
+//! The copy of every replica's journal in their database.
+//!
+//! Lines are copied in the transaction that indexes them. From the copy, any replica can verify and
+//! rebuild the whole log, even once the machine that wrote a part of it is gone.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::{Progress, batch::Batch, fill::marks};
+use crate::{
+    audit::segment::{Lines, Segment},
+    store::Sql,
+};
+
+/// Bounds the memory that a rebuild takes.
+const BATCH_LINES: usize = 1 << 16;
+
+pub fn append(sql: &Sql, segment: &Segment, start: u64, lines: Vec<u8>) -> Result<()> {
+    let values = [segment.to_string().into(), i64::try_from(start)?.into(), lines.into()];
+    sql.execute_each("INSERT INTO audit_journal VALUES ($1, $2, $3)", [values]).map(drop)
+}
+
+/// Visits each segment that has been indexed, oldest first.
+pub fn read_all(
+    sql: &Sql,
+    progress: impl Progress,
+    mut visit: impl FnMut(Segment, &mut Lines<&[u8]>) -> Result<()>,
+) -> Result<()> {
+    let marks = marks(sql)?;
+    let (mut done, total) = (0, marks.values().map(|mark| mark.bytes).sum());
+    for (segment, mark) in marks {
+        let select = "SELECT lines FROM audit_journal WHERE segment = $1 ORDER BY start";
+        let mut text = Vec::new();
+        sql.query(select, &[segment.to_string().into()], |row| {
+            row.bytes().map(|lines| text.extend_from_slice(lines))
+        })?;
+        visit(segment, &mut Lines::new(&text, 0))?;
+        done += mark.bytes;
+        progress(done, total);
+    }
+    Ok(())
+}
+
+/// Fills an empty index from the copy.
+pub fn replay(sql: &Sql, progress: impl Progress) -> Result<()> {
+    read_all(sql, progress, |segment, lines| {
+        let mut batch = Batch::default();
+        for count in 1.. {
+            let offset = lines.offset;
+            let Some(line) = lines.read()? else { break };
+            batch.add(line, &segment, offset);
+            if count % BATCH_LINES == 0 {
+                std::mem::take(&mut batch).store(sql)?;
+            }
+        }
+        batch.store(sql)
+    })?;
+    let last_of_each_writer: BTreeMap<_, _> =
+        marks(sql)?.into_iter().map(|(segment, mark)| (segment.writer, mark)).collect();
+    let mut batch = Batch::default();
+    for (writer, _) in last_of_each_writer.into_iter().filter(|(_, mark)| mark.is_closed) {
+        batch.end_writer(writer);
+    }
+    batch.store(sql)
+}

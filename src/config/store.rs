@@ -1,0 +1,114 @@
+//! `[store]`: the PostgreSQL database that replicas share.
+
+use std::{fmt, net::IpAddr, path::PathBuf};
+
+use percent_encoding::percent_decode_str;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio_postgres::config::{Config, Host, SslMode};
+
+use super::{
+    Environment, Source, Spanned, edit::STAND_IN, paths::expand_home, problem::Report,
+    server_entry::template, template::Scalar,
+};
+
+const FORM: &str = "write postgres://USER:PASSWORD@HOST/DATABASE, with any `@` or `%` in the \
+    password as %40 or %25";
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct StoreEntry {
+    /// `postgres://…`. Without it, the store is SQLite in the state folder.
+    url: Option<Spanned<Scalar>>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Store {
+    pub connection: Config,
+    /// Who may vouch for the server's certificate, if not those that the system trusts.
+    pub authorities: Option<PathBuf>,
+}
+
+impl StoreEntry {
+    pub fn resolve(&self, environment: Environment, report: &mut Report) -> Option<Store> {
+        let (written, mut unset) = (self.url.as_ref()?, Vec::new());
+        let url = template(written, environment, &mut unset, report);
+        let store = match url {
+            Some(url) if url.variables().any(|(_, value)| value == STAND_IN) => return None,
+            Some(url) => url
+                .fill(|_| Err("it cannot differ from one user to the next".to_owned()))
+                .and_then(|url| Store::parse(url.trim(), report.source)),
+            None => Err(unset.pop()?),
+        };
+        let refuse = |why| report.add(written.span().start, "the store's `url` is unusable", why);
+        store.map_err(refuse).ok()
+    }
+}
+
+impl Store {
+    /// The errors leave the password out.
+    fn parse(url: &str, source: &Source) -> Result<Self, String> {
+        let after_login = url.find('@').unwrap_or(0);
+        let query = url[after_login..].find('?').map_or(url.len(), |at| after_login + at);
+        let (address, query) = url.split_at(query);
+        let is_url = ["postgres://", "postgresql://"].iter().any(|it| address.starts_with(it));
+        if !is_url || address.matches('@').count() > 1 {
+            return Err(FORM.into());
+        }
+
+        // The client library knows neither `sslrootcert` nor the modes that verify.
+        let (mut mode, mut authorities, mut rest) = ("prefer", None, Vec::new());
+        for pair in query.trim_start_matches('?').split_terminator('&') {
+            match pair.split_once('=') {
+                Some(("sslmode", value)) => mode = value,
+                Some(("sslrootcert", path)) => authorities = Some(path),
+                _ => rest.push(pair),
+            }
+        }
+        let mut connection: Config = format!("{address}?{}", rest.join("&"))
+            .parse()
+            .map_err(|error| format!("{:#}; {FORM}", anyhow::Error::from(error)))?;
+        if connection.get_hosts().is_empty() {
+            return Err(FORM.into());
+        }
+        let is_local = connection.get_hosts().iter().all(is_local)
+            && connection.get_hostaddrs().iter().all(IpAddr::is_loopback);
+        connection.ssl_mode(match mode {
+            "disable" => SslMode::Disable,
+            "allow" | "prefer" if is_local && authorities.is_none() => SslMode::Disable,
+            "allow" | "prefer" | "require" | "verify-ca" | "verify-full" => SslMode::Require,
+            _ => return Err("as `sslmode`, use verify-full or disable".into()),
+        });
+        let authorities = authorities.filter(|path| *path != "system").map(|path| {
+            source.folder().join(expand_home(&percent_decode_str(path).decode_utf8_lossy()))
+        });
+        Ok(Self { connection, authorities })
+    }
+
+    pub fn password(&self) -> Option<String> {
+        Some(String::from_utf8_lossy(self.connection.get_password()?).into())
+    }
+}
+
+fn is_local(host: &Host) -> bool {
+    match host {
+        Host::Tcp(name) => {
+            name == "localhost" || name.parse().is_ok_and(|it: IpAddr| it.is_loopback())
+        }
+        #[cfg(unix)]
+        Host::Unix(_) => true,
+    }
+}
+
+/// Where it is, and nothing of the login.
+impl fmt::Display for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.connection.get_hosts()[0] {
+            Host::Tcp(name) => f.write_str(name)?,
+            #[cfg(unix)]
+            Host::Unix(path) => write!(f, "{}", path.display())?,
+        }
+        self.connection.get_ports().first().map_or(Ok(()), |port| write!(f, ":{port}"))?;
+        write!(f, "/{}", self.connection.get_dbname().unwrap_or_default())
+    }
+}

@@ -1,0 +1,72 @@
+//! Statements on a PostgreSQL connection, from a thread that may block.
+
+use std::{error::Error, pin::pin};
+
+use anyhow::Result;
+use bytes::BytesMut;
+use futures_util::{StreamExt, TryStreamExt, future::ready, stream};
+use tokio::runtime::Handle;
+use tokio_postgres::{
+    Client,
+    types::{IsNull, ToSql, Type, to_sql_checked},
+};
+
+use crate::store::{
+    Row, Value,
+    sql::{Cells, Dialect, Sets, Visit},
+};
+
+/// How many runs of a statement are sent before the first is answered.
+const PIPELINE: usize = 512;
+
+pub fn wait<T>(future: impl Future<Output = T>) -> T {
+    Handle::current().block_on(future)
+}
+
+impl Dialect for Client {
+    fn execute(&self, statement: &str, sets: Sets) -> Result<u64> {
+        let mut sets = sets.peekable();
+        if sets.peek().is_none() {
+            return Ok(0);
+        }
+        let statement = wait(self.prepare(statement))?;
+        let runs = stream::iter(sets).map(|values| self.execute_raw(&statement, values));
+        Ok(wait(runs.buffered(PIPELINE).try_fold(0, |sum, rows| ready(Ok(sum + rows))))?)
+    }
+
+    fn query(&self, statement: &str, sets: Sets, visit: Visit) -> Result<()> {
+        let statement = wait(self.prepare(statement))?;
+        let runs = stream::iter(sets).map(|values| self.query_raw(&statement, values));
+        let mut rows = pin!(runs.buffered(PIPELINE).try_flatten());
+        while let Some(row) = wait(rows.try_next())? {
+            visit(&mut Row::new(Cells::Postgres(&row)))?;
+        }
+        Ok(())
+    }
+
+    fn script(&self, statements: &str) -> Result<()> {
+        // The database's own collation would sort and match text otherwise than SQLite does.
+        Ok(wait(self.batch_execute(&statements.replace(" TEXT", r#" TEXT COLLATE "C""#)))?)
+    }
+}
+
+impl ToSql for Value<'_> {
+    fn to_sql(
+        &self,
+        kind: &Type,
+        out: &mut BytesMut,
+    ) -> Result<IsNull, Box<dyn Error + Send + Sync>> {
+        match self {
+            Self::Null => Ok(IsNull::Yes),
+            Self::Number(number) => number.to_sql_checked(kind, out),
+            Self::Text(text) => text.to_sql_checked(kind, out),
+            Self::Bytes(bytes) => bytes.to_sql_checked(kind, out),
+        }
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
+}

@@ -1,0 +1,136 @@
+//! The database that replicas share.
+
+mod dialect;
+mod notices;
+mod tls;
+
+use std::{error::Error as _, io, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use deadpool_postgres::{Manager, ManagerConfig, Pool, PoolError, RecyclingMethod, Runtime};
+pub use tokio_postgres::Row;
+use tokio_postgres::{Client, Config, IsolationLevel};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use self::dialect::wait;
+use super::{
+    Sql,
+    database::{Access, Lane, PATIENCE},
+    migrations,
+};
+use crate::config::Store;
+
+const MOST_CONNECTIONS: usize = 16;
+const CONNECTING: Duration = Duration::from_secs(5);
+/// After this much silence, the server's machine is asked whether it is still there.
+const SILENCE: Duration = Duration::from_secs(15);
+/// Advisory locks are one set of numbers for the whole database. This one spells `mcpb`.
+const LOCK_CLASS: i32 = 0x6d63_7062;
+
+pub struct Postgres {
+    pub store: Store,
+    config: Config,
+    tls: MakeRustlsConnect,
+    pool: Pool,
+    /// Stands for the master key, and gives nothing of it away.
+    key_mark: [u8; 32],
+}
+
+impl Postgres {
+    /// Connects to nothing yet.
+    pub fn new(store: &Store, key_mark: [u8; 32]) -> Result<Self> {
+        let (mut config, tls) = (store.connection.clone(), tls::connector(store)?);
+        config.application_name(env!("CARGO_PKG_NAME")).connect_timeout(CONNECTING);
+        config.keepalives_idle(SILENCE).keepalives_interval(SILENCE / 3).keepalives_retries(3);
+        config.tcp_user_timeout(2 * SILENCE);
+        let settings = ManagerConfig { recycling_method: RecyclingMethod::Verified };
+        let pool = Pool::builder(Manager::from_config(config.clone(), tls.clone(), settings))
+            .max_size(MOST_CONNECTIONS)
+            .runtime(Runtime::Tokio1)
+            .wait_timeout(Some(CONNECTING))
+            .create_timeout(Some(CONNECTING))
+            .recycle_timeout(Some(CONNECTING))
+            .build()?;
+        Ok(Self { store: store.clone(), config, tls, pool, key_mark })
+    }
+
+    /// Blocks.
+    pub fn run<T>(&self, access: Access, work: impl FnOnce(&Sql) -> Result<T>) -> Result<T> {
+        let unusable = || format!("cannot use the store at {}", self.store);
+        let mut client = self.connect().with_context(unusable)?;
+        transact(&mut client, access, work)
+    }
+
+    /// The schema is checked each time, since a newer replica may change it.
+    fn connect(&self) -> Result<deadpool_postgres::Client> {
+        let mut client = wait(self.pool.get()).map_err(|error| match error {
+            PoolError::Backend(error) => anyhow::Error::from(error),
+            _ => io::Error::new(io::ErrorKind::TimedOut, "it does not answer in time").into(),
+        })?;
+        let sql = Sql(&**client);
+        if !(migrations::are_applied(&sql) && self.has_our_key(&sql)?) {
+            transact(&mut client, Access::Migrate, |sql| self.set_up(sql))?;
+        }
+        Ok(client)
+    }
+
+    fn set_up(&self, sql: &Sql) -> Result<()> {
+        let encoding = sql.collect("SHOW server_encoding", &[], |row| Ok(row.text()? == "UTF8"))?;
+        ensure!(encoding == [true], "create the database with ENCODING 'UTF8'");
+        migrations::apply(sql)?;
+        let first_wins = "INSERT INTO master_key SELECT $1 WHERE NOT EXISTS (TABLE master_key)";
+        sql.execute(first_wins, &[self.key_mark.to_vec().into()])?;
+        ensure!(
+            self.has_our_key(sql)?,
+            "it was set up under another key. Give every replica the same MCPBAY_KEY: that of the \
+             first, or else the text of the file `key` in its state folder"
+        );
+        Ok(())
+    }
+
+    fn has_our_key(&self, sql: &Sql) -> Result<bool> {
+        let is_ours = |row: &mut super::Row| Ok(row.bytes()? == self.key_mark);
+        Ok(sql.collect("SELECT mark FROM master_key", &[], is_ours)? == [true])
+    }
+}
+
+fn transact<T>(
+    client: &mut Client,
+    access: Access,
+    work: impl FnOnce(&Sql) -> Result<T>,
+) -> Result<T> {
+    // A writer must see what was committed while it waited for its turn.
+    let (isolation, lanes): (_, &[_]) = match &access {
+        Access::Read => (IsolationLevel::RepeatableRead, &[]),
+        Access::Write(lane) => (IsolationLevel::ReadCommitted, std::slice::from_ref(lane)),
+        Access::Migrate => (IsolationLevel::ReadCommitted, &[Lane::Main, Lane::Audit]),
+    };
+    let transaction = wait(client.build_transaction().isolation_level(isolation).start())?;
+    let sql = Sql(transaction.client());
+    for &lane in lanes {
+        // A replica that freezes during its turn loses it.
+        sql.script(&format!(
+            "SET LOCAL lock_timeout = {0}; SET LOCAL idle_in_transaction_session_timeout = {0};
+             SELECT pg_advisory_xact_lock({LOCK_CLASS}, {1})",
+            PATIENCE.as_millis(),
+            lane as i32
+        ))?;
+    }
+    let done = work(&sql)?;
+    wait(transaction.commit())?;
+    Ok(done)
+}
+
+/// Whether the database is away or busy, which passes, and has not refused us, which does not.
+pub fn is_outage(error: &anyhow::Error) -> bool {
+    // That is how a certificate is refused.
+    let is_silence = |error: &io::Error| error.kind() != io::ErrorKind::InvalidData;
+    let Some(error) = error.downcast_ref::<tokio_postgres::Error>() else {
+        return error.downcast_ref().is_some_and(is_silence);
+    };
+    // Connection, resources, locks, and shutting down or starting up.
+    let is_passing = |code: &str| ["08", "53", "55", "57"].iter().any(|it| code.starts_with(it));
+    error.is_closed()
+        || error.code().is_some_and(|state| is_passing(state.code()))
+        || error.source().and_then(|cause| cause.downcast_ref()).is_some_and(is_silence)
+}

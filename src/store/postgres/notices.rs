@@ -1,0 +1,46 @@
+//! Waking the other replicas, through `NOTIFY`.
+
+use std::{future::poll_fn, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
+
+use super::{CONNECTING, Postgres};
+
+const RECONNECT: Duration = Duration::from_secs(2);
+
+impl Postgres {
+    pub async fn announce(&self) -> Result<()> {
+        Ok(self.pool.get().await?.batch_execute("NOTIFY mcpbay").await?)
+    }
+
+    /// Wakes `heard` after each announcement, and whenever one may have been missed.
+    pub async fn listen(self: Arc<Self>, heard: Arc<Notify>) {
+        loop {
+            if let Err(error) = self.listen_while_connected(&heard).await {
+                tracing::debug!("cannot listen to the store: {error:#}");
+            }
+            sleep(RECONNECT).await;
+        }
+    }
+
+    async fn listen_while_connected(&self, heard: &Notify) -> Result<()> {
+        let connecting = self.config.connect(self.tls.clone());
+        let (client, mut connection) = timeout(CONNECTING, connecting).await??;
+        let subscribe = async {
+            client.batch_execute("LISTEN mcpbay").await?;
+            heard.notify_one();
+            anyhow::Ok(())
+        };
+        let receive = async {
+            while poll_fn(|context| connection.poll_message(context)).await.transpose()?.is_some() {
+                heard.notify_one();
+            }
+            anyhow::bail!("the connection has ended")
+        };
+        tokio::try_join!(subscribe, receive).map(|((), ())| ())
+    }
+}
