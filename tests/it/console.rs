@@ -8,17 +8,24 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::support::*;
 
-struct Browser {
+pub struct Browser {
     origin: String,
+    /// Where its requests end up.
+    server: String,
     cookie: String,
 }
 
 impl Browser {
     fn at(origin: &str) -> Self {
-        Self { origin: origin.into(), cookie: String::new() }
+        Self { origin: origin.into(), server: origin.into(), cookie: String::new() }
     }
 
-    async fn signed_in(origin: &str, token: &str) -> Self {
+    #[cfg(target_os = "linux")]
+    pub fn sent_to(&self, server: &str) -> Self {
+        Self { origin: self.origin.clone(), server: server.into(), cookie: self.cookie.clone() }
+    }
+
+    pub async fn signed_in(origin: &str, token: &str) -> Self {
         let mut browser = Self::at(origin);
         browser.keep_cookie(&browser.post("sign-in", &format!("token={token}")).await);
         browser
@@ -33,19 +40,19 @@ impl Browser {
     fn request(&self, method: &str, page: &str) -> RequestBuilder {
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]);
         let client = client.redirect(redirect::Policy::none()).build().unwrap();
-        let url = format!("{}/console/{page}", self.origin);
+        let url = format!("{}/console/{page}", self.server);
         client.request(method.parse().unwrap(), url).header("cookie", &self.cookie)
     }
 
-    async fn get(&self, page: &str) -> Response {
+    pub async fn get(&self, page: &str) -> Response {
         self.request("GET", page).send().await.unwrap()
     }
 
-    async fn read(&self, page: &str) -> String {
+    pub async fn read(&self, page: &str) -> String {
         self.get(page).await.error_for_status().unwrap().text().await.unwrap()
     }
 
-    async fn post(&self, page: &str, form: &str) -> Response {
+    pub async fn post(&self, page: &str, form: &str) -> Response {
         let request = self.request("POST", page).header("origin", &self.origin);
         request.body(form.to_owned()).send().await.unwrap()
     }

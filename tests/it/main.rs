@@ -17,6 +17,8 @@ mod questions;
 mod relay;
 mod reload;
 mod remote;
+#[cfg(target_os = "linux")]
+mod replicas;
 mod resources;
 mod revisions;
 mod search;

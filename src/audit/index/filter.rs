@@ -1,6 +1,6 @@
 //! Which calls a query is about, and that as SQL.
 
-use std::{fmt, ops::Range};
+use std::{fmt, iter::zip, ops::Range};
 
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
@@ -95,7 +95,7 @@ impl Filter {
             let (began, serial) = (all.bind(id.micros), all.bind(id.serial));
             all.require(format_args!("(began, serial) < ({began}, {serial})"));
         }
-        self.search(&mut all, &["tool", "client", "trace_id", "arguments", "error", "result"]);
+        self.search(&mut all, &["tool", "client", "trace_id", "error"], &["arguments", "result"]);
         all
     }
 
@@ -106,7 +106,7 @@ impl Filter {
             let user = all.bind(user.as_str());
             all.require(format_args!("user_name = {user}"));
         }
-        self.search(&mut all, &["kind", "detail"]);
+        self.search(&mut all, &["kind", "detail"], &[]);
         all
     }
 
@@ -121,9 +121,10 @@ impl Filter {
         all
     }
 
-    fn search(&self, all: &mut Conditions, columns: &[&str]) {
+    fn search(&self, all: &mut Conditions, plain: &[&str], json: &[&str]) {
         let mut anywhere = Vec::new();
-        for text in self.spellings() {
+        let columns = [[plain, json].concat(), json.to_vec()];
+        for (text, columns) in zip(self.spellings(), columns).filter(|it| !it.1.is_empty()) {
             let like = all.like(format!("%{}%", escape(&text)));
             anywhere.extend(columns.iter().map(|column| format!("{column} {like}")));
         }

@@ -13,14 +13,14 @@ use crate::support::*;
 
 impl Sandbox {
     /// What `mcpbay audit ARGS` prints. It must succeed.
-    async fn audit(&self, args: &[&str]) -> String {
+    pub async fn audit(&self, args: &[&str]) -> String {
         let ran = self.run(&[&["audit"], args].concat()).await;
         assert_eq!(ran.code, Some(0), "{}{}", ran.stdout, ran.stderr);
         ran.stdout
     }
 
     /// The rows of `mcpbay audit ARGS --json`, as an array.
-    async fn audited(&self, args: &[&str]) -> Value {
+    pub async fn audited(&self, args: &[&str]) -> Value {
         let lines = self.audit(&[args, &["--json"]].concat()).await;
         lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).collect()
     }

@@ -19,6 +19,7 @@ use tokio::{
     time::timeout,
 };
 
+pub use self::provider::Provider;
 use crate::support::{Client, PATIENCE, Sandbox, assert_contains, eventually, text};
 
 /// A command that is waiting for its user.
@@ -45,7 +46,7 @@ impl Dialogue {
     }
 }
 
-async fn set_secret(sandbox: &Sandbox, args: &[&str], value: &[u8]) -> Result<String, String> {
+pub async fn set_secret(sandbox: &Sandbox, args: &[&str], value: &[u8]) -> Result<String, String> {
     let mut dialogue = Dialogue::open(sandbox, &[&["secret", "set"], args].concat());
     dialogue.type_in(value).await;
     dialogue.end().await
@@ -82,7 +83,7 @@ async fn refusal(client: &Client, tool: &str) -> String {
 }
 
 /// Calls until the answer has `part` in it, as it will once a change has reached the gateway.
-async fn until_answer(client: &Client, tool: &str, part: &str) {
+pub async fn until_answer(client: &Client, tool: &str, part: &str) {
     let has_it =
         async || client.call(tool, json!({})).await.to_string().contains(part).then_some(());
     eventually(&format!("{tool} answered with {part:?}"), has_it).await;

@@ -170,7 +170,12 @@ impl Client {
         if let Some(stdin) = &mut *self.stdin.lock().await {
             return stdin.write_all(format!("{message}\n").as_bytes()).await.unwrap();
         }
-        let mut request = self.http_request(Method::POST);
+        self.inbox.clone().read(self.post(message).await).await;
+    }
+
+    /// Leaves the response to be read.
+    pub async fn post(&self, message: impl ToString) -> Response {
+        let (message, mut request) = (message.to_string(), self.http_request(Method::POST));
         if self.options.revision == MODERN {
             let body: Value = serde_json::from_str(&message).unwrap_or_default();
             let subject =
@@ -182,7 +187,7 @@ impl Client {
         if let Some(id) = response.headers().get("mcp-session-id") {
             *self.session.lock() = Some(id.to_str().unwrap().to_owned());
         }
-        self.inbox.clone().read(response).await;
+        response
     }
 
     /// Sends a request as it is written, and returns the response as it is written.

@@ -1,0 +1,150 @@
+//! PostgreSQL in SQLite's place.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::programs::{PASSWORD, Postgres};
+use crate::{credentials::set_secret, support::*};
+
+fn with_store(sandbox: &Sandbox, url: &str, rest: &str) {
+    sandbox.configure(&format!("store.url = '{url}'\n{}{rest}", sandbox.puppet("p", json!({}))));
+}
+
+async fn answers(sandbox: &Sandbox) -> Vec<String> {
+    let mut answers = Vec::new();
+    for query in [
+        "--all --json",
+        "--limit 2 --csv",
+        "--tool P__S*P --user local --server p --since 1h",
+        "--outcome error,denied",
+        "--text REPORT",
+        "--text 报告",
+        "--text ÉCOLE",
+        r"--text C:\Users",
+        "--text 50%",
+        "--text behind",
+        "stats --by server --json",
+        "stats --by user --text report",
+        "stats --by user --since 2d",
+    ] {
+        answers.push(sandbox.audit(&query.split(' ').collect::<Vec<_>>()).await);
+    }
+    answers
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and nginx"]
+async fn a_moved_store_has_everything_and_answers_alike() {
+    let rest = "pin = true\nenv.API_KEY = '${user:KEY}'";
+    let (sandbox, postgres) = (Sandbox::with_puppet(json!({}), rest), Postgres::create().await);
+    assert_contains(sandbox.run(&["store", "move"]).await.stderr, "under [store]");
+    set_secret(&sandbox, &["KEY"], b"kept-through-the-move").await.unwrap();
+    sandbox.run(&["approve", "--yes"]).await;
+    let client = sandbox.stdio(LEGACY).await;
+    for text in ["a Report", "年度报告", "école", r"C:\Users\ann", "50% off", "500"] {
+        client.call("p__sleep", json!({ "text": text })).await;
+    }
+    client.call("p__fail", json!({ "code": 1, "message": "a NUL \0 and text behind it" })).await;
+    client.call("no\0such", json!({})).await;
+    let before = answers(&sandbox).await;
+    assert_eq!(
+        before[4..10].iter().map(|it| it.matches("p__").count()).collect::<Vec<_>>(),
+        [1, 1, 0, 1, 1, 1]
+    );
+
+    with_store(&sandbox, &postgres.url(), rest);
+    assert_contains(sandbox.run(&["store", "move"]).await.stderr, "stop it first");
+    client.close().await;
+    assert_contains(sandbox.run(&["check"]).await.stdout, "run `mcpbay store move`");
+    assert_contains(sandbox.run(&["store", "move"]).await.stderr, "Moved the audit log");
+    assert_contains(sandbox.run(&["store", "move"]).await.stderr, "no store to move");
+
+    // Another machine, which has only the key.
+    let key = fs::read_to_string(sandbox.path("state/key")).unwrap();
+    let mut other = Sandbox::new();
+    with_store(&other, &postgres.url(), rest);
+    assert_contains(other.run(&["serve", "--http", "0"]).await.stderr, "another key");
+    other.env("MCPBAY_KEY", &key);
+    assert_eq!(answers(&other).await, before);
+    other.audit(&["rebuild"]).await;
+    assert_eq!(answers(&other).await, before);
+    assert_contains(other.run(&["call", "p__env"]).await.stdout, "kept-through-the-move");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and nginx"]
+async fn any_machine_notices_a_change_to_the_copy_of_a_journal() {
+    let (sandbox, postgres) = (Sandbox::new(), Postgres::create().await);
+    with_store(&sandbox, &postgres.url(), "");
+    sandbox.run(&["call", "p__sleep", r#"{"text": "true"}"#]).await;
+    fs::remove_dir_all(sandbox.path("state/audit")).unwrap();
+    assert_contains(sandbox.audit(&["verify"]).await, "in the store, is intact. Records: 3");
+
+    for (change, fault) in [
+        (
+            "UPDATE audit_journal SET lines = replace(encode(lines, 'escape'), 'true', 'fake')::bytea",
+            "in the store: record 2 was changed",
+        ),
+        ("DELETE FROM audit_journal", "bytes were cut after record 0"),
+    ] {
+        postgres.ask(change).await.unwrap();
+        let ran = sandbox.run(&["audit", "verify"]).await;
+        assert_eq!(ran.code, Some(1));
+        assert_contains(ran.stdout, fault);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and nginx"]
+async fn keep_deletes_the_days_of_a_machine_that_is_gone() {
+    let (sandbox, postgres) = (Sandbox::new(), Postgres::create().await);
+    with_store(&sandbox, &postgres.url(), "[audit]\nkeep = '7d'");
+    sandbox.run(&["call", "p__count"]).await;
+    let old = "'2020-01-01.0000000000000001.0001.jsonl'";
+    let plant = format!(
+        "INSERT INTO audit_segments VALUES ({old}, 1, 1);
+         INSERT INTO audit_journal VALUES ({old}, 0, 'x')"
+    );
+    postgres.ask(&plant).await.unwrap();
+    let _gateway = sandbox.http().await;
+    let left = format!("SELECT COUNT(*) FROM audit_journal WHERE segment = {old}");
+    eventually("it was deleted", async || postgres.ask(&left).await.filter(|it| it == "0")).await;
+    sandbox.audit(&["verify"]).await;
+    assert_eq!(column(&sandbox.audited(&[]).await, "tool"), ["p__count"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and nginx"]
+async fn tls_is_verified_and_a_refusal_stops_the_start() {
+    let (sandbox, postgres) = (Sandbox::new(), Postgres::create().await);
+    let (url, trust) =
+        (postgres.url(), format!("?sslrootcert={}", postgres.certificate().display()));
+    postgres
+        .ask("CREATE DATABASE latin TEMPLATE template0 ENCODING LATIN1 LOCALE 'C'")
+        .await
+        .unwrap();
+    for (url, cause) in [
+        (format!("{url}?sslmode=require"), "invalid peer certificate"),
+        (url.replace("localhost", "127.0.0.1") + &trust, "not valid for name"),
+        (format!("{url}?sslrootcert=missing.pem"), "cannot read a PEM certificate"),
+        (url.replace(PASSWORD, "a-wrong-password"), "password authentication failed"),
+        (format!("{url}x"), "does not exist"),
+        (format!("{}/latin", url.rsplit_once('/').unwrap().0), "UTF8"),
+    ] {
+        with_store(&sandbox, &url, "");
+        let ran = sandbox.run(&["serve", "--http", "0"]).await;
+        assert_eq!(ran.code, Some(1));
+        assert_contains(&ran.stderr, cause);
+        assert!(!ran.stderr.contains("-password"), "{}", ran.stderr);
+    }
+
+    with_store(&sandbox, &format!("{url}{trust}&sslmode=verify-full"), "");
+    let _gateway = sandbox.http().await;
+    let encrypted = "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)
+        WHERE application_name = 'mcpbay'";
+    assert_eq!(postgres.ask(encrypted).await.unwrap(), "t");
+
+    postgres.ask("INSERT INTO migrations VALUES (1000)").await.unwrap();
+    assert_contains(sandbox.run(&["check"]).await.stdout, "written by a newer mcpbay");
+}
