@@ -13,8 +13,7 @@ x-replica: &replica
   environment:
     MCPBAY_CONFIG: /etc/mcpbay/gateway.toml
     MCPBAY_KEY: ${MCPBAY_KEY:?}
-    # The connection stays on this host. To another, leave sslmode out, and TLS is required.
-    STORE_URL: postgres://mcpbay:${POSTGRES_PASSWORD:?}@postgres/mcpbay?sslmode=disable
+    POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?}
 
 services:
   one:
@@ -22,17 +21,17 @@ services:
     build:
       context: ../..
       dockerfile: examples/deploy/Dockerfile
-    volumes: ["./config:/etc/mcpbay:ro", "one:/var/lib/mcpbay"]
+    volumes: ["./config:/etc/mcpbay", "one:/var/lib/mcpbay"]
     networks: { default: { ipv4_address: 10.77.17.11 } }
   two:
     <<: *replica
     pull_policy: never
-    volumes: ["./config:/etc/mcpbay:ro", "two:/var/lib/mcpbay"]
+    volumes: ["./config:/etc/mcpbay", "two:/var/lib/mcpbay"]
     networks: { default: { ipv4_address: 10.77.17.12 } }
   three:
     <<: *replica
     pull_policy: never
-    volumes: ["./config:/etc/mcpbay:ro", "three:/var/lib/mcpbay"]
+    volumes: ["./config:/etc/mcpbay", "three:/var/lib/mcpbay"]
     networks: { default: { ipv4_address: 10.77.17.13 } }
 
   nginx:

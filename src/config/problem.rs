@@ -83,7 +83,10 @@ impl<'a> Report<'a> {
     }
 
     pub fn add(&mut self, offset: usize, what: impl fmt::Display, fix: impl fmt::Display) {
-        let problem = self.source.problem(offset, what, fix);
+        self.push(self.source.problem(offset, what, fix));
+    }
+
+    pub fn push(&mut self, problem: Problem) {
         if !self.problems.contains(&problem) {
             self.problems.push(problem);
         }

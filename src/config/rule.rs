@@ -108,10 +108,7 @@ fn folder(
 ) -> Option<Template> {
     let (offset, mut unset) = (written.span().start, Vec::new());
     let template = server_entry::template(written, environment, &mut unset, report);
-    if !unset.is_empty() {
-        let fix = "set it where the gateway is started, or give a default: ${NAME:-value}";
-        report.add(offset, "a variable in this folder is not set", fix);
-    }
+    unset.into_iter().for_each(|problem| report.push(problem));
     let template = template?;
     let only_folder = |what: &Personal| (*what == Personal::Folder).then(String::new).ok_or(());
     if template.fill(only_folder).is_err() {

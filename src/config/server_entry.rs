@@ -10,7 +10,7 @@ use super::{
     Backend, ChildLaunch, Environment, Launch, OAuth, Pattern, Period, RemoteLaunch, Scope, Server,
     Spanned, Template, ToolOverride, Transport, looks_secret,
     parse::{WINDOWS_PATH_FIX, is_mangled_path},
-    problem::Report,
+    problem::{Problem, Report},
     template::{Scalar, Unfilled},
 };
 use crate::wire::Revision;
@@ -91,6 +91,7 @@ impl ServerEntry {
         let templates =
             written.try_map(|value| Ok::<_, ()>(template(value, environment, &mut unset, report)));
         let Ok(launch) = templates.ok()?.try_map(|template| template.clone().ok_or(())) else {
+            let unset: Vec<_> = unset.iter().map(Problem::to_string).collect();
             return self.server(name, offset, Err(unset.join("\n")));
         };
 
@@ -188,7 +189,7 @@ impl ServerEntry {
 pub(super) fn template(
     value: &Written,
     environment: Environment,
-    unset: &mut Vec<String>,
+    unset: &mut Vec<Problem>,
     report: &mut Report,
 ) -> Option<Template> {
     let offset = value.span().start;
@@ -205,7 +206,7 @@ pub(super) fn template(
             let fix = format!(
                 "set it where the gateway is started, or give a default: ${{{name}:-value}}"
             );
-            unset.push(report.source.problem(offset, what, fix).to_string());
+            unset.push(report.source.problem(offset, what, fix));
         }
         Err(Unfilled::Malformed) => {
             let fix = "write ${NAME}, ${NAME:-default} or ${user:NAME}; $${ stands for a plain ${";

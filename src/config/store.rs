@@ -32,16 +32,18 @@ pub struct Store {
 impl StoreEntry {
     pub fn resolve(&self, environment: Environment, report: &mut Report) -> Option<Store> {
         let (written, mut unset) = (self.url.as_ref()?, Vec::new());
-        let url = template(written, environment, &mut unset, report);
-        let store = match url {
-            Some(url) if url.variables().any(|(_, value)| value == STAND_IN) => return None,
-            Some(url) => url
-                .fill(|_| Err("it cannot differ from one user to the next".to_owned()))
-                .and_then(|url| Store::parse(url.trim(), report.source)),
-            None => Err(unset.pop()?),
+        let offset = written.span().start;
+        let Some(url) = template(written, environment, &mut unset, report) else {
+            // Unlike a server, the store cannot be done without.
+            unset.into_iter().for_each(|problem| report.push(problem));
+            return None;
         };
-        let refuse = |why| report.add(written.span().start, "the store's `url` is unusable", why);
-        store.map_err(refuse).ok()
+        if url.variables().any(|(_, value)| value == STAND_IN) {
+            return None;
+        }
+        let url = url.fill(|_| Err("it cannot differ from one user to the next".to_owned()));
+        let store = url.and_then(|url| Store::parse(url.trim(), report.source));
+        store.map_err(|why| report.add(offset, "the store's `url` is unusable", why)).ok()
     }
 }
 

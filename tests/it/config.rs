@@ -80,10 +80,45 @@ fn slips_of_the_keyboard_are_named() {
 }
 
 #[test]
+fn a_store_beyond_loopback_needs_tls_and_its_mistakes_keep_the_password() {
+    use tokio_postgres::config::SslMode::{Disable, Require};
+    for (url, mode) in [
+        ("postgres://me:p%40ss?word@localhost/db", Disable),
+        (" postgresql://me:p%40ss?word@127.0.0.1,[::1]:5433/db?sslmode=prefer", Disable),
+        ("postgres://me:p%40ss?word@localhost/db?sslrootcert=ca.pem", Require),
+        ("postgres://me:p%40ss?word@localhost/db?hostaddr=192.0.2.1", Require),
+        ("postgres://me:p%40ss?word@localhost,db.test/db", Require),
+        ("postgres://me:p%40ss?word@db.test/db?sslmode=prefer&connect_timeout=3", Require),
+        ("postgres://me:p%40ss?word@db.test/db?sslmode=disable", Disable),
+    ] {
+        let source = Source { path: "gateway.toml".into(), text: format!("store.url = '{url}'") };
+        let config = Config::parse(source, &|_| None).unwrap();
+        assert_eq!(config.store.unwrap().connection.get_ssl_mode(), mode, "{url}");
+        assert_eq!(config.secrets, ["p@ss?word"]);
+    }
+    for (url, hint) in [
+        ("mysql://me:hunter2@db.test/db", "write postgres://"),
+        ("postgres://me:hunter@hunter2@db.test/db", "%40"),
+        ("postgres://me:hunter2@db.test:port/db", "port"),
+        ("postgres://me:hunter2@db.test/db?sslmode=on", "verify-full or disable"),
+        ("postgres://me:hunter2@db.test/db?pool=1", "unknown option `pool`"),
+        ("postgres://me:${UNSET}@db.test/db", "the variable UNSET is not set"),
+        ("postgres://me:${user:KEY}@db.test/db", "from one user to the next"),
+        ("", "write postgres://"),
+    ] {
+        let report = mistakes(&format!("[store]\nurl = '{url}'"));
+        assert_contains(&report, "gateway.toml:2: ");
+        assert_contains(&report, hint);
+        assert!(!report.contains("hunter"), "{report}");
+    }
+}
+
+#[test]
 fn every_config_in_the_repository_loads() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let files =
-        ["", "docs", "examples"].iter().flat_map(|folder| fs::read_dir(root.join(folder)).unwrap());
+    let files = ["", "docs", "examples", "examples/replicas/config"]
+        .iter()
+        .flat_map(|folder| fs::read_dir(root.join(folder)).unwrap());
     let mut count = 0;
     for path in files.map(|entry| entry.unwrap().path()) {
         let whole = fs::read_to_string(&path).unwrap_or_default();
@@ -97,7 +132,8 @@ fn every_config_in_the_repository_loads() {
             _ => Vec::new(),
         };
         for text in configs {
-            let loaded = Config::parse(Source { path: path.clone(), text: text.into() }, &|_| None);
+            let password = |name: &str| (name == "POSTGRES_PASSWORD").then(|| "hunter22".into());
+            let loaded = Config::parse(Source { path: path.clone(), text: text.into() }, &password);
             assert!(loaded.is_ok(), "{}\n{text}", loaded.err().unwrap());
             count += 1;
         }

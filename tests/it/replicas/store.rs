@@ -97,6 +97,19 @@ async fn any_machine_notices_a_change_to_the_copy_of_a_journal() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL and nginx"]
+async fn what_a_restored_backup_lacks_is_shipped_again() {
+    let (sandbox, postgres) = (Sandbox::new(), Postgres::create().await);
+    with_store(&sandbox, &postgres.url(), "");
+    sandbox.run(&["call", "p__count"]).await;
+    postgres.ask("CREATE DATABASE postgres_backup TEMPLATE postgres").await.unwrap();
+    sandbox.run(&["call", "p__pid"]).await;
+    with_store(&sandbox, &(postgres.url() + "_backup"), "");
+    assert_eq!(column(&sandbox.audited(&[]).await, "tool"), ["p__count", "p__pid"]);
+    sandbox.audit(&["verify"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and nginx"]
 async fn keep_deletes_the_days_of_a_machine_that_is_gone() {
     let (sandbox, postgres) = (Sandbox::new(), Postgres::create().await);
     with_store(&sandbox, &postgres.url(), "[audit]\nkeep = '7d'");
