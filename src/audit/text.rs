@@ -39,21 +39,27 @@ pub fn quote(text: &str, mut is_whole: bool, limit: usize, out: &mut Vec<u8>) ->
     {
         out.extend_from_slice(text.as_bytes());
     } else {
-        for c in text.chars() {
+        let mut rest = text;
+        while !rest.is_empty() {
+            let room = limit.saturating_sub(out.len());
+            let plain = rest.bytes().take(room).take_while(|&byte| is_plain(byte)).count();
+            out.extend_from_slice(&rest.as_bytes()[..plain]);
+            let mut after = rest[plain..].chars();
             let before = out.len();
-            match c {
-                '"' | '\\' => out.extend([b'\\', c as u8]),
-                '\n' => out.extend(br"\n"),
-                '\t' => out.extend(br"\t"),
-                ' '..='~' => out.push(c as u8),
-                c if is_active(c) => out.extend(escape(c).bytes()),
-                c => out.extend(c.encode_utf8(&mut [0; 4]).as_bytes()),
+            match after.next() {
+                None => break,
+                Some(c @ ('"' | '\\')) => out.extend([b'\\', c as u8]),
+                Some('\n') => out.extend(br"\n"),
+                Some('\t') => out.extend(br"\t"),
+                Some(c) if is_active(c) => out.extend(escape(c).bytes()),
+                Some(c) => out.extend(c.encode_utf8(&mut [0; 4]).as_bytes()),
             }
             if out.len() > limit {
                 out.truncate(before);
                 is_whole = false;
                 break;
             }
+            rest = after.as_str();
         }
     }
     if !is_whole {

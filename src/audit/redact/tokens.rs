@@ -45,28 +45,30 @@ impl<'a> Tokens<'a> {
         taken
     }
 
-    /// The next bytes, as many as a token may have.
-    fn near(&self) -> &'a [u8] {
-        &self.rest[..self.longest.min(self.rest.len())]
+    fn near(&self, most: usize) -> &'a [u8] {
+        &self.rest[..most.min(self.rest.len())]
     }
 
     fn word(&mut self) -> Cow<'a, str> {
-        let end = self.near().iter().position(|byte| b",]} \t".contains(byte));
+        let end = self.near(self.longest).iter().position(|byte| b",]} \t".contains(byte));
         let word = self.take(end.unwrap_or(self.longest));
         self.text(word.into())
     }
 
     fn string(&mut self) -> Cow<'a, str> {
-        let end = memchr::memchr2(b'"', b'\\', self.near());
-        let mut text = Cow::from(self.take(end.unwrap_or(self.longest)));
-        while text.len() < self.longest {
-            match *self.take(1) {
-                [b'\\'] => text.to_mut().extend(self.escape().encode_utf8(&mut [0; 4]).bytes()),
-                [byte] if byte != b'"' => text.to_mut().push(byte),
-                _ => break,
-            }
+        let mut text = Cow::from(self.plain_run(self.longest));
+        while text.len() < self.longest && self.take(1) == b"\\" {
+            let text = text.to_mut();
+            text.extend_from_slice(self.escape().encode_utf8(&mut [0; 4]).as_bytes());
+            text.extend_from_slice(self.plain_run(self.longest.saturating_sub(text.len())));
         }
         self.text(text)
+    }
+
+    /// Up to the next quote or escape, but no more than `most` bytes.
+    fn plain_run(&mut self, most: usize) -> &'a [u8] {
+        let end = memchr::memchr2(b'"', b'\\', self.near(most));
+        self.take(end.unwrap_or(most))
     }
 
     fn text(&mut self, token: Cow<'a, [u8]>) -> Cow<'a, str> {
@@ -76,7 +78,9 @@ impl<'a> Tokens<'a> {
         // A token that was cut short may end within a character.
         match token {
             Cow::Borrowed(token) => String::from_utf8_lossy(token),
-            Cow::Owned(token) => String::from_utf8_lossy(&token).into_owned().into(),
+            Cow::Owned(token) => String::from_utf8(token)
+                .unwrap_or_else(|cut| String::from_utf8_lossy(cut.as_bytes()).into_owned())
+                .into(),
         }
     }
 
