@@ -15,11 +15,15 @@ use tokio::{
 };
 use url::Url;
 
-use crate::load::Load;
+use crate::{
+    load::{Load, Setup},
+    secure::Secure,
+};
 
 const GATEWAY_CORE: &str = "0";
 const OTHER_CORE: &str = "1";
-const MCPBAY: &str = env!("CARGO_BIN_EXE_mcpbay");
+const BOTH_CORES: &str = "0,1";
+pub const MCPBAY: &str = env!("CARGO_BIN_EXE_mcpbay");
 
 pub enum Contender {
     Defaults,
@@ -37,12 +41,8 @@ pub struct Running {
     pub prefix: String,
     pub headers: String,
     pub pipes: Option<(ChildStdin, ChildStdout)>,
-    _process: Option<(Child, TempDir)>,
-}
-
-pub struct Bench {
-    web_port: u16,
-    _web: Child,
+    pub secure: Option<Secure>,
+    _processes: Option<([Child; 2], TempDir)>,
 }
 
 impl Contender {
@@ -59,70 +59,72 @@ impl Contender {
     pub fn serves(&self, load: &Load) -> bool {
         match self {
             Self::Defaults => true,
-            Self::Team | Self::Given(..) => !load.over_stdio,
-            Self::Peer(_) => {
-                !load.over_stdio && !load.is_modern && !matches!(load.subject, "read" | "progress")
-            }
+            _ if load.setup != Setup::Usual || load.is_modern || load.has_modern_server => false,
+            Self::Team | Self::Given(..) => true,
+            Self::Peer(_) => !matches!(load.subject, "read" | "progress"),
             Self::Nginx(_) => load.server == "web",
         }
     }
-}
 
-impl Bench {
-    pub async fn set_up() -> anyhow::Result<Self> {
-        let pin = Command::new("taskset")
-            .args(["-apc", OTHER_CORE, &process::id().to_string()])
-            .output()
-            .await?;
-        ensure!(pin.status.success(), "the benchmark needs two cores");
-        let web_port = free_port()?;
-        let web = Command::new(env::current_exe()?)
-            .args(["upstream", &web_port.to_string()])
-            .kill_on_drop(true)
-            .spawn()?;
-        until_open(web_port).await?;
-        Ok(Self { web_port, _web: web })
-    }
-
-    pub async fn start(&self, contender: &Contender, load: &Load) -> anyhow::Result<Running> {
+    pub async fn start(&self, load: &Load) -> anyhow::Result<Running> {
         // Under target/, so that the audit log goes to a real disk.
         let (dir, port) = (TempDir::new_in(env!("CARGO_TARGET_TMPDIR"))?, free_port()?);
         let (config, exe, web) =
-            (dir.path().join("config.toml"), env::current_exe()?, self.web_port);
+            (dir.path().join("config.toml"), env::current_exe()?, free_port()?);
+        let (times, tools) = (load.times.to_string(), load.tools());
+        let web_server = Command::new(&exe)
+            .args(["upstream", &web.to_string(), "--times", &times])
+            .kill_on_drop(true)
+            .spawn()?;
+        until_open(web).await?;
         let pipe = format!(
-            "command = 'taskset'\nargs = ['-c', '{OTHER_CORE}', '{}', 'upstream']",
+            "command = 'taskset'\nargs = ['-c', '{OTHER_CORE}', '{}', 'upstream', '--times={times}', '--tools={tools}']",
             exe.display()
         );
+        let cores = if load.setup == Setup::TwoCores { BOTH_CORES } else { GATEWAY_CORE };
+        let mut secure = None;
         let (mut path, mut prefix, mut headers) =
             ("/mcp", format!("{}__", load.server), String::new());
         let mut command = Command::new("taskset");
-        command.args(["-c", GATEWAY_CORE]).env("MCPBAY_STATE_DIR", dir.path().join("state"));
+        command.args(["-c", cores]).env("MCPBAY_STATE_DIR", dir.path().join("state"));
 
-        match contender {
-            Contender::Given(url, pid) => {
+        match self {
+            Self::Given(url, pid) => {
                 return Ok(Running {
                     url: url.clone(),
                     pid: *pid,
                     prefix,
                     headers,
                     pipes: None,
-                    _process: None,
+                    secure,
+                    _processes: None,
                 });
             }
-            Contender::Defaults | Contender::Team => {
-                let servers = format!(
-                    "[servers.pipe]\n{pipe}\n[servers.web]\nurl = 'http://127.0.0.1:{web}/mcp'\n"
+            Self::Defaults | Self::Team => {
+                let protocol = if load.has_modern_server { "2026-07-28" } else { "2025-11-25" };
+                let mut text = format!(
+                    "[servers.pipe]\n{pipe}\nprotocol = '{protocol}'\n[servers.web]\nurl = 'http://127.0.0.1:{web}/mcp'\n"
                 );
-                fs::write(&config, servers)?;
-                if matches!(contender, Contender::Team) {
+                match load.setup {
+                    Setup::Sse => path = "/sse",
+                    Setup::Search => text += "[profiles.default]\nmode = 'search'\n",
+                    Setup::Secure => {
+                        let secure = secure.insert(Secure::set_up(dir.path()).await?);
+                        text += &secure.settings;
+                        headers = format!("authorization: Bearer {}\r\n", secure.token);
+                    }
+                    _ => {}
+                }
+                fs::write(&config, text)?;
+                if matches!(self, Self::Team) {
                     headers = format!("authorization: Bearer {}\r\n", make_a_team(&config).await?);
                 }
                 command.args([MCPBAY, "serve", "--config"]).arg(&config);
-                if !load.over_stdio {
+                if load.setup != Setup::Stdio {
                     command.args(["--http", &port.to_string()]);
                 }
             }
-            Contender::Peer(program) => {
+            Self::Peer(program) => {
                 let text = format!(
                     "[proxy]\nname = 'peer'\nseparator = '__'\nlisten = {{ host = '127.0.0.1', port = {port} }}\n\
                      [observability]\naudit = true\nlog_level = 'info,mcp::audit=info'\n\
@@ -133,7 +135,7 @@ impl Bench {
                 command.arg(program).arg("--config").arg(&config);
                 path = "/";
             }
-            Contender::Nginx(program) => {
+            Self::Nginx(program) => {
                 let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
                     .map(|kind| format!("{kind}_temp_path temp;"))
                     .concat();
@@ -162,8 +164,11 @@ impl Bench {
             .stderr(fs::File::create(&log)?)
             .kill_on_drop(true)
             .spawn()?;
-        let pipes =
-            if load.over_stdio { process.stdin.take().zip(process.stdout.take()) } else { None };
+        let pipes = if load.setup == Setup::Stdio {
+            process.stdin.take().zip(process.stdout.take())
+        } else {
+            None
+        };
         if pipes.is_none() {
             until_open(port).await.with_context(|| fs::read_to_string(log).unwrap_or_default())?;
         }
@@ -174,9 +179,18 @@ impl Bench {
             prefix,
             headers,
             pipes,
-            _process: Some((process, dir)),
+            secure,
+            _processes: Some(([process, web_server], dir)),
         })
     }
+}
+
+/// What this process starts stays there too, unless it is moved.
+pub async fn leave_the_gateways_core() -> anyhow::Result<()> {
+    let mut taskset = Command::new("taskset");
+    let pin = taskset.args(["-apc", OTHER_CORE, &process::id().to_string()]).output().await?;
+    ensure!(pin.status.success(), "the benchmark needs two cores");
+    Ok(())
 }
 
 /// Returns the member's token.
@@ -191,11 +205,11 @@ async fn make_a_team(config: &Path) -> anyhow::Result<String> {
     Ok(String::from_utf8(added.stdout)?.trim().to_owned())
 }
 
-fn free_port() -> anyhow::Result<u16> {
+pub fn free_port() -> anyhow::Result<u16> {
     Ok(std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
 
-async fn until_open(port: u16) -> anyhow::Result<()> {
+pub async fn until_open(port: u16) -> anyhow::Result<()> {
     for _ in 0..1000 {
         if TcpStream::connect(("127.0.0.1", port)).await.is_ok() {
             return Ok(());

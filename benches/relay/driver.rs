@@ -1,35 +1,43 @@
 //! Clients that cost little, so that the gateway is what limits the rate, and check every reply.
 
-use std::{
-    fs,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use futures_util::future::try_join_all;
 use memchr::memmem;
 use serde_json::{Value, json};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
     process::{ChildStdin, ChildStdout},
 };
 
-use crate::{contender::Running, load::Load};
+use crate::{
+    contender::Running,
+    load::{Load, Setup},
+    usage::{cpu_micros, memory_kib},
+};
 
 /// CPU per call in µs, calls a second, p50 and p99 in µs, and peak memory in MiB.
 pub type Sample = [f64; 5];
 
 /// Stands for the request's id, which also marks its arguments. Every id has this many digits.
 const MARKER: &str = "777777777777";
+/// And of its chunk.
+const END_OF_EVENT: &[u8] = b"\n\n\r\n";
+
+trait Stream: AsyncRead + AsyncWrite + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
 
 enum Wire {
-    Http { stream: TcpStream, head: String },
+    Http { stream: Box<dyn Stream>, head: String },
     Stdio(ChildStdin, ChildStdout),
 }
 
 struct Client {
     wire: Wire,
+    /// Where the replies come over HTTP+SSE.
+    events: Option<Box<dyn Stream>>,
     buffer: Vec<u8>,
     next_id: u64,
     request: Template,
@@ -83,18 +91,25 @@ pub async fn measure(mut gateway: Running, load: &Load, time: Duration) -> anyho
         calls / elapsed,
         quantile(50),
         quantile(99),
-        peak_mib(gateway.pid).unwrap_or(f64::NAN),
+        memory_kib(gateway.pid, "VmHWM") / 1024.0,
     ])
 }
 
 impl Client {
     async fn connect(gateway: &mut Running, load: &Load, index: u64) -> anyhow::Result<Self> {
         let (method, mut params) = load.request(&gateway.prefix, MARKER);
-        let url = &gateway.url;
+        let (mut path, mut events) = (gateway.url.path().to_owned(), None);
+        if load.setup == Setup::Sse {
+            let (stream, mut first) = (events.insert(dial(gateway).await?), Vec::new());
+            let request = format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n");
+            stream.write_all(request.as_bytes()).await?;
+            read_until(stream, END_OF_EVENT, &mut first).await?;
+            let address = str::from_utf8(&first)?.lines().find_map(|it| it.strip_prefix("data: "));
+            path = address.context("no endpoint")?.into();
+        }
         let mut head = format!(
-            "POST {} HTTP/1.1\r\nhost: {}\r\ncontent-type: application/json\r\naccept: application/json, text/event-stream\r\n{}",
-            url.path(),
-            url.authority(),
+            "POST {path} HTTP/1.1\r\nhost: {}\r\ncontent-type: application/json\r\naccept: application/json, text/event-stream\r\n{}",
+            gateway.url.authority(),
             gateway.headers,
         );
         if load.is_modern {
@@ -107,15 +122,12 @@ impl Client {
         }
         let wire = match gateway.pipes.take() {
             Some((input, output)) => Wire::Stdio(input, output),
-            None => {
-                let stream = TcpStream::connect(url.authority()).await?;
-                stream.set_nodelay(true)?;
-                Wire::Http { stream, head }
-            }
+            None => Wire::Http { stream: dial(gateway).await?, head },
         };
         let request = Template::new(Vec::new(), MARKER);
         let mut client = Self {
             wire,
+            events,
             buffer: Vec::new(),
             next_id: (100 + index) * 1_000_000_000,
             request,
@@ -130,7 +142,7 @@ impl Client {
             if let Wire::Http { head, .. } = &mut client.wire {
                 *head += "mcp-protocol-version: 2025-11-25\r\n";
                 client.prepare(json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }));
-                client.exchange(MARKER).await?;
+                client.send(MARKER).await?;
             }
         }
         client.prepare(json!({ "jsonrpc": "2.0", "id": MARKER.parse::<u64>()?, "method": method, "params": params }));
@@ -178,6 +190,14 @@ impl Client {
 
     /// Sends the prepared request. Returns where in the buffer the response's body starts.
     async fn exchange(&mut self, marker: &str) -> anyhow::Result<usize> {
+        let start = self.send(marker).await?;
+        if let Some(events) = &mut self.events {
+            read_until(events, END_OF_EVENT, &mut self.buffer).await?;
+        }
+        Ok(start)
+    }
+
+    async fn send(&mut self, marker: &str) -> anyhow::Result<usize> {
         let (request, buffer) = (self.request.with(marker), &mut self.buffer);
         buffer.clear();
         buffer.reserve(1 << 16);
@@ -185,13 +205,11 @@ impl Client {
             Wire::Http { stream, head } => (stream, head),
             Wire::Stdio(input, output) => {
                 input.write_all(request).await?;
-                while !buffer.ends_with(b"\n") {
-                    ensure!(output.read_buf(buffer).await? > 0, "the gateway ended");
-                }
-                return Ok(0);
+                return read_until(output, b"\n", buffer).await.map(|()| 0);
             }
         };
         stream.write_all(request).await?;
+        stream.flush().await?;
         loop {
             ensure!(stream.read_buf(buffer).await? > 0, "the gateway hung up");
             let mut headers = [httparse::EMPTY_HEADER; 32];
@@ -218,6 +236,26 @@ impl Client {
     }
 }
 
+async fn dial(gateway: &Running) -> anyhow::Result<Box<dyn Stream>> {
+    let stream = TcpStream::connect(gateway.url.authority()).await?;
+    stream.set_nodelay(true)?;
+    Ok(match &gateway.secure {
+        Some(secure) => Box::new(secure.tls.connect("localhost".try_into()?, stream).await?),
+        None => Box::new(stream),
+    })
+}
+
+async fn read_until(
+    input: &mut (impl AsyncRead + Unpin),
+    end: &[u8],
+    buffer: &mut Vec<u8>,
+) -> anyhow::Result<()> {
+    while !buffer.ends_with(end) {
+        ensure!(input.read_buf(buffer).await? > 0, "the gateway ended");
+    }
+    Ok(())
+}
+
 fn dechunk(mut rest: &[u8]) -> Option<Vec<u8>> {
     let mut body = Vec::new();
     while let httparse::Status::Complete((start, size @ 1..)) =
@@ -232,27 +270,4 @@ fn dechunk(mut rest: &[u8]) -> Option<Vec<u8>> {
 
 pub fn header<'h>(headers: &[httparse::Header<'h>], name: &str) -> Option<&'h str> {
     str::from_utf8(headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?.value).ok()
-}
-
-/// User and system time of all its threads, and none of its children's.
-fn cpu_micros(pid: Option<u32>) -> f64 {
-    const MICROS_PER_TICK: f64 = 10_000.0;
-    let stat = pid.and_then(|pid| fs::read_to_string(format!("/proc/{pid}/stat")).ok());
-    let ticks = |stat: String| {
-        Some(
-            stat.rsplit(')')
-                .next()?
-                .split_whitespace()
-                .skip(11)
-                .take(2)
-                .flat_map(str::parse::<f64>)
-                .sum::<f64>(),
-        )
-    };
-    stat.and_then(ticks).map_or(f64::NAN, |ticks| ticks * MICROS_PER_TICK)
-}
-
-fn peak_mib(pid: Option<u32>) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", pid?)).ok()?;
-    Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-pub const TOOLS: usize = 1000;
+const TOOLS: usize = 1000;
 const MIB: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
@@ -15,54 +15,69 @@ pub struct Load {
     /// A tool; or `list`, or `read`.
     pub subject: &'static str,
     pub is_modern: bool,
-    pub over_stdio: bool,
+    pub has_modern_server: bool,
+    pub setup: Setup,
+    /// Multiplies the payload.
+    pub times: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Setup {
+    Usual,
+    Stdio,
+    Sse,
+    /// With TLS and OIDC.
+    Secure,
+    Search,
+    TwoCores,
 }
 
 impl Load {
-    pub fn all() -> Vec<Self> {
+    /// With so many `times` the clients of a small call, and the payload of a large one.
+    pub fn all(times: usize) -> Vec<Self> {
         let small = Self {
             name: "",
             has_target: true,
-            clients: 32,
+            clients: 32 * times,
             server: "pipe",
             subject: "echo",
             is_modern: false,
-            over_stdio: false,
+            has_modern_server: false,
+            setup: Setup::Usual,
+            times: 1,
         };
-        let large = Self { clients: 4, ..small };
-        let wide = |load| Self { has_target: false, ..load };
-        vec![
+        let large = Self { clients: 4, times, ..small };
+        let targets = [
             Self { name: "Small call, 32 clients, stdio server", ..small },
             Self { name: "Small call, 32 clients, HTTP server", server: "web", ..small },
             Self { name: "1 MiB of text with escapes", subject: "text", ..large },
             Self { name: "1,000 structured rows", subject: "rows", ..large },
             Self { name: "Listing 1,000 tools", subject: "list", ..large },
             Self { name: "One client, HTTP server", server: "web", clients: 1, ..small },
-            wide(Self { name: "Small call, modern clients", is_modern: true, ..small }),
-            wide(Self {
-                name: "Small call, one client over stdio",
-                over_stdio: true,
-                clients: 1,
-                ..small
-            }),
-            wide(Self {
-                name: "Small call, server answers in SSE",
-                server: "web",
-                subject: "streamed",
-                ..small
-            }),
-            wide(Self { name: "Call with 100 progress reports", subject: "progress", ..large }),
-            wide(Self { name: "1 MiB of arguments", subject: "upload", ..large }),
-            wide(Self { name: "1 MiB image", subject: "image", ..large }),
-            wide(Self {
-                name: "1 MiB of text, HTTP server",
-                server: "web",
-                subject: "text",
-                ..large
-            }),
-            wide(Self { name: "1 MiB resource", subject: "read", ..large }),
-            wide(Self { name: "10 MiB of text", subject: "book", ..large }),
-        ]
+        ];
+        let modern = Self { is_modern: true, ..small };
+        let others = [
+            Self { name: "Modern clients, legacy server", ..modern },
+            Self { name: "Legacy clients, modern server", has_modern_server: true, ..small },
+            Self { name: "Modern clients and server", has_modern_server: true, ..modern },
+            Self { name: "One client over stdio", setup: Setup::Stdio, clients: 1, ..small },
+            Self { name: "Clients over /sse", setup: Setup::Sse, ..small },
+            Self { name: "Clients with TLS and OIDC", setup: Setup::Secure, ..small },
+            Self { name: "Through search mode's call_tool", setup: Setup::Search, ..small },
+            Self { name: "On two cores", setup: Setup::TwoCores, ..small },
+            Self { name: "Server answers in SSE", server: "web", subject: "streamed", ..small },
+            Self { name: "100 progress reports", subject: "progress", ..large },
+            Self { name: "1 MiB of arguments", subject: "upload", ..large },
+            Self { name: "1 MiB image", subject: "image", ..large },
+            Self { name: "1 MiB of text, HTTP server", server: "web", subject: "text", ..large },
+            Self { name: "1 MiB resource", subject: "read", ..large },
+        ];
+        targets.into_iter().chain(others.map(|load| Self { has_target: false, ..load })).collect()
+    }
+
+    /// How many the stdio server has.
+    pub fn tools(&self) -> usize {
+        TOOLS * if self.subject == "list" { self.times } else { 1 }
     }
 
     /// The method, and the `params` with `marker` in them.
@@ -72,9 +87,12 @@ impl Load {
         match self.subject {
             "list" => return ("tools/list", json!({})),
             "read" => return ("resources/read", json!({ "uri": "bench:text" })),
-            "upload" => params["arguments"]["file"] = text(MIB).into(),
+            "upload" => params["arguments"]["file"] = text(MIB * self.times).into(),
             "progress" => params["_meta"]["progressToken"] = marker.into(),
             _ => {}
+        }
+        if self.setup == Setup::Search {
+            params = json!({ "name": "call_tool", "arguments": params });
         }
         ("tools/call", params)
     }
@@ -85,28 +103,29 @@ impl Load {
             let of_pipe = listed.filter(|tool| {
                 tool["name"].as_str().is_some_and(|name| name.starts_with("pipe__"))
             });
-            return of_pipe.filter(|tool| tool["inputSchema"] == schema()).count() == TOOLS;
+            return of_pipe.filter(|tool| tool["inputSchema"] == schema()).count() == self.tools();
         }
-        let expected = result_of(self.subject, marker);
+        let expected = result_of(self.subject, marker, self.times);
         ["content", "structuredContent", "contents", "isError"].iter().all(|key| {
             result[key] == expected[key] || result[key] == false && expected[key].is_null()
         })
     }
 }
 
-pub fn result_of(subject: &str, marker: &str) -> Value {
+pub fn result_of(subject: &str, marker: &str, times: usize) -> Value {
+    let size = MIB * times;
     let as_text = |text: &str| json!({ "content": [{ "type": "text", "text": text }] });
     match subject {
-        "text" => as_text(&text(MIB)),
-        "book" => as_text(&text(10 * MIB)),
-        "read" => json!({ "contents": [{ "uri": "bench:text", "text": text(MIB) }] }),
+        "text" => as_text(&text(size)),
+        "read" => json!({ "contents": [{ "uri": "bench:text", "text": text(size) }] }),
         "image" => {
-            json!({ "content": [{ "type": "image", "mimeType": "image/png", "data": "iVBO".repeat(MIB / 4) }] })
+            json!({ "content": [{ "type": "image", "mimeType": "image/png", "data": "iVBO".repeat(size / 4) }] })
         }
         "rows" => {
             let row = |n: u32| json!({ "id": n, "name": format!("item {n}"), "price": f64::from(n) * 1.25, "tags": ["new", "sale"], "active": n.is_multiple_of(2) });
             let mut result = as_text("1000 rows");
-            result["structuredContent"] = json!({ "rows": (0..1000).map(row).collect::<Value>() });
+            result["structuredContent"] =
+                json!({ "rows": (0..1000 * times as u32).map(row).collect::<Value>() });
             result
         }
         _ => as_text(marker),
@@ -114,8 +133,8 @@ pub fn result_of(subject: &str, marker: &str) -> Value {
 }
 
 pub fn tools(count: usize) -> Value {
-    let real = ["echo", "streamed", "progress", "upload", "text", "book", "image", "rows"]
-        .map(String::from);
+    let real =
+        ["echo", "streamed", "progress", "upload", "text", "image", "rows"].map(String::from);
     let names = real.into_iter().chain((0..).map(|n| format!("tool_{n}"))).take(count);
     let description = "Finds the records that match a query, newest first, and returns each with its id and title.";
     json!({ "tools": names.map(|name| json!({ "name": name, "description": description, "inputSchema": schema() })).collect::<Value>() })

@@ -3,7 +3,10 @@
 mod contender;
 mod driver;
 mod load;
+mod scale;
+mod secure;
 mod upstream;
+mod usage;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
@@ -18,6 +21,9 @@ struct Options {
     /// Also the loads that have no target
     #[arg(long)]
     wide: bool,
+    /// Multiplies the clients of a small call, and the payload of a large one
+    #[arg(long, default_value_t = 1)]
+    times: usize,
     #[arg(long, default_value_t = 3)]
     rounds: usize,
     /// For each load in each round
@@ -36,7 +42,7 @@ struct Options {
     #[arg(long)]
     pid: Option<u32>,
     /// Cargo passes this
-    #[arg(long, hide = true)]
+    #[arg(long, hide = true, global = true)]
     bench: bool,
     #[command(subcommand)]
     role: Option<Role>,
@@ -45,16 +51,20 @@ struct Options {
 #[derive(Subcommand)]
 enum Role {
     /// Be the near-free server: over stdio, or over HTTP at this port
-    Upstream { port: Option<u16> },
+    Upstream(upstream::Upstream),
+    /// Measure many sessions, servers and tools instead, and the commands
+    Scale,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
-    if let Some(Role::Upstream { port }) = options.role {
-        return upstream::serve(port).await;
+    match options.role {
+        Some(Role::Upstream(upstream)) => return upstream::serve(upstream).await,
+        Some(Role::Scale) => return scale::measure().await,
+        None => {}
     }
-    let mut loads = Load::all();
+    let mut loads = Load::all(options.times);
     loads.retain(|load| {
         (options.wide || load.has_target)
             && load.name.contains(options.filter.as_deref().unwrap_or(""))
@@ -71,7 +81,7 @@ async fn main() -> anyhow::Result<()> {
         }
     };
 
-    let bench = contender::Bench::set_up().await?;
+    contender::leave_the_gateways_core().await?;
     let mut samples: BTreeMap<_, Vec<Sample>> = BTreeMap::new();
     for round in 1..=options.rounds {
         eprintln!("round {round} of {}", options.rounds);
@@ -79,7 +89,7 @@ async fn main() -> anyhow::Result<()> {
             for (column, contender) in
                 contenders.iter().enumerate().filter(|(_, contender)| contender.serves(load))
             {
-                let running = bench.start(contender, load).await?;
+                let running = contender.start(load).await?;
                 let sample =
                     driver::measure(running, load, Duration::from_secs_f64(options.seconds)).await;
                 let sample = sample.map_err(|error| {

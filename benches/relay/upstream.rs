@@ -15,7 +15,20 @@ use tokio::{
 
 use crate::load;
 
-struct Results(HashMap<&'static str, String>);
+#[derive(clap::Args)]
+pub struct Upstream {
+    port: Option<u16>,
+    #[arg(long, default_value_t = 8)]
+    tools: usize,
+    /// Multiplies its payloads
+    #[arg(long, default_value_t = 1)]
+    times: usize,
+}
+
+struct Results {
+    written: HashMap<&'static str, String>,
+    progress_reports: usize,
+}
 
 #[derive(Deserialize)]
 struct Request<'a> {
@@ -40,10 +53,10 @@ struct Arguments<'a> {
     text: &'a str,
 }
 
-pub async fn serve(port: Option<u16>) -> anyhow::Result<()> {
-    let Some(port) = port else { return serve_pipe(&Results::new(load::TOOLS)) };
-    let (results, listener) =
-        (Arc::new(Results::new(8)), TcpListener::bind(("127.0.0.1", port)).await?);
+pub async fn serve(upstream: Upstream) -> anyhow::Result<()> {
+    let results = Arc::new(Results::new(&upstream));
+    let Some(port) = upstream.port else { return serve_pipe(&results) };
+    let listener = TcpListener::bind(("127.0.0.1", port)).await?;
     loop {
         tokio::spawn(serve_connection(listener.accept().await?.0, results.clone()));
     }
@@ -98,8 +111,8 @@ async fn serve_connection(mut stream: TcpStream, results: Arc<Results>) -> anyho
 }
 
 impl Results {
-    fn new(tools: usize) -> Self {
-        let has_resources = tools == load::TOOLS;
+    fn new(&Upstream { port, tools, times }: &Upstream) -> Self {
+        let has_resources = port.is_none();
         let capabilities = if has_resources {
             json!({ "tools": {}, "resources": {} })
         } else {
@@ -110,16 +123,19 @@ impl Results {
                 "initialize",
                 json!({ "protocolVersion": "2025-11-25", "capabilities": capabilities, "serverInfo": { "name": "upstream", "version": "1" } }),
             ),
+            (
+                "server/discover",
+                json!({ "supportedVersions": ["2026-07-28"], "capabilities": capabilities }),
+            ),
             ("tools/list", load::tools(tools)),
             ("prompts/list", json!({ "prompts": [] })),
             ("resources/list", json!({ "resources": [{ "name": "text", "uri": "bench:text" }] })),
             ("resources/templates/list", json!({ "resourceTemplates": [] })),
-            ("resources/read", load::result_of("read", "")),
+            ("resources/read", load::result_of("read", "", times)),
         ];
-        let calls = ["text", "book", "image", "rows"].map(|tool| (tool, load::result_of(tool, "")));
-        Self(
-            fixed.into_iter().chain(calls).map(|(key, result)| (key, result.to_string())).collect(),
-        )
+        let calls = ["text", "image", "rows"].map(|tool| (tool, load::result_of(tool, "", times)));
+        let written = fixed.into_iter().chain(calls).map(|(key, result)| (key, result.to_string()));
+        Self { written: written.collect(), progress_reports: 100 * times }
     }
 
     fn answer(
@@ -130,7 +146,7 @@ impl Results {
         let Some(id) = id else { return Ok(()) };
         if let Some(token) = params._meta.get("progressToken").filter(|_| params.name == "progress")
         {
-            for step in 1..=100 {
+            for step in 1..=self.progress_reports {
                 writeln!(
                     out,
                     r#"{{"jsonrpc":"2.0","method":"notifications/progress","params":{{"progressToken":{token},"progress":{step}}}}}"#
@@ -138,7 +154,7 @@ impl Results {
             }
         }
         write!(out, r#"{{"jsonrpc":"2.0","id":{id},"#)?;
-        match (self.0.get(method).or(self.0.get(params.name)), *method) {
+        match (self.written.get(method).or(self.written.get(params.name)), *method) {
             (Some(result), _) => writeln!(out, r#""result":{result}}}"#),
             (None, "tools/call") => writeln!(
                 out,
