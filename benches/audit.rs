@@ -133,6 +133,7 @@ async fn query(index: &Index) -> Result<()> {
         ("an absent number", Filter { text: some("4711081599"), ..all() }),
         ("four absent letters", Filter { text: some("oslo"), ..all() }),
         ("three absent letters", Filter { text: some("zqx"), ..all() }),
+        ("an absent Chinese character", Filter { text: some("张"), ..all() }),
     ] {
         time(&format!("page: {label}"), index.page(filter.clone(), 50)).await?;
         time(&format!("stats: {label}"), index.stats(filter, Dimension::Tool)).await?;

@@ -170,7 +170,7 @@ async fn a_search_finds_what_reading_every_call_finds() {
     log.outcomes().await;
     let (all, _) = log.index.page(Filter::default(), 1000).await.unwrap();
     for (n, text) in texts.iter().enumerate().step_by(7) {
-        let part: String = text.chars().skip(n % 40).take(2 + n % 6).collect();
+        let part: String = text.chars().skip(n % 40).take(1 + n % 6).collect();
         if part.trim_matches(['\\', '"', '0', '\0']) != part || part.contains("\\\"") {
             // These would also match an escape in JSON, or a part of one.
             continue;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{Logged, query, stats::Usage, texts::Texts};
+use super::{Logged, query, stats::Usage, texts};
 use crate::{
     audit::{
         CallId,
@@ -56,11 +56,9 @@ impl Batch {
         });
         sql.execute_each("INSERT INTO audit_events VALUES ($1, $2, $3, $4)", events)?;
 
-        let mut texts = Texts::resume(sql)?;
-        for (line, _) in self.calls.values().flatten() {
-            texts.add(line.id.micros, line.texts());
+        for table in &texts::TABLES {
+            table.add(sql, self.calls.values().flatten().map(|(line, _)| line))?;
         }
-        texts.store(sql)?;
 
         let revision = Timestamp::now().as_microsecond().max(query::revision(sql)?.0 + 1);
         let mut usage = Usage::default();

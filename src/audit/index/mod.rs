@@ -64,8 +64,9 @@ impl Index {
     /// Forgets what it has worked out. The copy of the replicas' journals is read again at once, and
     /// a lone gateway's journal by the next catch-up.
     pub async fn reset(&self, progress: impl Progress) -> Result<()> {
-        const CLEAR: &str = "DELETE FROM audit_calls; DELETE FROM audit_texts;
-            DELETE FROM audit_tools; DELETE FROM audit_usage; DELETE FROM audit_events";
+        const CLEAR: &str = "DELETE FROM audit_calls; DELETE FROM audit_tools;
+            DELETE FROM audit_long_runs; DELETE FROM audit_short_runs;
+            DELETE FROM audit_usage; DELETE FROM audit_events";
         let is_shared = self.is_shared;
         let reset = move |sql: &Sql| {
             sql.script(CLEAR)?;
@@ -87,7 +88,8 @@ impl Index {
                 sql.execute("DELETE FROM audit_calls WHERE began < $1", &[end.into()])?;
                 sql.execute("DELETE FROM audit_usage WHERE began < $1", &[end.into()])?;
                 sql.execute("DELETE FROM audit_events WHERE happened < $1", &[end.into()])?;
-                sql.execute("DELETE FROM audit_texts WHERE until <= $1", &[end.into()])?;
+                sql.execute("DELETE FROM audit_long_runs WHERE until <= $1", &[end.into()])?;
+                sql.execute("DELETE FROM audit_short_runs WHERE until <= $1", &[end.into()])?;
                 let names = [next_day.to_string().into()];
                 sql.execute("DELETE FROM audit_segments WHERE name < $1", &names)?;
                 sql.execute("DELETE FROM audit_journal WHERE segment < $1", &names)?;

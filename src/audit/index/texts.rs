@@ -1,27 +1,41 @@
 //! Narrows a search for text to the times at which it may have occurred.
 //!
 //! Records are grouped in blocks as they are indexed. A block has the period in which their calls
-//! began, and a Bloom filter of every four bytes in a row in their text. That costs a small part of
+//! began, and a Bloom filter of every few bytes in a row in their text. That costs a small part of
 //! what a full-text index would, works in any script, and needs nothing of the database.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use anyhow::Result;
 use jiff::Timestamp;
 
 use super::Filter;
-use crate::store::{Row, Sql};
+use crate::{
+    audit::line::Line,
+    store::{Row, Sql},
+};
 
 /// Two fit in a page of SQLite's, and PostgreSQL keeps one in its row.
 const FILTER_BYTES: usize = 1920;
 const FILTER_BITS: u64 = 8 * FILTER_BYTES as u64;
 
-/// Past this, more than one absent run of four bytes in sixteen would seem to be there.
-const MOST_BITS_SET: u32 = FILTER_BITS as u32 / 4;
+/// Past this, more than one absent run in 25 would seem to be there.
+const MOST_BITS_SET: u32 = FILTER_BITS as u32 / 5;
 const MOST_RECORDS: i64 = 512;
 
 /// Each is a query of its own.
 const MOST_PERIODS: usize = 1024;
+
+/// The blocks for runs of some lengths. A search reads one table, so short runs cost others nothing.
+pub struct Table {
+    name: &'static str,
+    lengths: RangeInclusive<usize>,
+}
+
+pub static TABLES: [Table; 2] = [
+    Table { name: "audit_long_runs", lengths: 4..=4 },
+    Table { name: "audit_short_runs", lengths: 1..=3 },
+];
 
 struct Block {
     number: i64,
@@ -31,42 +45,60 @@ struct Block {
     bits_set: u32,
 }
 
-/// The last block in the index, and those that follow it.
-pub struct Texts(Vec<Block>);
-
-impl Texts {
-    pub fn resume(sql: &Sql) -> Result<Self> {
-        let last = "SELECT * FROM audit_texts ORDER BY number DESC LIMIT 1";
-        sql.collect(last, &[], Block::read).map(Self)
-    }
-
-    /// Notes the texts of one record, of a call that `began` then.
-    pub fn add<'t>(&mut self, began: i64, texts: impl Iterator<Item = &'t str>) {
-        let mut bits = texts.flat_map(bits_of).peekable();
-        if bits.peek().is_none() {
-            return;
+impl Table {
+    /// Adds to the last block, and to new ones once that is full.
+    pub fn add<'l>(&self, sql: &Sql, lines: impl Iterator<Item = &'l Line>) -> Result<()> {
+        let name = self.name;
+        let last = format!("SELECT * FROM {name} ORDER BY number DESC LIMIT 1");
+        let mut blocks = sql.collect(&last, &[], Block::read)?;
+        for line in lines.filter(|line| line.texts().any(|text| !text.is_empty())) {
+            let began = line.id.micros;
+            if blocks.last().is_none_or(Block::is_full) {
+                let number = blocks.last().map_or(0, |block| block.number + 1);
+                let filter = vec![0; FILTER_BYTES];
+                blocks.push(Block {
+                    number,
+                    period: began..began,
+                    records: 0,
+                    filter,
+                    bits_set: 0,
+                });
+            }
+            let block = blocks.last_mut().expect("there is one by now");
+            block.period = block.period.start.min(began)..block.period.end.max(began + 1);
+            block.records += 1;
+            line.texts().flat_map(|text| self.bits_of(text)).for_each(|(byte, mask)| {
+                block.bits_set += u32::from(block.filter[byte] & mask == 0);
+                block.filter[byte] |= mask;
+            });
         }
-        if self.0.last().is_none_or(Block::is_full) {
-            let number = self.0.last().map_or(0, |block| block.number + 1);
-            let filter = vec![0; FILTER_BYTES];
-            self.0.push(Block { number, period: began..began, records: 0, filter, bits_set: 0 });
-        }
-        let block = self.0.last_mut().expect("there is one by now");
-        block.period = block.period.start.min(began)..block.period.end.max(began + 1);
-        block.records += 1;
-        bits.for_each(|(byte, mask)| {
-            block.bits_set += u32::from(block.filter[byte] & mask == 0);
-            block.filter[byte] |= mask;
-        });
-    }
-
-    pub fn store(self, sql: &Sql) -> Result<()> {
-        let rows = self.0.into_iter().map(|Block { number, period, records, filter, .. }| {
+        let rows = blocks.into_iter().map(|Block { number, period, records, filter, .. }| {
             [number.into(), period.start.into(), period.end.into(), records.into(), filter.into()]
         });
-        let upsert = "INSERT INTO audit_texts VALUES ($1, $2, $3, $4, $5) ON CONFLICT (number)
-            DO UPDATE SET since = $2, until = $3, records = $4, bloom = $5";
-        sql.execute_each(upsert, rows).map(drop)
+        let upsert = format!(
+            "INSERT INTO {name} VALUES ($1, $2, $3, $4, $5) ON CONFLICT (number)
+             DO UPDATE SET since = $2, until = $3, records = $4, bloom = $5"
+        );
+        sql.execute_each(&upsert, rows).map(drop)
+    }
+
+    /// Two for each run, as a byte's place and a mask. This is part of the stored format.
+    fn bits_of(&self, text: &str) -> impl Iterator<Item = (usize, u8)> {
+        let runs = self.lengths.clone().flat_map(move |length| {
+            let latest = move |run: &mut u64, byte: u8| {
+                *run = (*run << 8 | u64::from(byte.to_ascii_lowercase())) % (1 << (8 * length));
+                Some(*run)
+            };
+            text.bytes().scan(0, latest).skip(length - 1)
+        });
+        runs.flat_map(|run| {
+            let hash = run.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            let hash = (hash ^ hash >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93);
+            [hash >> 32, hash & 0xffff_ffff].map(|half| {
+                let bit = (half * FILTER_BITS) >> 32;
+                (bit as usize / 8, 1 << (bit % 8))
+            })
+        })
     }
 }
 
@@ -85,29 +117,22 @@ impl Block {
     }
 }
 
-/// Two for each four bytes in a row, as a byte's place and a mask. This is part of the stored format.
-fn bits_of(text: &str) -> impl Iterator<Item = (usize, u8)> {
-    text.as_bytes().array_windows().flat_map(|run: &[u8; 4]| {
-        let run = u32::from_le_bytes(run.map(|byte| byte.to_ascii_lowercase()));
-        let hash = u64::from(run).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let hash = (hash ^ hash >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93);
-        [hash >> 32, hash & 0xffff_ffff].map(|half| {
-            let bit = (half * FILTER_BITS) >> 32;
-            (bit as usize / 8, 1 << (bit % 8))
-        })
-    })
-}
-
 impl Filter {
     /// Filters for separate periods, oldest first, that together pass the same calls as this one.
     pub(super) fn narrow(&self, sql: &Sql) -> Result<Vec<Self>> {
-        let wanted: Vec<Vec<_>> = self.spellings().iter().map(|it| bits_of(it).collect()).collect();
-        if wanted.is_empty() || wanted.iter().any(Vec::is_empty) || self.changed_after.is_some() {
+        let spellings = self.spellings();
+        let shortest = spellings.iter().map(String::len).min().unwrap_or(0);
+        let table = TABLES.iter().find(|table| *table.lengths.start() <= shortest);
+        let Some(table) = table.filter(|_| self.changed_after.is_none()) else {
             return Ok(vec![self.clone()]);
-        }
+        };
+        let wanted: Vec<Vec<_>> = spellings.iter().map(|it| table.bits_of(it).collect()).collect();
         let (whole, mut periods) = (self.period(), Vec::new());
-        let select = "SELECT since, until, bloom FROM audit_texts WHERE until > $1 AND since < $2";
-        sql.query(select, &[whole.start.into(), whole.end.into()], |row| {
+        let select = format!(
+            "SELECT since, until, bloom FROM {} WHERE until > $1 AND since < $2",
+            table.name
+        );
+        sql.query(&select, &[whole.start.into(), whole.end.into()], |row| {
             let (since, until, filter) = (row.number()?, row.number()?, row.bytes()?);
             let is_set =
                 |&(byte, mask): &(usize, u8)| filter.get(byte).is_none_or(|it| it & mask != 0);

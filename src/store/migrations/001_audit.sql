@@ -55,8 +55,16 @@ CREATE INDEX audit_calls_by_revision ON audit_calls (revision);
 -- Every name in audit_calls.tool, to match patterns against.
 CREATE TABLE audit_tools (name TEXT PRIMARY KEY);
 
--- What text a block of records may have, and when their calls began.
-CREATE TABLE audit_texts (
+-- Which runs of bytes the text of a block of records may have, and when their calls began.
+CREATE TABLE audit_long_runs (
+    number BIGINT PRIMARY KEY,
+    since BIGINT NOT NULL,
+    until BIGINT NOT NULL,
+    records BIGINT NOT NULL,
+    bloom BYTEA NOT NULL
+);
+
+CREATE TABLE audit_short_runs (
     number BIGINT PRIMARY KEY,
     since BIGINT NOT NULL,
     until BIGINT NOT NULL,
