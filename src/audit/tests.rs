@@ -150,7 +150,7 @@ async fn pages_follow_on_from_each_other() {
 #[tokio::test]
 async fn a_search_finds_what_reading_every_call_finds() {
     let (log, mut random) = (Log::new(), fastrand::Rng::with_seed(6));
-    let letters: Vec<_> = "abcdeXYZ 0%_\\\"\0é报告".chars().collect();
+    let letters: Vec<_> = "bcghkXYZ 0%-\\\"\0é报告".chars().collect();
     let mut word = |length| (0..length).map(|_| letters[random.usize(..letters.len())]).collect();
     let texts: Vec<String> = (0..600).map(|_| word(60)).collect();
     // Two writers, so that the periods of their blocks overlap.

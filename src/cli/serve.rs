@@ -95,6 +95,7 @@ async fn join_replicas(gateway: &Gateway) -> anyhow::Result<()> {
     if gateway.state.has_store_to_move() {
         tracing::warn!("{}", super::store::NOT_MOVED);
     }
+    gateway.receive_newcomers(&gateway.catalog.config());
     gateway.journal.catch_up();
     Ok(())
 }

@@ -2,11 +2,15 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 
 use super::{audit::progress, open_state, record};
-use crate::{audit::Index, config::Location};
+use crate::{
+    audit::{Fault, Index},
+    config::Location,
+    store::Vault,
+};
 
 pub const NOT_MOVED: &str = "this machine's SQLite store is not in use, since [store] names another: run `mcpbay store move`";
 
@@ -43,10 +47,16 @@ impl Store {
             state.dir().display()
         );
 
+        let faults = own.verify(progress("Verifying")).await?.faults;
+        let other_key = "was not written under this key; set MCPBAY_KEY as the gateway had it";
+        if let Some((segment, _)) = faults.iter().find(|it| *it.1 == Fault::Changed { record: 1 }) {
+            bail!("{segment} {other_key}, or take that file out of the folder to go on without it");
+        }
+        ensure!(!Vault::new(&state.alone()).is_under_another_key().await?, "the store {other_key}");
+
         let rows = state.copy_own_store().await?;
         Index::new(&state).catch_up(progress("Moving the audit log")).await?;
-        // The old index may know of records that the journal has lost.
-        for (segment, fault) in own.verify(progress("Verifying")).await?.faults {
+        for (segment, fault) in faults {
             eprintln!("warning: {segment}: {fault}. The old store has what was indexed of it.");
         }
         let aside = state.set_own_store_aside()?;

@@ -134,10 +134,7 @@ async fn start_afresh(name: &str, state: &State, keyring: &Keyring) -> anyhow::R
         eprintln!("The secret {secret} of an earlier `{name}` is removed.");
     }
     keyring.forget(name).await?;
-    let folder = state.user_folder(name)?;
-    if folder.read_dir()?.next().is_some() {
-        let aside = folder.with_extension(Timestamp::now().as_millisecond().to_string());
-        std::fs::rename(&folder, &aside)?;
+    if let Some(aside) = state.set_user_folder_aside(name)? {
         eprintln!("The files of an earlier `{name}` are now in {}.", aside.display());
     }
     Ok(())

@@ -141,8 +141,11 @@ impl Location {
 
     /// A mistake need not keep the audit log from being read, unless the log may be elsewhere.
     pub fn load_store(&self) -> Result<Option<Store>, Problems> {
+        let names_store = |line: &str| {
+            line.trim_start_matches(|c: char| !c.is_alphanumeric() && c != '#').starts_with("store")
+        };
         match self.load() {
-            Err(_) if !self.read()?.text.contains("store") => Ok(None),
+            Err(_) if !self.read()?.text.lines().any(names_store) => Ok(None),
             loaded => loaded.map(|config| config.store),
         }
     }

@@ -27,6 +27,8 @@ pub struct Account {
     pub is_admin: bool,
     pub expires: Option<Timestamp>,
     pub rate_limit: Option<Rate>,
+    /// Tells them from an earlier user of the name, on replicas that never saw that one leave.
+    pub added: Option<Timestamp>,
 }
 
 /// In the file's order.
@@ -44,6 +46,7 @@ pub(super) struct UserEntry {
     admin: bool,
     expires: Option<Expiry>,
     rate_limit: Option<Rate>,
+    added: Option<Expiry>,
 }
 
 impl Users {
@@ -92,6 +95,7 @@ impl Users {
                 profiles: entry.profiles.map(|names| known_profiles(&names, profiles, report)),
                 is_admin: entry.admin,
                 expires: entry.expires.map(|expiry| expiry.0),
+                added: entry.added.map(|moment| moment.0),
                 rate_limit: entry.rate_limit.map(|rate| rate.counting("user")),
             });
             users.by_name.insert(account.name.clone(), account.clone());

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use axum::{body::Body, http::header, response::IntoResponse};
 use futures_util::{StreamExt, stream};
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 
 use super::{browser::Page, filters, visit::Visit};
 use crate::audit::{CALL_COLUMNS, csv_cells};
@@ -12,13 +12,18 @@ use crate::audit::{CALL_COLUMNS, csv_cells};
 /// Without it, Excel does not take the file for UTF-8.
 const BOM: &str = "\u{feff}";
 
+/// Each holds a thread and a database connection for as long as its reader takes.
+static EXPORTS: Semaphore = Semaphore::const_new(4);
+
 pub async fn csv(v: &Visit<'_>) -> Page {
     let (filter, index) = (filters::read(v)?, v.console.index.clone());
+    let turn = EXPORTS.acquire().await?;
     index.catch_up(|_, _| {}).await?;
     let (sender, mut receiver) = mpsc::channel(4);
     // It is written to and dropped, which flushes it, on the thread that reads the rows.
     let mut sheet = csv::Writer::from_writer(Download(sender.clone()));
     tokio::spawn(async move {
+        let _turn = turn;
         let write = move |call| Ok(sheet.write_record(csv_cells(&call, CALL_COLUMNS))?);
         if let Err(error) = index.calls(filter, None, write).await {
             // This breaks the download off, so that a part cannot pass for the whole.

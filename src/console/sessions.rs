@@ -1,5 +1,7 @@
-//! Who is signed in. Sessions are in the vault, where any replica finds them, under the hashes of
-//! their keys.
+//! Who is signed in. Only the hashes of keys are kept, which compare in constant time.
+//!
+//! Members' sessions are in the vault, where any replica finds them. That of the link which a gateway
+//! prints is in its memory, since the link works once and for no other.
 
 use std::time::Duration;
 
@@ -18,15 +20,13 @@ const MOST_PER_USER: usize = 16;
 pub struct Sessions {
     vault: Vault,
     invitation: Mutex<Option<Hash>>,
-    /// Different for each start of a gateway.
-    pub run: String,
+    invited: Mutex<Option<(Hash, Timestamp)>>,
 }
 
 /// What someone signed in with.
 #[derive(Serialize, Deserialize)]
 pub enum Proof {
-    /// The link of this [`Sessions::run`], which is worth nothing to any other.
-    Link(String),
+    Link,
     /// The hash of a user's token.
     Token(String),
     /// The token that the identity provider signed.
@@ -45,7 +45,7 @@ impl Record for Session {
 
 impl Sessions {
     pub fn new(state: &State) -> Self {
-        Self { vault: Vault::new(state), invitation: Mutex::default(), run: random_key() }
+        Self { vault: Vault::new(state), invitation: Mutex::default(), invited: Mutex::default() }
     }
 
     pub fn invite(&self) -> String {
@@ -54,14 +54,19 @@ impl Sessions {
         key
     }
 
-    /// True once, for the key of the invitation. Hashes compare in constant time.
+    /// True once, for the key of the invitation.
     pub fn redeem(&self, key: &str) -> bool {
         self.invitation.lock().take_if(|invitation| *invitation == hash(key)).is_some()
     }
 
     /// Returns its key.
     pub async fn open(&self, user: &str, proof: Proof, life: Duration) -> Result<String> {
-        let (now, mut earlier) = (Timestamp::now(), self.vault.list::<Session>(Some(user)).await?);
+        let (now, key) = (Timestamp::now(), format!("{}.{}", hex::encode(user), random_key()));
+        if matches!(proof, Proof::Link) {
+            *self.invited.lock() = Some((hash(&key), now + life));
+            return Ok(key);
+        }
+        let mut earlier = self.vault.list::<Session>(Some(user)).await?;
         earlier.sort_by_key(|stored| std::cmp::Reverse(stored.changed));
         for (newer, stored) in earlier.iter().enumerate() {
             if newer + 1 >= MOST_PER_USER || stored.record.as_ref().is_none_or(|it| it.ends <= now)
@@ -69,18 +74,21 @@ impl Sessions {
                 self.vault.remove::<Session>(&stored.slot).await?;
             }
         }
-        let key = format!("{}.{}", hex::encode(user), random_key());
         let slot = slot_of(&key).expect("it was just made");
         self.vault.put(&slot, Session { proof, ends: now + life }).await.map(|()| key)
     }
 
     pub async fn proof(&self, key: &str) -> Result<Option<Proof>> {
+        if let Some((_, ends)) = self.invited.lock().filter(|(invited, _)| *invited == hash(key)) {
+            return Ok((ends > Timestamp::now()).then_some(Proof::Link));
+        }
         let Some(slot) = slot_of(key) else { return Ok(None) };
         let session = self.vault.get::<Session>(&slot).await?;
         Ok(session.filter(|it| it.ends > Timestamp::now()).map(|it| it.proof))
     }
 
     pub async fn close(&self, key: &str) -> Result<()> {
+        self.invited.lock().take_if(|(invited, _)| *invited == hash(key));
         // Looked up first, so that a stranger can cause no write.
         if let Some(slot) = self.proof(key).await?.and(slot_of(key)) {
             self.vault.remove::<Session>(&slot).await?;

@@ -78,8 +78,7 @@ pub async fn by_link(b: &Browser) -> Page {
             ),
         ));
     }
-    open(b, &Credential::None, Proof::Link(b.console.sessions.run.clone()), LOCAL_SESSION_LIFE)
-        .await
+    open(b, &Credential::None, Proof::Link, LOCAL_SESSION_LIFE).await
 }
 
 pub async fn by_token(b: &Browser) -> Page {

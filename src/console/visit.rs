@@ -65,7 +65,7 @@ impl<'a> Visit<'a> {
         let proof = sessions.proof(key.unwrap_or_default()).await;
         let credential = match proof.map_err(|error| browser.no_store(&error))? {
             None => None,
-            Some(Proof::Link(run)) => (run == sessions.run).then_some(Credential::None),
+            Some(Proof::Link) => Some(Credential::None),
             Some(Proof::Token(hash)) => hash.try_into().ok().map(Credential::Token),
             Some(Proof::Signed(token)) => {
                 browser.auth.credential(&token, &browser.config).await.ok()

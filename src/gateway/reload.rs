@@ -46,10 +46,35 @@ impl Gateway {
         self.secrets.learn(&config.secrets);
         self.journal.event("reload", None, &config.source.path.display().to_string());
         self.journal.configure(&config.audit);
+        self.receive_newcomers(&config);
         self.catalog.reconfigure(config);
         self.reloads.send_replace(());
         tracing::info!("the config was reloaded");
         self.update_listeners();
+    }
+
+    /// `user add` starts a name afresh on its own machine. This does on each replica.
+    pub fn receive_newcomers(&self, config: &Config) {
+        let (before, mut replaced) = (self.catalog.config().clone(), Vec::new());
+        for account in config.users.all() {
+            let (name, Some(added)) = (&account.name, account.added) else { continue };
+            replaced.extend(
+                before.users.named(name).filter(|it| it.added != account.added).map(|_| name),
+            );
+            match self.state.hand_user_folder_over(name, added) {
+                Ok(None) => {}
+                Ok(Some(aside)) => {
+                    tracing::warn!(
+                        "the files of an earlier `{name}` are now in {}",
+                        aside.display()
+                    )
+                }
+                Err(error) => tracing::error!("cannot give `{name}` a new folder: {error}"),
+            }
+        }
+        if !replaced.is_empty() {
+            self.dismiss(|user| !replaced.contains(&&user.name));
+        }
     }
 
     /// Replaces everyone's instances of a server. Calls in flight finish on the old ones.

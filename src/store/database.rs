@@ -3,11 +3,15 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use tokio::time::timeout;
 
-use super::{Sql, State, sqlite};
+use super::{Sql, State, postgres, sqlite};
 
 /// How long to wait for another gateway's transaction.
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A start and a reload wait for secrets and pins, and must not hang with the database.
+const BRIEF_READ: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Access {
@@ -50,7 +54,11 @@ impl Database {
         &self,
         work: impl FnOnce(&Sql) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.run(Access::Read, work).await
+        let reading = self.run(Access::Read, work);
+        if self.state.is_replica() && self.lane == Lane::Main {
+            return timeout(BRIEF_READ, reading).await.map_err(|_| postgres::no_answer())?;
+        }
+        reading.await
     }
 
     /// Runs `work` as the only writer. What it does is on disk if it succeeds, and else undone.

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use jiff::Timestamp;
 use tempfile::NamedTempFile;
 
 use super::postgres::Postgres;
@@ -80,6 +81,30 @@ impl State {
         let readable: String = user.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
         let hash = blake3::hash(user.as_bytes()).to_hex();
         self.folder(Path::new("users").join(format!("{readable}-{}", &hash[..16])))
+    }
+
+    /// Empties a user's folder, and returns where its files are now if there were any.
+    pub fn set_user_folder_aside(&self, user: &str) -> io::Result<Option<PathBuf>> {
+        let folder = self.user_folder(user)?;
+        if folder.read_dir()?.next().is_none() {
+            return Ok(None);
+        }
+        let aside = folder.with_extension(Timestamp::now().as_millisecond().to_string());
+        fs::rename(&folder, &aside).map(|()| Some(aside))
+    }
+
+    /// The same, once for each time that a user of this name was `added`.
+    pub fn hand_user_folder_over(
+        &self,
+        user: &str,
+        added: Timestamp,
+    ) -> io::Result<Option<PathBuf>> {
+        let deed = self.user_folder(user)?.with_extension("added");
+        if fs::read_to_string(&deed).is_ok_and(|holder| holder == added.to_string()) {
+            return Ok(None);
+        }
+        let aside = self.set_user_folder_aside(user)?;
+        fs::write(deed, added.to_string()).map(|()| aside)
     }
 
     /// A key for one `purpose` alone, the same in every gateway that shares the master key.

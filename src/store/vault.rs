@@ -55,7 +55,7 @@ impl Vault {
             sql.collect(statement, &[R::KIND.into(), owner.into()], |row| {
                 let slot = Slot { owner: row.text()?.into(), name: row.text()?.into() };
                 let changed = Timestamp::from_second(row.number()?)?;
-                let json = cipher.open::<R>(&slot, row.bytes()?);
+                let json = cipher.open(&slot, R::KIND, row.bytes()?);
                 let record = json.and_then(|json| serde_json::from_slice(&json).ok());
                 Ok(Stored { slot, changed, record })
             })
@@ -115,6 +115,18 @@ impl Vault {
             .await
     }
 
+    /// Whether it has records, and none that this key opens.
+    pub async fn is_under_another_key(&self) -> Result<bool> {
+        let cipher = self.cipher()?;
+        let open = move |row: &mut Row| {
+            let slot = Slot::new(row.text()?, row.text()?);
+            Ok(cipher.open(&slot, row.text()?, row.bytes()?).is_some())
+        };
+        let all = "SELECT owner, name, kind, sealed FROM vault";
+        let opened = self.database.read(move |sql| sql.collect(all, &[], open)).await?;
+        Ok(!opened.is_empty() && !opened.contains(&true))
+    }
+
     /// Tells every gateway that [listens](Self::listen) to read the vault again.
     pub async fn announce(&self) -> Result<()> {
         let rung = match self.state.postgres() {
@@ -162,8 +174,8 @@ impl Slot {
     }
 
     /// Makes a record that is copied into someone else's row worthless there.
-    fn binding<R: Record>(&self) -> Aad<String> {
-        Aad::from(serde_json::json!([self.owner, R::KIND, self.name]).to_string())
+    fn binding(&self, kind: &str) -> Aad<String> {
+        Aad::from(serde_json::json!([self.owner, kind, self.name]).to_string())
     }
 }
 
@@ -172,19 +184,19 @@ struct Cipher(RandomizedNonceKey);
 impl Cipher {
     fn load<R: Record>(&self, sql: &Sql, slot: &Slot) -> Result<Option<Vec<u8>>> {
         let select = format!("SELECT sealed FROM vault WHERE {THE_SLOT}");
-        let open = |row: &mut Row| Ok(self.open::<R>(slot, row.bytes()?));
+        let open = |row: &mut Row| Ok(self.open(slot, R::KIND, row.bytes()?));
         Ok(sql.collect(&select, &slot.values::<R>(), open)?.pop().flatten())
     }
 
     fn seal<R: Record>(&self, slot: &Slot, mut text: Vec<u8>) -> Result<Vec<u8>> {
-        let nonce = self.0.seal_in_place_append_tag(slot.binding::<R>(), &mut text)?;
+        let nonce = self.0.seal_in_place_append_tag(slot.binding(R::KIND), &mut text)?;
         let nonce: &[u8; NONCE_LEN] = nonce.as_ref();
         Ok([nonce, &text[..]].concat())
     }
 
-    fn open<R: Record>(&self, slot: &Slot, sealed: &[u8]) -> Option<Vec<u8>> {
+    fn open(&self, slot: &Slot, kind: &str, sealed: &[u8]) -> Option<Vec<u8>> {
         let (nonce, text) = sealed.split_first_chunk::<NONCE_LEN>()?;
         let (nonce, mut text) = (Nonce::from(nonce), text.to_vec());
-        Some(self.0.open_in_place(nonce, slot.binding::<R>(), &mut text).ok()?.to_vec())
+        Some(self.0.open_in_place(nonce, slot.binding(kind), &mut text).ok()?.to_vec())
     }
 }

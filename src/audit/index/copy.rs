@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::{Progress, batch::Batch, fill::marks};
 use crate::{
-    audit::segment::{Lines, Segment},
+    audit::segment::{Folder, Lines, Segment},
     store::Sql,
 };
 
@@ -38,6 +38,19 @@ pub fn read_all(
         visit(segment, &mut Lines::new(&text, 0))?;
         done += mark.bytes;
         progress(done, total);
+    }
+    Ok(())
+}
+
+/// Has the next catch-up ship anew each segment that lacks lines in the copy, and is whole here.
+pub fn drop_damaged(sql: &Sql, folder: &Folder) -> Result<()> {
+    for (segment, mark) in marks(sql)?.iter().filter(|it| folder.size(it.0) >= it.1.bytes) {
+        let name = [segment.to_string().into()];
+        let size = "SELECT SUM(LENGTH(lines)) FROM audit_journal WHERE segment = $1";
+        if sql.number(size, &name)?.unwrap_or(0) < mark.bytes.try_into()? {
+            sql.execute("DELETE FROM audit_journal WHERE segment = $1", &name)?;
+            sql.execute("DELETE FROM audit_segments WHERE name = $1", &name)?;
+        }
     }
     Ok(())
 }

@@ -7,7 +7,10 @@ use jiff::Timestamp;
 
 use super::{Index, Progress, batch::Batch, copy};
 use crate::{
-    audit::segment::{Folder, Segment, utc_day},
+    audit::{
+        chain::Chain,
+        segment::{Folder, Segment, start_of, utc_day},
+    },
     store::Sql,
 };
 
@@ -55,7 +58,7 @@ impl Index {
 
     pub(in crate::audit) async fn backlog(&self) -> Result<Backlog> {
         let folder = self.folder.clone();
-        self.database.read(move |sql| Backlog::find(&folder, &marks(sql)?)).await
+        self.database.read(move |sql| Backlog::find(sql, &folder)).await
     }
 
     /// Reads about `bytes` of the backlog in one transaction, and returns the rest.
@@ -91,8 +94,11 @@ impl Backlog {
         self.0.iter().map(|unread| unread.to.saturating_sub(unread.from)).sum()
     }
 
-    fn find(folder: &Folder, marks: &BTreeMap<Segment, Mark>) -> Result<Self> {
-        let segments = folder.segments()?;
+    fn find(sql: &Sql, folder: &Folder) -> Result<Self> {
+        let (marks, mut segments) = (marks(sql)?, folder.segments()?);
+        // Another replica may have had days forgotten that this one has yet to delete.
+        let horizon = sql.number("SELECT MAX(forgotten) FROM audit_horizon", &[])?;
+        segments.retain(|segment| Some(start_of(segment.day).as_microsecond()) >= horizon);
         let last: HashMap<_, _> =
             segments.iter().map(|segment| (segment.writer, segment)).collect();
         let yesterday = utc_day(Timestamp::now()).yesterday()?;
@@ -164,6 +170,13 @@ impl Unread {
         let (start, mut copied) = (self.from, Vec::new());
         while *budget > 0 && self.from < self.to {
             let Some(line) = lines.read()? else { break };
+            // Someone's own gateway on the same folder, or a command that was run without the key.
+            if index.is_shared
+                && self.from == 0
+                && !Chain::new(index.key, &self.segment).continues_with(line)
+            {
+                break;
+            }
             batch.add(line, &self.segment, self.from);
             if index.is_shared {
                 copied.extend_from_slice(line);

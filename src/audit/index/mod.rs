@@ -67,10 +67,11 @@ impl Index {
         const CLEAR: &str = "DELETE FROM audit_calls; DELETE FROM audit_tools;
             DELETE FROM audit_long_runs; DELETE FROM audit_short_runs;
             DELETE FROM audit_usage; DELETE FROM audit_events";
-        let is_shared = self.is_shared;
+        let (is_shared, folder) = (self.is_shared, self.folder.clone());
         let reset = move |sql: &Sql| {
             sql.script(CLEAR)?;
             if is_shared {
+                copy::drop_damaged(sql, &folder)?;
                 copy::replay(sql, progress)
             } else {
                 sql.script("DELETE FROM audit_segments")
@@ -81,7 +82,7 @@ impl Index {
 
     /// Removes all that is known of `day` and earlier days.
     pub(super) async fn forget(&self, day: Date) -> Result<()> {
-        let next_day = day.tomorrow()?;
+        let (next_day, is_shared) = (day.tomorrow()?, self.is_shared);
         let end = start_of(next_day).as_microsecond();
         self.database
             .write(move |sql| {
@@ -90,6 +91,9 @@ impl Index {
                 sql.execute("DELETE FROM audit_events WHERE happened < $1", &[end.into()])?;
                 sql.execute("DELETE FROM audit_long_runs WHERE until <= $1", &[end.into()])?;
                 sql.execute("DELETE FROM audit_short_runs WHERE until <= $1", &[end.into()])?;
+                if is_shared {
+                    sql.execute("INSERT INTO audit_horizon VALUES ($1)", &[end.into()])?;
+                }
                 let names = [next_day.to_string().into()];
                 sql.execute("DELETE FROM audit_segments WHERE name < $1", &names)?;
                 sql.execute("DELETE FROM audit_journal WHERE segment < $1", &names)?;

@@ -11,3 +11,6 @@ CREATE TABLE audit_journal (
     lines BYTEA NOT NULL,
     PRIMARY KEY (segment, start)
 );
+
+-- The times before which `keep` has deleted the log, so that no replica ships that again.
+CREATE TABLE audit_horizon (forgotten BIGINT NOT NULL);

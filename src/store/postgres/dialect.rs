@@ -1,16 +1,17 @@
 //! Statements on a PostgreSQL connection, from a thread that may block.
 
-use std::{error::Error, pin::pin};
+use std::{error::Error, pin::pin, time::Duration};
 
 use anyhow::Result;
 use bytes::BytesMut;
 use futures_util::{StreamExt, TryStreamExt, future::ready, stream};
-use tokio::runtime::Handle;
+use tokio::{runtime::Handle, time::timeout};
 use tokio_postgres::{
     Client,
     types::{IsNull, ToSql, Type, to_sql_checked},
 };
 
+use super::no_answer;
 use crate::store::{
     Row, Value,
     sql::{Cells, Dialect, Sets, Visit},
@@ -19,8 +20,12 @@ use crate::store::{
 /// How many runs of a statement are sent before the first is answered.
 const PIPELINE: usize = 512;
 
-pub fn wait<T>(future: impl Future<Output = T>) -> T {
-    Handle::current().block_on(future)
+/// Far longer than any answer takes, unless the server has frozen.
+const DEADLINE: Duration = Duration::from_secs(600);
+
+pub fn wait<T>(answer: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+    let answer = Handle::current().block_on(async { timeout(DEADLINE, answer).await });
+    Ok(answer.map_err(|_| no_answer())??)
 }
 
 impl Dialect for Client {
@@ -31,7 +36,7 @@ impl Dialect for Client {
         }
         let statement = wait(self.prepare(statement))?;
         let runs = stream::iter(sets).map(|values| self.execute_raw(&statement, values));
-        Ok(wait(runs.buffered(PIPELINE).try_fold(0, |sum, rows| ready(Ok(sum + rows))))?)
+        wait(runs.buffered(PIPELINE).try_fold(0, |sum, rows| ready(Ok(sum + rows))))
     }
 
     fn query(&self, statement: &str, sets: Sets, visit: Visit) -> Result<()> {
@@ -46,7 +51,7 @@ impl Dialect for Client {
 
     fn script(&self, statements: &str) -> Result<()> {
         // The database's own collation would sort and match text otherwise than SQLite does.
-        Ok(wait(self.batch_execute(&statements.replace(" TEXT", r#" TEXT COLLATE "C""#)))?)
+        wait(self.batch_execute(&statements.replace(" TEXT", r#" TEXT COLLATE "C""#)))
     }
 }
 

@@ -8,6 +8,7 @@ use std::{error::Error as _, io, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use deadpool_postgres::{Manager, ManagerConfig, Pool, PoolError, RecyclingMethod, Runtime};
+use tokio::runtime::Handle;
 pub use tokio_postgres::Row;
 use tokio_postgres::{Client, Config, IsolationLevel};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -40,7 +41,9 @@ impl Postgres {
     /// Connects to nothing yet.
     pub fn new(store: &Store, key_mark: [u8; 32]) -> Result<Self> {
         let (mut config, tls) = (store.connection.clone(), tls::connector(store)?);
-        config.application_name(env!("CARGO_PKG_NAME")).connect_timeout(CONNECTING);
+        let each_host = config.get_connect_timeout().copied().unwrap_or(CONNECTING);
+        let all_hosts = each_host * config.get_hosts().len().try_into()?;
+        config.application_name(env!("CARGO_PKG_NAME")).connect_timeout(each_host);
         config.keepalives_idle(SILENCE).keepalives_interval(SILENCE / 3).keepalives_retries(3);
         config.tcp_user_timeout(2 * SILENCE);
         let settings = ManagerConfig { recycling_method: RecyclingMethod::Verified };
@@ -48,7 +51,7 @@ impl Postgres {
             .max_size(MOST_CONNECTIONS)
             .runtime(Runtime::Tokio1)
             .wait_timeout(Some(CONNECTING))
-            .create_timeout(Some(CONNECTING))
+            .create_timeout(Some(all_hosts + Duration::from_secs(1)))
             .recycle_timeout(Some(CONNECTING))
             .build()?;
         Ok(Self { store: store.clone(), config, tls, pool, key_mark })
@@ -63,10 +66,11 @@ impl Postgres {
 
     /// The schema is checked each time, since a newer replica may change it.
     fn connect(&self) -> Result<deadpool_postgres::Client> {
-        let mut client = wait(self.pool.get()).map_err(|error| match error {
-            PoolError::Backend(error) => anyhow::Error::from(error),
-            _ => io::Error::new(io::ErrorKind::TimedOut, "it does not answer in time").into(),
-        })?;
+        let mut client =
+            Handle::current().block_on(self.pool.get()).map_err(|error| match error {
+                PoolError::Backend(error) => error.into(),
+                _ => no_answer(),
+            })?;
         let sql = Sql(&**client);
         if !(migrations::are_applied(&sql) && self.has_our_key(&sql)?) {
             transact(&mut client, Access::Migrate, |sql| self.set_up(sql))?;
@@ -107,18 +111,24 @@ fn transact<T>(
     };
     let transaction = wait(client.build_transaction().isolation_level(isolation).start())?;
     let sql = Sql(transaction.client());
+    let patience = if lanes.is_empty() { CONNECTING } else { PATIENCE }.as_millis();
+    let mut opening = format!("SET LOCAL lock_timeout = {patience}");
     for &lane in lanes {
         // A replica that freezes during its turn loses it.
-        sql.script(&format!(
-            "SET LOCAL lock_timeout = {0}; SET LOCAL idle_in_transaction_session_timeout = {0};
-             SELECT pg_advisory_xact_lock({LOCK_CLASS}, {1})",
-            PATIENCE.as_millis(),
+        opening += &format!(
+            "; SET LOCAL idle_in_transaction_session_timeout = {patience};
+             SELECT pg_advisory_xact_lock({LOCK_CLASS}, {})",
             lane as i32
-        ))?;
+        );
     }
+    sql.script(&opening)?;
     let done = work(&sql)?;
     wait(transaction.commit())?;
     Ok(done)
+}
+
+pub fn no_answer() -> anyhow::Error {
+    io::Error::new(io::ErrorKind::TimedOut, "the database does not answer in time").into()
 }
 
 /// Whether the database is away or busy, which passes, and has not refused us, which does not.

@@ -8,7 +8,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{CONNECTING, Postgres};
+use super::Postgres;
 
 const RECONNECT: Duration = Duration::from_secs(2);
 
@@ -29,7 +29,8 @@ impl Postgres {
 
     async fn listen_while_connected(&self, heard: &Notify) -> Result<()> {
         let connecting = self.config.connect(self.tls.clone());
-        let (client, mut connection) = timeout(CONNECTING, connecting).await??;
+        let (client, mut connection) =
+            timeout(self.pool.timeouts().create.unwrap_or_default(), connecting).await??;
         let subscribe = async {
             client.batch_execute("LISTEN mcpbay").await?;
             heard.notify_one();

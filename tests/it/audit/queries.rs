@@ -136,3 +136,13 @@ async fn recorded_text_stays_text() {
     assert!(rows[0][7].starts_with("'=cmd|x\\u001b"));
     assert_eq!(&rows[1][14], "'@SUM(A1)");
 }
+
+#[tokio::test]
+async fn a_broken_config_keeps_the_log_from_being_read_only_if_it_may_be_elsewhere() {
+    let sandbox = sandbox("");
+    sandbox.run(&["call", "p__count"]).await;
+    sandbox.configure("[servers.a]\ncomand = '/nix/store/a'\n# store");
+    assert_contains(sandbox.audit(&[]).await, "p__count");
+    sandbox.configure("[ store ]\nurl = postgres://db.test");
+    assert_contains(sandbox.run(&["audit"]).await.stderr, "the config cannot be used");
+}

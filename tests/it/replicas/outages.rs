@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::{Cluster, USERS, as_user, text_of};
+use super::{Cluster, Replica, USERS, as_user, text_of};
 use crate::support::*;
 
 const MOST_CALLS: usize = 20_000;
@@ -113,7 +113,7 @@ async fn a_killed_replica_fails_only_its_calls_in_flight() {
     cluster.replicas[victim].process.kill().await.unwrap();
     load.goes_on().await;
     // It ships what the killed run has left.
-    cluster.replicas[victim] = super::Replica::start(&cluster.sandbox, homes["u0"]).await;
+    cluster.replicas[victim] = Replica::start(&cluster.sandbox, homes["u0"]).await;
 
     let failed = load.end(&cluster).await;
     let clients: HashSet<_> = failed.iter().map(|text| text.rsplit_once(' ').unwrap().0).collect();
@@ -123,6 +123,36 @@ async fn a_killed_replica_fails_only_its_calls_in_flight() {
     assert!(interrupted.as_array().unwrap().iter().all(|call| failed.contains(&text_of(call))));
     cluster.sandbox.audit(&["rebuild"]).await;
     assert_eq!(cluster.sandbox.audited(&["--outcome", "interrupted"]).await, interrupted);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and nginx"]
+async fn a_call_whose_second_replica_dies_is_not_sent_to_the_third() {
+    let mut cluster = Cluster::start("").await;
+    let client = Client::http(&format!("{}/mcp", cluster.nginx.origin), as_user(1, MODERN)).await;
+    let serving = async |cluster: &Cluster| {
+        let before = cluster.nginx.routes().len();
+        client.ask("p__count").await;
+        let logged = async || Some(cluster.nginx.routes().get(before)?.1);
+        let port = eventually("nginx logged the call", logged).await;
+        cluster.replicas.iter().position(|it| it.port == port).unwrap()
+    };
+    let first = serving(&cluster).await;
+    cluster.replicas[first].process.kill().await.unwrap();
+    let second = serving(&cluster).await;
+    // nginx must believe in the first again.
+    cluster.replicas[first] = Replica::start(&cluster.sandbox, cluster.replicas[first].port).await;
+    eventually("it was back", async || (serving(&cluster).await == first).then_some(())).await;
+    cluster.replicas[first].process.kill().await.unwrap();
+
+    let params = json!({ "name": "p__sleep", "arguments": { "text": "once", "ms": 30_000 } });
+    let (response, ()) = tokio::join!(client.post(client.compose("tools/call", params)), async {
+        eventually("it ran", async || cluster.runs().remove("once")).await;
+        cluster.replicas[second].process.kill().await.unwrap();
+    });
+    assert_eq!((response.status().as_u16(), cluster.runs()["once"]), (502, 1));
+    cluster.replicas[3 - first - second].process.kill().await.unwrap();
+    assert_eq!(client.post(client.compose("ping", json!({}))).await.status(), 502);
 }
 
 #[tokio::test]

@@ -103,7 +103,8 @@ impl Postgres {
 
     pub async fn ask(&self, statement: &str) -> Option<String> {
         let mut psql = Command::new("psql");
-        let output = psql.args([&self.url(), "-XAtc", statement]).output().await.unwrap();
+        let output =
+            psql.args([&self.url(), "-XAtc", statement]).kill_on_drop(true).output().await.unwrap();
         output.status.success().then(|| String::from_utf8(output.stdout).unwrap().trim().into())
     }
 }

@@ -1,11 +1,11 @@
 //! What begins on one replica, and goes on at another.
 
-use std::{collections::HashSet, fs};
+use std::{collections::HashSet, fs, path::PathBuf};
 
 use futures_util::future::join_all;
 use reqwest::redirect;
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Cluster, Replica, as_user};
 use crate::{
@@ -154,4 +154,32 @@ async fn nginx_passes_progress_on_while_the_call_runs() {
         ended = client.request("tools/call", params) => panic!("{ended}"),
         report = client.event_of("notifications/progress") => assert_eq!(report["params"]["progress"], 1),
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and nginx"]
+async fn a_new_user_inherits_nothing_on_a_replica_that_never_saw_the_old_one_leave() {
+    let scripts = Sandbox::new();
+    let server = scripts.puppet("s", json!({})) + "env.OWN = '${user_dir}'";
+    let Cluster { replicas, sandbox, .. } = &Cluster::start(&server).await;
+    let own_folder = async |client: &Client| {
+        let env: Value = serde_json::from_str(&client.ask("s__env").await).unwrap();
+        PathBuf::from(env["OWN"].as_str().unwrap())
+    };
+    let earlier = replicas[0].client(as_user(1, MODERN)).await;
+    earlier.call("s__note", json!({ "text": "private" })).await;
+    fs::write(own_folder(&earlier).await.join("notes"), "private").unwrap();
+
+    // Both edits are deployed at once.
+    fs::copy(sandbox.path("gateway.toml"), sandbox.path("next.toml")).unwrap();
+    let next = ["--config", "../next.toml", "user"];
+    sandbox.run(&[&next[..], &["remove", "u1"]].concat()).await;
+    let token = sandbox.run(&[&next[..], &["add", "u1"]].concat()).await.stdout;
+    fs::rename(sandbox.path("next.toml"), sandbox.path("gateway.toml")).unwrap();
+    let headers = vec![("authorization", format!("Bearer {}", token.trim()))];
+    let later = replicas[0].client(Options { headers, ..as_user(1, MODERN) }).await;
+    let ping = || later.post(later.compose("ping", json!({})));
+    eventually("the token was known", async || (ping().await.status() != 401).then_some(())).await;
+    assert_eq!(later.ask("s__note").await, "");
+    assert_eq!(fs::read_dir(own_folder(&later).await).unwrap().count(), 0);
 }

@@ -3,8 +3,12 @@
 use std::fs;
 
 use serde_json::json;
+use tokio::net::{TcpSocket, TcpStream};
 
-use super::programs::{PASSWORD, Postgres};
+use super::{
+    KEY,
+    programs::{PASSWORD, Postgres},
+};
 use crate::{credentials::set_secret, support::*};
 
 fn with_store(sandbox: &Sandbox, url: &str, rest: &str) {
@@ -56,6 +60,9 @@ async fn a_moved_store_has_everything_and_answers_alike() {
     with_store(&sandbox, &postgres.url(), rest);
     assert_contains(sandbox.run(&["store", "move"]).await.stderr, "stop it first");
     client.close().await;
+    let mut with_new_key = sandbox.command(&["store", "move"]);
+    with_new_key.env("MCPBAY_KEY", KEY).status().await.unwrap();
+    assert_contains(sandbox.stderr(), "was not written under this key");
     assert_contains(sandbox.run(&["check"]).await.stdout, "run `mcpbay store move`");
     assert_contains(sandbox.run(&["store", "move"]).await.stderr, "Moved the audit log");
     assert_contains(sandbox.run(&["store", "move"]).await.stderr, "no store to move");
@@ -110,6 +117,43 @@ async fn what_a_restored_backup_lacks_is_shipped_again() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL and nginx"]
+async fn a_rebuild_mends_the_copy_and_another_keys_journal_stays_at_home() {
+    let mut sandbox = Sandbox::with_puppet(json!({}), "");
+    sandbox.run(&["call", "p__sleep", r#"{"text": "personal"}"#]).await;
+    let postgres = Postgres::create().await;
+    with_store(&sandbox, &postgres.url(), "");
+    sandbox.env("MCPBAY_KEY", KEY);
+    sandbox.run(&["call", "p__count"]).await;
+    postgres.ask("DELETE FROM audit_journal").await.unwrap();
+    sandbox.audit(&["rebuild"]).await;
+    assert_eq!(column(&sandbox.audited(&[]).await, "tool"), ["p__count"]);
+    assert_contains(sandbox.run(&["audit", "verify"]).await.stdout, "in the store, is intact");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and nginx"]
+async fn neither_a_silent_first_host_nor_a_locked_table_hangs_a_command() {
+    let (sandbox, postgres) = (Sandbox::new(), Postgres::create().await);
+    // Once its backlog is full, it drops connection attempts as a dead machine does.
+    let silent = TcpSocket::new_v4().unwrap();
+    silent.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let silent = silent.listen(0).unwrap();
+    let address = silent.local_addr().unwrap();
+    let _filling = TcpStream::connect(address).await.unwrap();
+    with_store(&sandbox, &postgres.url().replace('@', &format!("@{address},")), "");
+    assert_eq!(sandbox.run(&["secret", "list"]).await.code, Some(0));
+
+    with_store(&sandbox, &postgres.url(), "");
+    tokio::select! {
+        _ = postgres.ask("BEGIN; LOCK TABLE vault; SELECT pg_sleep(100)") => unreachable!(),
+        () = eventually("the command gave up", async || {
+            sandbox.run(&["secret", "list"]).await.stderr.contains("lock timeout").then_some(())
+        }) => {}
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and nginx"]
 async fn keep_deletes_the_days_of_a_machine_that_is_gone() {
     let (sandbox, postgres) = (Sandbox::new(), Postgres::create().await);
     with_store(&sandbox, &postgres.url(), "[audit]\nkeep = '7d'");
@@ -124,7 +168,12 @@ async fn keep_deletes_the_days_of_a_machine_that_is_gone() {
     let left = format!("SELECT COUNT(*) FROM audit_journal WHERE segment = {old}");
     eventually("it was deleted", async || postgres.ask(&left).await.filter(|it| it == "0")).await;
     sandbox.audit(&["verify"]).await;
+
+    // Nor does that machine ship them again if it comes back.
+    fs::write(sandbox.path("state/audit").join(old.trim_matches('\'')), "{}\n").unwrap();
     assert_eq!(column(&sandbox.audited(&[]).await, "tool"), ["p__count"]);
+    let marks = format!("SELECT COUNT(*) FROM audit_segments WHERE name = {old}");
+    assert_eq!(postgres.ask(&marks).await.unwrap(), "0");
 }
 
 #[tokio::test]
