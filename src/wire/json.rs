@@ -58,7 +58,7 @@ impl Json {
     }
 
     pub fn items(&self) -> Option<Vec<Self>> {
-        Some(Scanner::new(&self.0).array().ok()?.into_iter().map(Self).collect())
+        Scanner::new(&self.0).array(|scanner| scanner.value().map(Self)).ok()
     }
 
     pub fn is_object(&self) -> bool {

@@ -127,22 +127,26 @@ impl Object {
 
     /// Changes the object at `key`, if there is one. Left unchanged, it keeps its exact bytes.
     pub fn edit(&mut self, key: &str, change: impl FnOnce(&mut Self)) {
-        if let Some(changed) = self.get(key).and_then(|value| edited(value, change)) {
+        if let Some(changed) = self.object(key).and_then(|object| edited(&object, change)) {
             self.set(key, changed);
         }
     }
 
     /// Like [`Self::edit`], for each object in the array at `key`.
     pub fn edit_each(&mut self, key: &str, mut change: impl FnMut(&mut Self)) {
-        let mut items = self.items(key);
         let mut any_changed = false;
-        for item in &mut items {
-            if let Some(changed) = edited(item, &mut change) {
-                *item = changed;
-                any_changed = true;
+        // Each is opened as the array is, so that a large one is scanned only once.
+        let edit = |scanner: &mut Scanner| {
+            if scanner.peek() != Some(b'{') {
+                return scanner.value().map(Json);
             }
-        }
-        if any_changed {
+            let (object, text) = scanner.with_text(Self::scan)?;
+            let changed = edited(&object, &mut change);
+            any_changed |= changed.is_some();
+            Ok(changed.unwrap_or(Json(text)))
+        };
+        let items = self.get(key).and_then(|array| Scanner::new(&array.0).array(edit).ok());
+        if let Some(items) = items.filter(|_| any_changed) {
             self.set(key, Json::array(items));
         }
     }
@@ -202,11 +206,10 @@ fn same_but_for_case(member: &Member, key: &str) -> bool {
     member.key().to_uppercase().to_lowercase() == key.to_uppercase().to_lowercase()
 }
 
-fn edited(value: &Json, change: impl FnOnce(&mut Object)) -> Option<Json> {
-    let before = value.object()?;
+fn edited(before: &Object, change: impl FnOnce(&mut Object)) -> Option<Json> {
     let mut after = before.clone();
     change(&mut after);
-    (after != before).then(|| after.to_json())
+    (after != *before).then(|| after.to_json())
 }
 
 impl From<Object> for Json {

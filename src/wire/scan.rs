@@ -45,10 +45,18 @@ impl<'a> Scanner<'a> {
     }
 
     pub fn value(&mut self) -> Result<Bytes, Invalid> {
+        self.with_text(Self::skip_value).map(|((), text)| text)
+    }
+
+    /// What `scan` makes of the next value, and that value as it is written.
+    #[inline]
+    pub fn with_text<T>(
+        &mut self,
+        scan: impl FnOnce(&mut Self) -> Result<T, Invalid>,
+    ) -> Result<(T, Bytes), Invalid> {
         self.peek();
         let start = self.at;
-        self.skip_value()?;
-        Ok(self.source.slice(start..self.at))
+        Ok((scan(self)?, self.source.slice(start..self.at)))
     }
 
     /// Calls `member` with each key, still quoted. It must consume that key's value.
@@ -62,9 +70,13 @@ impl<'a> Scanner<'a> {
         })
     }
 
-    pub fn array(&mut self) -> Result<Vec<Bytes>, Invalid> {
+    /// Calls `item` before each item, which it must consume.
+    pub fn array<T>(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Result<T, Invalid>,
+    ) -> Result<Vec<T>, Invalid> {
         let mut items = Vec::new();
-        self.container(*b"[]", MOST_ITEMS, |scanner| scanner.value().map(|item| items.push(item)))?;
+        self.container(*b"[]", MOST_ITEMS, |scanner| item(scanner).map(|item| items.push(item)))?;
         Ok(items)
     }
 
