@@ -5,7 +5,10 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use futures_util::future::{AbortHandle, Abortable};
+use futures_util::{
+    FutureExt,
+    future::{AbortHandle, Abortable},
+};
 use parking_lot::Mutex;
 
 use super::{Access, Caller, Client, Gateway, Outlet, asking::Questions, listener::Listener};
@@ -106,10 +109,7 @@ impl Session {
                 Some(Tracked { session: self.clone(), id: id.clone() })
             }
         };
-        async move {
-            let _tracked = tracked;
-            Abortable::new(work, registration).await.ok()
-        }
+        Abortable::new(work, registration).map(Result::ok).inspect(|_| drop(tracked))
     }
 
     pub(super) fn calls_in_flight(&self) -> usize {
