@@ -4,8 +4,11 @@
 //! to a config whose `[store]` is an empty database to index it there.
 
 use std::{
-    env,
-    sync::{Arc, LazyLock},
+    env, process,
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -18,9 +21,12 @@ use mcpbay::{
     wire::{Json, Method, Object},
 };
 use serde_json::json;
+use sysinfo::{Pid, Process, ProcessesToUpdate, System};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+static SEEDS: AtomicU64 = AtomicU64::new(0);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
@@ -48,7 +54,28 @@ async fn main() -> Result<()> {
     };
     let state = State::open(dir)?;
     record(&state, 32, calls, varied).await?;
-    query(&Index::new(&state.sharing(store.as_ref())?)).await
+    let index = Index::new(&state.clone().sharing(store.as_ref())?);
+    query(&index).await?;
+
+    // As a running gateway indexes: a little at a time, into an index that is large already.
+    for calls in [250, 2000] {
+        let (mut elapsed, mut cpu) = (Duration::ZERO, Duration::ZERO);
+        for _ in 0..20 {
+            record(&state, 25, calls, varied).await?;
+            let (started, used) = (Instant::now(), cpu_time()?);
+            index.catch_up(|_, _| {}).await?;
+            (elapsed, cpu) = (elapsed + started.elapsed(), cpu + cpu_time()? - used);
+        }
+        report(&format!("indexing a call of {calls}"), elapsed / 20 / calls);
+        report("  in this process's CPU", cpu / 20 / calls);
+    }
+    Ok(())
+}
+
+fn cpu_time() -> Result<Duration> {
+    let (mut system, pid) = (System::new()?, Pid::from_u32(process::id()));
+    system.refresh_processes(ProcessesToUpdate::Some(&[pid]), false);
+    Ok(Duration::from_millis(system.process(pid).map_or(0, Process::accumulated_cpu_time)))
 }
 
 /// Six words out of the manual, and a number that no other call has.
@@ -78,11 +105,11 @@ async fn record(
 
     let started = Instant::now();
     let mut tasks = tokio::task::JoinSet::new();
-    for client in 0..clients {
+    for _ in 0..clients {
         let (journal, arguments) = (journal.clone(), arguments.clone());
         let (users, servers, tools) = (users.clone(), servers.clone(), tools.clone());
         tasks.spawn(async move {
-            let mut random = Rng::with_seed(client.into());
+            let mut random = Rng::with_seed(SEEDS.fetch_add(1, Relaxed));
             let reply = Ok(Object::new().with("content", json!([{"type": "text", "text": "ok"}])));
             for _ in 0..calls / clients {
                 let (tool, arguments) = (random.usize(..tools.len()), arguments(&mut random));

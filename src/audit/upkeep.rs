@@ -31,7 +31,6 @@ const BATCH_BYTES: u64 = 128 << 10;
 
 /// The other replicas see a call only once it is indexed, so that waits for no time to spare.
 const SHIP_DELAY: Duration = Duration::from_millis(500);
-const SHIP_BYTES: u64 = 1 << 20;
 const SHIP_AGAIN: Duration = Duration::from_secs(2);
 const LAST_SHIPMENT: Duration = Duration::from_secs(10);
 
@@ -136,7 +135,7 @@ async fn tend(shared: &Shared, index: &Index) -> Result<()> {
 }
 
 async fn ship(index: &Index) -> Result<()> {
-    index.catch_up_by(SHIP_BYTES, |_, _| {}).await
+    index.catch_up(|_, _| {}).await
 }
 
 /// Gives up when the gateway gets busy. The records that make it so bring on the next attempt.

@@ -39,18 +39,10 @@ struct Unread {
 impl Index {
     /// Reads everything that is in the journal by now.
     pub async fn catch_up(&self, progress: impl Progress) -> Result<()> {
-        self.catch_up_by(BATCH_BYTES, progress).await
-    }
-
-    pub(in crate::audit) async fn catch_up_by(
-        &self,
-        batch: u64,
-        progress: impl Progress,
-    ) -> Result<()> {
         let mut backlog = self.backlog().await?;
         let total = backlog.bytes();
         while !backlog.is_empty() {
-            backlog = self.advance(backlog, batch).await?;
+            backlog = self.advance(backlog, BATCH_BYTES).await?;
             progress(total - backlog.bytes(), total);
         }
         Ok(())

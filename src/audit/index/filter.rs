@@ -123,7 +123,7 @@ impl Filter {
 
     fn search(&self, all: &mut Conditions, plain: &[&str], json: &[&str]) {
         let mut anywhere = Vec::new();
-        let columns = [[plain, json].concat(), json.to_vec()];
+        let columns = [[json, plain].concat(), json.to_vec()];
         for (text, columns) in zip(self.spellings(), columns).filter(|it| !it.1.is_empty()) {
             let like = all.like(format!("%{}%", escape(&text)));
             anywhere.extend(columns.iter().map(|column| format!("{column} {like}")));
