@@ -162,14 +162,27 @@ async fn query(index: &Index) -> Result<()> {
         ("three absent letters", Filter { text: some("zqx"), ..all() }),
         ("an absent Chinese character", Filter { text: some("张"), ..all() }),
     ] {
-        time(&format!("page: {label}"), index.page(filter.clone(), 50)).await?;
-        time(&format!("stats: {label}"), index.stats(filter, Dimension::Tool)).await?;
+        median(&format!("page: {label}"), || index.page(filter.clone(), 50)).await?;
+        median(&format!("stats: {label}"), || index.stats(filter.clone(), Dimension::Tool)).await?;
     }
     let (_, revision) = index.page(all(), 1).await?;
     let news = Filter { changed_after: Some(revision), ..all() };
     time("following", index.calls(news, None, |_| Ok(()))).await?;
     time("series by the hour", index.series(all(), Duration::from_secs(3600))).await?;
     time("reading every call", index.calls(all(), None, |_| Ok(()))).await.map(drop)
+}
+
+/// The first of the three runs may have to wait for the disk.
+async fn median<T, F: Future<Output = Result<T>>>(label: &str, work: impl Fn() -> F) -> Result<()> {
+    let mut times = [Duration::ZERO; 3];
+    for time in &mut times {
+        let started = Instant::now();
+        work().await?;
+        *time = started.elapsed();
+    }
+    times.sort();
+    report(label, times[1]);
+    Ok(())
 }
 
 async fn time<T>(label: &str, work: impl Future<Output = T>) -> T {
@@ -180,5 +193,5 @@ async fn time<T>(label: &str, work: impl Future<Output = T>) -> T {
 }
 
 fn report(label: &str, time: Duration) {
-    println!("{label:<32}{time:>10.2?}");
+    println!("{label:<36}{time:>10.2?}");
 }
