@@ -1,7 +1,7 @@
 //! As whom users reach servers: their own secrets, and their own logins.
 
 mod logins;
-mod provider;
+pub mod provider;
 mod refresh;
 mod secrets;
 mod team;
@@ -19,7 +19,6 @@ use tokio::{
     time::timeout,
 };
 
-pub use self::provider::Provider;
 use crate::support::{Client, PATIENCE, Sandbox, assert_contains, eventually, text};
 
 /// A command that is waiting for its user.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Cluster, Replica, as_user};
 use crate::{
     console::Browser,
-    credentials::{Provider, set_secret, until_answer},
+    credentials::{provider::Provider, set_secret, until_answer},
     support::*,
 };
 
