@@ -107,6 +107,7 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
     let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(async {
         signals::survive_size_limit()?;
+        signals::raise_descriptor_limit();
         match command {
             Command::Serve(serve) => serve.run(location).await,
             Command::Console(console) => console.run(location).await,

@@ -1,4 +1,4 @@
-//! What the OS asks of the process.
+//! What the OS asks of the process, and allows it.
 
 use std::io;
 
@@ -37,6 +37,19 @@ pub fn survive_size_limit() -> io::Result<()> {
         drop(tokio::signal::unix::signal(too_large.into())?);
     }
     Ok(())
+}
+
+/// A child takes six descriptors, and the usual allowance is 1,024, or 256 on macOS.
+pub fn raise_descriptor_limit() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        // macOS refuses more, and children inherit it, some of which close every number up to it.
+        const ENOUGH: u64 = if cfg!(target_os = "macos") { 10_240 } else { 65_536 };
+        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+        let current = current.map(|now| now.max(maximum.unwrap_or(ENOUGH).min(ENOUGH)));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    }
 }
 
 /// Calls `reload` on each SIGHUP, for as long as the future runs.

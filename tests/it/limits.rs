@@ -284,3 +284,17 @@ mod memory {
         assert!(memory_of(endpoint.pid(), "RssAnon") < before + 8 * MIB);
     }
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_low_allowance_of_descriptors_does_not_limit_the_servers() {
+    let sandbox = Sandbox::new();
+    let servers = (0..20).map(|number| sandbox.puppet(&format!("p{number}"), json!({})));
+    sandbox.configure(&String::from_iter(servers));
+    let usual = sandbox.command(&[]);
+    let mut check = tokio::process::Command::new("sh");
+    check.args(["-c", r#"ulimit -Sn 48; exec "$0" check"#, env!("CARGO_BIN_EXE_mcpbay")]);
+    check.envs(usual.as_std().get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let report = String::from_utf8(check.output().await.unwrap().stdout).unwrap();
+    assert_eq!(report.lines().filter(|line| line.starts_with("ok ")).count(), 20, "{report}");
+}
