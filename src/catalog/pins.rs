@@ -61,12 +61,10 @@ pub async fn note(database: &Database, server: &str, stock: &Stock) -> Result<()
                 (SELECT digest FROM pins WHERE server = $1 ORDER BY seen DESC LIMIT $2)";
     database
         .write(move |sql| {
-            for text in versions {
-                sql.execute(
-                    insert,
-                    &[server.as_str().into(), digest(&text).into(), text.into(), now.into()],
-                )?;
-            }
+            let row = |text: String| {
+                [server.as_str().into(), digest(&text).into(), text.into(), now.into()]
+            };
+            sql.execute_each(insert, versions.into_iter().map(row))?;
             sql.execute(trim, &[server.into(), MOST_WAITING.into()]).map(drop)
         })
         .await
@@ -96,6 +94,14 @@ pub async fn candidates(database: &Database) -> Result<Vec<Candidate>> {
     Ok(waiting)
 }
 
+pub async fn approve(database: &Database, versions: &[Candidate]) -> Result<()> {
+    let now = Timestamp::now().as_microsecond();
+    let row = |it: &Candidate| [now.into(), it.server.clone().into(), it.digest.clone().into()];
+    let rows: Vec<_> = versions.iter().map(row).collect();
+    let update = "UPDATE pins SET approved = $1 WHERE server = $2 AND digest = $3";
+    database.write(move |sql| sql.execute_each(update, rows).map(drop)).await
+}
+
 impl Candidate {
     pub fn name(&self) -> &str {
         self.definition["name"].as_str().unwrap_or_default()
@@ -109,16 +115,6 @@ impl Candidate {
         let (before, after) =
             (self.approved.as_ref().map(lines).unwrap_or_default(), lines(&self.definition));
         TextDiff::from_lines(&before, &after).unified_diff().to_string()
-    }
-
-    pub async fn approve(&self, database: &Database) -> Result<()> {
-        let values = [
-            Timestamp::now().as_microsecond().into(),
-            self.server.clone().into(),
-            self.digest.clone().into(),
-        ];
-        let update = "UPDATE pins SET approved = $1 WHERE server = $2 AND digest = $3";
-        database.write(move |sql| sql.execute(update, &values).map(drop)).await
     }
 }
 

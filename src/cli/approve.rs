@@ -10,7 +10,11 @@ use clap::Args;
 use futures_util::future::join_all;
 
 use super::{text, with_gateway};
-use crate::{catalog::pins, config::Location, store::Database};
+use crate::{
+    catalog::pins::{self, Candidate},
+    config::Location,
+    store::Database,
+};
 
 /// Show how the tools of pinned servers have changed, and accept them
 #[derive(Args)]
@@ -66,17 +70,27 @@ impl Approve {
             }
 
             let mut code = ExitCode::SUCCESS;
-            for candidate in candidates {
-                let tool = format!("{}__{}", candidate.server, pins::visible(candidate.name()));
-                let state = if candidate.approved.is_some() { "changed" } else { "new" };
-                write!(io::stdout(), "{tool} is {state}:\n{}", candidate.difference())?;
+            // One answer covers all with --yes, and they are then stored together.
+            for versions in candidates.chunks(if self.yes { usize::MAX } else { 1 }) {
+                let name = |it: &Candidate| format!("{}__{}", it.server, pins::visible(it.name()));
+                for version in versions {
+                    let state = if version.approved.is_some() { "changed" } else { "new" };
+                    write!(
+                        io::stdout(),
+                        "{} is {state}:\n{}",
+                        name(version),
+                        version.difference()
+                    )?;
+                }
                 if self.yes || confirm().await? {
-                    candidate.approve(&database).await?;
-                    gateway.journal.event("tool_approved", None, &tool);
-                    eprintln!("Approved {tool}.");
+                    pins::approve(&database, versions).await?;
+                    for tool in versions.iter().map(name) {
+                        gateway.journal.event("tool_approved", None, &tool);
+                        eprintln!("Approved {tool}.");
+                    }
                 } else {
                     code = ExitCode::FAILURE;
-                    eprintln!("{tool} stays withheld.");
+                    eprintln!("{} stays withheld.", name(&versions[0]));
                 }
             }
             Ok(code)

@@ -63,7 +63,7 @@ pub async fn approve(v: &Visit<'_>) -> Page {
     let is_meant =
         |it: &Candidate| it.server == v.field("server") && it.digest == v.field("digest");
     let candidate = candidates(v).await?.into_iter().find(is_meant).ok_or_else(|| v.not_found())?;
-    candidate.approve(&Database::new(&v.gateway().state)).await?;
+    pins::approve(&Database::new(&v.gateway().state), std::slice::from_ref(&candidate)).await?;
     v.gateway().read_pins(&v.config).await;
     v.changed("tool_approved", &name(&candidate), "approvals")
 }
