@@ -107,7 +107,7 @@ async fn team_faults(gateway: &Gateway) -> IndexSet<String> {
         faults.extend(error.map(|error| format!("[http.oidc] the identity provider: {error:#}")));
     }
     if gateway.state.is_replica() {
-        let error = Database::new(&gateway.state).read(|_| Ok(())).await.err();
+        let error = Database::new(&gateway.state).reach().await.err();
         faults.extend(error.map(|error| format!("[store] {error:#}")));
     }
     if config.requires_auth() {

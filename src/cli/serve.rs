@@ -88,7 +88,7 @@ impl Serve {
 
 /// A store that refuses this replica is a mistake to be fixed, and one that is down is waited for.
 async fn join_replicas(gateway: &Gateway) -> anyhow::Result<()> {
-    match Database::new(&gateway.state).read(|_| Ok(())).await {
+    match Database::new(&gateway.state).reach().await {
         Err(error) if is_outage(&error) => tracing::warn!("starting without the store: {error:#}"),
         joined => joined?,
     }

@@ -106,10 +106,8 @@ fn folder(
     environment: Environment,
     report: &mut Report,
 ) -> Option<Template> {
-    let (offset, mut unset) = (written.span().start, Vec::new());
-    let template = server_entry::template(written, environment, &mut unset, report);
-    unset.into_iter().for_each(|problem| report.push(problem));
-    let template = template?;
+    let offset = written.span().start;
+    let template = server_entry::required_template(written, environment, report)?;
     let only_folder = |what: &Personal| (*what == Personal::Folder).then(String::new).ok_or(());
     if template.fill(only_folder).is_err() {
         report.add(offset, "a user could choose this folder", "use ${user_dir}");

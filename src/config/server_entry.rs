@@ -185,8 +185,20 @@ impl ServerEntry {
     }
 }
 
+/// For a value that nothing can do without, in which an unset variable is a mistake like any other.
+pub(super) fn required_template(
+    value: &Written,
+    environment: Environment,
+    report: &mut Report,
+) -> Option<Template> {
+    let mut unset = Vec::new();
+    let template = template(value, environment, &mut unset, report);
+    unset.into_iter().for_each(|problem| report.push(problem));
+    template
+}
+
 /// `None` if a variable is not set, which is added to `unset`, or if the value is invalid.
-pub(super) fn template(
+fn template(
     value: &Written,
     environment: Environment,
     unset: &mut Vec<Problem>,

@@ -9,7 +9,7 @@ use tokio_postgres::config::{Config, Host, SslMode};
 
 use super::{
     Environment, Source, Spanned, edit::STAND_IN, paths::expand_home, problem::Report,
-    server_entry::template, template::Scalar,
+    server_entry::required_template, template::Scalar,
 };
 
 const FORM: &str = "write postgres://USER:PASSWORD@HOST/DATABASE, with any `@` or `%` in the \
@@ -31,13 +31,9 @@ pub struct Store {
 
 impl StoreEntry {
     pub fn resolve(&self, environment: Environment, report: &mut Report) -> Option<Store> {
-        let (written, mut unset) = (self.url.as_ref()?, Vec::new());
-        let offset = written.span().start;
-        let Some(url) = template(written, environment, &mut unset, report) else {
-            // Unlike a server, the store cannot be done without.
-            unset.into_iter().for_each(|problem| report.push(problem));
-            return None;
-        };
+        let written = self.url.as_ref()?;
+        let (offset, url) =
+            (written.span().start, required_template(written, environment, report)?);
         if url.variables().any(|(_, value)| value == STAND_IN) {
             return None;
         }

@@ -49,6 +49,11 @@ impl Database {
         self.state.is_replica() || sqlite::exists(&self.state)
     }
 
+    /// Sets it up if need be, and fails if it is down or refuses this gateway.
+    pub async fn reach(&self) -> Result<()> {
+        self.read(|_| Ok(())).await
+    }
+
     /// Runs `work` on a snapshot. It neither waits for writers nor holds them up.
     pub async fn read<T: Send + 'static>(
         &self,

@@ -65,11 +65,11 @@ impl Index {
     /// a lone gateway's journal by the next catch-up.
     pub async fn reset(&self, progress: impl Progress) -> Result<()> {
         const CLEAR: &str = "DELETE FROM audit_calls; DELETE FROM audit_tools;
-            DELETE FROM audit_long_runs; DELETE FROM audit_short_runs;
             DELETE FROM audit_usage; DELETE FROM audit_events";
         let (is_shared, folder) = (self.is_shared, self.folder.clone());
         let reset = move |sql: &Sql| {
             sql.script(CLEAR)?;
+            texts::forget(sql, i64::MAX)?;
             if is_shared {
                 copy::drop_damaged(sql, &folder)?;
                 copy::replay(sql, progress)
@@ -89,8 +89,7 @@ impl Index {
                 sql.execute("DELETE FROM audit_calls WHERE began < $1", &[end.into()])?;
                 sql.execute("DELETE FROM audit_usage WHERE began < $1", &[end.into()])?;
                 sql.execute("DELETE FROM audit_events WHERE happened < $1", &[end.into()])?;
-                sql.execute("DELETE FROM audit_long_runs WHERE until <= $1", &[end.into()])?;
-                sql.execute("DELETE FROM audit_short_runs WHERE until <= $1", &[end.into()])?;
+                texts::forget(sql, end)?;
                 if is_shared {
                     sql.execute("INSERT INTO audit_horizon VALUES ($1)", &[end.into()])?;
                 }

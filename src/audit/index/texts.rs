@@ -45,6 +45,13 @@ struct Block {
     bits_set: u32,
 }
 
+/// Removes the blocks whose calls all began before `time`.
+pub fn forget(sql: &Sql, time: i64) -> Result<()> {
+    TABLES.iter().try_for_each(|Table { name, .. }| {
+        sql.execute(&format!("DELETE FROM {name} WHERE until <= $1"), &[time.into()]).map(drop)
+    })
+}
+
 impl Table {
     /// Adds to the last block, and to new ones once that is full.
     pub fn add<'l>(&self, sql: &Sql, lines: impl Iterator<Item = &'l Line>) -> Result<()> {
