@@ -16,7 +16,8 @@ use anyhow::Result;
 use fastrand::Rng;
 use mcpbay::{
     audit::{Call, Dimension, Filter, Index, Journal, Outcome},
-    config::{Audit, Location, Secrets},
+    config::{Audit, Location},
+    redact::Secrets,
     store::State,
     wire::{Json, Method, Object},
 };

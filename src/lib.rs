@@ -9,6 +9,7 @@ pub mod endpoint;
 pub mod gateway;
 pub mod hosts;
 pub mod policy;
+pub mod redact;
 pub mod store;
 pub mod sysmon;
 pub mod telemetry;

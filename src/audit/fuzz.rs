@@ -19,7 +19,7 @@ use super::{
     redact::{CAP, Redactor},
 };
 use crate::{
-    config::Secrets,
+    redact::Secrets,
     store::State,
     wire::{Json, Method, Object, RpcError},
 };

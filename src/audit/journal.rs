@@ -26,9 +26,10 @@ use super::{
     writer::Writer,
 };
 use crate::{
-    config::{Audit, Secrets},
+    config::Audit,
+    redact::Secrets,
     store::State,
-    wire::{Reply, RpcError},
+    wire::{Method, Reply, RpcError},
 };
 
 pub struct Journal {
@@ -91,6 +92,7 @@ impl Journal {
     /// Ends a call that [`Entry::pause`] left open. Of several ends, the first counts.
     pub async fn finish_paused(
         &self,
+        _user: &str,
         id: CallId,
         outcome: Outcome,
         reply: &Reply,
@@ -110,9 +112,16 @@ impl Journal {
         }
     }
 
-    /// The first `bytes` of `text`, masked as the journal would, for showing it elsewhere.
-    pub fn redact<'t>(&self, text: &'t str, bytes: usize) -> Cow<'t, str> {
-        self.shared.redactor.load().mask(text, text.floor_char_boundary(bytes))
+    /// The start of a call's tool name or URI, masked as in its record, for the log and for spans.
+    /// `server` is the one that the call was found to be for.
+    pub fn redact_subject<'t>(
+        &self,
+        _user: &str,
+        _method: &Method,
+        _server: Option<&str>,
+        subject: &'t str,
+    ) -> Cow<'t, str> {
+        self.shared.redactor.load().mask(subject, subject.floor_char_boundary(200))
     }
 
     /// False while calls are being refused for want of a record.

@@ -92,8 +92,8 @@ async fn a_paused_call_is_one_call_whichever_gateway_ends_it() {
         let entry = gateways[second].begin(Call { resumes: Some(id), ..CALL }).await.unwrap();
         assert_eq!(log.outcomes().await[round], Outcome::Running);
         entry.pause();
-        gateways[second].finish_paused(id, Outcome::ToolError, &empty()).await.unwrap();
-        gateways[first].finish_paused(id, Outcome::Ok, &empty()).await.unwrap();
+        gateways[second].finish_paused("ann", id, Outcome::ToolError, &empty()).await.unwrap();
+        gateways[first].finish_paused("ann", id, Outcome::Ok, &empty()).await.unwrap();
     }
     for _ in ["as it grew", "rebuilt"] {
         assert_eq!(log.outcomes().await, [Outcome::ToolError; 2]);

@@ -40,7 +40,7 @@ pub use self::{
     view::{Hidden, Item, Mount, View},
 };
 use crate::{
-    config::{Config, Period, Scope, Secrets},
+    config::{Config, Period, Scope},
     store::Cache,
     upstream::{Failure, Instance, Listing, Pool, SessionId, User, Viewpoint},
     wire::{Era, RpcError},
@@ -80,14 +80,8 @@ type ViewKey = (Option<Arc<str>>, Era, Vec<Option<blake3::Hash>>);
 
 impl Catalog {
     /// A list from the cache is checked against its server again after `revalidation`.
-    pub fn new(
-        config: Config,
-        pool: Pool,
-        cache: Cache,
-        secrets: Arc<Secrets>,
-        revalidation: Period,
-    ) -> Self {
-        let shelves = Shelves::new(cache, secrets, revalidation);
+    pub fn new(config: Config, pool: Pool, cache: Cache, revalidation: Period) -> Self {
+        let shelves = Shelves::new(cache, revalidation);
         Self {
             pool,
             config: ArcSwap::from_pointee(config),

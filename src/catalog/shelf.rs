@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::stock::Stock;
 use crate::{
-    config::{Period, Secrets},
+    config::Period,
     store::Cache,
     upstream::{Failure, Handshake, Instance, Listing},
     wire::Json,
@@ -25,7 +25,6 @@ pub(super) struct Shelves {
     /// Vetting is done once for each distinct listing.
     stocks: HashMap<blake3::Hash, Weak<Stock>>,
     cache: Cache,
-    secrets: Arc<Secrets>,
     revalidation: Period,
 }
 
@@ -51,8 +50,8 @@ struct Entries {
 }
 
 impl Shelves {
-    pub fn new(cache: Cache, secrets: Arc<Secrets>, revalidation: Period) -> Self {
-        Self { shelves: HashMap::new(), stocks: HashMap::new(), cache, secrets, revalidation }
+    pub fn new(cache: Cache, revalidation: Period) -> Self {
+        Self { shelves: HashMap::new(), stocks: HashMap::new(), cache, revalidation }
     }
 
     /// What a running instance says itself; otherwise what is known of its kind.
@@ -118,7 +117,7 @@ impl Shelves {
 
         let document = listing.document.as_str();
         // A server that repeats a secret in its lists is listed afresh each time.
-        if !is_known && !instance.backend.is_builtin() && self.secrets.mask(document) == document {
+        if !is_known && !instance.backend.is_builtin() && !instance.finds_secret_in(document) {
             let Entries { exact, nearest, failed } = Entries::of(instance);
             self.cache.put(&exact, document.as_bytes());
             self.cache.put(&nearest, document.as_bytes());

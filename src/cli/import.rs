@@ -14,11 +14,12 @@ use similar::TextDiff;
 
 use super::{check::Check, install::Install, text};
 use crate::{
-    config::{Edit, Location, Secrets},
+    config::{Edit, Location},
     hosts::{
         Host,
         import::{self, Arrival, HostFile, Outcome},
     },
+    redact::Secrets,
 };
 
 const PASTE_ADVICE: &str = "For Cherry Studio 1.x, copy the JSON from its MCP settings and paste it \

@@ -51,7 +51,7 @@ pub use self::{
     rate::Rate,
     rule::{Condition, Rule},
     schema::Spanned,
-    secrets::{Secrets, looks_secret, secret_name_pattern},
+    secrets::{looks_secret, secret_name_pattern},
     server::{Backend, ExposedName, Scope, Server, ToolOverride},
     store::Store,
     template::{Personal, Template},

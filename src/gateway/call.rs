@@ -67,7 +67,7 @@ impl Gateway {
         let nameless = || RpcError::invalid_params(format_args!("`{key}` must be a string"));
         let subject = &*params.text(key).ok_or_else(nameless)?.into_owned();
 
-        let mut observed = self.observe(caller, subject, span);
+        let mut observed = self.observe(caller, &method, subject, span);
         let plan;
         (observed.server, plan) = self.plan(caller, &method, subject, &params, door).await;
         let trace_id = telemetry::trace_id(&params);

@@ -47,8 +47,9 @@ use self::{links::Links, listener::Listeners, pause::Parking};
 use crate::{
     audit::Journal,
     catalog::Catalog,
-    config::{Config, Location, Period, Secrets},
+    config::{Config, Location, Period},
     policy::Meter,
+    redact::Secrets,
     store::{Cache, State},
     sysmon::GatewayStatus,
     telemetry::{Metrics, Traces},
@@ -111,13 +112,7 @@ impl Gateway {
             );
             Self {
                 journal: Arc::new(Journal::open(&state, &config.audit, secrets.clone())),
-                catalog: Catalog::new(
-                    config,
-                    pool,
-                    Cache::new(state.clone()),
-                    secrets.clone(),
-                    revalidation,
-                ),
+                catalog: Catalog::new(config, pool, Cache::new(state.clone()), revalidation),
                 secrets,
                 quota: Quota::default(),
                 draining: CancellationToken::new(),

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::{Caller, Gateway};
-use crate::{audit::Outcome, telemetry::CallSpan};
+use crate::{audit::Outcome, telemetry::CallSpan, wire::Method};
 
 pub(super) struct Observed<'a> {
     gateway: &'a Gateway,
     caller: &'a Caller,
+    method: &'a Method,
     subject: &'a str,
     span: Option<CallSpan>,
     pub began: Instant,
@@ -21,12 +22,14 @@ impl Gateway {
     pub(super) fn observe<'a>(
         &'a self,
         caller: &'a Caller,
+        method: &'a Method,
         subject: &'a str,
         span: Option<CallSpan>,
     ) -> Observed<'a> {
         Observed {
             gateway: self,
             caller,
+            method,
             subject,
             span,
             began: Instant::now(),
@@ -46,16 +49,15 @@ impl Gateway {
 impl Drop for Observed<'_> {
     fn drop(&mut self) {
         let (duration, outcome) = (self.began.elapsed(), self.outcome.as_str());
-        let tool = &*self.gateway.journal.redact(self.subject, 200);
+        let (user, server) = (&*self.caller.access.user.name, self.server.as_deref());
+        let tool = &*self.gateway.journal.redact_subject(user, self.method, server, self.subject);
         tracing::info!(target: "call", tool, duration_us = duration.as_micros() as u64, outcome);
         self.gateway.metrics.count(self.server.as_ref(), outcome, duration);
         if let Some(span) = self.span.take() {
-            let (user, server) =
-                (&*self.caller.access.user.name, self.server.as_deref().unwrap_or_default());
             let attributes = [
                 ("gen_ai.tool.name", tool),
                 ("user.name", user),
-                ("mcpbay.server", server),
+                ("mcpbay.server", server.unwrap_or_default()),
                 ("mcpbay.outcome", outcome),
             ];
             span.end(attributes, self.outcome.is_failure());

@@ -145,10 +145,13 @@ impl Gateway {
         let mut parking = self.parking.0.lock();
         let expiry = tokio::spawn(async move {
             sleep_until(deadline).await;
-            let Some(_expired) = gateway.parking.0.lock().remove(&key) else { return };
+            let Some(expired) = gateway.parking.0.lock().remove(&key) else { return };
             let unanswered =
                 Err(RpcError::internal("The client did not answer within limits.call_time"));
-            let _ = gateway.journal.finish_paused(call, Outcome::Timeout, &unanswered).await;
+            let _ = gateway
+                .journal
+                .finish_paused(&expired.user.name, call, Outcome::Timeout, &unanswered)
+                .await;
         });
         let (user, _expiry) = (caller.access.user.clone(), AbortOnDropHandle::new(expiry));
         parking.insert(key, Parked { user, call, flight, question, _expiry });
@@ -158,11 +161,11 @@ impl Gateway {
     pub(super) fn cancel_parked(&self, whose: impl Fn(&User) -> bool) {
         let cancelled: Vec<_> =
             self.parking.0.lock().extract_if(|_, parked| whose(&parked.user)).collect();
-        for (_, Parked { call, .. }) in cancelled {
+        for (_, Parked { user, call, .. }) in cancelled {
             let (journal, reply) = (self.journal.clone(), Ok(Object::new()));
-            tokio::spawn(
-                async move { journal.finish_paused(call, Outcome::Cancelled, &reply).await },
-            );
+            tokio::spawn(async move {
+                journal.finish_paused(&user.name, call, Outcome::Cancelled, &reply).await
+            });
         }
     }
 

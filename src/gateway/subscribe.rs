@@ -125,7 +125,7 @@ impl Gateway {
             Some(task) => {
                 let (gateway, caller) = (self.clone(), Caller { session: None, ..caller });
                 let forward = move |update: &Notification| {
-                    gateway.note_task(&task, &update.params);
+                    gateway.note_task(&caller, &task, &update.params);
                     send(
                         update,
                         gateway.expose_task(&caller, &target, &exposed, update.params.clone()),

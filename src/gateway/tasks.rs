@@ -81,7 +81,7 @@ impl Gateway {
             ending(&status).or(is_cancel.then(|| (Outcome::Cancelled, Ok(Object::new()))))
         {
             self.journal
-                .finish_paused(task.call, outcome, &reply)
+                .finish_paused(&caller.access.user.name, task.call, outcome, &reply)
                 .await
                 .map_err(RpcError::internal)?;
         }
@@ -89,10 +89,11 @@ impl Gateway {
     }
 
     /// Records the end of a task that a notification tells of.
-    pub(super) fn note_task(&self, task: &Task, status: &Object) {
+    pub(super) fn note_task(&self, caller: &Caller, task: &Task, status: &Object) {
         if let Some((outcome, reply)) = ending(status) {
             let (journal, call) = (self.journal.clone(), task.call);
-            tokio::spawn(async move { journal.finish_paused(call, outcome, &reply).await });
+            let user = caller.access.user.name.clone();
+            tokio::spawn(async move { journal.finish_paused(&user, call, outcome, &reply).await });
         }
     }
 

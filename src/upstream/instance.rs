@@ -121,6 +121,11 @@ impl Instance {
         }
     }
 
+    /// Whether `text` holds a secret that this instance's server may know.
+    pub fn finds_secret_in(&self, text: &str) -> bool {
+        self.shared.secrets.mask(text) != text
+    }
+
     pub fn is_remote(&self) -> bool {
         matches!(self.launch, Ok(Launch::Remote(_)))
     }

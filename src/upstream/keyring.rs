@@ -15,7 +15,8 @@ use super::{
     oauth::{Account, Login},
 };
 use crate::{
-    config::{Backend, Launch, Personal, Scope, Secrets, Template},
+    config::{Backend, Launch, Personal, Scope, Template},
+    redact::Secrets,
     store::{Record, Slot, State, Vault},
 };
 

@@ -11,7 +11,8 @@ use super::{
     Handshake, Instance, Keyring, Observer, SessionId, admission::Admission, remote::Clients,
 };
 use crate::{
-    config::{Backend, LOCAL_USER, Limits, Period, Scope, Secrets},
+    config::{Backend, LOCAL_USER, Limits, Period, Scope},
+    redact::Secrets,
     store::{Cache, State},
     sysmon::Monitor,
     wire::Offers,

@@ -4,10 +4,7 @@ use super::{
     CAP, Redactor, shapes,
     tokens::{Token, Tokens},
 };
-use crate::{
-    audit::text::ELLIPSIS,
-    config::{Secrets, looks_secret},
-};
+use crate::{audit::text::ELLIPSIS, config::looks_secret, redact::Secrets};
 
 /// Other programs read the journal, and refuse a line that nests much deeper.
 const DEEPEST: usize = 64;

@@ -9,7 +9,7 @@ mod tokens;
 use std::{borrow::Cow, ops::Range, sync::Arc};
 
 use super::text::quote;
-use crate::config::{Audit, Secrets};
+use crate::{config::Audit, redact::Secrets};
 
 /// The most that is kept of arguments, a result or an error, in bytes.
 pub const CAP: usize = 4096;

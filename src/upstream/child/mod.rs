@@ -24,7 +24,8 @@ use super::{
     link::{Link, Transport},
 };
 use crate::{
-    config::{ChildLaunch, Secrets, looks_secret, paths::expand_home, secrets_in_url},
+    config::{ChildLaunch, looks_secret, paths::expand_home, secrets_in_url},
+    redact::Secrets,
     wire::Queue,
 };
 
