@@ -15,6 +15,7 @@ mod pins;
 mod properties;
 mod questions;
 mod relay;
+mod release;
 mod reload;
 mod remote;
 #[cfg(target_os = "linux")]

@@ -85,6 +85,10 @@ impl Provider {
         format!("[servers.t]\nurl = '{}/mcp'\n", self.shared.origin)
     }
 
+    pub fn origin(&self) -> &str {
+        &self.shared.origin
+    }
+
     pub fn books(&self) -> MutexGuard<'_, Books> {
         self.shared.books.lock()
     }

@@ -3,6 +3,7 @@
 
 mod outages;
 mod programs;
+mod release;
 mod sharing;
 mod store;
 
