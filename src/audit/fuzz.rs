@@ -16,10 +16,10 @@ use super::{
     line::Line,
     printable,
     record::Record,
-    redact::{CAP, Redactor},
+    redact::{CAP, Redactor, copy_json},
 };
 use crate::{
-    redact::Secrets,
+    redact::{Place, Secrets},
     store::State,
     wire::{Json, Method, Object, RpcError},
 };
@@ -48,7 +48,7 @@ fn redactor(config: &str) -> Redactor {
 
 fn copy(redactor: &Redactor, json: &str) -> String {
     let mut out = Vec::new();
-    redactor.json(json.as_bytes(), &mut out);
+    copy_json(&redactor.masker(None), json, Place::Argument, &mut out);
     let copied = String::from_utf8(out).unwrap();
     let is_valid = serde_json::from_str::<&RawValue>(&copied).is_ok();
     assert!(is_valid && copied.len() <= CAP, "{json} became {copied}");
@@ -79,7 +79,7 @@ fn fuzz_no_secret_shows_wherever_it_stands() {
         let mut json = pick(rng, &SECRETS).to_owned();
         for _ in 0..pick(rng, &[0, 1, 1, 2, 3, 70]) {
             let other = match rng.u8(..8) {
-                // To where the copy is full, or where reading stops.
+                // To where the copy is full, or far past it.
                 0 => format!(r#""{}""#, ".".repeat(rng.usize(CAP - 200..CAP - 80))),
                 1 => format!("0{}", " ".repeat(rng.usize(4 * CAP - 40..4 * CAP))),
                 2 | 3 => random::json(rng, " \t"),
@@ -116,8 +116,9 @@ fn records(rng: &mut Rng, redactor: &Redactor) -> (String, [Record; 2]) {
     let now = Timestamp::now();
     let id = CallId::new(now, 0);
     let reply = Err(RpcError(Object::new().with("message", error).with("data", arguments.clone())));
-    let end = Record::end(now, id, Outcome::Error).with_reply(&reply, redactor);
-    let records = [Record::call(now, id, &call, redactor), end];
+    let end =
+        Record::end(now, id, Outcome::Error).with_reply(&reply, redactor, || redactor.masker(None));
+    let records = [Record::call(now, id, &call, redactor, &redactor.masker(None)), end];
     (user, records)
 }
 

@@ -19,7 +19,7 @@ use super::{
     Call, CallId, Outcome, Unwritable,
     chain::Key,
     flood::Flood,
-    record::Record,
+    record::{Record, subject_place},
     redact::Redactor,
     segment::{Folder, WriterId},
     upkeep::{Shared, Upkeep},
@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     config::Audit,
-    redact::Secrets,
+    redact::{Masker, Secrets},
     store::State,
     wire::{Method, Reply, RpcError},
 };
@@ -73,8 +73,10 @@ impl Journal {
         let now = Timestamp::now();
         let id =
             call.resumes.unwrap_or_else(|| CallId::new(now, self.serial.fetch_add(1, Relaxed)));
-        let mut entry = Entry { journal: None, id, began: now };
-        let Some(record) = self.compose(|redactor| Record::call(now, id, &call, redactor)) else {
+        let masker = self.shared.redactor.load().masker(Some(call.user));
+        let record = self.compose(|redactor| Record::call(now, id, &call, redactor, &masker));
+        let mut entry = Entry { journal: None, id, began: now, user: call.user.into(), masker };
+        let Some(record) = record else {
             return Ok(entry);
         };
         let number = self.admit(&record)?;
@@ -92,13 +94,14 @@ impl Journal {
     /// Ends a call that [`Entry::pause`] left open. Of several ends, the first counts.
     pub async fn finish_paused(
         &self,
-        _user: &str,
+        user: &str,
         id: CallId,
         outcome: Outcome,
         reply: &Reply,
     ) -> Result<(), Unwritable> {
         let end = |redactor: &Redactor| {
-            Record::end(Timestamp::now(), id, outcome).with_reply(reply, redactor)
+            Record::end(Timestamp::now(), id, outcome)
+                .with_reply(reply, redactor, || redactor.masker(Some(user)))
         };
         let Some(record) = self.compose(end) else { return Ok(()) };
         self.commit(self.admit(&record)?, 0).await
@@ -116,12 +119,18 @@ impl Journal {
     /// `server` is the one that the call was found to be for.
     pub fn redact_subject<'t>(
         &self,
-        _user: &str,
-        _method: &Method,
-        _server: Option<&str>,
+        user: &str,
+        method: &Method,
+        server: Option<&str>,
         subject: &'t str,
     ) -> Cow<'t, str> {
-        self.shared.redactor.load().mask(subject, subject.floor_char_boundary(200))
+        const SHOWN: usize = 200;
+        match subject_place(method, server) {
+            Some(place) => {
+                self.shared.redactor.load().masker(Some(user)).mask_start(subject, SHOWN, place)
+            }
+            None => subject[..subject.floor_char_boundary(SHOWN)].into(),
+        }
     }
 
     /// False while calls are being refused for want of a record.
@@ -192,6 +201,9 @@ pub struct Entry {
     journal: Option<Arc<Journal>>,
     id: CallId,
     began: Timestamp,
+    user: Box<str>,
+    /// The secrets as they were when the call began. Its reply may quote one that has gone since.
+    masker: Masker,
 }
 
 impl Entry {
@@ -203,7 +215,11 @@ impl Entry {
     pub async fn finish(mut self, outcome: Outcome, reply: &Reply) -> Result<(), Unwritable> {
         let Some((journal, now)) = self.end() else { return Ok(()) };
         let shared = &journal.shared;
-        let record = Record::end(now, self.id, outcome).with_reply(reply, &shared.redactor.load());
+        let record = {
+            let redactor = shared.redactor.load();
+            let masker = || redactor.masker(Some(&self.user)).and(&self.masker);
+            Record::end(now, self.id, outcome).with_reply(reply, &redactor, masker)
+        };
         let number = shared.append(&mut shared.writer.lock(), &record);
         journal.commit(number, 0).await
     }

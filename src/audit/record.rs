@@ -6,11 +6,14 @@ use jiff::{Timestamp, civil::Date, fmt::temporal::DateTimePrinter};
 
 use super::{
     Call, CallId, Outcome,
-    redact::{CAP, Redactor},
+    redact::{CAP, Redactor, copy_json, copy_text},
     segment::Segment,
     text::quote,
 };
-use crate::wire::{Json, Reply};
+use crate::{
+    redact::{Masker, Place},
+    wire::{Json, Method, Reply},
+};
 
 pub const VERSION: u64 = 1;
 
@@ -34,27 +37,30 @@ impl Record {
         record
     }
 
-    pub fn call(time: Timestamp, id: CallId, call: &Call, redactor: &Redactor) -> Self {
+    pub fn call(
+        time: Timestamp,
+        id: CallId,
+        call: &Call,
+        redactor: &Redactor,
+        masker: &Masker,
+    ) -> Self {
         let mut record = Self::about("call", time, id);
         record.name("user", Some(call.user));
-        redactor.text(call.client, NAME_CAP, record.member("client"));
+        copy_text(masker, call.client, Place::Name, NAME_CAP, record.member("client"));
         record.name("profile", call.profile);
         record.name("server", call.server);
         record.name("method", Some(call.method.as_str()));
-        // A server's name is on record anyway, even if it is also a password such as `postgres`.
-        let own_name = call.server.and_then(|server| call.tool.strip_prefix(server));
-        if own_name.is_some_and(|name| name.len() <= NAME_CAP && redactor.is_clean(name)) {
-            record.name("tool", Some(call.tool));
-        } else {
-            redactor.text(call.tool, URI_CAP, record.member("tool"));
+        let out = record.member("tool");
+        match subject_place(call.method, call.server) {
+            Some(place) => copy_text(masker, call.tool, place, URI_CAP, out),
+            None => quote(call.tool, true, out.len() + URI_CAP, out),
+        };
+        if let Some(arguments) = call.arguments.filter(|_| redactor.settings.arguments) {
+            copy_json(masker, arguments.as_str(), Place::Argument, record.member("arguments"));
         }
-        let arguments = call.arguments.map(Json::as_bytes);
-        if let Some(arguments) = arguments.filter(|_| redactor.settings.arguments) {
-            redactor.json(arguments, record.member("arguments"));
-        }
-        record.number("bytes_in", arguments.map_or(0, <[u8]>::len));
+        record.number("bytes_in", call.arguments.map(Json::as_bytes).map_or(0, <[u8]>::len));
         if let Some(trace_id) = call.trace_id {
-            redactor.text(trace_id, NAME_CAP, record.member("trace_id"));
+            copy_text(masker, trace_id, Place::Name, NAME_CAP, record.member("trace_id"));
         }
         record
     }
@@ -70,7 +76,13 @@ impl Record {
         record
     }
 
-    pub fn with_reply(mut self, reply: &Reply, redactor: &Redactor) -> Self {
+    /// `masker` is asked for only if some of the reply is recorded.
+    pub fn with_reply(
+        mut self,
+        reply: &Reply,
+        redactor: &Redactor,
+        masker: impl Fn() -> Masker,
+    ) -> Self {
         let body = reply.as_ref().unwrap_or_else(|error| &error.0);
         self.number("bytes_out", body.size());
         let error = match reply {
@@ -81,10 +93,10 @@ impl Record {
             Err(error) => error.0.get("message").cloned(),
         };
         if let Some(error) = error.filter(|error| error.as_bytes().starts_with(b"\"")) {
-            redactor.json(error.as_bytes(), self.member("error"));
+            copy_json(&masker(), error.as_str(), Place::Output, self.member("error"));
         }
         if redactor.settings.results {
-            redactor.json(body.to_json().as_bytes(), self.member("result"));
+            copy_json(&masker(), body.to_json().as_str(), Place::Output, self.member("result"));
         }
         self
     }
@@ -92,10 +104,8 @@ impl Record {
     pub fn event(kind: &str, user: Option<&str>, detail: &str, redactor: &Redactor) -> Self {
         let mut record = Self::new("event", Timestamp::now());
         record.name("event", Some(kind));
-        if let Some(user) = user {
-            redactor.text(user, NAME_CAP, record.member("user"));
-        }
-        redactor.text(detail, CAP, record.member("detail"));
+        record.name("user", user);
+        copy_text(&redactor.masker(None), detail, Place::Name, CAP, record.member("detail"));
         record
     }
 
@@ -147,5 +157,14 @@ impl Record {
     #[inline]
     fn number(&mut self, key: &str, number: impl itoa::Integer) {
         self.member(key).extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    }
+}
+
+/// How a call's tool name or URI is masked. The name of a tool or prompt that was found on a
+/// `server` never is. Any other name is only the caller's text.
+pub fn subject_place(method: &Method, server: Option<&str>) -> Option<Place> {
+    match method {
+        Method::ReadResource => Some(Place::Argument),
+        _ => server.is_none().then_some(Place::Name),
     }
 }

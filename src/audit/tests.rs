@@ -55,7 +55,7 @@ impl Log {
         for (minutes, millis) in calls {
             let began = Timestamp::now() - SignedDuration::from_mins(minutes);
             let (id, ended) = (CallId::new(began, 0), began + SignedDuration::from_millis(millis));
-            writer.append(&Record::call(began, id, &CALL, &redactor));
+            writer.append(&Record::call(began, id, &CALL, &redactor, &redactor.masker(None)));
             writer.append(&Record::end(ended, id, Outcome::Ok));
         }
     }

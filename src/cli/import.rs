@@ -19,7 +19,7 @@ use crate::{
         Host,
         import::{self, Arrival, HostFile, Outcome},
     },
-    redact::Secrets,
+    redact::{Place, Secrets},
 };
 
 const PASTE_ADVICE: &str = "For Cherry Studio 1.x, copy the JSON from its MCP settings and paste it \
@@ -175,7 +175,11 @@ fn difference(edit: &Edit) -> String {
     secrets.learn(&edit.secrets);
     let path = after.path.to_string_lossy();
     let lines = TextDiff::from_lines(&edit.before.text, &after.text);
-    text::harmless(&secrets.mask(&lines.unified_diff().header(&path, &path).to_string()))
+    text::harmless(
+        &secrets
+            .for_everyone()
+            .mask(&lines.unified_diff().header(&path, &path).to_string(), Place::Output),
+    )
 }
 
 /// The servers are saved by now, so a failure here is only told.

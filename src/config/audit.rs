@@ -1,5 +1,7 @@
 //! `[audit]`: what the journal records, and for how long.
 
+use std::sync::Arc;
+
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
@@ -15,7 +17,7 @@ pub struct Audit {
     /// Whether to record the bodies of results.
     pub results: bool,
     /// What to mask, besides what always is.
-    pub redact: Vec<Redaction>,
+    pub redact: Arc<[Redaction]>,
     /// Without it, nothing is ever deleted.
     #[serde(deserialize_with = "at_least_a_day")]
     pub keep: Option<Period>,
@@ -23,7 +25,7 @@ pub struct Audit {
 
 impl Default for Audit {
     fn default() -> Self {
-        Self { enabled: true, arguments: true, results: false, redact: Vec::new(), keep: None }
+        Self { enabled: true, arguments: true, results: false, redact: Arc::default(), keep: None }
     }
 }
 

@@ -34,7 +34,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use self::{
-    audit::Audit,
+    audit::{Audit, Redaction},
     document::remove_table,
     edit::{Edit, in_style_of, replace_file},
     host::{HostPattern, is_loopback},

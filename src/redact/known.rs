@@ -1,70 +1,118 @@
-//! The secrets that the gateway knows, so that it can keep them out of what it shows.
+//! The secrets that the gateway knows, and whose they are.
 
-use std::{borrow::Cow, collections::BTreeSet, ops::Range};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
-use aho_corasick::{AhoCorasick, MatchKind};
-use arc_swap::ArcSwapOption;
-use parking_lot::Mutex;
+use arc_swap::ArcSwap;
+use parking_lot::{Mutex, RwLock};
+use tokio::time::Instant;
 
-/// A shorter value would match ordinary text, and give itself away by doing so.
-const SHORTEST: usize = 6;
+use super::{Masker, SecretSet};
+
+/// Owns what belongs to a server with `scope = "shared"`. No user has this name.
+pub const EVERYONE: &str = "";
+
+/// How long a credential's previous value is still masked.
+const JUST_REPLACED: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Secrets {
-    known: Mutex<BTreeSet<String>>,
-    finder: ArcSwapOption<AhoCorasick>,
+    /// From every config that has been in force, since an old server may still be running.
+    configured: ArcSwap<SecretSet>,
+    /// By owner. A credential is masked only for as long as something else holds it.
+    credentials: RwLock<HashMap<String, Vec<Weak<Credential>>>>,
+}
+
+/// A secret that changes, such as a user's key or the tokens of a login.
+pub struct Credential {
+    owner: String,
+    secrets: Arc<Secrets>,
+    versions: Mutex<Versions>,
+}
+
+#[derive(Default)]
+struct Versions {
+    current: Option<Arc<SecretSet>>,
+    /// Only one is kept, so that setting a secret again and again takes no more memory.
+    replaced: Option<(Arc<SecretSet>, Instant)>,
 }
 
 impl Secrets {
-    pub const MASK: &str = "[redacted]";
-
+    /// Adds secrets from the config or the environment. They mask for everyone.
     pub fn learn(&self, secrets: impl IntoIterator<Item = impl AsRef<str>>) {
-        let mut known = self.known.lock();
-        let before = known.len();
-        for secret in secrets {
-            // A key of several lines is logged line by line, and quoted in JSON with escapes.
-            let secret = secret.as_ref();
-            let quoted = serde_json::Value::from(secret).to_string();
-            let forms = secret.lines().map(str::trim).chain([&quoted[1..quoted.len() - 1]]);
-            known.extend(forms.filter(|form| form.len() >= SHORTEST).map(str::to_owned));
-        }
-        if known.len() > before {
-            let finder =
-                AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&*known);
-            self.finder.store(Some(finder.expect("the secrets fit in memory").into()));
-        }
-    }
-
-    /// For secrets that are worthless now, and would otherwise pile up. They may stay masked a while.
-    pub fn forget<'s>(&self, secrets: impl IntoIterator<Item = &'s str>) {
-        let mut known = self.known.lock();
-        for secret in secrets {
-            known.remove(secret);
-        }
-    }
-
-    pub fn mask<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        let finder = self.finder.load();
-        let Some(finder) = finder.as_ref().filter(|finder| finder.is_match(text)) else {
-            return text.into();
-        };
-        let mut masked = String::new();
-        finder.replace_all_with(text, &mut masked, |_, _, masked| {
-            masked.push_str(Self::MASK);
-            true
+        let new = SecretSet::shared(secrets);
+        self.configured.rcu(|known| {
+            if new.values().is_subset(known.values()) {
+                known.clone()
+            } else {
+                Arc::new(SecretSet::shared(known.values().union(new.values())))
+            }
         });
-        masked.into()
     }
 
-    /// Where the secrets are in `text`.
-    pub fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
-        let finder = self.finder.load();
-        let found = |finder: &AhoCorasick| finder.find_iter(text).map(|at| at.range()).collect();
-        finder.as_deref().map_or_else(Vec::new, found)
+    /// A credential of `owner` that has no value yet.
+    pub fn credential(self: &Arc<Self>, owner: &str) -> Arc<Credential> {
+        let (owner, secrets) = (owner.to_owned(), self.clone());
+        Arc::new(Credential { owner, secrets, versions: Mutex::default() })
     }
 
-    /// The length of the longest secret, in bytes.
-    pub fn longest(&self) -> usize {
-        self.finder.load().as_deref().map_or(0, AhoCorasick::max_pattern_len)
+    /// Masks the secrets that mask for everyone.
+    pub fn for_everyone(&self) -> Masker {
+        self.of_owners(&[EVERYONE])
+    }
+
+    /// Masks those too, and this user's own.
+    pub fn for_user(&self, user: &str) -> Masker {
+        self.of_owners(&[EVERYONE, user])
+    }
+
+    fn of_owners(&self, owners: &[&str]) -> Masker {
+        let mut masker = Masker::default();
+        if !self.configured.load().values().is_empty() {
+            masker.add(self.configured.load_full());
+        }
+        let credentials = self.credentials.read();
+        let held = owners.iter().filter_map(|owner| credentials.get(*owner)).flatten();
+        held.filter_map(Weak::upgrade).for_each(|credential| credential.add_to(&mut masker));
+        masker
+    }
+
+    fn register(&self, credential: &Arc<Credential>) {
+        let mut credentials = self.credentials.write();
+        let of_owner = credentials.entry(credential.owner.clone()).or_default();
+        of_owner.retain(|other| other.strong_count() > 0);
+        of_owner.push(Arc::downgrade(credential));
+    }
+}
+
+impl Credential {
+    pub fn set(self: &Arc<Self>, values: impl IntoIterator<Item = impl AsRef<str>>) {
+        let new = match self.owner.as_str() {
+            EVERYONE => SecretSet::shared(values),
+            _ => SecretSet::personal(values),
+        };
+        let mut versions = self.versions.lock();
+        let old = versions.current.as_ref();
+        if old.map_or(new.values().is_empty(), |old| old.values() == new.values()) {
+            return;
+        }
+        match versions.current.replace(Arc::new(new)) {
+            Some(old) => versions.replaced = Some((old, Instant::now())),
+            None => {
+                drop(versions);
+                self.secrets.register(self);
+            }
+        }
+    }
+
+    /// Makes `masker` mask its value, and one that has just been replaced.
+    pub fn add_to(&self, masker: &mut Masker) {
+        let Versions { current, replaced } = &mut *self.versions.lock();
+        replaced.take_if(|(_, at)| at.elapsed() > JUST_REPLACED);
+        let sets = current.iter().chain(replaced.iter().map(|(set, _)| set));
+        sets.for_each(|set| masker.add(set.clone()));
     }
 }

@@ -79,7 +79,7 @@ impl Instance {
         RpcError::internal(format_args!(
             "Server `{}` failed: {}",
             self.backend.name,
-            self.shared.secrets.mask(&why)
+            self.secrets.mask(&why)
         ))
     }
 }

@@ -6,7 +6,6 @@ use bytes::Bytes;
 
 use super::{
     Event,
-    failure::excerpt,
     link::{Link, Origin},
     pending::Ownership,
     question::unanswerable,
@@ -18,8 +17,7 @@ impl Link {
         self.heard.fetch_add(1, Relaxed);
         let frame = Frame::parse(text, usize::MAX);
         if frame.as_ref().is_err_and(|malformed| !malformed.is_response) {
-            let text = String::from_utf8_lossy(&text[..text.len().min(4096)]);
-            let text = excerpt(&self.shared.secrets.mask(&text), 200);
+            let text = self.secrets.excerpt(text, 200);
             tracing::warn!(server = %self.backend.name, "skipped output that is not MCP: {text}");
         }
         match frame {

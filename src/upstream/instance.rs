@@ -7,7 +7,7 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::{
     Connection, Failure, Handshake, Listing, Patron, Viewpoint, child::Tail, feed::Feeds,
-    keyring::Outfit, oauth::Bearer, pool::Shared, supervise,
+    keyring::Outfit, oauth::Bearer, pool::Shared, secrets::ServerSecrets, supervise,
 };
 use crate::{
     config::{Backend, Launch},
@@ -24,6 +24,7 @@ pub struct Instance {
     pub(super) opener: Viewpoint,
     pub(super) launch: Result<Launch<String>, String>,
     pub(super) bearer: Option<Arc<Bearer>>,
+    pub(super) secrets: Arc<ServerSecrets>,
     pub(super) shared: Arc<Shared>,
     pub(super) status: Mutex<Status>,
     /// Wakes those who wait for the status to change.
@@ -73,7 +74,8 @@ impl Instance {
         opener: &Viewpoint,
         handshake: Handshake,
     ) -> Arc<Self> {
-        let Outfit { launch, account, login } = shared.keyring.outfit(backend, &opener.user.name);
+        let Outfit { launch, account, login, secrets } =
+            shared.keyring.outfit(backend, &opener.user.name);
         let bearer = account.map(|account| Bearer::new(account, login, shared.tasks.clone()));
         let identity = bearer.as_ref().map(|bearer| bearer.identity());
         let sees_processes = backend.is_builtin() && opener.user.is_admin;
@@ -90,6 +92,7 @@ impl Instance {
             opener: opener.clone(),
             launch,
             bearer,
+            secrets,
             shared: shared.clone(),
             status: Mutex::new(Status {
                 phase: Phase::Stopped,
@@ -123,7 +126,7 @@ impl Instance {
 
     /// Whether `text` holds a secret that this instance's server may know.
     pub fn finds_secret_in(&self, text: &str) -> bool {
-        self.shared.secrets.mask(text) != text
+        !self.secrets.known().is_clean(text)
     }
 
     pub fn is_remote(&self) -> bool {

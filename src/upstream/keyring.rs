@@ -13,15 +13,15 @@ use tokio::sync::Mutex;
 use super::{
     User,
     oauth::{Account, Login},
+    secrets::ServerSecrets,
 };
+pub(super) use crate::redact::EVERYONE;
 use crate::{
     config::{Backend, Launch, Personal, Scope, Template},
-    redact::Secrets,
+    redact::{Credential, SecretSet, Secrets},
     store::{Record, Slot, State, Vault},
 };
 
-/// Owns what belongs to a server with `scope = "shared"`. No user has this name.
-pub(super) const EVERYONE: &str = "";
 const LONGEST_SECRET: usize = 64 * 1024;
 
 pub struct Keyring {
@@ -36,6 +36,8 @@ pub struct Keyring {
 struct Contents {
     is_read: bool,
     secrets: HashMap<Slot, Option<Secret>>,
+    /// Each secret is masked in its owner's calls for as long as it is held here.
+    masked: HashMap<Slot, Arc<Credential>>,
     logins: HashMap<Slot, Login>,
 }
 
@@ -52,6 +54,7 @@ pub(super) struct Outfit {
     /// For a server that may ask for OAuth.
     pub account: Option<Account>,
     pub login: Option<Login>,
+    pub secrets: Arc<ServerSecrets>,
 }
 
 impl Keyring {
@@ -75,12 +78,26 @@ impl Keyring {
     pub async fn read(&self) -> Result<()> {
         let _in_order = self.reading.lock().await;
         let (secrets, logins) = (self.vault.list(None).await?, self.vault.list(None).await?);
+        let secrets = secrets.into_iter().map(|it| (it.slot, it.record)).collect();
         self.contents.store(Arc::new(Contents {
             is_read: true,
-            secrets: secrets.into_iter().map(|it| (it.slot, it.record)).collect(),
+            masked: self.mask(&secrets),
+            secrets,
             logins: logins.into_iter().filter_map(|it| Some((it.slot, it.record?))).collect(),
         }));
         Ok(())
+    }
+
+    /// Gives each secret's credential its new value, and makes one for each new secret.
+    fn mask(&self, secrets: &HashMap<Slot, Option<Secret>>) -> HashMap<Slot, Arc<Credential>> {
+        let before = self.contents.load();
+        let credential = |(slot, secret): (&Slot, &Option<Secret>)| {
+            let credential = before.masked.get(slot).cloned();
+            let credential = credential.unwrap_or_else(|| self.secrets.credential(&slot.owner));
+            credential.set(secret.iter().map(|Secret(value)| value));
+            (slot.clone(), credential)
+        };
+        secrets.iter().map(credential).collect()
     }
 
     /// Takes the value as it was typed or saved: what an editor or `echo` adds is not part of it.
@@ -122,20 +139,24 @@ impl Keyring {
                 Ok(folder) => Ok(folder.display().to_string()),
                 Err(error) => Err(format!("cannot create ${{user_dir}}: {error}")),
             },
-            Personal::Secret(name) => {
-                contents.secret(owner, name).inspect(|secret| self.secrets.learn([secret]))
-            }
+            Personal::Secret(name) => contents.secret(owner, name),
         };
         let launch = backend.launch.clone().and_then(|written| {
             let launch = written.try_map(|value| value.fill(personal))?;
             refuse_secret_flags(&written, &launch).map(|()| launch)
         });
+        let names = backend.launch.iter().flat_map(Launch::user_secrets);
+        let values = names.filter_map(|name| contents.secret(owner, name).ok());
+        let secrets =
+            ServerSecrets::new(&self.secrets, backend, owner, SecretSet::personal(values));
         let account = match &launch {
-            Ok(Launch::Remote(remote)) => Account::new(self, &backend.name, owner, remote),
+            Ok(Launch::Remote(remote)) => {
+                Account::new(self, &backend.name, owner, remote, &secrets)
+            }
             _ => None,
         };
         let login = account.as_ref().and_then(|it| contents.logins.get(&it.slot)).cloned();
-        Outfit { launch, account, login }
+        Outfit { launch, account, login, secrets }
     }
 }
 

@@ -17,6 +17,7 @@ use super::{
     pool::Shared,
     question::OpenQuestions,
     remote::{Sse, Streamable},
+    secrets::ServerSecrets,
 };
 use crate::{
     config::Backend,
@@ -36,6 +37,7 @@ pub(super) struct Link {
     pub backend: Arc<Backend>,
     pub transport: Transport,
     pub shared: Arc<Shared>,
+    pub secrets: Arc<ServerSecrets>,
     pub pending: Mutex<Pending>,
     pub questions: Mutex<OpenQuestions>,
     pub closed: CancellationToken,
@@ -59,6 +61,7 @@ impl Link {
             backend: instance.backend.clone(),
             transport,
             shared: instance.shared.clone(),
+            secrets: instance.secrets.clone(),
             pending: Mutex::default(),
             questions: Mutex::default(),
             closed: CancellationToken::new(),

@@ -75,9 +75,8 @@ impl Listing {
                 Ok(items) => items,
                 Err(failure) if kind == ListKind::Tools => return Err(failure),
                 Err(failure) => {
-                    notes.push(
-                        connection.line.link.shared.secrets.mask(&failure.to_string()).into_owned(),
-                    );
+                    notes
+                        .push(connection.line.link.secrets.mask(&failure.to_string()).into_owned());
                     as_before(kind)
                 }
             };

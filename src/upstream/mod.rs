@@ -24,6 +24,7 @@ mod pending;
 mod pool;
 mod question;
 mod remote;
+mod secrets;
 mod stray;
 mod supervise;
 mod verdict;

@@ -55,7 +55,6 @@ pub struct Pool {
 /// What every instance needs.
 pub(super) struct Shared {
     pub cache: Cache,
-    pub secrets: Arc<Secrets>,
     pub keyring: Arc<Keyring>,
     pub limits: ArcSwap<Limits>,
     /// For instances that have served a call, unless their server has its own.
@@ -78,8 +77,7 @@ impl Pool {
     ) -> Self {
         let shared = Shared {
             cache: Cache::new(state.clone()),
-            keyring: Keyring::new(&state, secrets.clone()),
-            secrets,
+            keyring: Keyring::new(&state, secrets),
             limits: ArcSwap::from_pointee(limits.clone()),
             idle_timeout,
             observer,

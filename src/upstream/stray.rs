@@ -1,6 +1,6 @@
 //! What a server sends outside any call, and which client it may mean.
 
-use super::{Event, Instance, Patron, SessionId, failure::excerpt};
+use super::{Event, Instance, Patron, SessionId};
 use crate::{
     config::Scope,
     wire::{Era, ListKind, Method, Notification},
@@ -46,7 +46,7 @@ impl Instance {
         match (self.sole_session(), self.shared.observer.upgrade(), event) {
             (Some(session), Some(observer), event) => observer.stray(session, event),
             (.., Event::Notification(Notification { method: Method::Log, params })) => {
-                let log = excerpt(&self.shared.secrets.mask(params.to_json().as_str()), 1000);
+                let log = self.secrets.excerpt(params.to_json().as_bytes(), 1000);
                 tracing::info!(server = %self.backend.name, "{log}");
             }
             _ => {}

@@ -240,7 +240,7 @@ impl Supervisor {
     /// Masks the failure, keeps it, and logs it unless it is the last one over again.
     fn report(&self, failure: Failure) -> Failure {
         let instance = &self.0;
-        let text = instance.shared.secrets.mask(&failure.to_string()).into_owned();
+        let text = instance.secrets.mask(&failure.to_string()).into_owned();
         let failure = Failure::Unreachable(text.clone());
         let before = instance.status.lock().last_error.replace(failure.clone());
         if before.is_none_or(|before| before.to_string() != text) {

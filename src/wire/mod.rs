@@ -28,3 +28,4 @@ pub use method::{ListKind, Method};
 pub use object::Object;
 pub use queue::Queue;
 pub use revision::{Era, Revision};
+pub use string::closing_quote;

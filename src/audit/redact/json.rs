@@ -1,113 +1,235 @@
-//! Copies the start of a JSON value without its secrets, and closes what that leaves open.
+//! Copies a JSON value without its secrets, and shortens it if it does not fit.
+//!
+//! The room goes first to short values that stand out, then to as many keys as fit, and what is
+//! left is shared among the longer values.
+
+use std::ops::Range;
 
 use super::{
-    CAP, Redactor, shapes,
-    tokens::{Token, Tokens},
+    CAP, copy_text,
+    outline::{DEEPEST, Node, RARE, Value, outline},
+    tokens::text_of,
 };
-use crate::{audit::text::ELLIPSIS, config::looks_secret, redact::Secrets};
+use crate::{
+    audit::text::ELLIPSIS,
+    redact::{MASK, Masker, Place},
+};
 
-/// Other programs read the journal, and refuse a line that nests much deeper.
-const DEEPEST: usize = 64;
+/// A value of up to this many bytes is short.
+const SHORT: usize = 256;
+/// How much of a key is kept when not everything fits.
+const LONGEST_KEY: usize = 80;
+/// A value of up to this many bytes takes hardly more room than the mark of a cut.
+const TINY: usize = 8;
+/// The least that is kept of an item of an array, which has no key to tell anything.
+const LEAST_OF_ITEM: usize = 24;
+/// What a cut string takes besides its text: the closing quote and the ellipsis.
+const CUT_MARK: usize = 1 + ELLIPSIS.len();
 
-/// What is set aside for the marks of a cut, and the closing brackets.
-const RESERVE: usize = DEEPEST + 32;
+/// Appends the valid JSON in `json`, as valid JSON of at most [`CAP`] bytes. `place` says whether
+/// it is arguments or output.
+pub fn copy_json(masker: &Masker, json: &str, place: Place, out: &mut Vec<u8>) {
+    if json.len() <= CAP && is_shallow(json.as_bytes()) && masker.is_clean_json(json) {
+        return out.extend_from_slice(json.as_bytes());
+    }
+    let nodes = outline(json);
+    let new = |longest_key| Excerpt {
+        masker,
+        place,
+        nodes: &nodes,
+        longest_key,
+        kept: vec![None; nodes.len()],
+        texts: Vec::new(),
+        room: CAP,
+    };
+    let mut excerpt = new(CAP);
+    if json.len() > 2 * CAP || !excerpt.keep_all() {
+        excerpt = new(LONGEST_KEY);
+        excerpt.keep_what_fits();
+    }
+    excerpt.write(out);
+}
 
-/// Masked values, escapes and white space make the input longer than what is kept of it.
-const MOST_READ: usize = 4 * CAP;
-
-pub fn is_shallow(json: &[u8]) -> bool {
+fn is_shallow(json: &[u8]) -> bool {
     json.len() <= 2 * DEEPEST || memchr::memchr2_iter(b'{', b'[', json).nth(DEEPEST).is_none()
 }
 
-pub fn copy(redactor: &Redactor, json: &[u8], out: &mut Vec<u8>) {
-    // Enough of a string is read to fill the copy and look past its end.
-    let mut tokens = Tokens::new(json, MOST_READ, CAP + redactor.lookahead());
-    let mut copier = Copier { redactor, limit: out.len() + CAP - RESERVE, out };
-    if let Some(first) = tokens.next() {
-        copier.value(first, &mut tokens, 0);
+struct Excerpt<'a> {
+    masker: &'a Masker,
+    place: Place,
+    nodes: &'a [Node<'a>],
+    longest_key: usize,
+    /// For each node, what is kept of it.
+    kept: Vec<Option<Kept>>,
+    /// The masked keys and values, as JSON.
+    texts: Vec<u8>,
+    /// How many more bytes the copy may take.
+    room: usize,
+}
+
+/// The ranges are in [`Excerpt::texts`].
+#[derive(Clone)]
+struct Kept {
+    /// With its colon. It is empty in an array.
+    key: Range<usize>,
+    /// For an object or an array, both brackets.
+    value: Range<usize>,
+    is_whole: bool,
+    /// How many of its entries are not kept.
+    missing: usize,
+}
+
+impl Excerpt<'_> {
+    /// Returns whether everything fitted.
+    fn keep_all(&mut self) -> bool {
+        (0..self.nodes.len()).all(|node| self.keep(node, CAP) && self.is_whole(node))
     }
-}
 
-struct Copier<'a> {
-    redactor: &'a Redactor,
-    out: &'a mut Vec<u8>,
-    limit: usize,
-}
+    fn keep_what_fits(&mut self) {
+        let nodes = self.nodes;
+        let size = |node: usize| match nodes[node].value {
+            Value::Scalar(token) => token.len(),
+            _ => 0,
+        };
+        let mut leaves: Vec<_> = (0..nodes.len())
+            .filter(|&node| nodes[node].entries == 0 || nodes[node].value == Value::Secret)
+            .collect();
+        leaves.sort_by_key(|&node| {
+            (nodes[node].rank, nodes[node].key.map_or(0, str::len) + size(node))
+        });
 
-/// Each method writes valid JSON, and returns whether that was all there is.
-impl Copier<'_> {
-    fn value(&mut self, first: Token, tokens: &mut Tokens, depth: usize) -> bool {
-        match first {
-            Token::Open { closer } if depth < DEEPEST => self.container(closer, tokens, depth + 1),
-            Token::Word(word) if self.fits(&word) && self.redactor.is_clean(&word) => {
-                self.out.extend(word.as_bytes());
-                true
+        for &node in leaves.iter().take_while(|&&node| nodes[node].rank < RARE) {
+            let is_short = match nodes[node].value {
+                Value::Scalar(token) => text_of(token, SHORT).len() < SHORT,
+                _ => true,
+            };
+            if is_short && self.room > CAP / 2 {
+                self.keep(node, SHORT + CUT_MARK);
             }
-            Token::String(text) | Token::Word(text) => self.string(&text),
-            Token::Open { .. } | Token::Close => self.cut(),
+        }
+        for &node in &leaves {
+            let least =
+                if nodes[node].key.is_some() && size(node) > TINY { 0 } else { LEAST_OF_ITEM };
+            if !self.keep(node, least) {
+                break;
+            }
+        }
+        leaves.retain(|&node| self.kept[node].is_some() && !self.is_whole(node));
+        leaves.sort_by_key(|&node| size(node));
+        for (done, &node) in leaves.iter().enumerate() {
+            self.lengthen(node, self.room / (leaves.len() - done));
         }
     }
 
-    fn container(&mut self, closer: u8, tokens: &mut Tokens, depth: usize) -> bool {
-        let is_object = closer == b'}';
-        self.out.push(if is_object { b'{' } else { b'[' });
-        let start = self.out.len();
-        // As in `["--password", "…"]`, and `{"name": "Authorization", "value": "…"}`.
-        let mut was_announced = false;
-        let is_whole = loop {
-            let mut token = tokens.next();
-            if matches!(token, Some(Token::Close)) {
-                break true;
-            }
-            if self.out.len() > start {
-                self.out.push(b',');
-            }
-            let mut is_secret = was_announced;
-            if is_object {
-                let key = if let Some(Token::String(key)) = token { Some(key) } else { None };
-                let is_whole = if let Some(key) = &key { self.string(key) } else { self.cut() };
-                self.out.push(b':');
-                is_secret = key.is_some_and(|key| {
-                    is_secret_name(&key) || was_announced && key.eq_ignore_ascii_case("value")
-                });
-                token = tokens.next().filter(|_| is_whole);
-            }
-            let Some(token) = token.filter(|_| self.fits("")) else { break self.cut() };
-            was_announced = matches!(&token, Token::String(text)
-                if (is_object || text.starts_with('-')) && is_one_word(text) && is_secret_name(text));
-            if is_secret {
-                tokens.skip_value(&token);
-                self.mark(Secrets::MASK);
-            } else if !self.value(token, tokens, depth) {
-                break false;
-            }
+    fn is_whole(&self, node: usize) -> bool {
+        self.kept[node].as_ref().is_some_and(|kept| kept.is_whole)
+    }
+
+    /// Keeps about `bytes` of a node's value, and all that holds it. False if there is no room.
+    /// The outline is at most [`DEEPEST`] deep, which bounds the recursion.
+    fn keep(&mut self, node: usize, bytes: usize) -> bool {
+        let Node { parent, key, value, entries, .. } = self.nodes[node];
+        if self.kept[node].is_some() {
+            return true;
+        }
+        if parent.is_some_and(|parent| !self.keep(parent, 0)) {
+            return false;
+        }
+        let start = self.texts.len();
+        if let Some(key) = key {
+            let place = if self.place == Place::Argument { Place::Name } else { self.place };
+            self.push_string(key, place, self.longest_key);
+            self.texts.push(b':');
+        }
+        let key = start..self.texts.len();
+        let (text, is_whole) = self.push_value(value, bytes);
+        let missing = if value == Value::Secret { 0 } else { entries };
+
+        // Room for the mark of missing entries is set aside until the last of them is kept.
+        let cost = key.len() + text.len() + 1 + gap_mark(value, missing).len();
+        let is_last =
+            |parent: &usize| self.kept[*parent].as_ref().is_some_and(|it| it.missing == 1);
+        let freed = parent.filter(is_last).map_or(0, |it| gap_mark(self.nodes[it].value, 1).len());
+        let Some(room) = (self.room + freed).checked_sub(cost) else { return false };
+        self.room = room;
+        if let Some(parent) = parent.and_then(|parent| self.kept[parent].as_mut()) {
+            parent.missing -= 1;
+        }
+        self.kept[node] = Some(Kept { key, value: text, is_whole, missing });
+        true
+    }
+
+    /// Gives a value that was cut up to `extra` more bytes.
+    fn lengthen(&mut self, node: usize, extra: usize) {
+        let Some(kept) = self.kept[node].clone() else { return };
+        let bytes = (kept.value.len() + extra).saturating_sub(CUT_MARK);
+        let (value, is_whole) = self.push_value(self.nodes[node].value, bytes);
+        if let Some(room) = (self.room + kept.value.len()).checked_sub(value.len()) {
+            self.room = room;
+            self.kept[node] = Some(Kept { value, is_whole, ..kept });
+        }
+    }
+
+    /// Returns where it is in the texts, and whether it is whole.
+    fn push_value(&mut self, value: Value, bytes: usize) -> (Range<usize>, bool) {
+        let (start, mut is_whole) = (self.texts.len(), true);
+        // A cut would save next to nothing on an ordinary number.
+        let is_plain_word = |token: &str| {
+            !token.starts_with('"')
+                && token.len() <= bytes.max(LEAST_OF_ITEM)
+                && self.masker.mask(token, self.place) == token
         };
-        self.out.push(closer);
-        is_whole
+        match value {
+            Value::Object => self.texts.extend(b"{}"),
+            Value::Array => self.texts.extend(b"[]"),
+            Value::Secret => self.texts.extend(format!(r#""{MASK}""#).bytes()),
+            Value::TooDeep => self.texts.extend(format!(r#""{ELLIPSIS}""#).bytes()),
+            Value::Scalar(token) if is_plain_word(token) => self.texts.extend(token.bytes()),
+            Value::Scalar(token) => is_whole = self.push_string(token, self.place, bytes),
+        }
+        (start..self.texts.len(), is_whole)
     }
 
-    fn string(&mut self, text: &str) -> bool {
-        self.redactor.quote(text, self.limit, self.out)
+    fn push_string(&mut self, token: &str, place: Place, bytes: usize) -> bool {
+        let text = text_of(token, bytes + self.masker.lookahead());
+        copy_text(self.masker, &text, place, bytes, &mut self.texts)
     }
 
-    fn cut(&mut self) -> bool {
-        self.mark(ELLIPSIS);
-        false
-    }
-
-    fn mark(&mut self, mark: &str) {
-        self.out.extend([b"\"", mark.as_bytes(), b"\""].into_iter().flatten());
-    }
-
-    fn fits(&self, text: &str) -> bool {
-        self.out.len() + text.len() < self.limit
+    fn write(&self, out: &mut Vec<u8>) {
+        let mut open: Vec<(usize, &Kept)> = Vec::new();
+        let close = |(node, kept): (usize, &Kept), out: &mut Vec<u8>| {
+            let mark = gap_mark(self.nodes[node].value, kept.missing);
+            let is_empty = kept.missing == self.nodes[node].entries;
+            out.extend(mark.bytes().skip(usize::from(is_empty)));
+            out.push(self.texts[kept.value.end - 1]);
+        };
+        for (node, kept) in self.kept.iter().enumerate() {
+            let (Node { parent, value, .. }, Some(kept)) = (&self.nodes[node], kept) else {
+                continue;
+            };
+            while let Some(ended) = open.pop_if(|(container, _)| Some(*container) != *parent) {
+                close(ended, out);
+            }
+            if parent.is_some() && !matches!(out.last(), Some(b'{' | b'[')) {
+                out.push(b',');
+            }
+            out.extend(&self.texts[kept.key.clone()]);
+            if matches!(value, Value::Object | Value::Array) {
+                out.push(self.texts[kept.value.start]);
+                open.push((node, kept));
+            } else {
+                out.extend(&self.texts[kept.value.clone()]);
+            }
+        }
+        open.into_iter().rev().for_each(|ended| close(ended, out));
     }
 }
 
-fn is_secret_name(name: &str) -> bool {
-    shapes::needs_a_closer_look(name.as_bytes()) && looks_secret(name)
-}
-
-fn is_one_word(text: &str) -> bool {
-    text.len() <= 64 && !text.contains([' ', '='])
+/// The last entry of an object or array that lacks some of its own, with the comma before it.
+fn gap_mark(container: Value, missing: usize) -> &'static str {
+    match (container, missing) {
+        (_, 0) => "",
+        (Value::Object, _) => r#","…":"…""#,
+        _ => r#","…""#,
+    }
 }

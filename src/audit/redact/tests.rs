@@ -2,6 +2,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::redact::MASK;
 
 const KNOWN: &str = "kn0wn/s\"ecret-välue";
 
@@ -14,7 +15,7 @@ fn redactor(config: &str) -> Redactor {
 /// Checks what must hold of any copy, and returns it.
 fn copy_with(redactor: &Redactor, json: &str) -> Value {
     let mut out = Vec::new();
-    redactor.json(json.as_bytes(), &mut out);
+    copy_json(&redactor.masker(None), json, Place::Argument, &mut out);
     assert!(out.len() <= CAP, "{} bytes", out.len());
     serde_json::from_slice(&out).unwrap()
 }
@@ -43,10 +44,10 @@ fn values_under_secret_names_are_masked_at_any_depth() {
         })
     };
     for secret in [json!("x"), json!(1234), json!({"nested": ["]", "}"]})] {
-        assert_eq!(copy(&masked(secret)), masked(Secrets::MASK.into()));
+        assert_eq!(copy(&masked(secret)), masked(MASK.into()));
     }
     let escaped = copy_with(&redactor(""), r#"{"p\u0061ssword": "x"}"#);
-    assert_eq!(escaped, json!({"password": Secrets::MASK}));
+    assert_eq!(escaped, json!({"password": MASK}));
 }
 
 #[test]
@@ -71,14 +72,14 @@ fn credentials_in_text_are_masked_and_the_rest_is_kept() {
     ];
     for (text, secret) in tokens.into_iter().chain(others.map(|(text, it)| (text, it.to_owned()))) {
         let with = |secret: &str| json!([text.replace("<>", secret)]);
-        assert_eq!(copy(&with(&secret)), with(Secrets::MASK));
+        assert_eq!(copy(&with(&secret)), with(MASK));
     }
 }
 
 #[test]
 fn known_secrets_are_found_in_keys_numbers_and_escapes() {
     let json = r#"{"31415926535": 31415926535, "a": "kn0wn\/s\u0022ecret-v\u00e4lue"}"#;
-    let mask = Secrets::MASK;
+    let mask = MASK;
     assert_eq!(copy_with(&redactor(""), json), json!({mask: mask, "a": mask}));
 }
 
@@ -92,7 +93,7 @@ fn the_users_patterns_see_each_value_by_itself() {
 #[test]
 fn no_part_of_a_secret_shows_wherever_the_cut_falls() {
     let redactor = redactor("");
-    let long = (0..LOOKAHEAD / 2).map(|n| format!("Z{n}")).collect::<String>();
+    let long = (0..512).map(|n| format!("Z{n}")).collect::<String>();
     redactor.secrets.learn([&long]);
     for secret in [&long, &format!("ghp_{}", "Z".repeat(36)), "a://b:ZZZZZZZZZZZZ@c"] {
         for before in (CAP - 150..CAP - 80).step_by(7) {
@@ -101,7 +102,7 @@ fn no_part_of_a_secret_shows_wherever_the_cut_falls() {
             assert!(!copied.to_string().contains('Z'), "after {before} bytes");
         }
     }
-    // Here it is reading that stops in the secret, with room to spare in the copy.
+    // White space makes the text too long, with room to spare in the copy.
     for before in (4 * CAP - 10..4 * CAP).step_by(3) {
         let json = format!("[{}\"{long}\"]", " ".repeat(before));
         assert!(!copy_with(&redactor, &json).to_string().contains('Z'), "after {before} bytes");
@@ -116,6 +117,62 @@ fn what_is_too_long_or_deep_is_cut_and_closed() {
     let deep = format!("{}{}", "[".repeat(1000), "]".repeat(1000));
     assert!(copy_with(&redactor(""), &deep).to_string().contains("[\"…\"]"));
     assert_eq!(copy_with(&redactor(""), r#""\ud800 \ud83d\ude00""#), "\u{fffd} 😀");
+}
+
+#[test]
+fn passwords_among_the_words_of_a_command_are_masked() {
+    let commands = |flag: &str, word: &str| {
+        json!([
+            ["mysql", "-uroot", flag, "shop"], ["sshpass", "-p", word, "ssh"], ["ssh", "-p", "22"],
+            {"command": "curl", "args": ["-s", "-u", word, "https://x"]},
+        ])
+    };
+    assert_eq!(copy(&commands("-pabc", "a:b")), commands(MASK, MASK));
+}
+
+#[test]
+fn padding_does_not_push_a_short_value_out() {
+    const PATH: &str = "/srv/prod/settings.py";
+    let many = |entry: &dyn Fn(usize) -> String| (0..3000).map(entry).collect::<Vec<_>>().join(",");
+    let long = "x".repeat(9000);
+    for padding in [
+        format!(r#""a":"{long}""#),
+        format!(r#""{long}":1"#),
+        format!(r#""a":{}"#, "1".repeat(9000)),
+        format!(r#""a":1{}"#, " ".repeat(90_000)),
+        format!(r#""a":"{}""#, r"\u0000".repeat(9000)),
+        format!(r#""a":{}{}"#, "[".repeat(9000), "]".repeat(9000)),
+        format!(r#""a":[{}]"#, many(&|_| "[0,{}]".into())),
+        many(&|n| format!(r#""key{n}":{n}"#)),
+        many(&|n| format!(r#""{n:0200}":"{}""#, &long[..300])),
+        many(&|n| format!(r#""{}{n}":"{}""#, &long[..n % 150], &long[..n % 170])),
+    ] {
+        for key in ["path", "unusual_name"] {
+            for value in [format!(r#""{PATH}""#), format!(r#"[{{{padding},"a":["{PATH}"]}}]"#)] {
+                let json = format!(r#"{{{padding},"{key}":{value},{padding}}}"#);
+                let is_unavoidable =
+                    padding.contains("xxx149") && (key != "path" || value.len() > 30);
+                let copied = copy_with(&redactor(""), &json).to_string();
+                assert!(
+                    copied.contains(PATH) || is_unavoidable,
+                    "{key} in {padding:.50}: {copied}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn every_key_that_fits_is_kept_and_the_longest_values_share_the_rest() {
+    let edit = |n| json!({"new": "n".repeat(5000), "old": "o".repeat(5000), "path": format!("/srv/{n}.py")});
+    let copied = copy(&json!({"edits": (0..40).map(edit).collect::<Value>(), "dry": false}));
+    assert_eq!(copied["dry"], false);
+    for n in 0..40 {
+        assert_eq!(copied["edits"][n]["path"], format!("/srv/{n}.py"));
+        assert!(copied["edits"][n]["old"].as_str().unwrap().starts_with("oooooooooo"));
+    }
+    let wide: Value = (0..200).map(|n| (format!("k{n}"), Value::from("v".repeat(100)))).collect();
+    assert!(copy(&wide).as_object().unwrap().keys().eq(wide.as_object().unwrap().keys()));
 }
 
 fn any_json() -> impl Strategy<Value = Value> {

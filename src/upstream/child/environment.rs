@@ -1,6 +1,6 @@
 //! What a child inherits. The gateway holds every server's secrets, so that is an allow-list.
 
-use std::{collections::BTreeMap, env, ffi::OsString};
+use std::{collections::BTreeMap, env, ffi::OsString, sync::LazyLock};
 
 use wildmatch::WildMatch;
 
@@ -28,14 +28,21 @@ pub fn key(name: &str) -> String {
     if cfg!(windows) { name.to_uppercase() } else { name.to_owned() }
 }
 
+/// Whether every child inherits the variable of this name.
+pub fn is_public(name: &str) -> bool {
+    static PATTERNS: LazyLock<Vec<WildMatch>> = LazyLock::new(|| {
+        INHERITED.split_whitespace().map(WildMatch::new_case_insensitive).collect()
+    });
+    PATTERNS.iter().any(|pattern| pattern.matches(name)) && !looks_secret(name)
+}
+
 /// The gateway's variables that a child with this `inherit_env` gets.
 pub fn inherited(inherit_env: &[String]) -> BTreeMap<String, OsString> {
-    let usual: Vec<_> = INHERITED.split_whitespace().map(WildMatch::new_case_insensitive).collect();
     let asked_for: Vec<_> = inherit_env.iter().map(|name| WildMatch::new(&key(name))).collect();
     let is_inherited = |name: &str| {
-        let among = |patterns: &[WildMatch]| patterns.iter().any(|pattern| pattern.matches(name));
         // The gateway's own settings include its master key, which not even `*` gives away.
-        among(&usual) && !looks_secret(name) || among(&asked_for) && !name.starts_with("MCPBAY_")
+        is_public(name)
+            || asked_for.iter().any(|pattern| pattern.matches(name)) && !name.starts_with("MCPBAY_")
     };
     env::vars_os()
         .filter_map(|(name, value)| Some((key(name.to_str()?), value)))

@@ -56,7 +56,7 @@ pub(super) fn spawn(
     instance: &Arc<Instance>,
     launch: &ChildLaunch<String>,
 ) -> Result<Line, Failure> {
-    let (family, pipes) = command(launch, &instance.shared.secrets)
+    let (family, pipes) = command(launch, &instance.secrets.all)
         .and_then(|command| {
             Family::spawn(command)
                 .map_err(|error| format!("cannot run `{}`: {error}", launch.command))
@@ -79,15 +79,15 @@ fn command(launch: &ChildLaunch<String>, secrets: &Secrets) -> Result<Command, S
     if !cwd.is_dir() {
         return Err(format!("its `cwd`, {}, is not a folder", cwd.display()));
     }
-    let mut environment = environment::for_child(launch);
     // What it inherits is not in the config, and may turn up in its stderr all the same.
-    for (name, value) in
-        environment.iter().filter_map(|(name, value)| Some((name, value.to_str()?)))
+    let inherited = environment::inherited(&launch.inherit_env);
+    for (name, value) in inherited.iter().filter_map(|(name, value)| Some((name, value.to_str()?)))
     {
         secrets.learn(
             secrets_in_url(value).into_iter().chain(looks_secret(name).then(|| value.to_owned())),
         );
     }
+    let mut environment = environment::for_child(launch);
     let search_path = locate::search_path(environment.get(&environment::key("PATH")));
     let program =
         locate::program(&expand_home(&launch.command), &search_path, &[&launch.base, &cwd])?;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use regex::Regex;
+use regex::bytes::Regex;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     process::ChildStderr,
@@ -14,14 +14,14 @@ use tokio::{
 
 use crate::{
     config::{Backend, Scope},
-    upstream::{failure::excerpt, link::Link},
+    upstream::link::Link,
 };
 
 const LINES: usize = 40;
 const LINES_IN_SUMMARY: usize = 8;
 const LONGEST_LINE: usize = 400;
 /// Well past what is kept, so that a secret is whole when it is masked.
-const LONGEST_READ: u64 = 16 * 1024;
+const LONGEST_READ: u64 = 80 * 1024;
 
 #[derive(Default)]
 pub struct Tail(Mutex<VecDeque<String>>);
@@ -34,12 +34,8 @@ impl Tail {
         let mut piece = Vec::new();
         let mut starts_a_line = true;
         while let Ok(1..) = (&mut stderr).take(LONGEST_READ).read_until(b'\n', &mut piece).await {
-            let text = String::from_utf8_lossy(&piece);
-            if starts_a_line && !text.trim().is_empty() {
-                let line = excerpt(
-                    &link.shared.secrets.mask(&COLOURS.replace_all(&text, "")),
-                    LONGEST_LINE,
-                );
+            if starts_a_line && !piece.trim_ascii().is_empty() {
+                let line = link.secrets.excerpt(&COLOURS.replace_all(&piece, b""), LONGEST_LINE);
                 tracing::debug!(server = %link.backend.name, "stderr: {line}");
                 let mut lines = self.0.lock();
                 if lines.len() == LINES {
@@ -49,6 +45,7 @@ impl Tail {
             }
             starts_a_line = piece.ends_with(b"\n");
             piece.clear();
+            piece.shrink_to(LONGEST_LINE);
         }
     }
 

@@ -16,6 +16,7 @@ use crate::{
         Keyring,
         failure::excerpt,
         keyring::{self, Outfit},
+        secrets::ServerSecrets,
     },
 };
 
@@ -25,6 +26,7 @@ pub struct Account {
     /// Named after the server's address too, so that a token never follows a changed `url`.
     pub(in crate::upstream) slot: Slot,
     pub(super) keyring: Arc<Keyring>,
+    pub(super) secrets: Arc<ServerSecrets>,
     pub(super) settings: OAuth<String>,
     /// Without its query, which may hold a key that the authorization server must not see.
     pub(super) url: Url,
@@ -39,6 +41,7 @@ impl Account {
         server: &Arc<str>,
         owner: &str,
         launch: &RemoteLaunch<String>,
+        secrets: &Arc<ServerSecrets>,
     ) -> Option<Self> {
         let (mut url, headers) = launch.request_parts().ok()?;
         if headers.contains_key(header::AUTHORIZATION) || url.authority().contains('@') {
@@ -54,6 +57,7 @@ impl Account {
             server: server.clone(),
             slot: Slot::new(owner, &name),
             keyring: keyring.clone(),
+            secrets: secrets.clone(),
             proxy: launch.proxy.clone(),
             settings,
             url,
@@ -112,7 +116,7 @@ impl Account {
 
     /// Errors from rmcp quote addresses and what strangers answered.
     pub(super) fn explain(&self, error: &anyhow::Error) -> String {
-        let mut text = self.keyring.secrets.mask(&format!("{error:#}")).into_owned();
+        let mut text = self.secrets.mask(&format!("{error:#}")).into_owned();
         // Any path but the shortest may hold a key.
         if self.url.path().len() > "/v1/mcp".len() {
             text = text.replace(self.url.path(), "/…");

@@ -3,7 +3,6 @@
 use super::{Account, challenge::Challenge};
 use crate::upstream::{
     User,
-    failure::excerpt,
     keyring::{self, EVERYONE},
 };
 
@@ -15,10 +14,10 @@ impl Account {
         has_login: bool,
         mishap: Option<String>,
     ) -> String {
-        let Account { server, keyring, headers, .. } = self;
+        let Account { server, secrets, headers, .. } = self;
         let log_in = format!("login {}", keyring::shell_word(server));
         let log_in = keyring::command(&log_in, self.addressee(has_login));
-        let scopes = excerpt(&keyring.secrets.mask(&challenge.scopes.join(" ")), 200);
+        let scopes = secrets.excerpt(challenge.scopes.join(" ").as_bytes(), 200);
         match (mishap, self.is_machine()) {
             (Some(why), true) => format!("; its client credentials got no token: {why}"),
             (None, true) => "; it does not accept the token for its client credentials".into(),

@@ -165,12 +165,7 @@ impl Bearer {
     }
 
     fn hold(&self, tokens: Option<Tokens>) -> Option<Arc<Token>> {
-        let secrets = &self.account.keyring.secrets;
-        let live: Vec<_> = tokens.iter().flat_map(Tokens::secrets).collect();
-        secrets.learn(&live);
-        if let Some(old) = &*self.token.load() {
-            secrets.forget(old.tokens.secrets().filter(|secret| !live.contains(secret)));
-        }
+        self.account.secrets.tokens.set(tokens.iter().flat_map(Tokens::secrets));
         let token = tokens.and_then(|tokens| {
             let mut header = HeaderValue::try_from(format!("Bearer {}", tokens.access())).ok()?;
             header.set_sensitive(true);

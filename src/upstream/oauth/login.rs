@@ -99,7 +99,7 @@ impl Account {
     pub(super) async fn manager_for(&self, client: &Client) -> Result<AuthorizationManager> {
         let mut config = OAuthClientConfig::new(&client.id, &client.redirect_url);
         config.client_secret = client.secret.clone().or(self.settings.client_secret.clone());
-        self.keyring.secrets.learn(&config.client_secret);
+        self.secrets.client_secret.set(&config.client_secret);
         let mut manager = self.manager(Some(&client.resource)).await?;
         manager.set_metadata(client.provider.clone());
         manager.configure_client(config)?;
@@ -142,7 +142,7 @@ impl Account {
 
     async fn redeem(&self, Login { client, tokens, scopes, .. }: &Login) -> Result<Option<Tokens>> {
         let response = tokens.as_ref().map(|tokens| tokens.response.clone());
-        self.keyring.secrets.learn(tokens.iter().flat_map(Tokens::secrets));
+        self.secrets.tokens.set(tokens.iter().flat_map(Tokens::secrets));
         let AuthorizationMetadata { issuer, token_endpoint, .. } = client.provider.clone();
         let credentials = StoredCredentials::new(client.id.clone(), response, scopes.clone(), None);
         let store = InMemoryCredentialStore::new();

@@ -11,7 +11,7 @@ use url::Url;
 
 use crate::{
     config::{RemoteLaunch, is_loopback},
-    upstream::{Failure, Instance, failure::excerpt, oauth::Bearer, pool::Shared},
+    upstream::{Failure, Instance, oauth::Bearer, pool::Shared, secrets::ServerSecrets},
     wire::RpcError,
 };
 
@@ -87,6 +87,7 @@ pub struct Remote {
     headers: HeaderMap,
     client: Client,
     bearer: Option<Arc<Bearer>>,
+    secrets: Arc<ServerSecrets>,
     pub(super) shared: Arc<Shared>,
 }
 
@@ -107,6 +108,7 @@ impl Remote {
             headers: template.headers().clone(),
             client,
             bearer: instance.bearer.clone(),
+            secrets: instance.secrets.clone(),
             shared,
         })
     }
@@ -162,7 +164,6 @@ impl Remote {
 
     /// The failure that a response with an unwanted status stands for.
     pub fn refusal(&self, status: StatusCode, body: &[u8]) -> Failure {
-        let body = String::from_utf8_lossy(&body[..body.len().min(4096)]);
         let detail = match status.as_u16() {
             300..=399 => "; put the address that it redirects to in `url`".into(),
             401 if self.bearer.is_some() => {
@@ -172,8 +173,8 @@ impl Remote {
             401 | 403 if self.bearer.is_none() || !self.headers.is_empty() => {
                 "; check the credentials in its `headers`".into()
             }
-            _ if body.is_empty() || body.trim_start().starts_with('<') => String::new(),
-            _ => format!(": {}", excerpt(&self.shared.secrets.mask(&body), 200)),
+            _ if body.is_empty() || body.trim_ascii_start().starts_with(b"<") => String::new(),
+            _ => format!(": {}", self.secrets.excerpt(body, 200)),
         };
         Failure::Refused { status, detail }
     }

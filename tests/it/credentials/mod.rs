@@ -1,6 +1,7 @@
 //! As whom users reach servers: their own secrets, and their own logins.
 
 mod logins;
+mod masking;
 pub mod provider;
 mod refresh;
 mod secrets;

@@ -6,7 +6,7 @@ use super::{log_in, logins::setting, refusal, set_secret, until_answer};
 use crate::support::{Client, MODERN, Options, Sandbox, assert_contains};
 
 /// A gateway with these users, and a client for each.
-async fn team<const N: usize>(
+pub async fn team<const N: usize>(
     sandbox: &Sandbox,
     names: [&str; N],
 ) -> (impl Sized + use<N>, [Client; N]) {

@@ -1,0 +1,109 @@
+//! Replaces the secrets in a text, at a cost that grows only with the part that is shown.
+
+use std::{borrow::Cow, ops::Range, sync::Arc};
+
+use super::{SecretSet, shapes};
+use crate::config::Redaction;
+
+pub const MASK: &str = "[redacted]";
+
+/// How far past a cut a pattern may have to look to recognize what began before it.
+const LOOKAHEAD: usize = 1024;
+
+/// Where a text stands, which decides what may be masked in it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    /// A key of the arguments, the name of something unknown, or the text of an event.
+    Name,
+    /// A value that a caller sent.
+    Argument,
+    /// Anything that a server said.
+    Output,
+}
+
+/// What is masked for one user or one server, as of one moment.
+#[derive(Clone, Default)]
+pub struct Masker {
+    known: Vec<Arc<SecretSet>>,
+    finds_shapes: bool,
+    patterns: Option<Arc<[Redaction]>>,
+}
+
+impl Masker {
+    pub fn add(&mut self, secrets: Arc<SecretSet>) {
+        if !self.known.iter().any(|known| Arc::ptr_eq(known, &secrets)) {
+            self.known.push(secrets);
+        }
+    }
+
+    /// Also masks the secrets that `other` knows.
+    pub fn and(mut self, other: &Self) -> Self {
+        other.known.iter().for_each(|secrets| self.add(secrets.clone()));
+        self
+    }
+
+    /// Also masks credentials that it can tell by their shape, and what `patterns` match.
+    pub fn with_shapes(self, patterns: &Arc<[Redaction]>) -> Self {
+        let patterns = (!patterns.is_empty()).then(|| patterns.clone());
+        Self { finds_shapes: true, patterns, ..self }
+    }
+
+    pub fn mask<'t>(&self, text: &'t str, place: Place) -> Cow<'t, str> {
+        self.mask_start(text, text.len(), place)
+    }
+
+    /// The first `bytes` of `text`, without the secrets that begin in them.
+    pub fn mask_start<'t>(&self, text: &'t str, bytes: usize, place: Place) -> Cow<'t, str> {
+        let shown = text.floor_char_boundary(bytes);
+        let searched = if shown < text.len() { shown + self.lookahead() } else { shown };
+        let mut found = self.find(&text[..text.floor_char_boundary(searched)], place);
+        if found.is_empty() {
+            return text[..shown].into();
+        }
+        found.sort_by_key(|secret| secret.start);
+        let (mut masked, mut done) = (String::new(), 0);
+        for secret in found.iter().filter(|secret| !secret.is_empty() && secret.start < shown) {
+            if secret.start >= done {
+                masked.push_str(&text[done..text.floor_char_boundary(secret.start)]);
+                masked.push_str(MASK);
+            }
+            done = done.max(text.ceil_char_boundary(secret.end));
+        }
+        masked.push_str(&text[done.min(shown)..shown]);
+        masked.into()
+    }
+
+    /// Whether `text` has nothing to mask, wherever it stands.
+    pub fn is_clean(&self, text: &str) -> bool {
+        self.find(text, Place::Output).is_empty()
+    }
+
+    /// True only if no key or value in the JSON text `json` has anything to mask.
+    pub fn is_clean_json(&self, json: &str) -> bool {
+        self.patterns.is_none()
+            && !shapes::is_suspect_json(json)
+            && self.find_known(json, Place::Output).is_empty()
+    }
+
+    /// How much text must follow a cut for the secrets that straddle it to be found.
+    pub fn lookahead(&self) -> usize {
+        self.known.iter().map(|secrets| secrets.longest()).fold(LOOKAHEAD, usize::max)
+    }
+
+    fn find(&self, text: &str, place: Place) -> Vec<Range<usize>> {
+        let mut found = self.find_known(text, place);
+        if self.finds_shapes {
+            shapes::find(text, &mut found);
+        }
+        for pattern in self.patterns.as_deref().unwrap_or_default() {
+            found.extend(pattern.0.find_iter(text).map(|secret| secret.range()));
+        }
+        found
+    }
+
+    fn find_known(&self, text: &str, place: Place) -> Vec<Range<usize>> {
+        let mut found = Vec::new();
+        self.known.iter().for_each(|secrets| secrets.find(text, place, &mut found));
+        found
+    }
+}

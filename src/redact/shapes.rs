@@ -1,0 +1,202 @@
+//! Credentials that can be told by their shape, or by the words before them.
+
+use std::{
+    ops::Range,
+    sync::{LazyLock, OnceLock},
+};
+
+use regex::bytes::{Regex, RegexBuilder};
+
+use crate::config::{looks_secret, secret_name_pattern};
+
+/// Tokens, and credentials in URLs. In all the lists here, only the last group that takes part in a
+/// match is secret, if there is one.
+const TOKENS: &[&str] = &[
+    // The gateway's own
+    r"\bmcpbay_[\w-]{32,}",
+    // OpenAI, Anthropic, Stripe
+    r"\b(?:sk-[\w-]{16,}|[sr]k_(?:live|test)_\w{8,}|whsec_\w{8,})",
+    // GitHub, GitLab, npm, PyPI, Hugging Face
+    r"\b(?:gh[opsur]_|github_pat_|glpat-|pypi-AgE)[\w-]{16,}",
+    r"\b(?:npm|hf)_[[:alnum:]]{30,}",
+    // Slack
+    r"\b(?:xox[a-z]|xapp)-[\w-]{8,}",
+    r"hooks\.slack\.com/services/([\w/]+)",
+    // AWS, Google
+    r"\bA[KS]IA[A-Z0-9]{16,}",
+    r"\b(?:AIza|ya29\.|GOCSPX-)[\w.-]{16,}",
+    // JSON Web Tokens
+    r"\beyJ[\w-]{8,}\.[\w.-]*",
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:[^-]|-[^-])*",
+    r"\b[Bb]earer +([\w.~+/=-]{8,})",
+    // A password in a URL. Digits after the colon may be a port, as in `https://host:8443#ann@corp`.
+    r#"://[^\s/:"?#\[]*:(\d+|\d*[^\d\s/"?#][^\s/"]*)@"#,
+    r#"://[^\s/:"?#\[@]*:((?:\d*[^\d\s/"?#${<]|[/?#])[^\s"@]*)@"#,
+    r#"\b(?:postgres|mysql|mariadb|mongodb|redis|amqp)[\w+]*://[\w-]*:(\d+[/?#][^\s"@=]*)@"#,
+    // A token in place of the user, and a signature.
+    r"://([\w.~%-]{16,})@",
+    r"[?&](?i:sig|[\w-]*signature)=([\w.~%+/=-]+)",
+    // Go's MySQL driver, and Oracle's.
+    r#":([^\s:"]+)@(?:tcp|unix)\("#,
+    r#"jdbc:oracle:\w+:\w+/([^\s"@]+)@"#,
+];
+
+/// Credentials that follow a name. `<NAME>` is any name that looks secret, and `<STRONG>` is one
+/// that ordinary text hardly uses in another sense.
+const NAMED: &[&str] = &[
+    r#"(?i:cookie): *([^\r\n"']+)"#,
+    r#"(?i:authorization): *(?i:digest|oauth|aws4\S*) +([^\r\n']+)"#,
+    r#"(?i:authorization): *(?:[\w-]+ +)?([^\s"']+)"#,
+    // A name and a value side by side, as in Kubernetes and .NET.
+    r#"(?i:name|key)\\?["']?\s*[:=]\s*\\?["']?[\w.:-]*<STRONG>\\?["']?,?\s+\\?["']?(?i:value)\\?["']?\s*[:=]\s*<VALUE>"#,
+    // XML
+    r"<[\w:.-]*<STRONG>(?:\s[^<>]*)?>\s*(?:<!\[CDATA\[((?s).*?)\]\]>|([^<\s][^<]*)</)",
+    r#"(?i:name|key)=["'][\w.:-]*<STRONG>["']>([^<]+)</"#,
+    r"<STRONG></(?:name|key)>\s*<(?:value|string)>([^<]+)",
+    // YAML: a block, and plain text, which may have spaces in it.
+    r"<STRONG>: +[|>][+-]?\r?\n[ \t]+([^\r\n]+(?:\r?\n[ \t]+[^\r\n:]+(?mR:$))*)",
+    r#"(?m:^)[ \t-]*[\w.-]*<PASSWORD>: +([^\s"'\\|>][^\r\n]*)"#,
+    r#"<PASSWORD>: +([^\s"'\\](?:[^\r\n"',;}]|[,;}][^\s"'])*)"#,
+    // Connection strings
+    r#";(?i:password|pwd)=(?:\{((?:[^}]|\}\})+)|([^;\r\n"']+))"#,
+    r#"<NAME>\\?["']?\]?[ \t]*(?:=>|:=|[:=]|：)[ \t]*<VALUE>"#,
+    r"--[\w-]*<NAME> +<VALUE>",
+    r"(?:^|\s)-(?i:password|passwd|storepass|keypass|token) +<VALUE>",
+    // SQL, and calls such as `setPassword("…")`.
+    r"<PASSWORD>(?: +|\s*\(\s*)[NE]?<QUOTED>",
+    r"(?i:set password for) \S+ *= *(?i:password\()?<QUOTED>",
+    // Settings that take no `=`.
+    r"\b(?:ENV|setenv|set|export) +[\w.:/-]*[_.:]\w*<STRONG> +<VALUE>",
+    r"\blogin +\S+\s+password +(\S+)",
+    // In a sentence, only a word with a digit is taken for the password.
+    r#"(?i:password is):? +(?:<QUOTED>|([^\s"']*\d[^\s"']*))"#,
+];
+
+/// Passwords in commands: the programs, and what follows one. `<ARGS>` is any other arguments.
+const COMMANDS: &[(&str, &str)] = &[
+    (
+        "curl|https?|xh",
+        r#"<ARGS> (?:-[a-zA-Z]*[uUa]|--user|--proxy-user)[ =]?(?:"[^":]*:([^"]+)|'[^':]*:([^']+)|[^\s:]*:(\S+))"#,
+    ),
+    (r"mysql\w*|mariadb[\w-]*|7za?|unrar|rar", "<ARGS> -p<WORD>"),
+    ("sshpass", r"(?: -[^p]\S*)* -p *<WORD>"),
+    (
+        r"(?:docker|podman|buildah|skopeo|registry|az|oc|cf) login|mongo(?:sh|dump|restore|export|import)?",
+        "<ARGS> -p *<WORD>",
+    ),
+    ("redis-cli|valkey-cli", "<ARGS> -a +<WORD>"),
+    ("requirepass|masterauth", " +<WORD>"),
+    ("sqlcmd|bcp|zip|unzip|ipmitool|mosquitto_[ps]ub", "<ARGS> -P *<WORD>"),
+    ("ldap(?:search|add|modify|delete|whoami)", "<ARGS> -w *<WORD>"),
+    ("smbclient|rpcclient", r"<ARGS> -U *[^\s%]+%(\S+)"),
+    ("openssl", "<ARGS> -k +<WORD>"),
+    ("htpasswd", r" -\w*b\w*(?: [^\s;|&]+){1,2} <WORD>"),
+    ("sqlplus|expdp|impdp", r"(?: -\w+)* \w+/([^\s@]+)"),
+    (
+        "echo|printf",
+        r"(?: -n)? <WORD> *\| *(?:sudo -S|(?:sudo )?chpasswd|[^|\r\n]*--(?:password-)?stdin)",
+    ),
+    (
+        r"(?i:(?:create|alter) (?:user|role)|grant)",
+        r"\s[^;]*?(?i:identified\s+(?:with\s+\S+\s+)?(?:by|as))\s+(?i:password\s+)?<WORD>",
+    ),
+];
+
+/// What the placeholders in those lists stand for. Each may use the ones after it.
+const PLACEHOLDERS: &[(&str, &str)] = &[
+    // Without quotes, `&` and `;` end a value only where another `name=` follows.
+    (
+        "<VALUE>",
+        r#"(?:<QUOTED>|(?:(?i:basic|bearer|token) +)?([&;]?[^\s"'&;=:][^\s"'&;]*(?:[&;][^\s"'&;=]+)*)(?:$|[\s"'&;]))"#,
+    ),
+    ("<WORD>", r#"(?:<QUOTED>|([^\s"'-][^\s"']*))"#),
+    (
+        "<QUOTED>",
+        r#"(?:\\"((?:[^"\\]|\\[^"])+)(?:\\")?|"((?:[^"\\]|\\.)+)"?|'((?:[^'\\]|''|\\.)+)'?)"#,
+    ),
+    ("<ARGS>", r#"(?:\.exe)?(?: +(?:\\\r?\n|"[^"]*"|'[^']*'|[^\s;|&])+)*? *"#),
+    (
+        "<STRONG>",
+        r"(?:<PASSWORD>|(?i:secret|token|credentials?|(?:api|access|private|secret)[_.-]?key))",
+    ),
+    ("<PASSWORD>", r"(?i:passw(?:or)?d|passphrase|_pass|_pwd|_secret)"),
+];
+
+/// Each list is compiled only once a text has one of its keywords, and searched only in such texts.
+struct Shapes {
+    keywords: Regex,
+    list: fn() -> String,
+    regex: OnceLock<Regex>,
+}
+
+static SHAPES: LazyLock<[Shapes; 3]> = LazyLock::new(|| {
+    let lists: [fn() -> String; 3] = [|| TOKENS.join("|"), || NAMED.join("|"), commands];
+    let keywords = keywords();
+    std::array::from_fn(|n| Shapes {
+        keywords: compile(&keywords[n]),
+        list: lists[n],
+        regex: OnceLock::new(),
+    })
+});
+
+static ANY_KEYWORD: LazyLock<Regex> = LazyLock::new(|| compile(&keywords().join("|")));
+
+/// For each list, a cheap pattern that matches wherever the list could.
+fn keywords() -> [String; 3] {
+    let programs: Vec<_> = COMMANDS.iter().map(|(programs, _)| *programs).collect();
+    [
+        TOKENS.join("|"),
+        "<NAME>|(?i:(?:store|key)pass|secretkey)".into(),
+        format!(r#"\b(?:{})[\s".]"#, programs.join("|")),
+    ]
+}
+
+fn commands() -> String {
+    let each = COMMANDS.iter().map(|(programs, rest)| format!(r"\b(?:{programs}){rest}"));
+    each.collect::<Vec<_>>().join("|")
+}
+
+fn compile(pattern: &str) -> Regex {
+    let pattern = pattern.replace("<NAME>", &secret_name_pattern());
+    let pattern =
+        PLACEHOLDERS.iter().fold(pattern, |pattern, (name, text)| pattern.replace(name, text));
+    RegexBuilder::new(&pattern).unicode(false).build().expect("a valid pattern")
+}
+
+/// False if the JSON text `json` certainly has neither a credential nor a secret's name.
+pub(super) fn is_suspect_json(json: &str) -> bool {
+    // Escapes, and characters that may need one, hide things from a search of JSON as it is written.
+    let has_escapes = json.bytes().fold(false, |any, byte| any | (byte == b'\\') | (byte >= 0x7f));
+    has_escapes || ANY_KEYWORD.is_match(json.as_bytes())
+}
+
+/// Whether the value under a key of this name is likely to be a credential.
+pub fn is_secret_name(name: &str) -> bool {
+    ANY_KEYWORD.is_match(name.as_bytes()) && looks_secret(name)
+}
+
+/// Whether the last of these words of a command holds a password.
+pub fn ends_with_password(words: &[&str]) -> bool {
+    let (command, mut found) = (words.join(" "), Vec::new());
+    let last = command.len() - words.last().map_or(0, |word| word.len());
+    let [.., commands] = &*SHAPES;
+    commands.find(command.as_bytes(), &mut found);
+    found.iter().any(|secret| secret.end > last)
+}
+
+/// Adds the places of the credentials in `text` to `found`.
+pub(super) fn find(text: &str, found: &mut Vec<Range<usize>>) {
+    if ANY_KEYWORD.is_match(text.as_bytes()) {
+        SHAPES.iter().for_each(|shapes| shapes.find(text.as_bytes(), found));
+    }
+}
+
+impl Shapes {
+    fn find(&self, text: &[u8], found: &mut Vec<Range<usize>>) {
+        if self.keywords.is_match(text) {
+            let regex = self.regex.get_or_init(|| compile(&(self.list)()));
+            let secrets = regex.captures_iter(text).filter_map(|hit| hit.iter().flatten().last());
+            found.extend(secrets.map(|secret| secret.range()));
+        }
+    }
+}
