@@ -10,45 +10,40 @@ use super::{
     pending::Ownership,
     question::unanswerable,
 };
-use crate::wire::{Frame, Json, Malformed, Message, Method, Notification, Object, RpcError, meta};
+use crate::wire::{Frame, Json, Message, Method, Notification, Object, meta};
 
 impl Link {
     pub fn receive(self: &Arc<Self>, text: &Bytes, origin: Option<&Origin>) {
         self.heard.fetch_add(1, Relaxed);
-        let frame = Frame::parse(text, usize::MAX);
-        if frame.as_ref().is_err_and(|malformed| !malformed.is_response) {
-            let text = self.secrets.excerpt(text, 200);
-            tracing::warn!(server = %self.backend.name, "skipped output that is not MCP: {text}");
-        }
-        match frame {
+        match Frame::parse(text, usize::MAX) {
             Ok(frame) => frame.into_messages().for_each(|message| match message {
                 Ok(message) => self.sort(message, origin),
                 Err(malformed) => self.discard(malformed, origin),
             }),
-            Err(malformed) => self.discard(malformed, origin),
+            Err(malformed) => self.recover(text, malformed, origin),
         }
     }
 
-    /// An unreadable reply fails its own call and no other.
-    pub fn discard(self: &Arc<Self>, malformed: Malformed, origin: Option<&Origin>) {
-        if let Malformed { id: Some(id), is_response: true, error } = malformed {
-            let why = format_args!(
-                "The reply of server `{}` is unusable. {}",
-                self.backend.name,
-                error.message()
-            );
-            self.sort(Message::Response { id, reply: Err(RpcError::internal(why)) }, origin);
-        }
-    }
-
-    fn sort(self: &Arc<Self>, message: Message, origin: Option<&Origin>) {
+    pub(super) fn sort(self: &Arc<Self>, message: Message, origin: Option<&Origin>) {
         match message {
-            Message::Response { ref id, .. } => {
+            Message::Response { ref id, ref reply } => {
+                let mut pending = self.pending.lock();
                 // An HTTP server may refuse a request before it has read the id.
-                let id = own_id(id).or(origin.map(|origin| origin.id));
-                if let Some(inbox) = id.and_then(|id| self.pending.lock().finish(id)) {
+                let inbox = match (own_id(id).or(origin.map(|origin| origin.id)), reply) {
+                    (Some(id), _) => pending.finish(id),
+                    (None, Err(error)) if id.is_null() => {
+                        pending.note_unmatched(error.clone());
+                        None
+                    }
+                    (None, _) => None,
+                };
+                let refused = pending.take_matched();
+                drop(pending);
+                if let Some(inbox) = inbox {
+                    self.throttle.credit_reply(message.size());
                     inbox.push(message);
                 }
+                refused.into_iter().for_each(|(id, error)| self.fall_back(id, Err(error)));
             }
             Message::Request(request) => match request.method {
                 Method::Ping => {
@@ -78,7 +73,7 @@ impl Link {
             }
             _ => return self.stray(Event::Notification(notification)),
         };
-        if let Some(inbox) = addressee.and_then(|id| self.pending.lock().inbox(id).cloned()) {
+        if let Some(inbox) = addressee.and_then(|id| self.pending.lock().acknowledge(id)) {
             inbox.offer(Message::Notification(notification));
         }
     }
@@ -117,7 +112,7 @@ impl Link {
 }
 
 /// One of the gateway's request ids or progress tokens, which some servers echo in quotes.
-fn own_id(id: &Json) -> Option<u64> {
+pub(super) fn own_id(id: &Json) -> Option<u64> {
     id.as_str().trim_matches('"').parse().ok()
 }
 

@@ -7,7 +7,8 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::{
     Connection, Failure, Handshake, Listing, Patron, Viewpoint, child::Tail, feed::Feeds,
-    keyring::Outfit, oauth::Bearer, pool::Shared, secrets::ServerSecrets, supervise,
+    keyring::Outfit, oauth::Bearer, pool::Shared, secrets::ServerSecrets, server_log::ServerLog,
+    supervise,
 };
 use crate::{
     config::{Backend, Launch},
@@ -25,6 +26,7 @@ pub struct Instance {
     pub(super) launch: Result<Launch<String>, String>,
     pub(super) bearer: Option<Arc<Bearer>>,
     pub(super) secrets: Arc<ServerSecrets>,
+    pub(super) log: Arc<ServerLog>,
     pub(super) shared: Arc<Shared>,
     pub(super) status: Mutex<Status>,
     /// Wakes those who wait for the status to change.
@@ -93,6 +95,7 @@ impl Instance {
             launch,
             bearer,
             secrets,
+            log: shared.log_of(&backend.name),
             shared: shared.clone(),
             status: Mutex::new(Status {
                 phase: Phase::Stopped,

@@ -18,6 +18,8 @@ use super::{
     question::OpenQuestions,
     remote::{Sse, Streamable},
     secrets::ServerSecrets,
+    server_log::ServerLog,
+    throttle::Throttle,
 };
 use crate::{
     config::Backend,
@@ -38,6 +40,8 @@ pub(super) struct Link {
     pub transport: Transport,
     pub shared: Arc<Shared>,
     pub secrets: Arc<ServerSecrets>,
+    pub log: Arc<ServerLog>,
+    pub throttle: Throttle,
     pub pending: Mutex<Pending>,
     pub questions: Mutex<OpenQuestions>,
     pub closed: CancellationToken,
@@ -62,7 +66,9 @@ impl Link {
             transport,
             shared: instance.shared.clone(),
             secrets: instance.secrets.clone(),
-            pending: Mutex::default(),
+            log: instance.log.clone(),
+            throttle: Throttle::default(),
+            pending: Mutex::new(Pending::new()),
             questions: Mutex::default(),
             closed: CancellationToken::new(),
             heard: AtomicU64::new(0),
@@ -79,6 +85,9 @@ impl Link {
         headers: HeaderMap,
         origin: Option<Origin>,
     ) -> BoxFuture<'static, Result<(), Failure>> {
+        if matches!(message, Message::Notification(_)) {
+            self.pending.lock().note_notification();
+        }
         let link = self.clone();
         match &self.transport {
             Transport::Pipe(outbox) => {
@@ -114,6 +123,10 @@ impl Link {
         // A task of its own, so that a full pipe one way never stalls the other.
         let writing = async move { write_lines(&outbox, input).await };
         tokio::spawn(self.closed.clone().run_until_cancelled_owned(writing));
+        self.throttle.run(self.read_lines(output)).await;
+    }
+
+    async fn read_lines(self: &Arc<Self>, output: impl AsyncRead + Unpin) {
         let mut lines = LineReader::new(output);
         while let Some(line) = lines.next(self.shared.message_limit()).await {
             match line {

@@ -23,10 +23,13 @@ mod oauth;
 mod pending;
 mod pool;
 mod question;
+mod recover;
 mod remote;
 mod secrets;
+mod server_log;
 mod stray;
 mod supervise;
+mod throttle;
 mod verdict;
 
 use std::sync::Arc;

@@ -1,10 +1,16 @@
 //! The requests that await a reply on one link, and whose they are.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
+use rmcp::model::ErrorCode;
 use tokio::time::Instant;
 
-use crate::wire::{Era, Queue};
+use crate::wire::{Era, Queue, Reply, RpcError};
 
 /// How long a cancelled or parked call is suspected of still running, and of being the one that asks.
 const LINGER: Duration = Duration::from_secs(30);
@@ -28,11 +34,15 @@ impl Patron {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Pending {
     last_id: u64,
     waiting: BTreeMap<u64, Waiter>,
     abandoned: BTreeMap<u64, (Patron, Instant)>,
+    /// The last id when a notification was sent, while the server may yet answer it.
+    notified_after: Option<u64>,
+    /// Errors without an id, and the requests that they may be about.
+    unmatched: Vec<RpcError>,
+    suspects: BTreeSet<u64>,
 }
 
 struct Waiter {
@@ -41,6 +51,10 @@ struct Waiter {
     patron: Option<Patron>,
     /// When its client was asked something, if it has not come back. It may never do so.
     parked_at: Option<Instant>,
+    /// The server has shown that it has read the request.
+    is_acknowledged: bool,
+    /// What it gets unless a proper reply comes soon.
+    fallback: Option<Reply>,
 }
 
 /// Who a message belongs to that names no request.
@@ -51,14 +65,77 @@ pub(super) enum Ownership<'a> {
 }
 
 impl Pending {
+    pub fn new() -> Self {
+        Self {
+            // A server may log the messages of its other connections, whose ids are small.
+            last_id: fastrand::u64(1_000_000..9_000_000),
+            waiting: BTreeMap::new(),
+            abandoned: BTreeMap::new(),
+            notified_after: None,
+            unmatched: Vec::new(),
+            suspects: BTreeSet::new(),
+        }
+    }
+
     pub fn add(&mut self, inbox: Arc<Queue>, patron: Option<Patron>) -> u64 {
         self.last_id += 1;
-        self.waiting.insert(self.last_id, Waiter { inbox, patron, parked_at: None });
+        let waiter =
+            Waiter { inbox, patron, parked_at: None, is_acknowledged: false, fallback: None };
+        self.waiting.insert(self.last_id, waiter);
         self.last_id
     }
 
     pub fn inbox(&self, id: u64) -> Option<&Arc<Queue>> {
         self.waiting.get(&id).map(|waiter| &waiter.inbox)
+    }
+
+    /// The inbox of a request that the server has just named in a notification.
+    pub fn acknowledge(&mut self, id: u64) -> Option<Arc<Queue>> {
+        self.suspects.remove(&id);
+        let waiter = self.waiting.get_mut(&id)?;
+        waiter.is_acknowledged = true;
+        Some(waiter.inbox.clone())
+    }
+
+    /// Returns whether this is the request's first fallback. An error never replaces an earlier one.
+    pub fn set_fallback(&mut self, id: u64, reply: Reply) -> bool {
+        let Some(Waiter { fallback, .. }) = self.waiting.get_mut(&id) else { return false };
+        let is_first = fallback.is_none();
+        if is_first || reply.is_ok() {
+            *fallback = Some(reply);
+        }
+        is_first
+    }
+
+    pub fn take_fallback(&mut self, id: u64) -> Option<Reply> {
+        self.waiting.get_mut(&id)?.fallback.take()
+    }
+
+    /// Notes that a notification was sent. Some servers answer those with an error.
+    pub fn note_notification(&mut self) {
+        self.notified_after = Some(self.last_id);
+    }
+
+    /// Notes an error without an id, which is a server's answer to a request that it cannot read.
+    pub fn note_unmatched(&mut self, error: RpcError) {
+        let is_about_request =
+            error.is(ErrorCode::PARSE_ERROR) || self.notified_after.take().is_none();
+        if is_about_request && self.unmatched.len() < self.waiting.len() {
+            let unread = self.waiting.iter().filter(|(_, waiter)| !waiter.is_acknowledged);
+            self.suspects.extend(unread.map(|(id, _)| id));
+            self.unmatched.push(error);
+        }
+    }
+
+    /// The requests that those errors are about, once all the others have been answered.
+    pub fn take_matched(&mut self) -> Vec<(u64, RpcError)> {
+        if self.unmatched.is_empty() || self.suspects.len() > self.unmatched.len() {
+            return Vec::new();
+        }
+        std::mem::take(&mut self.suspects)
+            .into_iter()
+            .zip(std::mem::take(&mut self.unmatched))
+            .collect()
     }
 
     pub fn set_parked(&mut self, id: u64, is_parked: bool) {
@@ -75,12 +152,18 @@ impl Pending {
 
     pub fn finish(&mut self, id: u64) -> Option<Arc<Queue>> {
         self.abandoned.remove(&id);
+        self.suspects.remove(&id);
+        self.notified_after.take_if(|before| *before < id);
         self.waiting.remove(&id).map(|waiter| waiter.inbox)
     }
 
     /// False if the request had its reply already.
     pub fn abandon(&mut self, id: u64) -> bool {
         let Some(waiter) = self.waiting.remove(&id) else { return false };
+        // The error may have been about this one, and then must not fail another.
+        if self.suspects.remove(&id) {
+            self.unmatched.pop();
+        }
         self.abandoned.extend(waiter.patron.map(|patron| (id, (patron, Instant::now()))));
         if self.abandoned.len() > MOST_ABANDONED {
             self.abandoned.pop_first();

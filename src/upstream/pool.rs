@@ -9,6 +9,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     Handshake, Instance, Keyring, Observer, SessionId, admission::Admission, remote::Clients,
+    server_log::ServerLog,
 };
 use crate::{
     config::{Backend, LOCAL_USER, Limits, Period, Scope},
@@ -65,6 +66,8 @@ pub(super) struct Shared {
     pub stopping: CancellationToken,
     pub tasks: TaskTracker,
     pub admission: Admission,
+    /// By the name of the server.
+    logs: DashMap<Arc<str>, Arc<ServerLog>>,
 }
 
 impl Pool {
@@ -86,6 +89,7 @@ impl Pool {
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
             admission: Admission::new(limits),
+            logs: DashMap::new(),
         };
         Self { instances: DashMap::new(), shared: Arc::new(shared) }
     }
@@ -171,6 +175,11 @@ impl Owner {
 }
 
 impl Shared {
+    pub fn log_of(&self, server: &Arc<str>) -> Arc<ServerLog> {
+        let new = || ServerLog::new(server, &self.tasks, &self.stopping);
+        self.logs.entry(server.clone()).or_insert_with(new).clone()
+    }
+
     pub fn message_limit(&self) -> ByteSize {
         self.limits.load().message
     }

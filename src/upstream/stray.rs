@@ -1,6 +1,8 @@
 //! What a server sends outside any call, and which client it may mean.
 
-use super::{Event, Instance, Patron, SessionId};
+use tracing::Level;
+
+use super::{Event, Instance, Patron, SessionId, server_log::Topic};
 use crate::{
     config::Scope,
     wire::{Era, ListKind, Method, Notification},
@@ -45,7 +47,9 @@ impl Instance {
         }
         match (self.sole_session(), self.shared.observer.upgrade(), event) {
             (Some(session), Some(observer), event) => observer.stray(session, event),
-            (.., Event::Notification(Notification { method: Method::Log, params })) => {
+            (.., Event::Notification(Notification { method: Method::Log, params }))
+                if tracing::enabled!(Level::INFO) && self.log.admits(Topic::Output) =>
+            {
                 let log = self.secrets.excerpt(params.to_json().as_bytes(), 1000);
                 tracing::info!(server = %self.backend.name, "{log}");
             }

@@ -10,6 +10,7 @@ use super::{
     feed,
     handshake::Negotiation,
     instance::{Phase, Status},
+    server_log::Topic,
 };
 use crate::{config::Period, wire::ListKind};
 
@@ -85,7 +86,7 @@ impl Supervisor {
         let (connection, announce) = timeout(limit.0, starting).await.map_err(|_| {
             Failure::Broken(format!(
                 "it did not start within its start_timeout ({limit}){}",
-                instance.stderr.summary(&instance.backend)
+                instance.stderr.summary(&instance.backend, &instance.log)
             ))
         })??;
 
@@ -243,7 +244,9 @@ impl Supervisor {
         let text = instance.secrets.mask(&failure.to_string()).into_owned();
         let failure = Failure::Unreachable(text.clone());
         let before = instance.status.lock().last_error.replace(failure.clone());
-        if before.is_none_or(|before| before.to_string() != text) {
+        if before.is_none_or(|before| before.to_string() != text)
+            && instance.log.admits(Topic::Failures)
+        {
             tracing::warn!("server `{}` failed: {text}", instance.backend.name);
         }
         failure

@@ -4,6 +4,7 @@
 //! gateway must read, and never hold a line break.
 
 mod capabilities;
+mod embedded;
 mod error;
 mod frame;
 pub mod headers;
@@ -19,6 +20,7 @@ mod scan;
 mod string;
 
 pub use capabilities::{LogLevel, Offers};
+pub use embedded::{Surroundings, embedded_messages, reply_ids};
 pub use error::RpcError;
 pub use frame::{Frame, Malformed};
 pub use json::Json;

@@ -10,6 +10,7 @@ mod hosts;
 mod http;
 mod limits;
 mod operators;
+mod output;
 mod pairings;
 mod pins;
 mod properties;

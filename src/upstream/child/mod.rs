@@ -114,7 +114,9 @@ async fn attend(
     let (pumped, ended) = (link.clone(), output_ended.clone().drop_guard());
     let output = async move { pumped.pump(outbox, stdout, stdin).await }.map(|()| drop(ended));
     let ended = errors_ended.clone().drop_guard();
-    let errors = stderr_tail.clone().drain(stderr, link.clone()).map(|()| drop(ended));
+    let (drained, tail) = (link.clone(), stderr_tail.clone());
+    let errors = async move { drained.throttle.run(tail.drain(stderr, &drained)).await };
+    let errors = errors.map(|()| drop(ended));
     let _readers = [tokio::spawn(output), tokio::spawn(errors)].map(AbortOnDropHandle::new);
     let pipes_end_within = async |wait| {
         timeout(wait, join(output_ended.cancelled(), errors_ended.cancelled())).await.is_ok()
@@ -129,7 +131,10 @@ async fn attend(
         pipes_end_within(MOMENT).await;
         let what = status
             .map_or("it closed its output".into(), |status| format!("it ended with {status}"));
-        link.close(Failure::Broken(format!("{what}{}", stderr_tail.summary(&link.backend))));
+        link.close(Failure::Broken(format!(
+            "{what}{}",
+            stderr_tail.summary(&link.backend, &link.log)
+        )));
     };
     link.closed.run_until_cancelled(ending).await;
 

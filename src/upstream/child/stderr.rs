@@ -11,10 +11,14 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     process::ChildStderr,
 };
+use tracing::Level;
 
 use crate::{
     config::{Backend, Scope},
-    upstream::link::Link,
+    upstream::{
+        link::Link,
+        server_log::{ServerLog, Topic},
+    },
 };
 
 const LINES: usize = 40;
@@ -27,7 +31,7 @@ const LONGEST_READ: u64 = 80 * 1024;
 pub struct Tail(Mutex<VecDeque<String>>);
 
 impl Tail {
-    pub(super) async fn drain(self: Arc<Self>, stderr: ChildStderr, link: Arc<Link>) {
+    pub(super) async fn drain(self: Arc<Self>, stderr: ChildStderr, link: &Link) {
         static COLOURS: LazyLock<Regex> =
             LazyLock::new(|| Regex::new("\x1b\\[[0-9;?]*[A-Za-z]").expect("a valid pattern"));
         let mut stderr = BufReader::new(stderr);
@@ -36,7 +40,9 @@ impl Tail {
         while let Ok(1..) = (&mut stderr).take(LONGEST_READ).read_until(b'\n', &mut piece).await {
             if starts_a_line && !piece.trim_ascii().is_empty() {
                 let line = link.secrets.excerpt(&COLOURS.replace_all(&piece, b""), LONGEST_LINE);
-                tracing::debug!(server = %link.backend.name, "stderr: {line}");
+                if tracing::enabled!(Level::DEBUG) && link.log.admits(Topic::Stderr) {
+                    tracing::debug!(server = %link.backend.name, "stderr: {line}");
+                }
                 let mut lines = self.0.lock();
                 if lines.len() == LINES {
                     lines.pop_front();
@@ -44,6 +50,7 @@ impl Tail {
                 lines.push_back(line);
             }
             starts_a_line = piece.ends_with(b"\n");
+            tokio::task::coop::consume_budget().await;
             piece.clear();
             piece.shrink_to(LONGEST_LINE);
         }
@@ -58,17 +65,19 @@ impl Tail {
     }
 
     /// The end of a sentence about a failure; empty if the child said nothing.
-    pub fn summary(&self, server: &Backend) -> String {
+    pub(in crate::upstream) fn summary(&self, server: &Backend, log: &Arc<ServerLog>) -> String {
         let lines = self.lines();
         match &lines[lines.len().saturating_sub(LINES_IN_SUMMARY)..] {
             [] => String::new(),
             // Every user hears of its failure, and its stderr may tell of any one of them.
             last if server.scope == Scope::Shared => {
-                tracing::warn!(
-                    "the end of the stderr of server `{}`:\n  {}",
-                    server.name,
-                    last.join("\n  ")
-                );
+                if log.admits(Topic::Failures) {
+                    tracing::warn!(
+                        "the end of the stderr of server `{}`:\n  {}",
+                        server.name,
+                        last.join("\n  ")
+                    );
+                }
                 ". Its stderr is in the gateway's log".into()
             }
             last => format!(". The end of its stderr:\n  {}", last.join("\n  ")),

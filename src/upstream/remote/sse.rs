@@ -51,15 +51,17 @@ impl Sse {
 
     /// The stream is the session, so its end is the link's.
     pub(super) async fn listen(mut events: Events, link: Arc<Link>) {
-        let failure = loop {
-            match events.next(&mut Position::default()).await {
-                Ok(Some((name, data))) if name == "message" => link.receive(&data, None),
-                Ok(Some(_)) => {}
-                Ok(None) => break Failure::Broken("it closed its event stream".into()),
-                Err(failure) => break failure,
+        let reading = async {
+            loop {
+                match events.next(&mut Position::default()).await {
+                    Ok(Some((name, data))) if name == "message" => link.receive(&data, None),
+                    Ok(Some(_)) => {}
+                    Ok(None) => break Failure::Broken("it closed its event stream".into()),
+                    Err(failure) => break failure,
+                }
+                tokio::task::coop::consume_budget().await;
             }
-            tokio::task::coop::consume_budget().await;
         };
-        link.close(failure);
+        link.close(link.throttle.run(reading).await);
     }
 }

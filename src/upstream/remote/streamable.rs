@@ -186,16 +186,19 @@ impl Streamable {
         origin: Option<&Origin>,
     ) -> Result<(), Failure> {
         let mut events = Events::new(response, link.shared.message_limit());
-        while let Some((name, data)) = events.next(position).await? {
-            if name == "message" {
-                link.receive(&data, origin);
+        let reading = async {
+            while let Some((name, data)) = events.next(position).await? {
+                if name == "message" {
+                    link.receive(&data, origin);
+                }
+                if let Some(origin) = origin {
+                    origin.inbox.room().await;
+                }
+                tokio::task::coop::consume_budget().await;
             }
-            match origin {
-                Some(origin) => origin.inbox.room().await,
-                None => tokio::task::coop::consume_budget().await,
-            }
-        }
-        Ok(())
+            Ok(())
+        };
+        link.throttle.run(reading).await
     }
 
     pub async fn end_session(self: Arc<Self>) {
