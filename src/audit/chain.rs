@@ -54,6 +54,16 @@ impl Chain {
         split(line).is_some_and(|(covered, mac)| self.link(covered) == *mac)
     }
 
+    /// Whether `line` follows from the MAC that the line before it shows, right or wrong. If any
+    /// line does, the segment was written under this key.
+    pub fn is_under_its_key(&mut self, line: &[u8]) -> bool {
+        let follows = self.continues_with(line);
+        if let Some((_, mac)) = split(line) {
+            let _ = hex::decode_to_slice(mac, &mut self.last);
+        }
+        follows
+    }
+
     fn link(&mut self, text: &[u8]) -> [u8; MAC_DIGITS] {
         let hash = self.hasher.reset().update(&self.last).update(text).finalize();
         self.last = *hash.as_bytes().first_chunk().expect("a hash is longer than a MAC");

@@ -9,6 +9,7 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
+    time::Instant,
 };
 
 use arc_swap::ArcSwap;
@@ -16,9 +17,11 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{
-    Call, CallId, Outcome, Unwritable,
+    Call, CallId, Entry, Outcome, Source, Unwritable,
     chain::Key,
-    flood::Flood,
+    entry::PLAIN_END_BYTES,
+    flood::Subject,
+    limits::{CALLS_REFUSED, DISK_SHARE_USED, Limits},
     record::{Record, subject_place},
     redact::Redactor,
     segment::{Folder, WriterId},
@@ -27,17 +30,16 @@ use super::{
 };
 use crate::{
     config::Audit,
-    redact::{Masker, Secrets},
+    redact::Secrets,
     store::State,
     wire::{Method, Reply, RpcError},
 };
 
 pub struct Journal {
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     upkeep: OnceLock<Upkeep>,
-    flood: Mutex<Flood>,
     serial: AtomicU64,
-    in_flight: AtomicUsize,
+    pub(super) in_flight: AtomicUsize,
 }
 
 impl Journal {
@@ -49,12 +51,13 @@ impl Journal {
             state: state.clone(),
             redactor: ArcSwap::from_pointee(Redactor { settings: settings.clone(), secrets }),
             writer: Mutex::new(Writer::new(Folder::of(state), Key::of(state), id)),
+            limits: Limits::new(Folder::of(state)),
             to_sync: Default::default(),
+            retention: Default::default(),
         };
         Self {
             shared: Arc::new(shared),
             upkeep: OnceLock::new(),
-            flood: Mutex::default(),
             serial: random.into(),
             in_flight: 0.into(),
         }
@@ -68,18 +71,38 @@ impl Journal {
         self.shared.redactor.store(Arc::new(Redactor { settings: settings.clone(), secrets }));
     }
 
-    /// Once this returns, the call is on file and may be sent on.
+    /// Once this returns, the call is on file and may be sent on. A refused call may be only
+    /// counted instead, if its user has had a flood of them.
     pub async fn begin(self: &Arc<Self>, call: Call<'_>) -> Result<Entry, Unwritable> {
-        let now = Timestamp::now();
+        let now = now_for(call.resumes);
         let id =
             call.resumes.unwrap_or_else(|| CallId::new(now, self.serial.fetch_add(1, Relaxed)));
-        let masker = self.shared.redactor.load().masker(Some(call.user));
-        let record = self.compose(|redactor| Record::call(now, id, &call, redactor, &masker));
-        let mut entry = Entry { journal: None, id, began: now, user: call.user.into(), masker };
-        let Some(record) = record else {
-            return Ok(entry);
+        let (limits, is_refused) = (&self.shared.limits, false);
+        let mut entry = Entry {
+            journal: None,
+            id,
+            began: (now, Instant::now()),
+            user: call.user.into(),
+            masker: self.shared.redactor.load().masker(Some(call.user)),
+            is_refused,
+            is_only_counted: is_refused && !limits.may_record_refusal(call.user),
         };
-        let number = self.admit(&record)?;
+        if entry.is_only_counted {
+            self.count(CALLS_REFUSED, &call);
+            return Ok(entry);
+        }
+        let record = self.compose(|redactor| Record::call(now, id, &call, redactor, &entry.masker));
+        let bytes = record.as_ref().map_or(0, Record::bytes) + PLAIN_END_BYTES;
+        if is_refused {
+            limits.charge_refusal(call.user, bytes);
+        }
+        let Some(record) = record else { return Ok(entry) };
+        if !limits.take_share(call.user, bytes) {
+            self.count(DISK_SHARE_USED, &call);
+            entry.is_only_counted = true;
+            return if is_refused { Ok(entry) } else { Err(Unwritable::ShareUsed) };
+        }
+        let number = self.admit(&record).inspect_err(|_| self.count(CALLS_REFUSED, &call))?;
         self.in_flight.fetch_add(1, Relaxed);
         entry.journal = Some(self.clone());
         if let Err(unwritable) = self.commit(number, 1).await {
@@ -100,19 +123,39 @@ impl Journal {
         reply: &Reply,
     ) -> Result<(), Unwritable> {
         let end = |redactor: &Redactor| {
-            Record::end(Timestamp::now(), id, outcome)
+            Record::end(now_for(Some(id)), id, outcome)
                 .with_reply(reply, redactor, || redactor.masker(Some(user)))
         };
         let Some(record) = self.compose(end) else { return Ok(()) };
+        self.shared.limits.add_to_share(user, record.bytes());
         self.commit(self.admit(&record)?, 0).await
     }
 
-    /// Records something that is not a call. Of a flood of one kind, only the size is kept.
+    /// Records an administrative change. Such events are never left out.
     pub fn event(&self, kind: &'static str, user: Option<&str>, detail: &str) {
-        self.report_floods(false);
-        if self.flood.lock().admits(kind) {
-            self.write_event(kind, user, detail);
+        if let Some(record) = self.compose(|redactor| Record::event(kind, user, detail, redactor)) {
+            user.inspect(|user| self.shared.limits.add_to_share(user, record.bytes()));
+            self.start_upkeep();
+            // The writer logs a failure and tries again.
+            let _ = self.shared.write(&record);
         }
+    }
+
+    /// Records an event that `source` can cause at will. Of a flood, only the size is kept.
+    pub fn event_from(&self, source: &Source, kind: &'static str, detail: &str) {
+        let event = |redactor: &Redactor| Record::event(kind, source.user(), detail, redactor);
+        let Some(record) = self.compose(event) else { return };
+        if self.shared.limits.admits_event(kind, source, record.bytes()) {
+            // The writer logs a failure and tries again. The allowance bounds what waits.
+            let _ = self.shared.write(&record);
+        }
+        self.catch_up();
+    }
+
+    /// Fails if `user` has used their share of the disk. Ask before a change that a member can
+    /// repeat at will, since its event cannot be left out.
+    pub fn check_share(&self, user: &str) -> Result<(), Unwritable> {
+        self.shared.limits.take_share(user, 0).then_some(()).ok_or(Unwritable::ShareUsed)
     }
 
     /// The start of a call's tool name or URI, masked as in its record, for the log and for spans.
@@ -133,9 +176,15 @@ impl Journal {
         }
     }
 
-    /// False while calls are being refused for want of a record.
+    /// False if calls are being refused for want of a record, or are about to be. Writes nothing.
     pub fn is_writable(&self) -> bool {
-        self.shared.writer.lock().recover().is_ok()
+        !self.shared.redactor.load().settings.enabled
+            || !self.is_failing() && Folder::of(&self.shared.state).seems_writable()
+    }
+
+    /// Whether records are waiting because the last write has failed.
+    pub fn is_failing(&self) -> bool {
+        self.shared.writer.lock().is_failing()
     }
 
     /// Sees to what earlier runs have left, without waiting for a record of this one.
@@ -146,25 +195,18 @@ impl Journal {
 
     /// Puts everything on the disk, and a replica's in the store.
     pub async fn close(&self) {
-        self.report_floods(true);
+        self.shared.write_summaries(true);
         if let Some(upkeep) = self.upkeep.get() {
             upkeep.stop(&self.shared).await;
         }
     }
 
-    fn report_floods(&self, all: bool) {
-        let floods = self.flood.lock().end_windows(all);
-        for (kind, count) in floods {
-            self.write_event(kind, None, &format!("{count} more of these were not recorded"));
-        }
-    }
-
-    fn write_event(&self, kind: &str, user: Option<&str>, detail: &str) {
-        if let Some(record) = self.compose(|redactor| Record::event(kind, user, detail, redactor)) {
-            self.start_upkeep();
-            // The writer logs a failure and tries again. The bound on events bounds what waits.
-            let _ = self.shared.write(&record);
-        }
+    /// Leaves a call that was not sent to the next summary of this `kind`.
+    fn count(&self, kind: &'static str, call: &Call) {
+        let name = &self.redact_subject(call.user, call.method, call.server, call.tool);
+        let is_known = subject_place(call.method, call.server).is_none();
+        self.shared.limits.omit_call(kind, call.user, Subject { name, is_known });
+        self.catch_up();
     }
 
     /// None while the audit log is turned off.
@@ -182,7 +224,7 @@ impl Journal {
     }
 
     /// `own` is how many of the calls in flight are the caller's.
-    async fn commit(&self, number: u64, own: usize) -> Result<(), Unwritable> {
+    pub(super) async fn commit(&self, number: u64, own: usize) -> Result<(), Unwritable> {
         if self.in_flight.load(Relaxed) > own {
             // Lets every task that is ready add its record to the same write.
             tokio::task::yield_now().await;
@@ -195,57 +237,9 @@ impl Journal {
     }
 }
 
-/// A call that is on record as begun. Dropped, it is recorded as cancelled.
-pub struct Entry {
-    /// None once it has ended, or if the audit log is turned off.
-    journal: Option<Arc<Journal>>,
-    id: CallId,
-    began: Timestamp,
-    user: Box<str>,
-    /// The secrets as they were when the call began. Its reply may quote one that has gone since.
-    masker: Masker,
-}
-
-impl Entry {
-    pub fn id(&self) -> CallId {
-        self.id
-    }
-
-    /// Once this returns, the outcome is on file and the reply may go to the client.
-    pub async fn finish(mut self, outcome: Outcome, reply: &Reply) -> Result<(), Unwritable> {
-        let Some((journal, now)) = self.end() else { return Ok(()) };
-        let shared = &journal.shared;
-        let record = {
-            let redactor = shared.redactor.load();
-            let masker = || redactor.masker(Some(&self.user)).and(&self.masker);
-            Record::end(now, self.id, outcome).with_reply(reply, &redactor, masker)
-        };
-        let number = shared.append(&mut shared.writer.lock(), &record);
-        journal.commit(number, 0).await
-    }
-
-    /// The call went back to the client as a question or a task, and is not finished.
-    pub fn pause(mut self) {
-        self.end_at_once(Record::pause);
-    }
-
-    fn end_at_once(&mut self, record: fn(Timestamp, CallId) -> Record) {
-        if let Some((journal, now)) = self.end() {
-            // The writer logs a failure and tries again.
-            let _ = journal.shared.write(&record(now, self.id));
-        }
-    }
-
-    fn end(&mut self) -> Option<(Arc<Journal>, Timestamp)> {
-        let journal = self.journal.take()?;
-        journal.in_flight.fetch_sub(1, Relaxed);
-        // The index orders the records of a call by time, and the clock may have been set back.
-        Some((journal, Timestamp::now().max(self.began)))
-    }
-}
-
-impl Drop for Entry {
-    fn drop(&mut self) {
-        self.end_at_once(|now, id| Record::end(now, id, Outcome::Cancelled));
-    }
+/// The time for a record, which for a paused call is never before that call began. The index orders
+/// a call's records by time, and the clock may have been set back.
+fn now_for(paused: Option<CallId>) -> Timestamp {
+    let now = Timestamp::now();
+    paused.map_or(now, |id| now.max(id.time()))
 }

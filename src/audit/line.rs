@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use jiff::{Timestamp, civil::Date};
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -18,6 +18,7 @@ pub enum Kind {
     End,
     Event,
     Expiry,
+    Adoption,
 }
 
 /// The members of every kind in one, which serde reads in one pass. A tagged enum takes two.
@@ -54,7 +55,6 @@ pub struct Line {
     pub after: Option<String>,
     #[serde(default)]
     pub after_bytes: u64,
-    pub before: Option<Date>,
 }
 
 impl Line {

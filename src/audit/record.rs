@@ -6,6 +6,7 @@ use jiff::{Timestamp, civil::Date, fmt::temporal::DateTimePrinter};
 
 use super::{
     Call, CallId, Outcome,
+    adoption::Contents,
     redact::{CAP, Redactor, copy_json, copy_text},
     segment::Segment,
     text::quote,
@@ -109,11 +110,27 @@ impl Record {
         record
     }
 
-    /// Says that the segments of the days before this one are gone with good reason.
-    pub fn expiry(before: Date) -> Self {
+    /// Says that the segments before this day, up to the number `last`, are gone with good reason.
+    pub fn expiry(before: Date, last: u32) -> Self {
         let mut record = Self::new("expiry", Timestamp::now());
         record.name("before", Some(&before.to_string()));
+        record.number("last", last);
         record
+    }
+
+    /// Vouches for a segment that is under another key.
+    pub fn adoption(segment: &Segment, contents: &Contents, was_checked: bool) -> Self {
+        let mut record = Self::new("adoption", Timestamp::now());
+        record.name("segment", Some(&segment.to_string()));
+        record.number("bytes", contents.bytes);
+        record.name("hash", Some(&contents.hash));
+        record.member("checked").extend_from_slice(was_checked.to_string().as_bytes());
+        record
+    }
+
+    /// About what it takes on the disk, with its sequence number and its MAC.
+    pub fn bytes(&self) -> u64 {
+        self.text.len() as u64 + 56
     }
 
     fn new(kind: &str, time: Timestamp) -> Self {

@@ -1,6 +1,7 @@
 //! The journal's folder: its segments, and the locks that show which writers are alive.
 
 use std::{
+    cmp::Ordering,
     fmt,
     fs::{self, File, TryLockError},
     io::{self, BufRead, BufReader, Seek, SeekFrom},
@@ -10,12 +11,19 @@ use std::{
 
 use jiff::{Timestamp, civil::Date, tz::Offset};
 
+use super::disk::{self, Space};
 use crate::store::State;
 
 const FOLDER: &str = "audit";
 
-/// One file of the journal: `2027-01-31.5f3a9c0e12b47d68.0001.jsonl`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// Numbers above this count through the whole folder. Lower ones are from release 0.1.0, in which
+/// each writer counted from one.
+pub const LAST_PER_WRITER_NUMBER: u32 = 10_000;
+
+/// One file of the journal: `2027-01-31.5f3a9c0e12b47d68.10001.jsonl`.
+///
+/// The segments of a folder sort in the order in which they were begun, whatever the clock said.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Segment {
     /// The UTC day of its records, so that old days can be deleted whole.
     pub day: Date,
@@ -23,7 +31,27 @@ pub struct Segment {
     pub number: u32,
 }
 
-/// Different for each run of a gateway, and greater for a later one.
+impl Segment {
+    /// Its place in the order of writing. Segments with per-writer numbers share the first place.
+    pub fn position(&self) -> u32 {
+        self.number.max(LAST_PER_WRITER_NUMBER)
+    }
+}
+
+impl Ord for Segment {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let key = |it: &Self| (it.position(), it.day, it.writer, it.number);
+        key(self).cmp(&key(other))
+    }
+}
+
+impl PartialOrd for Segment {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// Different for each run of a gateway.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WriterId(pub u64);
 
@@ -75,10 +103,10 @@ impl Folder {
         self.dir().join(segment.to_string())
     }
 
-    /// Oldest day first, and each writer's in the order they were written.
+    /// In the order in which they were begun.
     pub fn segments(&self) -> io::Result<Vec<Segment>> {
         let mut segments = Vec::new();
-        for entry in fs::read_dir(self.0.folder(FOLDER)?)? {
+        for entry in if_found(fs::read_dir(self.dir()))?.into_iter().flatten() {
             segments
                 .extend(entry?.file_name().to_str().and_then(|name| name.parse::<Segment>().ok()));
         }
@@ -86,9 +114,19 @@ impl Folder {
         Ok(segments)
     }
 
-    /// The last segment of the writer that started last.
+    /// The segment that was begun last.
     pub fn newest(&self) -> Option<Segment> {
         self.segments().ok()?.pop()
+    }
+
+    pub fn space(&self) -> Option<Space> {
+        Space::at(self.0.dir())
+    }
+
+    /// Whether a new segment could be written, as far as can be told without writing.
+    pub fn seems_writable(&self) -> bool {
+        let dir = self.dir();
+        !self.0.is_locked() && disk::can_write_in(if dir.exists() { &dir } else { self.0.dir() })
     }
 
     pub fn create(&self, segment: &Segment) -> io::Result<File> {

@@ -201,9 +201,9 @@ async fn the_next_segment_vouches_for_the_last_without_an_index() {
 
 #[tokio::test(start_paused = true)]
 async fn a_quiet_gateway_indexes_and_deletes_only_what_keep_says() {
-    for (keep, left) in [(None, 3), (Some(Period::seconds(7 * 24 * 3600)), 2)] {
+    for (keep, left) in [(None, 11), (Some(Period::seconds(7 * 24 * 3600)), 9)] {
         let log = Log::new();
-        log.backdate([(9 * 24 * 60, 1), (7 * 24 * 60 - 1, 1)]);
+        log.backdate((1..=10).rev().map(|days| (days * 24 * 60, 1)));
         let journal = log.journal(Audit { keep, ..Audit::default() });
         journal.begin(CALL).await.unwrap().finish(Outcome::Ok, &empty()).await.unwrap();
         tokio::time::sleep(Duration::from_secs(60)).await;
@@ -213,19 +213,35 @@ async fn a_quiet_gateway_indexes_and_deletes_only_what_keep_says() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_gateway_that_has_run_for_longer_than_keep_needs_no_other_evidence() {
+    let log = Log::new();
+    log.backdate([(30 * 24 * 60, 1)]);
+    let journal = log.journal(Audit { keep: Some(Period::seconds(24 * 3600)), ..Audit::default() });
+    for oldest_is_left in [true, true, false] {
+        journal.begin(CALL).await.unwrap().finish(Outcome::Ok, &empty()).await.unwrap();
+        tokio::time::sleep(Duration::from_secs(25 * 3600)).await;
+        let oldest = Folder::of(&log.state).segments().unwrap()[0];
+        assert_eq!(oldest.writer == WriterId(1), oldest_is_left);
+    }
+}
+
 #[tokio::test]
-async fn a_flood_of_one_kind_is_counted_and_spares_the_others() {
+async fn a_flood_from_one_source_is_counted_and_spares_the_others() {
     let log = Log::new();
     let journal = log.journal(Audit::default());
-    (0..5000).for_each(|_| journal.event("login_refused", None, "bad token"));
-    journal.event("reload", None, "fine");
+    (0..5000).for_each(|_| journal.event_from(&Source::Others, "login_refused", "bad token"));
+    journal.event_from(&Source::Server("files".into()), "login_refused", "another's");
+    (0..200).for_each(|_| journal.event("reload", None, "fine"));
     journal.close().await;
     log.outcomes().await;
     let (sender, details) = std::sync::mpsc::channel();
     let visit = move |event: Event| Ok(sender.send(event.detail)?);
     log.index.events(Filter::default(), None, visit).await.unwrap();
     let details: Vec<_> = details.into_iter().collect();
-    assert_eq!(details[100..], ["fine", "4900 more of these were not recorded"]);
+    let count = |start: &str| details.iter().filter(|it| it.starts_with(start)).count();
+    let starts = ["bad token", "another's", "fine", "4900 more from other sources"];
+    assert_eq!(starts.map(count), [100, 1, 200, 1]);
 }
 
 #[tokio::test]

@@ -4,19 +4,19 @@ use std::{mem, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     task::spawn_blocking,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, timeout_at},
 };
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Index, Unwritable, record::Record, redact::Redactor, segment::utc_day, writer::Writer,
+    Index, Unwritable, limits::Limits, printable, record::Record, redact::Redactor,
+    retention::Retention, writer::Writer,
 };
-use crate::{config::Period, store::State};
+use crate::store::State;
 
 /// Leaves the other half of a second for the sync itself.
 const SYNC_DELAY: Duration = Duration::from_millis(500);
@@ -32,14 +32,18 @@ const BATCH_BYTES: u64 = 128 << 10;
 /// The other replicas see a call only once it is indexed, so that waits for no time to spare.
 const SHIP_DELAY: Duration = Duration::from_millis(500);
 const SHIP_AGAIN: Duration = Duration::from_secs(2);
-const LAST_SHIPMENT: Duration = Duration::from_secs(10);
+
+/// How long a gateway that stops may go on shipping and deleting.
+const LAST_WORK: Duration = Duration::from_secs(10);
 
 /// The part of a journal that its background tasks use too.
 pub struct Shared {
     pub state: State,
     pub redactor: ArcSwap<Redactor>,
     pub writer: Mutex<Writer>,
+    pub limits: Limits,
     pub to_sync: Notify,
+    pub retention: tokio::sync::Mutex<Retention>,
 }
 
 impl Shared {
@@ -52,6 +56,26 @@ impl Shared {
         let mut writer = self.writer.lock();
         self.append(&mut writer, record);
         writer.flush()
+    }
+
+    /// Records what floods have left out: the summaries that are due, or else `all`.
+    pub fn write_summaries(&self, all: bool) {
+        // Until there is room, counts take less memory than records would.
+        if !all && self.writer.lock().is_failing() {
+            return;
+        }
+        let (summaries, redactor) =
+            (self.limits.flood.lock().take_summaries(all), self.redactor.load());
+        for ((kind, source), detail) in summaries {
+            tracing::warn!("{kind}: {}", printable(&detail));
+            if redactor.settings.enabled {
+                // The writer logs a failure and tries again.
+                let _ = self.write(&Record::event(kind, source.user(), &detail, &redactor));
+            }
+        }
+        if self.limits.flood.lock().has_omitted() {
+            self.to_sync.notify_one();
+        }
     }
 
     pub async fn sync(&self) {
@@ -83,15 +107,19 @@ impl Upkeep {
     pub async fn stop(&self, shared: &Shared) {
         self.0.iter().for_each(AbortOnDropHandle::abort);
         shared.sync().await;
-        if shared.state.is_replica() {
-            let shipped = timeout(LAST_SHIPMENT, ship(&Index::new(&shared.state))).await;
+        let (index, deadline) = (Index::new(&shared.state), Instant::now() + LAST_WORK);
+        if index.is_shared {
+            let shipped = timeout_at(deadline, ship(&index)).await;
             if let Err(error) = shipped.context("it takes too long").flatten() {
-                tracing::error!(
+                return tracing::error!(
                     "a part of the audit log is only in {}, until a gateway or `mcpbay audit` \
                      runs there again: {error:#}",
                     shared.state.dir().display()
                 );
             }
+        }
+        if let Ok(Err(error)) = timeout_at(deadline, expire(shared, &index)).await {
+            tracing::warn!("{error:#}");
         }
     }
 }
@@ -100,6 +128,7 @@ async fn keep_synced(shared: Arc<Shared>, to_index: Arc<Notify>) {
     loop {
         shared.to_sync.notified().await;
         sleep(SYNC_DELAY).await;
+        shared.write_summaries(false);
         shared.sync().await;
         to_index.notify_one();
     }
@@ -124,14 +153,13 @@ async fn keep_indexed(shared: Arc<Shared>, to_index: Arc<Notify>) {
 }
 
 async fn tend(shared: &Shared, index: &Index) -> Result<()> {
+    // At once, since a gateway may run only briefly, and however busy it is.
+    let expired = expire(shared, index).await;
     let load = Load::from_now(shared);
     sleep(if index.is_shared { SHIP_DELAY } else { INDEX_DELAY }).await;
-    // However busy the gateway is, since that is when the disk fills.
-    let keep = shared.redactor.load().settings.keep;
-    if let Some(keep) = keep {
-        expire(shared, index, keep).await.context("cannot delete old audit records")?;
-    }
-    if index.is_shared { ship(index).await } else { index_in_spare_time(index, load).await }
+    let indexed =
+        if index.is_shared { ship(index).await } else { index_in_spare_time(index, load).await };
+    indexed.and(expired)
 }
 
 async fn ship(index: &Index) -> Result<()> {
@@ -153,29 +181,10 @@ async fn index_in_spare_time(index: &Index, mut load: Load<'_>) -> Result<()> {
     Ok(())
 }
 
-async fn expire(shared: &Shared, index: &Index, keep: Period) -> Result<()> {
-    let before = utc_day(Timestamp::now().checked_sub(keep.0)?);
-    let mut expired = index.folder.segments()?;
-    if index.is_shared {
-        // The machine that wrote them may be gone.
-        expired.extend(index.indexed().await?.into_keys());
-        expired.sort();
-    }
-    expired.retain(|segment| segment.day < before);
-    if !expired.is_empty() {
-        // First, so that no crash leaves segments missing without a reason on record.
-        shared.write(&Record::expiry(before))?;
-        shared.sync().await;
-        if index.is_shared {
-            ship(index).await?;
-        }
-    }
-    for day in expired.chunk_by(|left, right| left.day == right.day) {
-        index.forget(day[0].day).await?;
-        let (folder, day) = (index.folder.clone(), day.to_vec());
-        spawn_blocking(move || day.iter().try_for_each(|segment| folder.delete(segment))).await??;
-    }
-    Ok(())
+async fn expire(shared: &Shared, index: &Index) -> Result<()> {
+    let Some(keep) = shared.redactor.load().settings.keep else { return Ok(()) };
+    let mut retention = shared.retention.lock().await;
+    retention.expire(shared, index, keep.0).await.context("cannot delete old audit records")
 }
 
 /// How fast records have come since it was last asked.

@@ -1,61 +1,26 @@
 //! Checks that the journal is what was written.
 //!
 //! The chain vouches for the lines of a segment. For the segments themselves, and their lengths,
-//! there are two witnesses: the first line of the next segment, and the index.
+//! there are two witnesses: the first line of the next segment, and the index. A segment under
+//! another key counts only if an `adoption` record under this key has its hash.
 
 use std::{
     collections::BTreeMap,
-    fmt,
     io::{self, BufRead},
 };
 
 use anyhow::{Context, Result};
-use jiff::civil::Date;
 
 use super::{
-    Index, Progress,
+    Fault, Index, Progress, Verdict,
+    adoption::{Adoption, Contents},
     chain::{Chain, Key, sequence_number},
     index::copy,
     line::Line,
+    retention::Expiry,
     segment::{Folder, Lines, Segment},
 };
 use crate::store::Sql;
-
-#[derive(Default)]
-pub struct Verdict {
-    pub segments: usize,
-    pub records: u64,
-    /// The segments that end in part of a line, as a crash may leave them.
-    pub torn: Vec<Segment>,
-    /// The first in each segment that has any, oldest first.
-    pub faults: BTreeMap<Segment, Fault>,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Fault {
-    Changed { record: u64 },
-    Removed { record: u64 },
-    Moved { record: u64, to: u64 },
-    Repeated { record: u64, at: u64 },
-    Cut { after: u64, bytes: u64 },
-    Missing,
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Changed { record: 1 } => {
-                write!(f, "record 1 was changed, or written under another name or key")
-            }
-            Self::Changed { record } => write!(f, "record {record} was changed"),
-            Self::Removed { record } => write!(f, "record {record} was removed"),
-            Self::Moved { record, to } => write!(f, "record {record} was moved to line {to}"),
-            Self::Repeated { record, at } => write!(f, "record {record} is repeated on line {at}"),
-            Self::Cut { after, bytes } => write!(f, "{bytes} bytes were cut after record {after}"),
-            Self::Missing => write!(f, "the segment is missing"),
-        }
-    }
-}
 
 impl Index {
     /// Checks the journal in the state folder.
@@ -63,7 +28,7 @@ impl Index {
         let (mut inspection, folder) = (self.inspection().await?, self.folder.clone());
         if self.is_shared {
             // The others are other machines', or are safe in the copy.
-            inspection.vouched.retain(|(segment, _)| folder.path(segment).exists());
+            inspection.indexed.retain(|(segment, _)| folder.path(segment).exists());
         }
         tokio::task::spawn_blocking(move || {
             inspection.read_all(&folder, progress)?;
@@ -87,25 +52,55 @@ impl Index {
 
     /// Asks the index before the segments are read, since they may still be growing.
     async fn inspection(&self) -> Result<Inspection> {
-        let indexed = self.indexed().await?.into_iter();
-        Ok(Inspection {
+        let mut inspection = Inspection {
             key: self.key,
             verdict: Verdict::default(),
-            vouched: indexed.map(|(segment, mark)| (segment, mark.bytes)).collect(),
+            indexed: Vec::new(),
+            claims: Claims::default(),
             intact: BTreeMap::new(),
-            expired_before: None,
-        })
+            foreign: Vec::new(),
+        };
+        if self.database.exists() {
+            match self.indexed().await {
+                Ok(marks) => {
+                    inspection.indexed.extend(marks.iter().map(|(it, mark)| (*it, mark.bytes)))
+                }
+                Err(error) if self.is_shared => return Err(error),
+                Err(error) => inspection.verdict.index_error = Some(error),
+            }
+        }
+        Ok(inspection)
     }
 }
 
 struct Inspection {
     key: Key,
     verdict: Verdict,
-    /// Segments that a witness has seen, and with how many bytes.
-    vouched: Vec<(Segment, u64)>,
-    /// The records and bytes of each segment whose chain holds.
+    /// The segments that the index has seen, and with how many bytes.
+    indexed: Vec<(Segment, u64)>,
+    /// What the records under this key say.
+    claims: Claims,
+    /// The records and bytes of each segment that is as it was written.
     intact: BTreeMap<Segment, (u64, u64)>,
-    expired_before: Option<Date>,
+    foreign: Vec<Foreign>,
+}
+
+/// What records say about other segments.
+#[derive(Default)]
+struct Claims {
+    /// Segments that existed, with at least this many bytes.
+    vouched: Vec<(Segment, u64)>,
+    expiries: Vec<Expiry>,
+    adoptions: BTreeMap<Segment, Vec<Adoption>>,
+}
+
+/// A segment under another key.
+struct Foreign {
+    segment: Segment,
+    records: u64,
+    contents: Contents,
+    /// Not to be believed unless the segment has been checked and adopted.
+    claims: Claims,
 }
 
 impl Inspection {
@@ -128,18 +123,24 @@ impl Inspection {
         let mut records = 0;
         while let Some(line) = lines.read()? {
             records += 1;
-            if !chain.continues_with(line) {
-                let fault = diagnose(records, sequence_number(line), lines)?;
-                self.verdict.faults.insert(segment, fault);
-                return Ok(());
+            if chain.is_under_its_key(line) {
+                self.claims.read(records, line)?;
+                continue;
             }
-            if records == 1 || is_expiry(line) {
-                let line = Line::parse(line)?;
-                self.expired_before = self.expired_before.max(line.before);
-                if let Some(after) = line.after {
-                    self.vouched.push((after.parse()?, line.after_bytes));
+            let found = sequence_number(line);
+            let fault = if (records, found) == (1, Some(1)) {
+                match Foreign::read(segment, line.to_vec(), chain, lines)? {
+                    Some(foreign) => {
+                        self.foreign.push(foreign);
+                        return Ok(());
+                    }
+                    None => Fault::Changed { record: 1 },
                 }
-            }
+            } else {
+                diagnose(records, found, lines)?
+            };
+            self.verdict.faults.insert(segment, fault);
+            return Ok(());
         }
         self.verdict.records += records;
         self.verdict.torn.extend(lines.is_torn().then_some(segment));
@@ -148,24 +149,91 @@ impl Inspection {
     }
 
     fn conclude(mut self) -> Verdict {
-        for (segment, vouched) in self.vouched {
+        for foreign in std::mem::take(&mut self.foreign) {
+            self.judge(foreign);
+        }
+        let Claims { vouched, expiries, .. } = self.claims;
+        let witnessed =
+            vouched.iter().map(|it| (it, false)).chain(self.indexed.iter().map(|it| (it, true)));
+        for (&(segment, vouched), is_indexed) in witnessed {
+            // A record without `last` may come from a wrong clock. Its writer had the index forget
+            // all that it deleted, so it excuses nothing that the index still knows.
+            let excuses = |it: &Expiry| it.covers(&segment) && (it.last.is_some() || !is_indexed);
             let fault = match self.intact.get(&segment) {
                 Some(&(after, bytes)) if bytes < vouched => {
                     Fault::Cut { after, bytes: vouched - bytes }
                 }
-                None if Some(segment.day) >= self.expired_before => Fault::Missing,
+                None if !expiries.iter().any(excuses) => Fault::Missing,
                 _ => continue,
             };
             self.verdict.faults.entry(segment).or_insert(fault);
         }
         self.verdict
     }
+
+    fn judge(&mut self, Foreign { segment, records, contents, claims }: Foreign) {
+        let Some(adoptions) = self.claims.adoptions.get(&segment) else {
+            self.verdict.faults.insert(segment, Fault::OtherKey(contents));
+            return;
+        };
+        let matching = adoptions.iter().filter(|adoption| adoption.contents == contents);
+        let Some(was_checked) = matching.map(|adoption| adoption.checked).max() else {
+            self.verdict.faults.insert(segment, Fault::ChangedSinceAdoption);
+            return;
+        };
+        if was_checked {
+            self.claims.vouched.extend(claims.vouched);
+            self.claims.expiries.extend(claims.expiries);
+        }
+        self.verdict.records += records;
+        self.verdict.adopted.insert(segment, was_checked);
+        self.intact.insert(segment, (records, contents.bytes));
+    }
 }
 
-/// Spares the other records from being parsed. The kind comes right after the version.
-fn is_expiry(line: &[u8]) -> bool {
-    let after_version = line.splitn(2, |&byte| byte == b',').nth(1);
-    after_version.is_some_and(|rest| rest.starts_with(br#""kind":"expiry""#))
+impl Claims {
+    /// `number` is the line's place in its segment. Records of other kinds are not even parsed.
+    fn read(&mut self, number: u64, line: &[u8]) -> Result<()> {
+        // The kind comes right after the version.
+        let kind = line.splitn(2, |&byte| byte == b',').nth(1).unwrap_or_default();
+        if number == 1 {
+            let Line { after, after_bytes, .. } = Line::parse(line)?;
+            self.vouched.extend(after.map(|it| it.parse()).transpose()?.zip(Some(after_bytes)));
+        } else if kind.starts_with(br#""kind":"expiry""#) {
+            self.expiries.push(serde_json::from_slice(line)?);
+        } else if kind.starts_with(br#""kind":"adoption""#) {
+            let adoption: Adoption = serde_json::from_slice(line)?;
+            self.adoptions.entry(adoption.segment.parse()?).or_default().push(adoption);
+        }
+        Ok(())
+    }
+}
+
+impl Foreign {
+    /// Reads on after a `first` line that broke the `chain`. `None` if a later one is under its key.
+    fn read(
+        segment: Segment,
+        first: Vec<u8>,
+        mut chain: Chain,
+        rest: &mut Lines<impl BufRead>,
+    ) -> Result<Option<Self>> {
+        let (mut hasher, mut claims, mut records) = (blake3::Hasher::new(), Claims::default(), 0);
+        let mut add = |line: &[u8]| {
+            hasher.update(line);
+            records += 1;
+            // Anyone may have written it, so a line that cannot be read just claims nothing.
+            let _ = claims.read(records, line);
+        };
+        add(&first);
+        while let Some(line) = rest.read()? {
+            if chain.is_under_its_key(line) {
+                return Ok(None);
+            }
+            add(line);
+        }
+        let contents = Contents { bytes: rest.offset, hash: hasher.finalize().to_string() };
+        Ok(Some(Self { segment, records, contents, claims }))
+    }
 }
 
 /// What became of `record`, given that the line in its place has the number `found`.

@@ -7,6 +7,7 @@ use std::{
     fs::File,
     io::{self, Write},
     mem,
+    ops::Range,
     sync::Arc,
 };
 
@@ -15,7 +16,7 @@ use jiff::Timestamp;
 use super::{
     chain::{Chain, Key},
     record::Record,
-    segment::{Folder, Segment, WriterId, start_of, utc_day},
+    segment::{Folder, LAST_PER_WRITER_NUMBER, Segment, WriterId, start_of, utc_day},
 };
 
 const SEGMENT_BYTES: u64 = 64 << 20;
@@ -24,8 +25,15 @@ const SEGMENT_BYTES: u64 = 64 << 20;
 const IDLE_CAPACITY: usize = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
-#[error("The audit log cannot be written: {0}")]
-pub struct Unwritable(io::Error);
+pub enum Unwritable {
+    #[error("The audit log cannot be written: {0}")]
+    Io(io::Error),
+    #[error(
+        "The gateway's disk is getting full, and you have used your share of it for the audit log. \
+         Make fewer calls, or ask an administrator to free some space"
+    )]
+    ShareUsed,
+}
 
 pub struct Writer {
     folder: Folder,
@@ -47,8 +55,8 @@ struct Current {
     /// Created by the first write.
     file: Option<Arc<File>>,
     bytes: u64,
-    /// When the next segment is due.
-    ends: Timestamp,
+    /// The times of the records that belong in it. It is empty once the next segment is due.
+    period: Range<Timestamp>,
 }
 
 /// What has yet to reach the disk. Syncing it is slow, so that is done away from the writer.
@@ -79,9 +87,13 @@ impl Writer {
         self.appended
     }
 
+    pub fn is_failing(&self) -> bool {
+        self.is_failing
+    }
+
     /// Returns the number to pass to [`Self::write_through`].
     pub fn append(&mut self, record: &Record) -> u64 {
-        let is_due = self.current.as_ref().is_none_or(|current| record.time >= current.ends);
+        let is_due = self.current.as_ref().is_none_or(|it| !it.period.contains(&record.time));
         if is_due && self.flush().is_ok() {
             self.rotate(record.time);
         }
@@ -111,7 +123,7 @@ impl Writer {
             (Ok(()), true) => tracing::warn!("the audit log can be written again"),
             _ => {}
         }
-        result.map_err(Unwritable)
+        result.map_err(Unwritable::Io)
     }
 
     pub fn take_unsynced(&mut self) -> Unsynced {
@@ -121,20 +133,22 @@ impl Writer {
             && !self.folder.path(&current.segment).exists()
         {
             // Writes to a deleted file would succeed, and be lost.
-            current.ends = Timestamp::MIN;
+            current.period.end = Timestamp::MIN;
         }
         mem::take(&mut self.unsynced)
     }
 
     fn rotate(&mut self, time: Timestamp) {
         let previous = self.current.take().map(|current| (current.segment, current.bytes));
-        let number = previous.map_or(1, |(segment, _)| segment.number + 1);
+        let newest = self.folder.newest();
+        let last = newest.max(previous.map(|(segment, _)| segment));
+        let number = last.map_or(LAST_PER_WRITER_NUMBER, |it| it.position()).saturating_add(1);
         let segment = Segment { day: utc_day(time), writer: self.id, number };
-        let after = previous.or_else(|| Some((self.folder.newest()?, 0)));
+        let after = previous.or(newest.map(|segment| (segment, 0)));
         let mut chain = Chain::new(self.key, &segment);
         chain.seal(&Record::segment(time, after).text, &mut self.pending);
-        let ends = segment.day.tomorrow().map_or(Timestamp::MAX, start_of);
-        self.current = Some(Current { segment, chain, file: None, bytes: 0, ends });
+        let period = start_of(segment.day)..segment.day.tomorrow().map_or(Timestamp::MAX, start_of);
+        self.current = Some(Current { segment, chain, file: None, bytes: 0, period });
     }
 
     fn write_pending(&mut self) -> io::Result<()> {
@@ -163,7 +177,7 @@ impl Writer {
             current.bytes += written as u64;
         }
         if current.bytes >= SEGMENT_BYTES {
-            current.ends = Timestamp::MIN;
+            current.period.end = Timestamp::MIN;
         }
         self.written = self.appended;
         Ok(())

@@ -11,7 +11,12 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use indexmap::IndexSet;
 use unicode_width::UnicodeWidthStr;
 
-use super::{secret::Whose, store::NOT_MOVED, text, with_gateway};
+use super::{
+    key::{self, NEEDS_REPAIR},
+    secret::Whose,
+    store::NOT_MOVED,
+    text, with_gateway,
+};
 use crate::{
     config::{Launch, Location},
     endpoint::http::{Socket, auth::check_provider},
@@ -83,6 +88,9 @@ impl Check {
 
             let (mut remarks, mut faults) = (IndexSet::new(), team_faults(gateway).await);
             remarks.extend(gateway.state.has_store_to_move().then(|| NOT_MOVED.to_owned()));
+            // A store that cannot be read is among the faults already.
+            let needs_repair = key::needs_repair(&gateway.state).await.unwrap_or(false);
+            remarks.extend(needs_repair.then(|| NEEDS_REPAIR.to_owned()));
             let profiles = seat.view.config.profiles.keys().map(|name| Some(name.as_str().into()));
             for profile in [None].into_iter().chain(profiles) {
                 let view = &gateway.catalog.seat(&Viewpoint { profile, ..viewpoint.clone() })?.view;
@@ -106,9 +114,8 @@ async fn team_faults(gateway: &Gateway) -> IndexSet<String> {
         let error = check_provider(&oidc.provider).await.err();
         faults.extend(error.map(|error| format!("[http.oidc] the identity provider: {error:#}")));
     }
-    if gateway.state.is_replica() {
-        let error = Database::new(&gateway.state).reach().await.err();
-        faults.extend(error.map(|error| format!("[store] {error:#}")));
+    for database in [Database::new, Database::for_audit].map(|open| open(&gateway.state)) {
+        faults.extend(database.check().await.err().map(|error| format!("[store] {error:#}")));
     }
     if config.requires_auth() {
         let exposures = policy::exposures(&config, gateway.state.dir());

@@ -60,7 +60,7 @@ type Answer = (String, Option<oneshot::Sender<String>>);
 impl Login {
     pub async fn run(self, location: Location) -> Result<ExitCode> {
         let (config, server) = (location.load()?, &self.server);
-        let keyring = open_keyring(&config)?;
+        let keyring = open_keyring(&config).await?;
         let user = self.whose.name_at(&config, server)?;
         let account = keyring.account(&config, server, user).await?;
         let (redirect_url, listener) = callback(account.redirect_url()).await?;
@@ -155,7 +155,7 @@ impl Logout {
     pub async fn run(self, location: Location) -> Result<ExitCode> {
         let (config, server) = (location.load()?, &self.server);
         let user = self.whose.name_at(&config, server)?;
-        let was_there = open_keyring(&config)?.log_out(&config, server, user).await?;
+        let was_there = open_keyring(&config).await?.log_out(&config, server, user).await?;
         ensure!(was_there, "{user} is not logged in to `{server}`");
         super::record(&config, "logged_out", Some(user), server).await?;
         eprintln!("Logged out of `{server}`.");

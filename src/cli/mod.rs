@@ -8,6 +8,7 @@ mod check;
 mod console;
 mod import;
 mod install;
+mod key;
 mod logging;
 mod login;
 mod reference;
@@ -70,6 +71,7 @@ enum Command {
     Approve(approve::Approve),
     Audit(Box<audit::Audit>),
     Store(store::Store),
+    Key(key::Key),
     Completions(reference::Completions),
     Schema(reference::Schema),
 }
@@ -108,6 +110,11 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
     let outcome = runtime.block_on(async {
         signals::survive_size_limit()?;
         signals::raise_descriptor_limit();
+        // These edit the config before they record that, which takes the key.
+        if matches!(command, Command::Add(_) | Command::Remove(_) | Command::Import(_)) {
+            let store = location.load_store().ok().flatten();
+            key::check(paths::state_dir()?, store.as_ref()).await?;
+        }
         match command {
             Command::Serve(serve) => serve.run(location).await,
             Command::Console(console) => console.run(location).await,
@@ -127,6 +134,7 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
             Command::Schema(schema) => schema.run(),
             Command::Audit(audit) => audit.run(location).await,
             Command::Store(store) => store.run(location).await,
+            Command::Key(key) => key.run(location).await,
         }
     });
     // A blocking read of stdin cannot be cancelled, and must not be waited for.
@@ -134,21 +142,38 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
     outcome
 }
 
-fn open_state(store: Option<&Store>) -> anyhow::Result<State> {
-    State::open(paths::state_dir()?)?.sharing(store)
+async fn open_state(store: Option<&Store>) -> anyhow::Result<State> {
+    key::open(paths::state_dir()?, store).await
 }
 
+/// For a command that serves. Without its key a lone gateway still starts, writes nothing, and
+/// refuses calls with the reason, since a host would show only "connection closed".
 async fn open_gateway(
     location: Location,
     config: Config,
     tenure: Tenure,
 ) -> anyhow::Result<Arc<Gateway>> {
-    let state = open_state(config.store.as_ref())?;
+    let state = match open_state(config.store.as_ref()).await {
+        Err(error) if error.is::<key::KeyError>() && config.store.is_none() => {
+            tracing::error!("{error}");
+            State::locked(paths::state_dir()?, &error.to_string())
+        }
+        opened => opened?,
+    };
+    Ok(start_gateway(location, config, state, tenure).await)
+}
+
+async fn start_gateway(
+    location: Location,
+    config: Config,
+    state: State,
+    tenure: Tenure,
+) -> Arc<Gateway> {
     let gateway = Gateway::new(location, config, state, tenure);
     let config = gateway.catalog.config().clone();
     gateway.prepare_credentials(&config).await;
     gateway.read_pins(&config).await;
-    Ok(gateway)
+    gateway
 }
 
 /// Puts an administrative change in the audit log.
@@ -158,9 +183,13 @@ async fn record(
     user: Option<&str>,
     detail: &str,
 ) -> anyhow::Result<()> {
-    let journal = Journal::open(&open_state(config.store.as_ref())?, &config.audit, Arc::default());
+    let state = open_state(config.store.as_ref()).await?;
+    let journal = Journal::open(&state, &config.audit, Arc::default());
     journal.event(event, user, detail);
     journal.close().await;
+    if journal.is_failing() {
+        eprintln!("This change is not in the audit log, which cannot be written.");
+    }
     Ok(())
 }
 
@@ -171,7 +200,8 @@ async fn with_gateway(
     command: impl AsyncFnOnce(&Arc<Gateway>, Caller) -> anyhow::Result<ExitCode>,
 ) -> anyhow::Result<ExitCode> {
     let config = location.load_for(profile)?;
-    let gateway = open_gateway(location, config, Tenure::Personal).await?;
+    let state = open_state(config.store.as_ref()).await?;
+    let gateway = start_gateway(location, config, state, Tenure::Personal).await;
     let outcome = tokio::select! {
         outcome = command(&gateway, Caller::internal(Access::local(profile), "mcpbay")) => outcome,
         () = signals::stop()? => Err(anyhow!("interrupted")),

@@ -86,14 +86,14 @@ impl Whose {
     }
 }
 
-pub fn open_keyring(config: &Config) -> Result<Arc<Keyring>> {
-    Ok(Keyring::new(&open_state(config.store.as_ref())?, Arc::default()))
+pub async fn open_keyring(config: &Config) -> Result<Arc<Keyring>> {
+    Ok(Keyring::new(&open_state(config.store.as_ref()).await?, Arc::default()))
 }
 
 impl Secret {
     pub async fn run(self, location: Location) -> Result<ExitCode> {
         let config = location.load()?;
-        let (keyring, user) = (open_keyring(&config)?, self.whose.name(&config)?);
+        let (keyring, user) = (open_keyring(&config).await?, self.whose.name(&config)?);
         match self.action {
             Action::Set { name, value } => {
                 ensure!(

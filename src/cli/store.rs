@@ -2,15 +2,11 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 
 use super::{audit::progress, open_state, record};
-use crate::{
-    audit::{Fault, Index},
-    config::Location,
-    store::Vault,
-};
+use crate::{audit::Index, config::Location};
 
 pub const NOT_MOVED: &str = "this machine's SQLite store is not in use, since [store] names another: run `mcpbay store move`";
 
@@ -34,7 +30,7 @@ impl Store {
         let store = config.store.as_ref().with_context(|| {
             format!("first put the database's `url` under [store] in {}", location.path.display())
         })?;
-        let state = open_state(Some(store))?;
+        let state = open_state(Some(store)).await?;
         ensure!(
             state.has_store_to_move(),
             "there is no store to move in {}",
@@ -47,16 +43,17 @@ impl Store {
             state.dir().display()
         );
 
-        let faults = own.verify(progress("Verifying")).await?.faults;
-        let other_key = "was not written under this key; set MCPBAY_KEY as the gateway had it";
-        if let Some((segment, _)) = faults.iter().find(|it| *it.1 == Fault::Changed { record: 1 }) {
-            bail!("{segment} {other_key}, or take that file out of the folder to go on without it");
-        }
-        ensure!(!Vault::new(&state.alone()).is_under_another_key().await?, "the store {other_key}");
+        let verdict = own.verify(progress("Verifying")).await?;
+        ensure!(
+            !verdict.has_another_key(),
+            "a part of the audit log is under another key; run `mcpbay key repair` without [store] \
+             in the config first"
+        );
 
         let rows = state.copy_own_store().await?;
-        Index::new(&state).catch_up(progress("Moving the audit log")).await?;
-        for (segment, fault) in faults {
+        let index = Index::new(&state).shipping(verdict.adopted.into_keys());
+        index.catch_up(progress("Moving the audit log")).await?;
+        for (segment, fault) in verdict.faults {
             eprintln!("warning: {segment}: {fault}. The old store has what was indexed of it.");
         }
         let aside = state.set_own_store_aside()?;

@@ -6,19 +6,22 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use clap::{Args, Subcommand};
 use jiff::{Timestamp, Unit};
 use serde_json::json;
 
+use super::{secret::open_keyring, text};
 use crate::{
     config::{
-        Account, Config, DEFAULT_PROFILE, Edit, Expiry, Location, Period, TokenHash, Users, roster,
+        Account, Config, DEFAULT_PROFILE, Expiry, Location, Period, TokenHash, Users, roster,
     },
     store::State,
     upstream::Keyring,
 };
+
+const NOT_RECORDED: &str = "This change is not in the audit log";
 
 /// Manage who may use the HTTP endpoint
 #[derive(Args)]
@@ -84,17 +87,16 @@ impl User {
     pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
         let token = new_token()?;
         let hash = TokenHash::of(token.as_bytes());
-        let state = super::open_state(location.load_store()?.as_ref())?;
-        let keyring = Keyring::new(&state, Arc::default());
         match self.action {
             Action::List { json } => return list(&location.load()?, json),
             Action::Add { name, profiles, admin, expires } => {
                 Users::check_name(&name).map_err(|why| anyhow!(why))?;
                 let expires = expires.and_then(|term| term.0);
+                let state = super::open_state(location.load_store()?.as_ref()).await?;
                 let edit = location
                     .edit(|file| roster::add(file, &name, hash, &profiles, admin, expires))?;
-                start_afresh(&name, &state, &keyring).await?;
-                save(edit, "user_added", &name).await?;
+                start_afresh(&name, &state).await?;
+                record(&edit.save()?, "user_added", &name).await?;
                 eprintln!("Added `{name}`. This token is not stored, and is shown only now:");
             }
             Action::Rotate { name, expires } => {
@@ -105,14 +107,19 @@ impl User {
                     expires.is_none_or(|expires| expires > Timestamp::now()),
                     "the token has expired; give --expires as well"
                 );
-                save(edit, "user_rotated", &name).await?;
+                let recorded = record(&edit.save()?, "user_rotated", &name).await;
+                warn_if_failed(recorded, NOT_RECORDED);
                 eprintln!("The old token of `{name}` is void. The new one is shown only now:");
             }
             Action::Remove { name } => {
-                save(location.edit(|file| roster::remove(file, &name))?, "user_removed", &name)
-                    .await?;
+                let config = location.edit(|file| roster::remove(file, &name))?.save()?;
                 eprintln!("Removed `{name}`.");
-                keyring.forget(&name).await.context("cannot remove their secrets and logins")?;
+                warn_if_failed(record(&config, "user_removed", &name).await, NOT_RECORDED);
+                let forgotten = async { open_keyring(&config).await?.forget(&name).await };
+                warn_if_failed(
+                    forgotten.await,
+                    "Any secrets and logins of theirs stay until a `user add` of that name",
+                );
                 return Ok(ExitCode::SUCCESS);
             }
         }
@@ -121,15 +128,22 @@ impl User {
     }
 }
 
-/// Writes the config, and puts that on record.
-async fn save(edit: Edit, event: &'static str, name: &str) -> anyhow::Result<()> {
-    let config = edit.save()?;
+/// Puts a change to a user in the audit log.
+async fn record(config: &Config, event: &'static str, name: &str) -> anyhow::Result<()> {
     let now = config.users.named(name).map(|account| describe(account).to_string());
-    super::record(&config, event, Some(name), &now.unwrap_or_default()).await
+    super::record(config, event, Some(name), &now.unwrap_or_default()).await
+}
+
+/// Revoking a token needs only the config. It succeeds without the key, the disk or the store.
+fn warn_if_failed(step: anyhow::Result<()>, consequence: &str) {
+    if let Err(error) = step {
+        eprintln!("{consequence}: {}", text::harmless(&format!("{error:#}")));
+    }
 }
 
 /// A new user gets nothing of an earlier one who had the same name.
-async fn start_afresh(name: &str, state: &State, keyring: &Keyring) -> anyhow::Result<()> {
+async fn start_afresh(name: &str, state: &State) -> anyhow::Result<()> {
+    let keyring = Keyring::new(state, Arc::default());
     for (secret, _) in keyring.secrets_of(name).await? {
         eprintln!("The secret {secret} of an earlier `{name}` is removed.");
     }

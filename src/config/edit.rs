@@ -1,6 +1,10 @@
 //! Changing `gateway.toml` for its owner, who wrote it by hand and wants it to stay that way.
 
-use std::{fs, io::Write, path::Path};
+use std::{
+    fs,
+    io::{self, ErrorKind, Seek, Write},
+    path::Path,
+};
 
 use anyhow::Context;
 use tempfile::NamedTempFile;
@@ -18,7 +22,7 @@ pub struct Edit {
     pub secrets: Vec<String>,
     /// Whether the file is to be its owner's alone. It is if it gains a secret.
     pub is_private: bool,
-    _lock: fs::File,
+    _lock: Option<fs::File>,
 }
 
 impl Location {
@@ -27,12 +31,7 @@ impl Location {
         &self,
         change: impl FnOnce(&mut DocumentMut) -> anyhow::Result<()>,
     ) -> anyhow::Result<Edit> {
-        // The file itself is replaced, so it cannot carry the lock.
-        let state = paths::state_dir()?;
-        paths::create_private_dir(&state)?;
-        let lock = fs::File::create(state.join("config.lock"))?;
-        lock.lock()?;
-
+        let lock = lock_edits()?;
         let before = Self { is_default: true, ..self.clone() }.read()?;
         let environment = |name: &str| std::env::var(name).ok();
         let mut document: DocumentMut = match before.text.parse() {
@@ -56,6 +55,16 @@ impl Location {
     }
 }
 
+/// The config itself is replaced, so a file in the state folder carries the lock. Where that file
+/// cannot be made, edits go without, because a user must be revocable on a full or read-only disk.
+fn lock_edits() -> io::Result<Option<fs::File>> {
+    let state = paths::state_dir()?;
+    let path = state.join("config.lock");
+    let created = paths::create_private_dir(&state).and_then(|()| fs::File::create(&path));
+    let lock = created.or_else(|_| fs::File::open(&path)).ok();
+    lock.map(|lock| lock.lock().map(|()| lock)).transpose()
+}
+
 pub(super) const STAND_IN: &str = "-unset-";
 
 impl Source {
@@ -71,11 +80,37 @@ impl Edit {
     }
 
     pub fn save(self) -> anyhow::Result<Config> {
+        let Source { path, text } = &self.after.source;
+        let is_disk_full = |error: &anyhow::Error| {
+            let kind = error.downcast_ref().map(io::Error::kind);
+            matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+        };
         if self.changes_anything() {
-            replace_file(&self.after.source.path, &self.after.source.text, self.is_private)?;
+            match replace_file(path, text, self.is_private) {
+                Err(error) if is_disk_full(&error) && !self.is_private => {
+                    overwrite_file(path, text).map_err(|_| error)?;
+                }
+                replaced => replaced?,
+            }
         }
         Ok(self.after)
     }
+}
+
+/// Writes over the file's own blocks, for when the disk has no room for a second copy.
+///
+/// The text is padded to the old length and the file to the new one, so that between the steps the
+/// file is a whole config, and a step that fails for want of room has changed no setting.
+fn overwrite_file(path: &Path, text: &str) -> io::Result<()> {
+    let mut file = fs::File::options().write(true).open(path)?;
+    let old_length = file.seek(io::SeekFrom::End(0))? as usize;
+    file.write_all(&vec![b'\n'; text.len().saturating_sub(old_length)])?;
+    let mut padded = text.as_bytes().to_vec();
+    padded.resize(old_length.max(text.len()), b'\n');
+    file.rewind()?;
+    file.write_all(&padded)?;
+    file.sync_all()?;
+    file.set_len(text.len() as u64)
 }
 
 /// In one step. A new file, or one that `is_private`, is its owner's alone.

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use axum::{http::header, response::IntoResponse};
+use axum::{
+    http::header,
+    response::{IntoResponse, Redirect},
+};
 use indexmap::IndexMap;
 use maud::{Markup, html};
 use url::Url;
@@ -99,12 +102,15 @@ fn login(v: &Visit, server: &Backend, is_logged_in: bool) -> Markup {
 pub async fn change_secret(v: &Visit<'_>) -> Page {
     let (name, back) = (v.field("name"), "access#secrets");
     if v.given("remove").is_some() {
-        keyring(v).remove_secret(v.user(), name).await?;
+        if !keyring(v).remove_secret(v.user(), name).await? {
+            return Ok(Redirect::to(back).into_response());
+        }
         return v.changed("secret_removed", name, back);
     }
     if !wanted_secrets(v, &own_servers(v)?).contains_key(name) {
         return Err(v.not_found());
     }
+    v.gateway().journal.check_share(v.user()).map_err(Fault::bad_request)?;
     keyring(v).set_secret(v.user(), name, v.field("value")).await.map_err(Fault::bad_request)?;
     v.changed("secret_set", name, back)
 }
@@ -123,6 +129,7 @@ pub async fn connect(v: &Visit<'_>) -> Page {
             ),
         )));
     }
+    v.gateway().journal.check_share(v.user()).map_err(Fault::bad_request)?;
     let address = account.begin_login(v.user(), &back).await?;
     // The content security policy lets no form be redirected to another site.
     let link = html! { p { a.button.primary href=(address) { (v.t("Continue", "继续")) } } };
@@ -141,7 +148,9 @@ pub async fn connected(v: &Visit<'_>) -> Page {
 
 pub async fn disconnect(v: &Visit<'_>) -> Page {
     let server = login_server(v)?;
-    keyring(v).log_out(&v.config, server, v.user()).await?;
+    if !keyring(v).log_out(&v.config, server, v.user()).await? {
+        return Ok(Redirect::to("access#logins").into_response());
+    }
     v.changed("logged_out", server, "access#logins")
 }
 

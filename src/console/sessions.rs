@@ -67,12 +67,13 @@ impl Sessions {
             return Ok(key);
         }
         let mut earlier = self.vault.list::<Session>(Some(user)).await?;
-        earlier.sort_by_key(|stored| std::cmp::Reverse(stored.changed));
-        for (newer, stored) in earlier.iter().enumerate() {
-            if newer + 1 >= MOST_PER_USER || stored.record.as_ref().is_none_or(|it| it.ends <= now)
-            {
-                self.vault.remove::<Session>(&stored.slot).await?;
-            }
+        earlier.sort_by_key(|stored| {
+            let is_live = stored.record.as_ref().is_some_and(|it| it.ends > now);
+            std::cmp::Reverse((is_live, stored.changed))
+        });
+        // One that has ended stays until its place is needed, since the clock may be wrong.
+        for stored in earlier.iter().skip(MOST_PER_USER - 1) {
+            self.vault.remove::<Session>(&stored.slot).await?;
         }
         let slot = slot_of(&key).expect("it was just made");
         self.vault.put(&slot, Session { proof, ends: now + life }).await.map(|()| key)

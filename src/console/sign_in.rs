@@ -13,7 +13,10 @@ use super::{
     frame, parts,
     sessions::{self, Proof, random_key},
 };
-use crate::endpoint::http::auth::{Credential, Login};
+use crate::{
+    audit::Source,
+    endpoint::http::auth::{Credential, Login},
+};
 
 const SESSION_LIFE: Duration = Duration::from_secs(12 * 3600);
 /// The link works once, so its holder has no other way back in.
@@ -144,7 +147,8 @@ async fn with_token(b: &Browser, token: &str) -> Page {
 
 async fn open(b: &Browser, credential: &Credential, proof: Proof, life: Duration) -> Page {
     let user = b.admit(credential).map_err(|denial| refuse(b, denial))?.user.name;
-    b.gateway().journal.event("console_sign_in", Some(&user), &format!("from {}", b.peer()));
+    let (source, detail) = (Source::User(user.clone()), format!("from {}", b.peer()));
+    b.gateway().journal.event_from(&source, "console_sign_in", &detail);
     let key =
         b.console.sessions.open(&user, proof, life).await.map_err(|error| b.no_store(&error))?;
     Ok((b.set_cookie(sessions::COOKIE, &key, life), Redirect::to("./")).into_response())
@@ -153,6 +157,6 @@ async fn open(b: &Browser, credential: &Credential, proof: Proof, life: Duration
 fn refuse(b: &Browser, why: impl ToString) -> Fault {
     let fault = Fault::new(StatusCode::UNAUTHORIZED, why);
     let detail = format!("{} (console, from {})", fault.message, b.peer());
-    b.gateway().journal.event("login_refused", None, &detail);
+    b.gateway().journal.event_from(&Source::peer(b.peer().parse().ok()), "login_refused", &detail);
     fault
 }

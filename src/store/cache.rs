@@ -3,7 +3,6 @@
 use std::{
     fs,
     io::{self, Write},
-    time::Duration,
 };
 
 use bytes::Bytes;
@@ -13,7 +12,9 @@ use tempfile::NamedTempFile;
 use super::State;
 
 const FOLDER: &str = "cache";
-const KEEP_UNUSED: Duration = Duration::from_secs(90 * 24 * 3600);
+const MOST_BYTES: u64 = 256 << 20;
+/// The least that a file takes on the disk.
+const BLOCK_BYTES: u64 = 4096;
 
 #[derive(Clone)]
 pub struct Cache {
@@ -60,12 +61,21 @@ impl Cache {
         Ok(())
     }
 
-    /// Removes the entries of servers that have not run for a long time.
+    /// Removes the entries that were written longest ago, if there are too many bytes of them.
+    /// Their age alone removes none, since the clock may be wrong.
     pub fn sweep(&self) {
-        for entry in fs::read_dir(self.state.dir().join(FOLDER)).into_iter().flatten().flatten() {
-            let age = entry.metadata().and_then(|file| file.modified()).map(|time| time.elapsed());
-            if matches!(age, Ok(Ok(age)) if age > KEEP_UNUSED) {
-                let _ = fs::remove_file(entry.path());
+        let describe = |entry: fs::DirEntry| {
+            let file = entry.metadata().ok()?;
+            Some((file.modified().ok()?, file.len().max(BLOCK_BYTES), entry.path()))
+        };
+        let entries = fs::read_dir(self.state.dir().join(FOLDER)).into_iter().flatten().flatten();
+        let mut entries: Vec<_> = entries.filter_map(describe).collect();
+        entries.sort_unstable();
+        let mut total = 0;
+        for (_, bytes, path) in entries.into_iter().rev() {
+            total += bytes;
+            if total > MOST_BYTES {
+                let _ = fs::remove_file(path);
             }
         }
     }

@@ -1,11 +1,11 @@
 //! The SQL database that gateways share: SQLite on one machine, PostgreSQL across several.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use tokio::time::timeout;
+use tokio::{task::spawn_blocking, time::timeout};
 
-use super::{Sql, State, postgres, sqlite};
+use super::{Damaged, Sql, State, postgres, sqlite};
 
 /// How long to wait for another gateway's transaction.
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
@@ -54,7 +54,28 @@ impl Database {
         self.read(|_| Ok(())).await
     }
 
-    /// Runs `work` on a snapshot. It neither waits for writers nor holds them up.
+    /// Like [`Self::reach`], but it reads the whole of an SQLite file to see whether it is damaged.
+    pub async fn check(&self) -> Result<()> {
+        let Self { state, lane } = self.clone();
+        match (state.is_replica(), self.exists()) {
+            (true, _) => self.reach().await,
+            (false, true) => spawn_blocking(move || sqlite::check(&state, lane)).await?,
+            (false, false) => Ok(()),
+        }
+    }
+
+    /// If the audit index is damaged, moves its file away and returns where to.
+    pub async fn set_damaged_index_aside(&self) -> Result<Option<PathBuf>> {
+        match self.check().await {
+            Err(error) if matches!(error.downcast_ref(), Some(Damaged::Index(_))) => {
+                let state = self.state.clone();
+                spawn_blocking(move || sqlite::set_index_aside(&state).map(Some)).await?
+            }
+            checked => checked.map(|()| None),
+        }
+    }
+
+    /// Runs `work` on a snapshot. In the audit index it neither waits for writers nor holds them up.
     pub async fn read<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Sql) -> Result<T> + Send + 'static,
@@ -64,6 +85,18 @@ impl Database {
             return timeout(BRIEF_READ, reading).await.map_err(|_| postgres::no_answer())?;
         }
         reading.await
+    }
+
+    /// Like [`Self::read`], but an SQLite file is read as it is, and not upgraded first.
+    pub(super) async fn inspect<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Sql) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if self.state.is_replica() {
+            return self.read(work).await;
+        }
+        let state = self.state.clone();
+        spawn_blocking(move || sqlite::inspect_vault(&state, work)).await?
     }
 
     /// Runs `work` as the only writer. What it does is on disk if it succeeds, and else undone.
@@ -79,11 +112,11 @@ impl Database {
         access: Access,
         work: impl FnOnce(&Sql) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let state = self.state.clone();
+        let Self { state, lane } = self.clone();
         let run = move || match state.postgres() {
             Some(postgres) => postgres.run(access, work),
-            None => sqlite::run(&state, access, work),
+            None => sqlite::run(&state, lane, access, work),
         };
-        tokio::task::spawn_blocking(run).await?
+        spawn_blocking(run).await?
     }
 }

@@ -2,17 +2,21 @@
 
 mod cache;
 mod database;
+mod key;
 mod migrations;
 mod postgres;
 mod sql;
 mod sqlite;
 mod state;
+mod tables;
 mod transfer;
 mod vault;
 
 pub use cache::Cache;
 pub use database::Database;
+pub use key::MasterKey;
 pub use postgres::is_outage;
 pub use sql::{Row, Sql, Value, storable};
+pub use sqlite::Damaged;
 pub use state::State;
 pub use vault::{Record, Slot, Stored, Vault};

@@ -1,52 +1,95 @@
 //! The state folder: private to the OS user, and shared by any number of gateways.
 
 use std::{
-    env, fs,
-    io::{self, Write},
+    fs, io,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result};
 use jiff::Timestamp;
-use tempfile::NamedTempFile;
 
-use super::postgres::Postgres;
+use super::{
+    Database, MasterKey,
+    key::unusable,
+    postgres::{self, Postgres},
+};
 use crate::config::{Store, paths::create_private_dir};
-
-const KEY_VARIABLE: &str = "MCPBAY_KEY";
-const SHORTEST_KEY: usize = 32;
 
 #[derive(Clone)]
 pub struct State {
     dir: PathBuf,
-    master_key: String,
+    master_key: MasterKey,
     postgres: Option<Arc<Postgres>>,
+    /// Why nothing may be stored, in a gateway that runs without the folder's key.
+    locked: Option<Arc<str>>,
 }
 
 impl State {
-    pub fn open(dir: PathBuf) -> anyhow::Result<Self> {
-        let unusable = || format!("cannot use the state folder {}", dir.display());
-        create_private_dir(&dir).with_context(unusable)?;
-        let path = dir.join("key");
-        let (master_key, origin) = match env::var(KEY_VARIABLE) {
-            Ok(key) => (key, KEY_VARIABLE.to_owned()),
-            Err(_) => {
-                (read_or_create_key(&path).with_context(unusable)?, path.display().to_string())
-            }
-        };
-        let master_key = master_key.trim().to_owned();
-        ensure!(
-            master_key.len() >= SHORTEST_KEY,
-            "the key in {origin} has fewer than {SHORTEST_KEY} characters"
-        );
-        Ok(Self { dir, master_key, postgres: None })
+    /// Opens a scratch folder, for a test or a benchmark, with the given key or else a new one.
+    pub fn open(dir: PathBuf) -> Result<Self> {
+        let key = MasterKey::given(&dir)?.unwrap_or_else(MasterKey::generate);
+        let state = Self::new(dir, key.clone())?;
+        Ok(state.with_key(key.saved_in(&state.dir)?))
+    }
+
+    /// Takes `master_key` on trust. The caller checks that it is the folder's.
+    pub fn new(dir: PathBuf, master_key: MasterKey) -> Result<Self> {
+        create_private_dir(&dir).with_context(|| unusable(&dir))?;
+        Ok(Self { dir, master_key, postgres: None, locked: None })
+    }
+
+    /// For a gateway that lacks the folder's key. Every use of [`Self::folder`], and so of the
+    /// journal, the store and the cache, fails with this `reason`.
+    pub fn locked(dir: PathBuf, reason: &str) -> Self {
+        Self { dir, master_key: MasterKey::generate(), postgres: None, locked: Some(reason.into()) }
+    }
+
+    pub fn is_locked(&self) -> bool {
+        self.locked.is_some()
     }
 
     /// Makes it a replica's if there is a `store`, which then takes the place of its own database.
-    pub fn sharing(self, store: Option<&Store>) -> anyhow::Result<Self> {
-        let postgres = store.map(|store| Postgres::new(store, self.key("mcpbay key mark")));
+    pub fn sharing(self, store: Option<&Store>) -> Result<Self> {
+        let mark = postgres::key_mark(&self.master_key);
+        self.connected(store, Some(mark))
+    }
+
+    /// Like [`Self::sharing`], but it may use a store that was set up under another key.
+    pub fn sharing_under_any_key(self, store: Option<&Store>) -> Result<Self> {
+        self.connected(store, None)
+    }
+
+    fn connected(self, store: Option<&Store>, key_mark: Option<[u8; 32]>) -> Result<Self> {
+        let postgres = store.map(|store| Postgres::new(store, key_mark));
         Ok(Self { postgres: postgres.transpose()?.map(Arc::new), ..self })
+    }
+
+    /// The same folder and store, seen through another key.
+    pub fn with_key(&self, master_key: MasterKey) -> Self {
+        Self { master_key, ..self.clone() }
+    }
+
+    pub fn master_key(&self) -> &MasterKey {
+        &self.master_key
+    }
+
+    /// Whether the replicas' store is under none of these keys. One that is not set up yet is not.
+    pub async fn store_has_another_key(&self, keys: &[MasterKey]) -> Result<bool> {
+        if !self.is_replica() {
+            return Ok(false);
+        }
+        let marks = Database::new(self).read(postgres::key_marks).await?;
+        Ok(marks.iter().any(|mark| keys.iter().all(|key| *mark != postgres::key_mark(key))))
+    }
+
+    /// Makes this key the one that the folder and the replicas' store accept from now on.
+    pub async fn take_over(&self) -> Result<()> {
+        if self.is_replica() {
+            let mark = postgres::key_mark(&self.master_key);
+            Database::new(self).write(move |sql| postgres::set_key_mark(sql, mark)).await?;
+        }
+        self.master_key.take_over_folder(&self.dir)
     }
 
     /// The same folder, with its own database.
@@ -72,6 +115,9 @@ impl State {
 
     /// A folder within the state folder, created if need be.
     pub fn folder(&self, name: impl AsRef<Path>) -> io::Result<PathBuf> {
+        if let Some(reason) = &self.locked {
+            return Err(io::Error::other(reason.to_string()));
+        }
         let path = self.dir.join(name);
         create_private_dir(&path).map(|()| path)
     }
@@ -109,23 +155,6 @@ impl State {
 
     /// A key for one `purpose` alone, the same in every gateway that shares the master key.
     pub fn key(&self, purpose: &'static str) -> [u8; 32] {
-        blake3::derive_key(purpose, self.master_key.as_bytes())
+        self.master_key.derive(purpose)
     }
-}
-
-fn read_or_create_key(path: &Path) -> io::Result<String> {
-    if !path.exists() {
-        let mut random = [0; 32];
-        getrandom::fill(&mut random).map_err(io::Error::other)?;
-        let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        writeln!(file, "{}", blake3::Hash::from(random))?;
-        file.as_file().sync_all()?;
-        // Of several gateways that start at once, the first to finish makes the key for all.
-        if let Err(failed) = file.persist_noclobber(path)
-            && failed.error.kind() != io::ErrorKind::AlreadyExists
-        {
-            return Err(failed.error);
-        }
-    }
-    fs::read_to_string(path)
 }

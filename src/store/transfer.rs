@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Database, Row, State, Value, Vault, sqlite};
+use super::{Database, State, Vault, sqlite, tables::TABLES};
 
 impl State {
     /// Whether it is a replica's, and still has a store of its own from before.
@@ -15,17 +15,11 @@ impl State {
     /// Copies the vault and the pins, and returns how many rows were new. The audit index is not
     /// copied, since it is filled from the journal. What the replicas already have stands.
     pub async fn copy_own_store(&self) -> Result<u64> {
-        let vault = self.copy("vault", "$1, $2, $3, $4, $5) ON CONFLICT DO NOTHING", |row| {
-            let slot = [text(row)?, text(row)?, text(row)?].into_iter();
-            Ok(slot.chain([row.bytes()?.to_vec().into(), row.number()?.into()]).collect())
-        });
-        let keep_approvals = "$1, $2, $3, $4, $5) ON CONFLICT (server, digest)
-            DO UPDATE SET approved = excluded.approved WHERE pins.approved IS NULL";
-        let pins = self.copy("pins", keep_approvals, |row| {
-            let version = [text(row)?, text(row)?, text(row)?].into_iter();
-            Ok(version.chain([row.number()?.into(), row.number_or_null()?.into()]).collect())
-        });
-        let rows = vault.await? + pins.await?;
+        let (own, shared, mut rows) = (Database::new(&self.alone()), Database::new(self), 0);
+        for table in &TABLES {
+            let read = own.read(|sql| table.read(sql)).await?;
+            rows += shared.write(|sql| table.insert(sql, read)).await?;
+        }
         Vault::new(self).announce().await.map(|()| rows)
     }
 
@@ -37,21 +31,4 @@ impl State {
             .with_context(|| format!("cannot rename {}", folder.display()))?;
         Ok(aside)
     }
-
-    async fn copy(
-        &self,
-        table: &str,
-        rest: &str,
-        read: fn(&mut Row) -> Result<Vec<Value<'static>>>,
-    ) -> Result<u64> {
-        let select = format!("SELECT * FROM {table}");
-        let insert = format!("INSERT INTO {table} VALUES ({rest}");
-        let own = Database::new(&self.alone());
-        let rows = own.read(move |sql| sql.collect(&select, &[], read)).await?;
-        Database::new(self).write(move |sql| sql.execute_each(&insert, rows)).await
-    }
-}
-
-fn text(row: &mut Row) -> Result<Value<'static>> {
-    Ok(row.text()?.to_owned().into())
 }

@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Database, Row, Sql, State, Value};
+use super::{Database, MasterKey, Row, Sql, State, Value};
 use crate::config::paths;
 
 const THE_SLOT: &str = "owner = $1 AND kind = $2 AND name = $3";
@@ -91,7 +91,7 @@ impl Vault {
             if after != before {
                 delete::<R>(sql, &slot)?;
                 if let Some(json) = after {
-                    let rest = [cipher.seal::<R>(&slot, json)?.into(), now()];
+                    let rest = [cipher.seal(&slot, R::KIND, json)?.into(), now()];
                     let row: Vec<_> = slot.values::<R>().into_iter().chain(rest).collect();
                     sql.execute("INSERT INTO vault VALUES ($1, $2, $3, $4, $5)", &row)?;
                 }
@@ -115,16 +115,28 @@ impl Vault {
             .await
     }
 
-    /// Whether it has records, and none that this key opens.
-    pub async fn is_under_another_key(&self) -> Result<bool> {
-        let cipher = self.cipher()?;
-        let open = move |row: &mut Row| {
-            let slot = Slot::new(row.text()?, row.text()?);
-            Ok(cipher.open(&slot, row.text()?, row.bytes()?).is_some())
+    /// For each record, whether one of these keys opens it. Changes no file of the state folder.
+    pub async fn are_under(&self, keys: &[MasterKey]) -> Result<Vec<bool>> {
+        if !self.database.exists() {
+            return Ok(Vec::new());
+        }
+        let ciphers = Cipher::for_each(keys)?;
+        let opened = self.database.inspect(move |sql| open_all(sql, &ciphers)).await?;
+        Ok(opened.iter().map(Option::is_some).collect())
+    }
+
+    /// Encrypts under the present key each record that is under an `earlier` one, and counts them.
+    pub async fn reencrypt(&self, earlier: &[MasterKey]) -> Result<u64> {
+        let (present, earlier) = (self.cipher()?, Cipher::for_each(earlier)?);
+        let reencrypt = move |sql: &Sql| {
+            let mut rows = Vec::<[Value; 4]>::new();
+            for Opened { slot, kind, json } in open_all(sql, &earlier)?.into_iter().flatten() {
+                let sealed = present.seal(&slot, &kind, json)?;
+                rows.push([slot.owner.into(), kind.into(), slot.name.into(), sealed.into()]);
+            }
+            sql.execute_each(&format!("UPDATE vault SET sealed = $4 WHERE {THE_SLOT}"), rows)
         };
-        let all = "SELECT owner, name, kind, sealed FROM vault";
-        let opened = self.database.read(move |sql| sql.collect(all, &[], open)).await?;
-        Ok(!opened.is_empty() && !opened.contains(&true))
+        self.database.write(reencrypt).await
     }
 
     /// Tells every gateway that [listens](Self::listen) to read the vault again.
@@ -152,12 +164,28 @@ impl Vault {
     }
 
     fn cipher(&self) -> Result<Cipher> {
-        Ok(Cipher(RandomizedNonceKey::new(&AES_256_GCM, &self.state.key("mcpbay vault"))?))
+        Cipher::new(self.state.master_key())
     }
 }
 
 fn delete<R: Record>(sql: &Sql, slot: &Slot) -> Result<bool> {
     Ok(sql.execute(&format!("DELETE FROM vault WHERE {THE_SLOT}"), &slot.values::<R>())? > 0)
+}
+
+/// A decrypted record of any kind.
+struct Opened {
+    slot: Slot,
+    kind: String,
+    json: Vec<u8>,
+}
+
+/// Every record, or `None` for one that none of the `ciphers` opens.
+fn open_all(sql: &Sql, ciphers: &[Cipher]) -> Result<Vec<Option<Opened>>> {
+    sql.collect("SELECT owner, name, kind, sealed FROM vault", &[], |row| {
+        let (slot, kind, sealed) = (Slot::new(row.text()?, row.text()?), row.text()?, row.bytes()?);
+        let json = ciphers.iter().find_map(|cipher| cipher.open(&slot, kind, sealed));
+        Ok(json.map(|json| Opened { slot, kind: kind.to_owned(), json }))
+    })
 }
 
 fn now() -> Value<'static> {
@@ -182,14 +210,22 @@ impl Slot {
 struct Cipher(RandomizedNonceKey);
 
 impl Cipher {
+    fn new(key: &MasterKey) -> Result<Self> {
+        Ok(Self(RandomizedNonceKey::new(&AES_256_GCM, &key.derive("mcpbay vault"))?))
+    }
+
+    fn for_each(keys: &[MasterKey]) -> Result<Vec<Self>> {
+        keys.iter().map(Self::new).collect()
+    }
+
     fn load<R: Record>(&self, sql: &Sql, slot: &Slot) -> Result<Option<Vec<u8>>> {
         let select = format!("SELECT sealed FROM vault WHERE {THE_SLOT}");
         let open = |row: &mut Row| Ok(self.open(slot, R::KIND, row.bytes()?));
         Ok(sql.collect(&select, &slot.values::<R>(), open)?.pop().flatten())
     }
 
-    fn seal<R: Record>(&self, slot: &Slot, mut text: Vec<u8>) -> Result<Vec<u8>> {
-        let nonce = self.0.seal_in_place_append_tag(slot.binding(R::KIND), &mut text)?;
+    fn seal(&self, slot: &Slot, kind: &str, mut text: Vec<u8>) -> Result<Vec<u8>> {
+        let nonce = self.0.seal_in_place_append_tag(slot.binding(kind), &mut text)?;
         let nonce: &[u8; NONCE_LEN] = nonce.as_ref();
         Ok([nonce, &text[..]].concat())
     }

@@ -40,7 +40,7 @@ impl Batch {
                 lines.push((line, segment.writer));
             }
             Kind::Event => self.events.push(line),
-            Kind::Segment | Kind::Expiry => {}
+            Kind::Segment | Kind::Expiry | Kind::Adoption => {}
         }
     }
 
@@ -60,7 +60,9 @@ impl Batch {
             table.add(sql, self.calls.values().flatten().map(|(line, _)| line))?;
         }
 
+        // The clock only helps it to go on rising when the whole index has been lost.
         let revision = Timestamp::now().as_microsecond().max(query::revision(sql)?.0 + 1);
+        sql.execute("UPDATE audit_revision SET revision = $1", &[revision.into()])?;
         let mut usage = Usage::default();
         let mut stored = self.take_stored(sql)?;
         stored.values().for_each(|call| usage.count(call, -1));

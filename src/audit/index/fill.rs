@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
-use super::{Index, Progress, batch::Batch, copy};
+use super::{Index, Progress, batch::Batch, copy, expiry};
 use crate::{
     audit::{
         chain::Chain,
-        segment::{Folder, Segment, start_of, utc_day},
+        segment::{Segment, utc_day},
     },
     store::Sql,
 };
@@ -22,6 +22,8 @@ const BATCH_BYTES: u64 = 16 << 20;
 pub struct Mark {
     pub bytes: u64,
     pub is_closed: bool,
+    /// Greater for a segment that was first indexed later.
+    pub arrival: i64,
 }
 
 /// The segments that had news when it was made.
@@ -49,8 +51,8 @@ impl Index {
     }
 
     pub(in crate::audit) async fn backlog(&self) -> Result<Backlog> {
-        let folder = self.folder.clone();
-        self.database.read(move |sql| Backlog::find(sql, &folder)).await
+        let index = self.clone();
+        self.database.read(move |sql| Backlog::find(sql, &index)).await
     }
 
     /// Reads about `bytes` of the backlog in one transaction, and returns the rest.
@@ -59,6 +61,12 @@ impl Index {
         mut backlog: Backlog,
         bytes: u64,
     ) -> Result<Backlog> {
+        let space = self.folder.space().filter(|_| !self.is_shared);
+        ensure!(
+            space.is_none_or(|space| space.has_room_to_index(bytes, backlog.bytes())),
+            "the disk of {} is too full to index the audit log; free some space there",
+            self.folder.dir().display()
+        );
         let index = self.clone();
         let advance = move |sql: &Sql| backlog.read(sql, &index, bytes).map(|()| backlog);
         self.database.write(advance).await.context("cannot index the audit log")
@@ -70,9 +78,10 @@ impl Index {
 }
 
 pub fn marks(sql: &Sql) -> Result<BTreeMap<Segment, Mark>> {
-    let marks = sql.collect("SELECT name, bytes, closed FROM audit_segments", &[], |row| {
-        let segment = row.text()?.parse()?;
-        Ok((segment, Mark { bytes: row.number()?.try_into()?, is_closed: row.number()? == 1 }))
+    let select = "SELECT name, bytes, closed, arrival FROM audit_segments";
+    let marks = sql.collect(select, &[], |row| {
+        let (segment, bytes) = (row.text()?.parse()?, row.number()?.try_into()?);
+        Ok((segment, Mark { bytes, is_closed: row.number()? == 1, arrival: row.number()? }))
     });
     Ok(marks?.into_iter().collect())
 }
@@ -86,11 +95,12 @@ impl Backlog {
         self.0.iter().map(|unread| unread.to.saturating_sub(unread.from)).sum()
     }
 
-    fn find(sql: &Sql, folder: &Folder) -> Result<Self> {
+    fn find(sql: &Sql, index: &Index) -> Result<Self> {
+        let folder = &index.folder;
         let (marks, mut segments) = (marks(sql)?, folder.segments()?);
-        // Another replica may have had days forgotten that this one has yet to delete.
-        let horizon = sql.number("SELECT MAX(forgotten) FROM audit_horizon", &[])?;
-        segments.retain(|segment| Some(start_of(segment.day).as_microsecond()) >= horizon);
+        let expired =
+            expiry::expired_among(sql, segments.iter().filter(|it| !marks.contains_key(it)))?;
+        segments.retain(|segment| !expired.contains(segment));
         let last: HashMap<_, _> =
             segments.iter().map(|segment| (segment.writer, segment)).collect();
         let yesterday = utc_day(Timestamp::now()).yesterday()?;
@@ -98,7 +108,8 @@ impl Backlog {
         for &segment in &segments {
             let mark = marks.get(&segment).copied().unwrap_or_default();
             // While its day lasts, a segment may yet grow if someone has removed its writer's lock.
-            if mark.is_closed && (segment.day < yesterday || folder.size(&segment) <= mark.bytes) {
+            let may_have_grown = || segment.day >= yesterday || index.adopted.contains(&segment);
+            if mark.is_closed && !(may_have_grown() && folder.size(&segment) > mark.bytes) {
                 continue;
             }
             // In this order: the size is final only if the writer had ended before it was taken.
@@ -129,7 +140,8 @@ impl Backlog {
             let is_closed = is_done && unread.writer_has_ended;
             let name = unread.segment.to_string();
             sql.execute(
-                "INSERT INTO audit_segments VALUES ($1, $2, $3)
+                "INSERT INTO audit_segments
+                 VALUES ($1, $2, $3, (SELECT COALESCE(MAX(arrival), 0) + 1 FROM audit_segments))
                  ON CONFLICT (name) DO UPDATE SET bytes = $2, closed = $3",
                 &[name.into(), i64::try_from(unread.from)?.into(), i64::from(is_closed).into()],
             )?;
@@ -157,13 +169,17 @@ impl Unread {
         // Another gateway may have got further in the meantime.
         let name = [self.segment.to_string().into()];
         let stored = sql.number("SELECT bytes FROM audit_segments WHERE name = $1", &name)?;
+        if stored.is_none() && !expiry::expired_among(sql, [&self.segment])?.is_empty() {
+            return Ok(None);
+        }
         self.from = stored.unwrap_or(0).try_into()?;
         let Some(mut lines) = index.folder.read(&self.segment, self.from)? else { return Ok(None) };
         let (start, mut copied) = (self.from, Vec::new());
         while *budget > 0 && self.from < self.to {
             let Some(line) = lines.read()? else { break };
-            // Someone's own gateway on the same folder, or a command that was run without the key.
+            // The other replicas could not verify it. `mcpbay key repair` adopts and ships it.
             if index.is_shared
+                && !index.adopted.contains(&self.segment)
                 && self.from == 0
                 && !Chain::new(index.key, &self.segment).continues_with(line)
             {

@@ -5,6 +5,7 @@
 
 mod batch;
 pub(super) mod copy;
+mod expiry;
 mod fill;
 mod filter;
 mod query;
@@ -13,10 +14,9 @@ mod stats;
 mod tally;
 mod texts;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::Result;
-use jiff::civil::Date;
 
 pub use self::{
     filter::{Filter, moment},
@@ -27,7 +27,7 @@ pub use self::{
 };
 use super::{
     chain::Key,
-    segment::{Folder, start_of},
+    segment::{Folder, Segment},
 };
 use crate::store::{Database, Sql, State};
 
@@ -43,6 +43,8 @@ pub struct Index {
     pub(super) is_shared: bool,
     pub(super) folder: Folder,
     pub(super) key: Key,
+    /// Segments under another key that are to be shipped all the same.
+    pub(super) adopted: BTreeSet<Segment>,
 }
 
 impl Index {
@@ -52,13 +54,24 @@ impl Index {
             is_shared: state.is_replica(),
             folder: Folder::of(state),
             key: Key::of(state),
+            adopted: BTreeSet::new(),
         }
+    }
+
+    /// The same index, which also ships these segments although they are under another key.
+    pub fn shipping(self, adopted: impl IntoIterator<Item = Segment>) -> Self {
+        Self { adopted: adopted.into_iter().collect(), ..self }
     }
 
     /// Whether a gateway that has recorded something is still running on this state folder.
     pub fn is_being_written(&self) -> Result<bool> {
         let writers: BTreeSet<_> = self.folder.segments()?.iter().map(|it| it.writer).collect();
         writers.into_iter().try_fold(false, |any, it| Ok(any || self.folder.is_alive(it)?))
+    }
+
+    /// Moves a damaged index away, and returns where to. An empty one takes its place.
+    pub async fn set_aside_if_damaged(&self) -> Result<Option<PathBuf>> {
+        self.database.set_damaged_index_aside().await
     }
 
     /// Forgets what it has worked out. The copy of the replicas' journals is read again at once, and
@@ -69,7 +82,7 @@ impl Index {
         let (is_shared, folder) = (self.is_shared, self.folder.clone());
         let reset = move |sql: &Sql| {
             sql.script(CLEAR)?;
-            texts::forget(sql, i64::MAX)?;
+            texts::forget(sql, i64::MIN..i64::MAX)?;
             if is_shared {
                 copy::drop_damaged(sql, &folder)?;
                 copy::replay(sql, progress)
@@ -78,29 +91,5 @@ impl Index {
             }
         };
         self.database.write(reset).await
-    }
-
-    /// Removes all that is known of `day` and earlier days.
-    pub(super) async fn forget(&self, day: Date) -> Result<()> {
-        let (next_day, is_shared) = (day.tomorrow()?, self.is_shared);
-        let end = start_of(next_day).as_microsecond();
-        self.database
-            .write(move |sql| {
-                sql.execute("DELETE FROM audit_calls WHERE began < $1", &[end.into()])?;
-                sql.execute("DELETE FROM audit_usage WHERE began < $1", &[end.into()])?;
-                sql.execute("DELETE FROM audit_events WHERE happened < $1", &[end.into()])?;
-                texts::forget(sql, end)?;
-                if is_shared {
-                    sql.execute("INSERT INTO audit_horizon VALUES ($1)", &[end.into()])?;
-                }
-                let names = [next_day.to_string().into()];
-                sql.execute("DELETE FROM audit_segments WHERE name < $1", &names)?;
-                sql.execute("DELETE FROM audit_journal WHERE segment < $1", &names)?;
-                sql.script(
-                    "DELETE FROM audit_tools
-                     WHERE NOT EXISTS (SELECT 1 FROM audit_calls WHERE tool = name)",
-                )
-            })
-            .await
     }
 }

@@ -84,7 +84,7 @@ impl Index {
 }
 
 pub fn revision(sql: &Sql) -> Result<Revision> {
-    Ok(Revision(sql.number("SELECT MAX(revision) FROM audit_calls", &[])?.unwrap_or(0)))
+    Ok(Revision(sql.number("SELECT revision FROM audit_revision", &[])?.unwrap_or(0)))
 }
 
 /// Which of the `parts`, oldest first, have any of the `newest` calls, and how many each.

@@ -45,10 +45,11 @@ struct Block {
     bits_set: u32,
 }
 
-/// Removes the blocks whose calls all began before `time`.
-pub fn forget(sql: &Sql, time: i64) -> Result<()> {
+/// Removes the blocks whose calls all began within `period`.
+pub fn forget(sql: &Sql, period: Range<i64>) -> Result<()> {
     TABLES.iter().try_for_each(|Table { name, .. }| {
-        sql.execute(&format!("DELETE FROM {name} WHERE until <= $1"), &[time.into()]).map(drop)
+        let delete = format!("DELETE FROM {name} WHERE since >= $1 AND until <= $2");
+        sql.execute(&delete, &[period.start.into(), period.end.into()]).map(drop)
     })
 }
 

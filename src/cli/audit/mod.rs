@@ -42,12 +42,15 @@ enum Command {
 
 impl Audit {
     pub async fn run(self, location: Location) -> Result<ExitCode> {
-        let index = Index::new(&super::open_state(location.load_store()?.as_ref())?);
+        let index = Index::new(&super::open_state(location.load_store()?.as_ref()).await?);
         match self.command {
             None => self.list.run(&index).await?,
             Some(Command::Stats(stats)) => stats.run(&index, location).await?,
             Some(Command::Verify) => return verify::run(&index).await,
             Some(Command::Rebuild) => {
+                if let Some(aside) = index.set_aside_if_damaged().await? {
+                    eprintln!("The damaged index is now in {}.", aside.display());
+                }
                 index.reset(progress("Indexing")).await?;
                 catch_up(&index).await?;
             }

@@ -8,7 +8,10 @@ use std::{
 use anyhow::Result;
 
 use super::progress;
-use crate::audit::{Index, Verdict};
+use crate::{
+    audit::{Index, Verdict},
+    cli::text::harmless,
+};
 
 pub async fn run(index: &Index) -> Result<ExitCode> {
     let own = index.verify(progress("Verifying")).await?;
@@ -22,7 +25,16 @@ pub async fn run(index: &Index) -> Result<ExitCode> {
     Ok(if is_intact { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn report(what: &str, place: &str, Verdict { segments, records, torn, faults }: Verdict) -> bool {
+fn report(what: &str, place: &str, verdict: Verdict) -> bool {
+    let Verdict { segments, records, torn, faults, adopted, index_error } = verdict;
+    if let Some(error) = index_error {
+        eprintln!("The journal was checked without the index: {}", harmless(&format!("{error:#}")));
+    }
+    for (segment, _) in adopted.into_iter().filter(|(_, was_checked)| !was_checked) {
+        eprintln!(
+            "{segment}: its key was lost, so it is only known to be unchanged since the repair"
+        );
+    }
     for segment in torn {
         eprintln!("{segment}: the last line is unfinished, as a crash may leave it");
     }

@@ -9,6 +9,7 @@ const STEPS: &[&str] = &[
     include_str!("002_vault.sql"),
     include_str!("003_pins.sql"),
     include_str!("004_replicas.sql"),
+    include_str!("005_retention.sql"),
 ];
 
 pub fn are_applied(sql: &Sql) -> bool {

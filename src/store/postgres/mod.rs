@@ -15,7 +15,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use self::dialect::wait;
 use super::{
-    Sql,
+    MasterKey, Sql,
     database::{Access, Lane, PATIENCE},
     migrations,
 };
@@ -33,13 +33,13 @@ pub struct Postgres {
     config: Config,
     tls: MakeRustlsConnect,
     pool: Pool,
-    /// Stands for the master key, and gives nothing of it away.
-    key_mark: [u8; 32],
+    /// That of the key that the database must be under. `None` accepts any, and sets none.
+    key_mark: Option<[u8; 32]>,
 }
 
 impl Postgres {
     /// Connects to nothing yet.
-    pub fn new(store: &Store, key_mark: [u8; 32]) -> Result<Self> {
+    pub fn new(store: &Store, key_mark: Option<[u8; 32]>) -> Result<Self> {
         let (mut config, tls) = (store.connection.clone(), tls::connector(store)?);
         let each_host = config.get_connect_timeout().copied().unwrap_or(CONNECTING);
         let all_hosts = each_host * config.get_hosts().len().try_into()?;
@@ -82,20 +82,38 @@ impl Postgres {
         let encoding = sql.collect("SHOW server_encoding", &[], |row| Ok(row.text()? == "UTF8"))?;
         ensure!(encoding == [true], "create the database with ENCODING 'UTF8'");
         migrations::apply(sql)?;
-        let first_wins = "INSERT INTO master_key SELECT $1 WHERE NOT EXISTS (TABLE master_key)";
-        sql.execute(first_wins, &[self.key_mark.to_vec().into()])?;
+        if let Some(mark) = self.key_mark
+            && key_marks(sql)?.is_empty()
+        {
+            set_key_mark(sql, mark)?;
+        }
         ensure!(
             self.has_our_key(sql)?,
             "it was set up under another key. Give every replica the same MCPBAY_KEY: that of the \
-             first, or else the text of the file `key` in its state folder"
+             first, or else the text of the file `key` in its state folder. If that key is lost \
+             for good, run `mcpbay key repair --lost`"
         );
         Ok(())
     }
 
     fn has_our_key(&self, sql: &Sql) -> Result<bool> {
-        let is_ours = |row: &mut super::Row| Ok(row.bytes()? == self.key_mark);
-        Ok(sql.collect("SELECT mark FROM master_key", &[], is_ours)? == [true])
+        self.key_mark.map_or(Ok(true), |mark| Ok(key_marks(sql)? == [mark]))
     }
+}
+
+/// Stands for the master key in the database, and gives nothing of it away.
+pub fn key_mark(key: &MasterKey) -> [u8; 32] {
+    key.derive("mcpbay key mark")
+}
+
+/// One, or none until a replica has set the database up.
+pub fn key_marks(sql: &Sql) -> Result<Vec<Vec<u8>>> {
+    sql.collect("SELECT mark FROM master_key", &[], |row| Ok(row.bytes()?.to_vec()))
+}
+
+pub fn set_key_mark(sql: &Sql, mark: [u8; 32]) -> Result<()> {
+    sql.script("DELETE FROM master_key")?;
+    sql.execute("INSERT INTO master_key VALUES ($1)", &[mark.to_vec().into()]).map(drop)
 }
 
 fn transact<T>(

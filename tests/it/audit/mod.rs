@@ -1,6 +1,12 @@
 //! No call without a record.
 
+#[cfg(target_os = "linux")]
+mod clock;
+mod damage;
+#[cfg(target_os = "linux")]
+mod disk;
 mod durability;
+mod keys;
 mod queries;
 mod records;
 mod tampering;
@@ -25,8 +31,15 @@ impl Sandbox {
         lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).collect()
     }
 
-    /// Oldest first.
-    fn segments(&self) -> Vec<PathBuf> {
+    /// What `mcpbay ARGS` prints on stdout and stderr. It must end with this `code`.
+    pub async fn exits_with(&self, code: i32, args: &[&str]) -> String {
+        let ran = self.run(args).await;
+        assert_eq!(ran.code, Some(code), "{args:?}: {}{}", ran.stdout, ran.stderr);
+        ran.stdout + &ran.stderr
+    }
+
+    /// Earliest day first.
+    pub fn segments(&self) -> Vec<PathBuf> {
         let mut files = files_under(self.path("state/audit"));
         files.retain(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
         files.sort();

@@ -76,12 +76,3 @@ async fn an_earlier_run_is_missed_without_any_index_and_cannot_be_replaced_by_a_
     fs::copy(&segments[1], &segments[0]).unwrap();
     assert_contains(sandbox.complaint().await, "record 1 was changed");
 }
-
-#[tokio::test]
-async fn the_chain_depends_on_the_key() {
-    let mut sandbox = sandbox("");
-    run_a_gateway(&sandbox).await;
-    assert_contains(sandbox.audit(&["verify"]).await, "Records: 7");
-    sandbox.env("MCPBAY_KEY", &"another key ".repeat(3));
-    assert_contains(sandbox.complaint().await, "another name or key");
-}

@@ -113,11 +113,13 @@ async fn a_secret_opens_only_with_its_key_and_in_its_own_row() {
     set_secret(&sandbox, &["B", "--user", "ann"], b"anns-b").await.unwrap();
     assert_eq!(states(&sandbox).await, ["set", "missing"]);
 
-    let store = rusqlite::Connection::open(sandbox.path("state/store/mcpbay.sqlite")).unwrap();
+    let store = rusqlite::Connection::open(sandbox.path("state/store/vault.sqlite")).unwrap();
     store.execute("UPDATE vault SET owner = 'local'", []).unwrap();
     assert_eq!(states(&sandbox).await, ["set", "unreadable"]);
 
     sandbox.env("MCPBAY_KEY", "another key, of thirty-two characters");
+    std::fs::remove_file(sandbox.path("state/key")).unwrap();
+    sandbox.run(&["key", "repair", "--lost"]).await;
     assert_contains(sandbox.run(&["check"]).await.stdout, "A was encrypted under another key");
     set_secret(&sandbox, &["A"], b"local-a").await.unwrap();
     assert_eq!(states(&sandbox).await, ["set", "unreadable"]);
@@ -129,7 +131,7 @@ async fn a_damaged_store_costs_only_the_servers_that_need_it() {
     let other = sandbox.puppet("other", json!({}));
     sandbox.configure(&(sandbox.puppet("p", json!({})) + IN_ENV + &other));
     set_secret(&sandbox, &["NOTES"], b"kept-safe").await.unwrap();
-    let store = sandbox.path("state/store/mcpbay.sqlite");
+    let store = sandbox.path("state/store/vault.sqlite");
     let intact = std::fs::read(&store).unwrap();
     std::fs::write(&store, "this is not a database, though it is long enough").unwrap();
     let checked = sandbox.run(&["check"]).await;

@@ -62,7 +62,7 @@ async fn a_moved_store_has_everything_and_answers_alike() {
     client.close().await;
     let mut with_new_key = sandbox.command(&["store", "move"]);
     with_new_key.env("MCPBAY_KEY", KEY).status().await.unwrap();
-    assert_contains(sandbox.stderr(), "was not written under this key");
+    assert_contains(sandbox.stderr(), "another key than the key in MCPBAY_KEY");
     assert_contains(sandbox.run(&["check"]).await.stdout, "run `mcpbay store move`");
     assert_contains(sandbox.run(&["store", "move"]).await.stderr, "Moved the audit log");
     assert_contains(sandbox.run(&["store", "move"]).await.stderr, "no store to move");
@@ -71,7 +71,10 @@ async fn a_moved_store_has_everything_and_answers_alike() {
     let key = fs::read_to_string(sandbox.path("state/key")).unwrap();
     let mut other = Sandbox::new();
     with_store(&other, &postgres.url(), rest);
+    assert_contains(other.run(&["serve", "--http", "0"]).await.stderr, "is missing");
+    other.env("MCPBAY_KEY", KEY);
     assert_contains(other.run(&["serve", "--http", "0"]).await.stderr, "another key");
+    assert!(fs::read_dir(other.path("state")).unwrap().next().is_none());
     other.env("MCPBAY_KEY", &key);
     assert_eq!(answers(&other).await, before);
     other.audit(&["rebuild"]).await;
@@ -118,16 +121,39 @@ async fn what_a_restored_backup_lacks_is_shipped_again() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL and nginx"]
 async fn a_rebuild_mends_the_copy_and_another_keys_journal_stays_at_home() {
-    let mut sandbox = Sandbox::with_puppet(json!({}), "");
-    sandbox.run(&["call", "p__sleep", r#"{"text": "personal"}"#]).await;
+    let (personal, mut sandbox) = (Sandbox::with_puppet(json!({}), ""), Sandbox::new());
+    personal.run(&["call", "p__sleep", r#"{"text": "personal"}"#]).await;
     let postgres = Postgres::create().await;
     with_store(&sandbox, &postgres.url(), "");
     sandbox.env("MCPBAY_KEY", KEY);
     sandbox.run(&["call", "p__count"]).await;
+    let foreign = personal.segments().remove(0);
+    fs::copy(&foreign, sandbox.path("state/audit").join(foreign.file_name().unwrap())).unwrap();
     postgres.ask("DELETE FROM audit_journal").await.unwrap();
     sandbox.audit(&["rebuild"]).await;
     assert_eq!(column(&sandbox.audited(&[]).await, "tool"), ["p__count"]);
     assert_contains(sandbox.run(&["audit", "verify"]).await.stdout, "in the store, is intact");
+
+    let earlier = personal.path("state/key");
+    sandbox.exits_with(0, &["key", "repair", "--earlier", earlier.to_str().unwrap()]).await;
+    assert_eq!(column(&sandbox.audited(&[]).await, "tool"), ["p__sleep", "p__count"]);
+    sandbox.audit(&["verify"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and nginx"]
+async fn replicas_go_on_under_a_new_key_when_theirs_is_lost() {
+    let (mut sandbox, postgres) = (Sandbox::new(), Postgres::create().await);
+    with_store(&sandbox, &postgres.url(), "");
+    sandbox.run(&["call", "p__count"]).await;
+    fs::remove_dir_all(sandbox.path("state")).unwrap();
+    sandbox.env("MCPBAY_KEY", KEY);
+    assert_contains(sandbox.exits_with(1, &["call", "p__pid"]).await, "key repair --lost");
+    sandbox.exits_with(1, &["key", "repair"]).await;
+    sandbox.exits_with(0, &["key", "repair", "--lost"]).await;
+    sandbox.exits_with(0, &["call", "p__pid"]).await;
+    assert_eq!(column(&sandbox.audited(&[]).await, "tool"), ["p__count", "p__pid"]);
+    sandbox.audit(&["verify"]).await;
 }
 
 #[tokio::test]
@@ -155,25 +181,39 @@ async fn neither_a_silent_first_host_nor_a_locked_table_hangs_a_command() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL and nginx"]
 async fn keep_deletes_the_days_of_a_machine_that_is_gone() {
-    let (sandbox, postgres) = (Sandbox::new(), Postgres::create().await);
-    with_store(&sandbox, &postgres.url(), "[audit]\nkeep = '7d'");
-    sandbox.run(&["call", "p__count"]).await;
-    let old = "'2020-01-01.0000000000000001.0001.jsonl'";
-    let plant = format!(
-        "INSERT INTO audit_segments VALUES ({old}, 1, 1);
-         INSERT INTO audit_journal VALUES ({old}, 0, 'x')"
-    );
-    postgres.ask(&plant).await.unwrap();
-    let _gateway = sandbox.http().await;
-    let left = format!("SELECT COUNT(*) FROM audit_journal WHERE segment = {old}");
-    eventually("it was deleted", async || postgres.ask(&left).await.filter(|it| it == "0")).await;
-    sandbox.audit(&["verify"]).await;
+    let postgres = Postgres::create().await;
+    let [gone, running] = [(); 2].map(|()| machine_with_own_clock(&postgres));
+    gone.call_on([0, 0, 0, 1]).await;
+    running.call_on(2..=6).await;
+    assert_eq!(running.days_on_record().await, [2, 3, 4, 5, 6]);
 
     // Nor does that machine ship them again if it comes back.
-    fs::write(sandbox.path("state/audit").join(old.trim_matches('\'')), "{}\n").unwrap();
-    assert_eq!(column(&sandbox.audited(&[]).await, "tool"), ["p__count"]);
-    let marks = format!("SELECT COUNT(*) FROM audit_segments WHERE name = {old}");
-    assert_eq!(postgres.ask(&marks).await.unwrap(), "0");
+    gone.call_on([6]).await;
+    assert_eq!(gone.days_on_record().await, [2, 3, 4, 5, 6, 6]);
+    assert_eq!(gone.segments().len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and nginx"]
+async fn one_replicas_wrong_clock_deletes_nothing_and_stops_no_record() {
+    let postgres = Postgres::create().await;
+    let [right, ahead, behind] = [(); 3].map(|()| machine_with_own_clock(&postgres));
+    for day in 0..=3 {
+        right.call_on([day]).await;
+        ahead.call_on([day + 365]).await;
+    }
+    assert_eq!(right.days_on_record().await, [0, 1, 2, 3, 365, 366, 367, 368]);
+    right.call_on(4..=6).await;
+    behind.call_on([-365]).await;
+    right.call_on([7]).await;
+    assert_eq!(right.days_on_record().await, [-365, 3, 4, 5, 6, 7, 365, 366, 367, 368]);
+}
+
+fn machine_with_own_clock(postgres: &Postgres) -> Sandbox {
+    let mut sandbox = Sandbox::new().with_own_clock();
+    with_store(&sandbox, &postgres.url(), "[audit]\nkeep = '3d'");
+    sandbox.env("MCPBAY_KEY", KEY);
+    sandbox
 }
 
 #[tokio::test]

@@ -1,0 +1,77 @@
+//! Taking expired segments out of the index, and remembering that they have expired.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use jiff::civil::Date;
+
+use super::{Index, fill::marks, texts};
+use crate::{
+    audit::segment::{Segment, start_of},
+    store::{Sql, Value},
+};
+
+impl Index {
+    /// Those of `segments` that this or another gateway has had the index forget.
+    pub(in crate::audit) async fn expired_among(
+        &self,
+        segments: Vec<Segment>,
+    ) -> Result<BTreeSet<Segment>> {
+        self.database.read(move |sql| expired_among(sql, &segments)).await
+    }
+
+    /// The highest number of any segment that has expired, or zero.
+    pub(in crate::audit) async fn last_expired_number(&self) -> Result<u32> {
+        let last =
+            self.database.read(|sql| sql.number("SELECT MAX(number) FROM audit_expired", &[]));
+        Ok(last.await?.unwrap_or(0).try_into()?)
+    }
+
+    /// Removes these `segments` of one `day`, with that day's calls and events.
+    pub(in crate::audit) async fn forget(&self, day: Date, segments: Vec<Segment>) -> Result<()> {
+        let forget = move |sql: &Sql| {
+            let names = || segments.iter().map(|segment| [Value::from(segment.to_string())]);
+            sql.execute_each("DELETE FROM audit_segments WHERE name = $1", names())?;
+            sql.execute_each("DELETE FROM audit_journal WHERE segment = $1", names())?;
+            sql.execute_each(
+                "INSERT INTO audit_expired VALUES ($1, $2) ON CONFLICT DO NOTHING",
+                segments.iter().map(|it| [it.to_string().into(), i64::from(it.number).into()]),
+            )?;
+            forget_rows(sql, day)
+        };
+        self.database.write(forget).await
+    }
+}
+
+pub fn expired_among<'s>(
+    sql: &Sql,
+    segments: impl IntoIterator<Item = &'s Segment>,
+) -> Result<BTreeSet<Segment>> {
+    let names: Vec<_> = segments.into_iter().map(|it| [Value::from(it.to_string())]).collect();
+    let mut expired = BTreeSet::new();
+    if !names.is_empty() {
+        sql.query_each("SELECT name FROM audit_expired WHERE name = $1", names, |row| {
+            expired.insert(row.text()?.parse()?);
+            Ok(())
+        })?;
+    }
+    Ok(expired)
+}
+
+/// Removes the rows of `day`, and of the days before it back to the last that still has a segment.
+/// An earlier day has one if it was written later, while a clock was behind.
+fn forget_rows(sql: &Sql, day: Date) -> Result<()> {
+    let end_of = |day: Date| day.tomorrow().map(|next| start_of(next).as_microsecond());
+    let kept = marks(sql)?.into_keys().map(|segment| segment.day).filter(|&it| it <= day).max();
+    let period = kept.map(end_of).transpose()?.unwrap_or(i64::MIN)..end_of(day)?;
+    for (table, time) in
+        [("audit_calls", "began"), ("audit_usage", "began"), ("audit_events", "happened")]
+    {
+        let delete = format!("DELETE FROM {table} WHERE {time} >= $1 AND {time} < $2");
+        sql.execute(&delete, &[period.start.into(), period.end.into()])?;
+    }
+    texts::forget(sql, period)?;
+    sql.script(
+        "DELETE FROM audit_tools WHERE NOT EXISTS (SELECT 1 FROM audit_calls WHERE tool = name)",
+    )
+}

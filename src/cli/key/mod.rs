@@ -1,0 +1,72 @@
+//! `mcpbay key`
+
+mod open;
+mod repair;
+
+use std::{path::PathBuf, process::ExitCode, sync::Arc};
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+
+pub use self::open::{KeyError, check, needs_repair, open};
+use self::repair::{Repaired, repair};
+use crate::{
+    audit::Journal,
+    config::{Location, paths},
+    store::MasterKey,
+};
+
+pub const NEEDS_REPAIR: &str =
+    "some secrets, logins or audit records are under another key: run `mcpbay key repair`";
+
+/// Manage the master key, which protects secrets, logins and the audit log
+#[derive(Args)]
+pub struct Key {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Bring everything under the key in MCPBAY_KEY, or else in the state folder. Deletes nothing
+    Repair {
+        /// A file with another key that was used. The state folder's own `key` is always tried
+        #[arg(long, value_name = "FILE")]
+        earlier: Vec<PathBuf>,
+
+        /// Go on without a key that is lost for good. Secrets under it must be set again
+        #[arg(long)]
+        lost: bool,
+    },
+}
+
+impl Key {
+    pub async fn run(self, location: Location) -> Result<ExitCode> {
+        let Action::Repair { earlier, lost } = self.action;
+        let earlier = earlier.iter().map(|file| MasterKey::read(file)).collect::<Result<_>>()?;
+        let config = location.load()?;
+        let Repaired { state, segments, reencrypted, unreadable } =
+            repair(paths::state_dir()?, config.store.as_ref(), earlier, lost).await?;
+
+        for (segment, _) in &segments.checked {
+            eprintln!("{segment}: adopted, and intact under its own key");
+        }
+        for (segment, _) in &segments.unchecked {
+            eprintln!("{segment}: adopted as it is, since its key is lost");
+        }
+        for (segment, fault) in &segments.faulty {
+            eprintln!("{segment}: not adopted, because {fault}");
+        }
+        let summary = format!(
+            "Audit segments adopted: {} checked, {} unchecked. \
+             Secrets and logins: {reencrypted} encrypted anew, {unreadable} unreadable.",
+            segments.checked.len(),
+            segments.unchecked.len()
+        );
+        let journal = Journal::open(&state, &config.audit, Arc::default());
+        journal.event("key_repaired", None, &summary);
+        journal.close().await;
+        eprintln!("{summary}\nFrom now on, only {} is accepted.", state.master_key());
+        Ok(if segments.faulty.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}

@@ -1,0 +1,148 @@
+//! The master key, from which every other key is derived, and the note of which one a folder has.
+
+use std::{
+    env, fmt, fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+
+use super::Record;
+
+const VARIABLE: &str = "MCPBAY_KEY";
+const KEY_FILE: &str = "key";
+const ID_FILE: &str = "key.id";
+const SHORTEST: usize = 32;
+
+/// It is shown as the place that it came from.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MasterKey {
+    text: String,
+    #[serde(skip)]
+    origin: Origin,
+}
+
+#[derive(Clone, Default, PartialEq)]
+enum Origin {
+    Variable,
+    File(PathBuf),
+    #[default]
+    Memory,
+}
+
+/// Earlier keys are kept in the vault, under the present one.
+impl Record for MasterKey {
+    const KIND: &'static str = "key";
+}
+
+impl MasterKey {
+    /// The key that this process was given: in the variable, or else in the state folder `dir`.
+    pub fn given(dir: &Path) -> Result<Option<Self>> {
+        match env::var(VARIABLE) {
+            Ok(text) => Self::new(&text, Origin::Variable).map(Some),
+            Err(_) => Self::in_folder(dir),
+        }
+    }
+
+    pub fn in_folder(dir: &Path) -> Result<Option<Self>> {
+        let path = dir.join(KEY_FILE);
+        let exists = path.try_exists().with_context(|| unusable(dir))?;
+        exists.then(|| Self::read(&path)).transpose()
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = fs::read_to_string(path)
+            .with_context(|| format!("cannot read the key in {}", path.display()))?;
+        Self::new(&text, Origin::File(path.into()))
+    }
+
+    pub fn generate() -> Self {
+        let mut random = [0; 32];
+        getrandom::fill(&mut random).expect("the system has a source of randomness");
+        Self { text: hex::encode(random), origin: Origin::Memory }
+    }
+
+    fn new(text: &str, origin: Origin) -> Result<Self> {
+        let key = Self { text: text.trim().to_owned(), origin };
+        ensure!(key.text.len() >= SHORTEST, "{key} has fewer than {SHORTEST} characters");
+        Ok(key)
+    }
+
+    /// Writes a key that is only in memory to the folder. Returns the key that is in force, which
+    /// for several gateways that start at once is that of the first.
+    pub fn saved_in(self, dir: &Path) -> Result<Self> {
+        if self.origin != Origin::Memory {
+            return Ok(self);
+        }
+        let path = dir.join(KEY_FILE);
+        write_unless_present(&path, &self.text).with_context(|| unusable(dir))?;
+        Self::read(&path)
+    }
+
+    pub fn is_from_variable(&self) -> bool {
+        self.origin == Origin::Variable
+    }
+
+    /// A key for one `purpose` alone.
+    pub fn derive(&self, purpose: &'static str) -> [u8; 32] {
+        blake3::derive_key(purpose, self.text.as_bytes())
+    }
+
+    /// Tells keys apart, and gives nothing of one away.
+    pub fn id(&self) -> String {
+        hex::encode(&self.derive("mcpbay key id")[..8])
+    }
+
+    /// The id of the key that the folder was set up with. A folder of release 0.1.0 has none.
+    pub fn id_of_folder(dir: &Path) -> Result<Option<String>> {
+        match fs::read(dir.join(ID_FILE)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => Ok(Some(
+                String::from_utf8_lossy(&read.with_context(|| unusable(dir))?).trim().into(),
+            )),
+        }
+    }
+
+    /// Notes that this is the folder's key, unless another process has just noted one.
+    pub fn claim_folder(&self, dir: &Path) -> io::Result<()> {
+        write_unless_present(&dir.join(ID_FILE), &self.id())
+    }
+
+    /// Notes that this is the folder's key from now on.
+    pub(super) fn take_over_folder(&self, dir: &Path) -> Result<()> {
+        let path = dir.join(ID_FILE);
+        let replace = || anyhow::Ok(draft(&path, &self.id())?.persist(&path).map(drop)?);
+        replace().with_context(|| unusable(dir))
+    }
+}
+
+impl fmt::Display for MasterKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.origin {
+            Origin::Variable => write!(f, "the key in {VARIABLE}"),
+            Origin::File(path) => write!(f, "the key in {}", path.display()),
+            Origin::Memory => write!(f, "a new key"),
+        }
+    }
+}
+
+pub(super) fn unusable(dir: &Path) -> String {
+    format!("cannot use the state folder {}", dir.display())
+}
+
+fn write_unless_present(path: &Path, line: &str) -> io::Result<()> {
+    match draft(path, line)?.persist_noclobber(path) {
+        Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
+        _ => Ok(()),
+    }
+}
+
+/// A private file beside `path`, with `line` in it and on the disk.
+fn draft(path: &Path, line: &str) -> io::Result<NamedTempFile> {
+    let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    writeln!(file, "{line}")?;
+    file.as_file().sync_all().map(|()| file)
+}

@@ -1,0 +1,50 @@
+//! Statements on an SQLite connection.
+
+use anyhow::Result;
+use rusqlite::{
+    CachedStatement, Connection, ToSql, params_from_iter,
+    types::{Assign, Null},
+};
+
+use crate::store::{
+    Value,
+    sql::{self, Cells, Dialect, Sets, Visit},
+};
+
+impl Dialect for Connection {
+    fn execute(&self, statement: &str, sets: Sets) -> Result<u64> {
+        let mut statement = prepare(self, statement)?;
+        sets.map(|values| Ok(statement.execute(params_from_iter(values))? as u64)).sum()
+    }
+
+    fn query(&self, statement: &str, sets: Sets, visit: Visit) -> Result<()> {
+        let mut statement = prepare(self, statement)?;
+        for values in sets {
+            let mut rows = statement.query(params_from_iter(values))?;
+            while let Some(row) = rows.next()? {
+                visit(&mut sql::Row::new(Cells::Sqlite(row)))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn script(&self, statements: &str) -> Result<()> {
+        Ok(self.execute_batch(statements)?)
+    }
+}
+
+fn prepare<'c>(connection: &'c Connection, statement: &str) -> Result<CachedStatement<'c>> {
+    // SQLite numbers `$2` by where it first appears, and its LIKE ignores case.
+    Ok(connection.prepare_cached(&statement.replace('$', "?").replace(" ILIKE ", " LIKE "))?)
+}
+
+impl ToSql for Value<'_> {
+    fn to_sql(&self, to: Assign<'_>) -> rusqlite::Result<()> {
+        match self {
+            Self::Null => Null.to_sql(to),
+            Self::Number(number) => number.to_sql(to),
+            Self::Text(text) => text.to_sql(to),
+            Self::Bytes(bytes) => bytes.to_sql(to),
+        }
+    }
+}

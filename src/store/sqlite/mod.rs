@@ -1,0 +1,115 @@
+//! The databases in the state folder.
+//!
+//! The audit index has a file of its own, because it is large and can be rebuilt, while secrets,
+//! logins and approvals cannot. Both files have the whole schema, and each uses its part of it.
+//!
+//! Each piece of work gets a connection of its own, so a gateway that needs nothing from a
+//! database spends neither time nor memory on it.
+
+mod damage;
+mod dialect;
+mod salvage;
+mod split;
+
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+pub use rusqlite::Row;
+use rusqlite::{Connection, TransactionBehavior};
+
+pub use self::damage::{Damaged, check, set_index_aside};
+use super::{
+    Sql, State,
+    database::{Access, Lane, PATIENCE},
+    migrations,
+};
+
+/// Private even in a state folder that is not, which the files that SQLite makes would not be.
+const FOLDER: &str = "store";
+
+/// Holds the pages that a large transaction comes back to. A small one uses only what it touches.
+const WRITE_CACHE_KIB: i64 = 48 << 10;
+
+pub fn folder(state: &State) -> PathBuf {
+    state.dir().join(FOLDER)
+}
+
+fn path(state: &State, lane: Lane) -> PathBuf {
+    folder(state).join(match lane {
+        Lane::Main => "vault.sqlite",
+        Lane::Audit => "mcpbay.sqlite",
+    })
+}
+
+pub fn exists(state: &State) -> bool {
+    path(state, Lane::Main).exists() || path(state, Lane::Audit).exists()
+}
+
+pub fn run<T>(
+    state: &State,
+    lane: Lane,
+    access: Access,
+    work: impl FnOnce(&Sql) -> Result<T>,
+) -> Result<T> {
+    let unusable = || format!("cannot use the store in {}", folder(state).display());
+    let done = connect(state, lane)
+        .with_context(unusable)
+        .and_then(|mut connection| transact(&mut connection, access, work));
+    done.map_err(|error| Damaged::explain(error, state, lane))
+}
+
+/// Reads whichever file holds the vault now.
+pub fn inspect_vault<T>(state: &State, work: impl FnOnce(&Sql) -> Result<T>) -> Result<T> {
+    let lane = if path(state, Lane::Main).exists() { Lane::Main } else { Lane::Audit };
+    transact(&mut open(&path(state, lane))?, Access::Read, work)
+}
+
+fn connect(state: &State, lane: Lane) -> Result<Connection> {
+    state.folder(FOLDER)?;
+    split::create_vault_file(state)?;
+    let mut connection = open(&path(state, lane))?;
+    if !migrations::are_applied(&Sql(&connection)) {
+        // SQLite does not wait for its turn to change the journal mode.
+        let _lock = lock_files(state)?;
+        // The other file has no write-ahead log, so that it can be read on a full disk.
+        if lane == Lane::Audit {
+            connection.pragma_update(None, "journal_mode", "wal")?;
+        }
+        transact(&mut connection, Access::Migrate, migrations::apply)?;
+    }
+    Ok(connection)
+}
+
+fn open(path: &Path) -> Result<Connection> {
+    let connection = Connection::open(path)?;
+    connection.busy_timeout(PATIENCE)?;
+    connection.pragma_update(None, "secure_delete", true)?;
+    Ok(connection)
+}
+
+/// Keeps other processes from creating, upgrading or renaming a database file until it is dropped.
+fn lock_files(state: &State) -> io::Result<File> {
+    let lock = File::create(folder(state).join("migration.lock"))?;
+    lock.lock().map(|()| lock)
+}
+
+fn transact<T>(
+    connection: &mut Connection,
+    access: Access,
+    work: impl FnOnce(&Sql) -> Result<T>,
+) -> Result<T> {
+    let behavior = if access == Access::Read {
+        TransactionBehavior::Deferred
+    } else {
+        connection.pragma_update(None, "cache_size", -WRITE_CACHE_KIB)?;
+        TransactionBehavior::Immediate
+    };
+    let transaction = connection.transaction_with_behavior(behavior)?;
+    let done = work(&Sql(&*transaction))?;
+    transaction.commit()?;
+    Ok(done)
+}

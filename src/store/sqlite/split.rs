@@ -1,0 +1,60 @@
+//! Creates the file for secrets, logins and approvals. Up to schema 4 they were in the index's file.
+
+use std::{fs::File, path::Path};
+
+use anyhow::Result;
+use tempfile::NamedTempFile;
+
+use super::{damage::is_damage, folder, lock_files, open, path, salvage, transact};
+use crate::store::{
+    Sql, State,
+    database::{Access, Lane},
+    migrations,
+    tables::{Rows, TABLES},
+};
+
+/// Does nothing if the file exists. It appears only once it is complete and on the disk, and only
+/// then do its rows leave the index's file.
+pub fn create_vault_file(state: &State) -> Result<()> {
+    let (vault, index) = (path(state, Lane::Main), path(state, Lane::Audit));
+    if vault.exists() {
+        return Ok(());
+    }
+    let _lock = lock_files(state)?;
+    if vault.exists() {
+        return Ok(());
+    }
+    if !index.exists() {
+        return write(state, Vec::new());
+    }
+    match move_rows(state, &index) {
+        // The rows are safe. What is wrong with the index is reported where the index is used.
+        Err(_) if vault.exists() => Ok(()),
+        Err(error) if is_damage(&error) => write(state, salvage::read(&index, &folder(state))?),
+        moved => moved,
+    }
+}
+
+/// In one transaction, which also upgrades the schema, so that no older gateway writes in between.
+fn move_rows(state: &State, index: &Path) -> Result<()> {
+    transact(&mut open(index)?, Access::Migrate, |sql: &Sql| {
+        write(state, TABLES.iter().map(|table| table.read(sql)).collect::<Result<_>>()?)?;
+        migrations::apply(sql)?;
+        TABLES.iter().try_for_each(|table| sql.script(&format!("DELETE FROM {}", table.name)))
+    })
+}
+
+/// `contents` has the rows of each of [`TABLES`].
+fn write(state: &State, contents: Vec<Rows>) -> Result<()> {
+    let draft = NamedTempFile::new_in(folder(state))?.into_temp_path();
+    transact(&mut open(&draft)?, Access::Migrate, |sql| {
+        migrations::apply(sql)?;
+        TABLES.iter().zip(contents).try_for_each(|(table, rows)| table.insert(sql, rows).map(drop))
+    })?;
+    draft.persist(path(state, Lane::Main))?;
+    // Windows cannot open a folder as a file, and needs no such step.
+    if cfg!(unix) {
+        File::open(folder(state))?.sync_all()?;
+    }
+    Ok(())
+}

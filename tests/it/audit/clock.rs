@@ -1,0 +1,125 @@
+//! A wall clock that is wrong.
+
+use jiff::Timestamp;
+
+use super::*;
+
+const DAY: i64 = 24 * 3600;
+const KEEP: &str = "[audit]\nkeep = '3d'\n";
+
+impl Sandbox {
+    /// Gives its gateways and commands a wall clock of their own, which shows day 0.
+    pub fn with_own_clock(mut self) -> Self {
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/audit/clock.c");
+        let (library, offset) = (self.path("clock.so"), self.path("clock"));
+        let mut compiler = std::process::Command::new("cc");
+        compiler.args(["-shared", "-fPIC", source, "-o"]).arg(&library);
+        assert!(compiler.status().unwrap().success());
+        self.env("LD_PRELOAD", library.to_str().unwrap());
+        self.env("CLOCK_OFFSET", offset.to_str().unwrap());
+        self.set_day(0);
+        self
+    }
+
+    /// Sets that clock to noon, so many days after 1 January 2030.
+    pub fn set_day(&self, day: i64) {
+        let noon = "2030-01-01T12:00Z".parse::<Timestamp>().unwrap().as_second() + day * DAY;
+        let offset = noon - Timestamp::now().as_second();
+        fs::write(self.path("clock.new"), offset.to_string()).unwrap();
+        fs::rename(self.path("clock.new"), self.path("clock")).unwrap();
+    }
+
+    /// On each of these days, runs a gateway just long enough for one call that names the day.
+    pub async fn call_on(&self, days: impl IntoIterator<Item = i64>) {
+        for day in days {
+            self.set_day(day);
+            self.exits_with(0, &["call", "p__sleep", &json!({ "day": day }).to_string()]).await;
+        }
+    }
+
+    /// The days that the calls on record name. The log must verify, and a rebuild must agree.
+    pub async fn days_on_record(&self) -> Vec<i64> {
+        let calls = self.audited(&["--all"]).await;
+        self.audit(&["verify"]).await;
+        self.audit(&["rebuild"]).await;
+        assert_eq!(self.audited(&["--all"]).await, calls);
+        calls
+            .as_array()
+            .unwrap()
+            .iter()
+            .flat_map(|call| call["arguments"]["day"].as_i64())
+            .collect()
+    }
+
+    fn remove_segment_of(&self, day: i64) {
+        let call = format!(r#""day":{day}}}"#);
+        let has_it = |file: &PathBuf| fs::read_to_string(file).unwrap().contains(&call);
+        fs::remove_file(self.segments().into_iter().find(has_it).unwrap()).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn gateways_that_run_only_briefly_expire_old_days() {
+    let sandbox = sandbox(KEEP).with_own_clock();
+    sandbox.call_on(0..=6).await;
+    assert_eq!(sandbox.segments().len(), 5);
+    assert_eq!(sandbox.days_on_record().await, [2, 3, 4, 5, 6]);
+    sandbox.call_on(7..=13).await;
+    assert_eq!(sandbox.days_on_record().await, [9, 10, 11, 12, 13]);
+}
+
+#[tokio::test]
+async fn a_clock_that_is_ahead_at_the_start_deletes_nothing_however_often() {
+    let sandbox = sandbox(KEEP).with_own_clock();
+    sandbox.call_on([0, 1, 2, 365, 365, 365]).await;
+    sandbox.exits_with(0, &["user", "add", "ann"]).await;
+    sandbox.call_on([3, 900]).await;
+    assert_eq!(sandbox.days_on_record().await, [0, 1, 2, 3, 365, 365, 365, 900]);
+    sandbox.call_on(4..=7).await;
+    assert_eq!(sandbox.days_on_record().await, [3, 4, 5, 6, 7, 365, 365, 365, 900]);
+}
+
+#[tokio::test]
+async fn a_jump_in_a_running_gateway_deletes_nothing_and_falsifies_no_call() {
+    let sandbox = sandbox(KEEP).with_own_clock();
+    let client = sandbox.stdio(LEGACY).await;
+    for (day, jump) in [(0, 365), (365, -365), (-365, 1)] {
+        sandbox.set_day(day);
+        let asked = sandbox.received("p", "tools/call").len();
+        let call = client.compose(
+            "tools/call",
+            json!({ "name": "p__sleep", "arguments": { "day": day, "ms": 600_000 } }),
+        );
+        client.send(&call).await;
+        sandbox.until_received("p", "tools/call", asked + 1).await;
+        sandbox.set_day(jump);
+        client.notify("notifications/cancelled", json!({ "requestId": call["id"] })).await;
+        sandbox.until_received("p", "notifications/cancelled", asked + 1).await;
+    }
+    sandbox.set_day(365);
+    client.close().await;
+    assert_eq!(sandbox.days_on_record().await, [-365, 0, 365]);
+    for call in sandbox.audited(&[]).await.as_array().unwrap() {
+        assert_eq!(call["outcome"], "cancelled");
+        assert!((1..DAY * 1_000_000).contains(&call["duration_us"].as_i64().unwrap()), "{call}");
+    }
+}
+
+#[tokio::test]
+async fn records_from_a_clock_that_was_behind_are_kept_as_long_as_any() {
+    let sandbox = sandbox(KEEP).with_own_clock();
+    sandbox.call_on((0..=5).chain([-5000, 6, 7, 8])).await;
+    assert_eq!(sandbox.days_on_record().await, [-5000, 4, 5, 6, 7, 8]);
+    sandbox.call_on(9..=11).await;
+    assert_eq!(sandbox.days_on_record().await, [7, 8, 9, 10, 11]);
+}
+
+#[tokio::test]
+async fn verify_misses_a_segment_after_any_jump_even_without_an_index() {
+    for removed in [6, -5000] {
+        let sandbox = sandbox(KEEP).with_own_clock();
+        sandbox.call_on((0..=5).chain([365, 6, -5000, 7])).await;
+        sandbox.remove_segment_of(removed);
+        assert_contains(sandbox.exits_with(1, &["audit", "verify"]).await, "is missing");
+    }
+}
