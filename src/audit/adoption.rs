@@ -63,10 +63,14 @@ impl Index {
         Ok(answers)
     }
 
-    /// Writes nothing.
-    pub async fn plan_adoption(&self, earlier: &[State]) -> Result<AdoptionPlan> {
+    /// Writes nothing. No segment is adopted on the word of a `replaced` key, which may have leaked.
+    pub async fn plan_adoption(
+        &self,
+        earlier: &[State],
+        replaced: &[State],
+    ) -> Result<AdoptionPlan> {
         let mut under_earlier = Vec::new();
-        for state in earlier {
+        for state in earlier.iter().chain(replaced) {
             under_earlier.push(Self { key: Key::of(state), ..self.clone() }.verify_all().await?);
         }
         let mut plan = AdoptionPlan::default();
@@ -78,7 +82,8 @@ impl Index {
                     !self.folder.is_alive(segment.writer)?,
                     "a gateway is still writing {segment} under another key; stop it first"
                 );
-                plan.add(segment, contents, under_earlier.iter_mut().map(|it| &mut it[place]));
+                let verdicts = under_earlier.iter_mut().map(|verdicts| &mut verdicts[place]);
+                plan.add(segment, contents, verdicts, earlier.len());
             }
         }
         Ok(plan)
@@ -112,17 +117,24 @@ impl Index {
 }
 
 impl AdoptionPlan {
-    /// Sorts a segment by what each earlier key's verdict says of it.
+    /// Sorts a segment by what each earlier key's verdict says of it. The keys of the first
+    /// `trusted` verdicts have not been replaced.
     fn add<'v>(
         &mut self,
         segment: Segment,
         contents: Contents,
         verdicts: impl Iterator<Item = &'v mut Verdict>,
+        trusted: usize,
     ) {
-        let mut is_checked = false;
-        for verdict in verdicts {
+        let (mut is_known, mut is_checked) = (false, false);
+        for (number, verdict) in verdicts.enumerate() {
             match verdict.faults.remove(&segment) {
-                None => is_checked |= verdict.adopted.get(&segment) != Some(&false),
+                None if number < trusted => {
+                    is_known = true;
+                    is_checked |= verdict.adopted.get(&segment) != Some(&false);
+                }
+                None if !is_known => return drop(self.faulty.insert(segment, Fault::ReplacedKey)),
+                None => {}
                 Some(Fault::OtherKey(_)) => {}
                 Some(fault) => return drop(self.faulty.insert(segment, fault)),
             }

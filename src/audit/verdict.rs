@@ -50,6 +50,8 @@ pub enum Fault {
     /// No line of it is under this key, and it has not been adopted.
     OtherKey(Contents),
     ChangedSinceAdoption,
+    /// Found only by a repair.
+    ReplacedKey,
 }
 
 impl fmt::Display for Fault {
@@ -67,6 +69,11 @@ impl fmt::Display for Fault {
             Self::OtherKey(_) => write!(
                 f,
                 "it was written under another key; if that key was yours, run `mcpbay key repair`"
+            ),
+            Self::ReplacedKey => write!(
+                f,
+                "its key had been replaced before; if a gateway still had that key, give it with \
+                 `--earlier FILE`"
             ),
             Self::ChangedSinceAdoption => {
                 write!(f, "it was changed after `mcpbay key repair` had adopted it")

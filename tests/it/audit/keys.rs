@@ -156,7 +156,8 @@ async fn neither_another_key_nor_an_earlier_one_lets_a_forger_pass() {
     sandbox.exits_with(1, &["audit", "verify"]).await;
 
     fs::write(&foreign, &original).unwrap();
-    sandbox.exits_with(0, &["key", "repair"]).await;
+    let earlier = sandbox.path("state/key");
+    sandbox.exits_with(0, &["key", "repair", "--earlier", earlier.to_str().unwrap()]).await;
     forge();
     sandbox.exits_with(0, &["key", "repair", "--lost"]).await;
     assert_contains(sandbox.exits_with(1, &["audit", "verify"]).await, "was changed after");
@@ -167,6 +168,7 @@ async fn neither_another_key_nor_an_earlier_one_lets_a_forger_pass() {
     use_it(&forger).await;
     let forged = forger.segments().remove(0);
     fs::copy(&forged, foreign.with_file_name(forged.file_name().unwrap())).unwrap();
+    assert_contains(sandbox.exits_with(1, &["key", "repair", "--lost"]).await, "had been replaced");
     assert_contains(sandbox.exits_with(1, &["audit", "verify"]).await, "under another key");
 }
 
