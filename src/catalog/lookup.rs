@@ -11,9 +11,7 @@ use crate::{
     wire::{ListKind, RpcError},
 };
 
-/// How stale a running server's list may get if it never announces changes.
-const UNWATCHED_LIFE: Duration = Duration::from_secs(10);
-/// How long a list of resources waits for such a server.
+/// How long a request waits for a running server to list again.
 const REFRESH_WAIT: Duration = Duration::from_secs(1);
 
 /// Why something was not found.
@@ -31,25 +29,23 @@ pub enum Missing {
 impl Catalog {
     /// The seat to answer a list from. What is cached serves at once and is checked behind it.
     pub async fn seat_for_listing(
-        &self,
+        self: &Arc<Self>,
         viewpoint: &Viewpoint,
         patron: Patron,
         kind: ListKind,
     ) -> Result<Arc<Seat>, RpcError> {
-        let mut seat = self.seat(viewpoint)?;
+        let mut seat = self.seat(viewpoint).await?;
         seat.reachable().for_each(|instance| instance.add_patron(patron));
         loop {
             let changed = self.changed.notified();
-            match self.revalidate(&seat) {
+            let deadline = self.revalidate(&seat);
+            let is_replaced = !Arc::ptr_eq(&seat.view.config, &self.config())
+                || seat.instances.iter().any(|instance| instance.is_retired());
+            match deadline {
+                _ if is_replaced => seat = self.seat(viewpoint).await?,
                 // The view is not built again until the last server has been heard from.
-                Some(deadline)
-                    if Arc::ptr_eq(&seat.view.config, &self.config())
-                        && !seat.instances.iter().any(|instance| instance.is_retired()) =>
-                {
-                    drop(timeout_at(deadline, changed).await)
-                }
-                None if self.is_current(&seat) => break,
-                _ => seat = self.seat(viewpoint)?,
+                Some(deadline) => drop(timeout_at(deadline, changed).await),
+                None => break,
             }
         }
         // Resources come and go like files, and a host that asks for them wants today's.
@@ -57,31 +53,46 @@ impl Catalog {
             let unwatched =
                 seat.reachable().filter(|instance| instance.unwatched_for(kind).is_some());
             let _ = timeout(REFRESH_WAIT, join_all(unwatched.map(Instance::refresh))).await;
-            return self.seat(viewpoint);
+        } else {
+            let is_stale = |instance: &&Arc<Instance>| instance.has_old_list(kind);
+            seat.reachable().filter(is_stale).for_each(Instance::relist);
         }
-        let is_stale =
-            |instance: &&Arc<Instance>| instance.unwatched_for(kind) > Some(UNWATCHED_LIFE);
-        seat.reachable().filter(is_stale).for_each(Instance::relist);
-        Ok(seat)
+        self.seat(viewpoint).await
     }
 
     /// Has those of a seat's servers listed that are due. Returns until when a list should wait.
     pub fn revalidate(&self, seat: &Seat) -> Option<Instant> {
         let wait = seat.view.config.limits.list_wait.0;
-        let shelves = &mut self.workshop.lock().shelves;
-        seat.reachable().filter_map(|instance| shelves.revalidate(instance, wait)).max()
+        seat.reachable().filter_map(|instance| self.shelves.revalidate(instance, wait)).max()
     }
 
-    /// Looks something up in the caller's view. If it is not there, first hears from the servers
-    /// that `may_have` it and have not been listed yet, since a call may be a client's first word.
+    /// Looks something up in the caller's view. `look` also says which mount has it.
     pub async fn find<T>(
-        &self,
+        self: &Arc<Self>,
+        viewpoint: &Viewpoint,
+        patron: Patron,
+        may_have: impl Fn(&View, &Mount) -> bool + Copy,
+        look: impl Fn(&View) -> Option<(usize, T)> + Copy,
+    ) -> Result<(Arc<Seat>, (usize, T)), Missing> {
+        if let Some(seat) = self.last_seat(viewpoint)
+            && let Some(found) = look(&seat.view)
+            && self.is_current_for(&seat, found.0)
+        {
+            return Ok((seat, found));
+        }
+        Box::pin(self.find_afresh(viewpoint, patron, may_have, look)).await
+    }
+
+    /// If it is not in the current view, first hears from the servers that `may_have` it and have
+    /// not been listed yet, or have announced a change. A call may be a client's first request.
+    async fn find_afresh<T>(
+        self: &Arc<Self>,
         viewpoint: &Viewpoint,
         patron: Patron,
         may_have: impl Fn(&View, &Mount) -> bool + Copy,
         look: impl Fn(&View) -> Option<T> + Copy,
     ) -> Result<(Arc<Seat>, T), Missing> {
-        let first = self.seat(viewpoint).map_err(Missing::NoView)?;
+        let first = self.seat(viewpoint).await.map_err(Missing::NoView)?;
         if let Some(found) = look(&first.view) {
             return Ok((first, found));
         }
@@ -89,21 +100,27 @@ impl Catalog {
             |(_, (mount, instance))| {
                 mount.is_reachable
                     && may_have(&first.view, mount)
-                    && !self.workshop.lock().shelves.is_fresh(instance)
+                    && (!self.shelves.is_fresh(instance) || instance.has_announced_tools())
             },
         );
-        let mut starts: FuturesUnordered<_> = unheard
-            .map(|(mount, (_, instance))| async move { (mount, instance.lease(patron).await) })
-            .collect();
+        let hear = async |mount: usize| {
+            let instance = &first.instances[mount];
+            let started = instance.lease(patron).await;
+            if instance.has_announced_tools() {
+                let _ = timeout(REFRESH_WAIT, instance.refresh()).await;
+            }
+            (mount, started)
+        };
+        let mut starts: FuturesUnordered<_> = unheard.map(|(mount, _)| hear(mount)).collect();
         let mut missing = Missing::Unknown;
         loop {
             let started = starts.next().await;
-            let seat = self.seat(viewpoint).map_err(Missing::NoView)?;
+            let seat = self.seat(viewpoint).await.map_err(Missing::NoView)?;
             match (look(&seat.view), started) {
                 (Some(found), _) => return Ok((seat, found)),
                 // A reload has put other instances in the place of those that were heard.
                 (None, None) if first.instances.iter().any(|instance| instance.is_retired()) => {
-                    return Box::pin(self.find(viewpoint, patron, may_have, look)).await;
+                    return Box::pin(self.find_afresh(viewpoint, patron, may_have, look)).await;
                 }
                 (None, None) => return Err(missing),
                 (None, Some((mount, Err(failure)))) => {

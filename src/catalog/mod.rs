@@ -1,16 +1,18 @@
 //! What each caller sees.
 //!
 //! A [`Viewpoint`] leads to a [`Seat`]: an immutable [`View`], which callers share, and the
-//! caller's own instance behind each server in it. Any change starts a new epoch, and seats are
-//! rebuilt when they are next asked for.
+//! caller's own instance behind each server in it. A seat is built again when it is next asked for
+//! after its config, its approvals or one of its servers' listings has changed.
 
 mod idle;
 mod lookup;
 mod merge;
 pub mod names;
 pub mod pins;
+mod remarks;
 mod schema;
 pub mod search;
+mod seat;
 mod shelf;
 mod stock;
 mod tokens;
@@ -18,83 +20,73 @@ mod uris;
 mod view;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     sync::{
-        Arc, Weak,
+        Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
     },
 };
 
 use arc_swap::{ArcSwap, Guard};
 use dashmap::DashMap;
-use parking_lot::Mutex;
-use tokio::sync::Notify;
+use parking_lot::RwLock;
+use tokio::sync::{Mutex, Notify, OnceCell};
 
-use self::shelf::Shelves;
 pub use self::{
     lookup::Missing,
     pins::Pins,
+    seat::Seat,
     stock::Stock,
     tokens::approximate_tokens,
     uris::Namespace,
     view::{Hidden, Item, Mount, View},
 };
+use self::{remarks::RemarkLog, seat::ViewKey, shelf::Shelves};
 use crate::{
-    config::{Config, Period, Scope},
+    config::{Config, Period},
     store::Cache,
     upstream::{Failure, Instance, Listing, Pool, SessionId, User, Viewpoint},
-    wire::{Era, RpcError},
+    weak_map::WeakMap,
 };
-
-/// Past this many, seats are dropped and built again as needed.
-const MOST_SEATS: usize = 16_384;
-const MOST_REMARKS: usize = 1_000;
-
-pub struct Seat {
-    pub view: Arc<View>,
-    /// One for each of the view's mounts.
-    pub instances: Vec<Arc<Instance>>,
-    epoch: u64,
-}
 
 pub struct Catalog {
     pub pool: Pool,
     config: ArcSwap<Config>,
-    seats: DashMap<Viewpoint, Arc<Seat>>,
+    pins: ArcSwap<Pins>,
+    shelves: Shelves,
+    stocks: WeakMap<blake3::Hash, Stock>,
+    /// A view is merged once, however many callers are waiting for it.
+    views: WeakMap<ViewKey, OnceCell<Arc<View>>>,
+    seats: DashMap<(User, Option<SessionId>), Vec<Arc<Seat>>>,
+    /// A seat is built by one of its callers at a time.
+    builds: WeakMap<Viewpoint, Mutex<()>>,
+    /// Counts the changes of any kind. A seat that was checked since the last one is current.
     epoch: AtomicU64,
     changed: Notify,
     tool_waits: Notify,
-    /// Also keeps a reload from running while a seat is built.
-    workshop: Mutex<Workshop>,
+    remarks: RemarkLog,
+    /// Keeps instances from being made out of settings that are just being replaced. It is never
+    /// taken on a runtime thread.
+    replacing: RwLock<()>,
 }
-
-struct Workshop {
-    shelves: Shelves,
-    pins: Pins,
-    views: HashMap<ViewKey, Weak<View>>,
-    /// Each remark is logged once.
-    remarked: HashSet<blake3::Hash>,
-}
-
-type ViewKey = (Option<Arc<str>>, Era, Vec<Option<blake3::Hash>>);
 
 impl Catalog {
     /// A list from the cache is checked against its server again after `revalidation`.
     pub fn new(config: Config, pool: Pool, cache: Cache, revalidation: Period) -> Self {
-        let shelves = Shelves::new(cache, revalidation);
         Self {
             pool,
             config: ArcSwap::from_pointee(config),
+            pins: ArcSwap::default(),
+            shelves: Shelves::new(cache, revalidation),
+            stocks: WeakMap::default(),
+            views: WeakMap::default(),
             seats: DashMap::new(),
+            builds: WeakMap::default(),
             epoch: AtomicU64::new(0),
             changed: Notify::new(),
             tool_waits: Notify::new(),
-            workshop: Mutex::new(Workshop {
-                shelves,
-                pins: Pins::default(),
-                views: HashMap::new(),
-                remarked: HashSet::new(),
-            }),
+            remarks: RemarkLog::default(),
+            replacing: RwLock::default(),
         }
     }
 
@@ -102,9 +94,9 @@ impl Catalog {
         self.config.load()
     }
 
-    /// Only the instances whose own settings changed are retired.
+    /// Only the instances whose own settings changed are retired. It blocks.
     pub fn reconfigure(&self, config: Config) {
-        let mut workshop = self.workshop.lock();
+        let _replacing = self.replacing.write();
         let backends: HashMap<_, _> =
             config.servers.iter().map(|server| (server.name(), &server.backend)).collect();
         self.pool.retain(|_, instance| {
@@ -112,117 +104,58 @@ impl Catalog {
         });
         self.pool.set_limits(&config.limits);
         self.config.store(Arc::new(config));
-        workshop.views.clear();
         self.advance();
         self.seats.clear();
-        workshop.shelves.prune(&self.pool.instances());
-    }
-
-    /// Retires the instances whose credentials have changed. True if there were any.
-    pub fn retire_outdated(&self) -> bool {
-        self.retire(Instance::is_outdated)
+        self.shelves.prune(&self.pool.instances());
     }
 
     /// Retires the instances that are `chosen`, for new ones to take their place. True if any was.
+    /// It blocks.
     pub fn retire(&self, chosen: impl Fn(&Instance) -> bool) -> bool {
-        let mut workshop = self.workshop.lock();
+        // Waits for the instances that are being made, which may have the old credentials.
+        drop(self.replacing.write());
         let mut outdated = self.pool.instances();
         outdated.retain(|instance| chosen(instance));
         if outdated.is_empty() {
             return false;
         }
-        self.pool.retain(|_, instance| !outdated.iter().any(|it| std::ptr::eq(&**it, instance)));
+        outdated.iter().for_each(|instance| instance.retire());
+        self.pool.retain(|_, instance| !instance.is_retired());
         self.advance();
-        self.seats.clear();
-        workshop.shelves.prune(&self.pool.instances());
+        self.shelves.prune(&self.pool.instances());
         true
     }
 
     /// Retires the instances of each user who no longer `belongs`.
     pub fn dismiss(&self, belongs: impl Fn(&User) -> bool) {
-        let _workshop = self.workshop.lock();
         self.pool.retain(|owner, _| owner.user().is_none_or(&belongs));
-        self.seats.retain(|viewpoint, _| belongs(&viewpoint.user));
-    }
-
-    /// The caller's seat as things stand. It starts nothing, and waits for nothing.
-    pub fn seat(&self, viewpoint: &Viewpoint) -> Result<Arc<Seat>, RpcError> {
-        let has_sessions =
-            || self.config().servers.iter().any(|server| server.backend.scope == Scope::Session);
-        if viewpoint.session.is_some() && !has_sessions() {
-            return self.seat(&Viewpoint { session: None, ..viewpoint.clone() });
-        }
-        if let Some(seat) = self.seats.get(viewpoint).filter(|seat| self.is_current(seat)) {
-            return Ok(seat.clone());
-        }
-        let mut workshop = self.workshop.lock();
-        let seat = Arc::new(self.build(viewpoint, &mut workshop)?);
-        if self.seats.len() >= MOST_SEATS {
-            self.seats.clear();
-        }
-        self.seats.insert(viewpoint.clone(), seat.clone());
-        Ok(seat)
-    }
-
-    pub fn is_current(&self, seat: &Seat) -> bool {
-        seat.epoch == self.epoch.load(SeqCst)
-    }
-
-    fn build(&self, viewpoint: &Viewpoint, workshop: &mut Workshop) -> Result<Seat, RpcError> {
-        let Viewpoint { profile: name, handshake, .. } = viewpoint;
-        let epoch = self.epoch.load(SeqCst);
-        let config = self.config.load_full();
-        if !config.may_have_user(&viewpoint.user.name) {
-            return Err(RpcError::invalid_request("This user has been removed"));
-        }
-        let profile = config.profile(name.as_deref()).map_err(RpcError::invalid_request)?.cloned();
-        let instances =
-            config.servers.iter().map(|server| self.pool.instance(&server.backend, viewpoint));
-        let instances: Vec<_> = instances.collect();
-        let stocks: Vec<_> =
-            instances.iter().map(|instance| workshop.shelves.stock(instance)).collect();
-
-        let digests = stocks.iter().map(|stock| stock.as_ref().map(|stock| stock.listing.digest));
-        let key = (name.clone(), handshake.era, digests.collect());
-        let view = workshop.views.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let view =
-                Arc::new(merge::merge(config, profile, handshake.era, stocks, &workshop.pins));
-            for remark in view.remarks() {
-                if workshop.remarked.len() < MOST_REMARKS
-                    && workshop.remarked.insert(blake3::hash(remark.as_bytes()))
-                {
-                    tracing::warn!("{remark}");
-                }
-            }
-            if view.mounts.iter().any(|mount| mount.awaits_approval) {
-                self.tool_waits.notify_one();
-            }
-            workshop.views.retain(|_, view| view.strong_count() > 0);
-            workshop.views.insert(key, Arc::downgrade(&view));
-            view
-        });
-        Ok(Seat { view, instances, epoch })
+        self.advance();
+        self.seats.retain(|(user, _), _| belongs(user));
     }
 
     /// Returns what was known of the server until now.
-    pub fn listed(&self, instance: &Instance, has_served: bool) -> Option<Arc<Listing>> {
-        // Under the lock, so that whoever finds the shelf fresh finds the seats out of date.
-        let mut workshop = self.workshop.lock();
-        self.advance();
-        workshop.shelves.listed(instance, has_served)
+    pub fn listed(&self, instance: &Arc<Instance>, has_served: bool) -> Option<Arc<Listing>> {
+        self.shelves.listed(instance, has_served, || self.advance())
     }
 
-    pub fn stock(&self, instance: &Instance) -> Option<Arc<Stock>> {
-        self.workshop.lock().shelves.stock(instance)
+    /// What a running instance says itself; otherwise what is known of its server.
+    pub fn listing(&self, instance: &Instance) -> Option<Arc<Listing>> {
+        self.shelves.listing(instance)
+    }
+
+    /// Validates a listing, unless a view holds it already. It blocks.
+    pub fn stock(&self, listing: Arc<Listing>) -> Arc<Stock> {
+        self.stocks.get(&listing.digest).unwrap_or_else(|| {
+            let stock = Stock::vet(listing);
+            self.stocks.get_or_insert_with(stock.listing.digest, || stock)
+        })
     }
 
     /// True if they differ from those in force.
     pub fn set_pins(&self, pins: Pins) -> bool {
-        let mut workshop = self.workshop.lock();
-        let differ = workshop.pins != pins;
+        let differ = **self.pins.load() != pins;
         if differ {
-            workshop.pins = pins;
-            workshop.views.clear();
+            self.pins.store(Arc::new(pins));
             self.advance();
         }
         differ
@@ -230,40 +163,39 @@ impl Catalog {
 
     /// Returns once some view withholds a tool for want of approval.
     pub async fn until_a_tool_waits(&self) {
-        let waits = |view: &Weak<View>| {
-            view.upgrade().is_some_and(|view| view.mounts.iter().any(|mount| mount.awaits_approval))
+        let waits = |view: &Arc<OnceCell<Arc<View>>>| {
+            view.get().is_some_and(|view| {
+                view.awaits_approval() && Arc::ptr_eq(&view.pins, &self.pins.load())
+            })
         };
-        while !self.workshop.lock().views.values().any(waits) {
+        while !self.views.values().iter().any(waits) {
             self.tool_waits.notified().await;
         }
     }
 
     pub fn ended(&self, instance: &Instance, failure: Option<&Failure>) {
-        self.workshop.lock().shelves.ended(instance, failure);
+        self.shelves.ended(instance, failure);
         self.advance();
     }
 
     /// The last failure of any instance with this one's settings, unless one has started since.
     pub fn failure(&self, instance: &Instance) -> Option<String> {
-        self.workshop.lock().shelves.failure(instance)
+        self.shelves.failure(instance)
     }
 
     pub fn end_session(&self, user: &User, session: SessionId) {
-        if self.pool.end_session(user, session) {
-            self.seats.retain(|viewpoint, _| viewpoint.session != Some(session));
-        }
+        self.pool.end_session(user, session);
+        self.seats.remove(&(user.clone(), Some(session)));
+    }
+
+    /// Stops every instance, and completes the cache.
+    pub async fn stop(&self) {
+        self.pool.stop().await;
+        self.shelves.flush().await;
     }
 
     fn advance(&self) {
         self.epoch.fetch_add(1, SeqCst);
         self.changed.notify_waiters();
-    }
-}
-
-impl Seat {
-    /// The instances of which the profile may show something. The others need never start.
-    pub fn reachable(&self) -> impl Iterator<Item = &Arc<Instance>> {
-        let mounts = self.view.mounts.iter().zip(&self.instances);
-        mounts.filter(|(mount, _)| mount.is_reachable).map(|(_, instance)| instance)
     }
 }

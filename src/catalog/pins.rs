@@ -51,10 +51,19 @@ impl Pins {
     }
 }
 
+/// The tools that a server has listed, each in the form that is approved.
+pub struct Versions(Vec<String>);
+
+impl Versions {
+    pub fn of(stock: &Stock) -> Self {
+        Self(
+            stock.entries(ListKind::Tools).iter().map(|tool| canonical(&tool.definition)).collect(),
+        )
+    }
+}
+
 /// Keeps what a pinned server has listed, for `mcpbay approve` to show.
-pub async fn note(database: &Database, server: &str, stock: &Stock) -> Result<()> {
-    let versions: Vec<_> =
-        stock.entries(ListKind::Tools).iter().map(|tool| canonical(&tool.definition)).collect();
+pub async fn note(database: &Database, server: &str, Versions(versions): Versions) -> Result<()> {
     let (server, now) = (server.to_owned(), Timestamp::now().as_microsecond());
     let insert = "INSERT INTO pins VALUES ($1, $2, $3, $4, NULL) ON CONFLICT (server, digest) DO UPDATE SET seen = $4";
     let trim = "DELETE FROM pins WHERE server = $1 AND approved IS NULL AND digest NOT IN \

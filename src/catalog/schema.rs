@@ -1,6 +1,6 @@
 //! Mending a tool's schemas where their meaning is plain. A valid one keeps its exact bytes.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use serde_json::{Value, json};
 
@@ -23,7 +23,7 @@ pub fn mend(tool: &mut Object) -> Result<(), &'static str> {
         }
     });
     let output = tool.get("outputSchema").and_then(Json::decode::<Value>);
-    if !is_usable || output.is_some_and(|root| !compiles(&root, &root)) {
+    if !is_usable || output.is_some_and(|root| !compiles(&root, &Targets::of(&root))) {
         tool.remove("outputSchema");
     }
     verdict
@@ -60,14 +60,18 @@ fn mend_object_schema(schema: &mut Object) -> Result<(), &'static str> {
     {
         schema.remove("properties");
     } else {
-        let properties = schema
+        let mut properties = schema
             .object("properties")
             .ok_or("the `properties` of its inputSchema are not an object")?;
-        for (name, property) in properties.iter().filter(|(_, property)| !property.is_object()) {
+        let mut has_changed = false;
+        for property in properties.values_mut().filter(|property| !property.is_object()) {
             let allows_anything =
                 property.decode().ok_or("a property in its inputSchema is not a schema")?;
-            let equivalent = if allows_anything { json!({}) } else { json!({ "not": {} }) };
-            schema.edit("properties", |properties| properties.set(name, equivalent));
+            *property = if allows_anything { json!({}) } else { json!({ "not": {} }) }.into();
+            has_changed = true;
+        }
+        if has_changed {
+            schema.set("properties", properties);
         }
     }
 
@@ -82,12 +86,12 @@ fn mend_object_schema(schema: &mut Object) -> Result<(), &'static str> {
 }
 
 /// Looks for the mistakes that stop a validator. Nothing is ever fetched, so a `$ref` must be local.
-fn compiles(schema: &Value, root: &Value) -> bool {
+fn compiles(schema: &Value, targets: &Targets) -> bool {
     let Some(keywords) = schema.as_object() else { return schema.is_boolean() };
     let is_type = |kind: &Value| kind.as_str().is_some_and(|kind| TYPES.contains(&kind));
-    let all = |schemas: &Vec<Value>| schemas.iter().all(|schema| compiles(schema, root));
+    let all = |schemas: &Vec<Value>| schemas.iter().all(|schema| compiles(schema, targets));
     keywords.iter().all(|(keyword, value)| match (keyword.as_str(), value) {
-        ("$ref", Value::String(reference)) => resolves(reference, root),
+        ("$ref", Value::String(reference)) => targets.has(reference),
         ("type", Value::Array(kinds)) => kinds.iter().all(is_type),
         ("type", kind) => is_type(kind),
         ("required" | "enum", list) => list.is_array(),
@@ -97,31 +101,47 @@ fn compiles(schema: &Value, root: &Value) -> bool {
         }
         ("properties" | "patternProperties" | "$defs" | "definitions", named) => named
             .as_object()
-            .is_some_and(|named| named.values().all(|schema| compiles(schema, root))),
+            .is_some_and(|named| named.values().all(|schema| compiles(schema, targets))),
         ("allOf" | "anyOf" | "oneOf" | "prefixItems" | "items", Value::Array(schemas)) => {
             all(schemas)
         }
         (
             "items" | "additionalProperties" | "contains" | "not" | "if" | "then" | "else",
             schema,
-        ) => compiles(schema, root),
+        ) => compiles(schema, targets),
         _ => true,
     })
 }
 
-fn resolves(reference: &str, root: &Value) -> bool {
-    let decoded = percent_encoding::percent_decode_str(reference).decode_utf8_lossy();
-    match decoded.strip_prefix('#') {
-        Some(pointer) if pointer.is_empty() || pointer.starts_with('/') => {
-            root.pointer(pointer).is_some()
+/// What a `$ref` can point to.
+struct Targets<'s> {
+    root: &'s Value,
+    /// Each `$id` and `$anchor` in the schema, with its keyword.
+    declared: HashSet<(&'s str, &'s str)>,
+}
+
+impl<'s> Targets<'s> {
+    fn of(root: &'s Value) -> Self {
+        let (mut declared, mut unread) = (HashSet::new(), vec![root]);
+        while let Some(value) = unread.pop() {
+            let name = |keyword| Some((keyword, value[keyword].as_str()?));
+            declared.extend(["$id", "$anchor"].into_iter().filter_map(name));
+            unread.extend(value.as_array().into_iter().flatten());
+            unread.extend(value.as_object().into_iter().flat_map(|members| members.values()));
         }
-        // An anchor or an id, which some other place in the schema must declare.
-        name => {
-            let text = root.to_string();
-            let declared = |keyword, name: &str| {
-                text.contains(&format!("\"{keyword}\":{}", Value::from(name)))
-            };
-            declared("$id", reference) || name.is_some_and(|name| declared("$anchor", name))
+        Self { root, declared }
+    }
+
+    fn has(&self, reference: &str) -> bool {
+        let decoded = percent_encoding::percent_decode_str(reference).decode_utf8_lossy();
+        match decoded.strip_prefix('#') {
+            Some(pointer) if pointer.is_empty() || pointer.starts_with('/') => {
+                self.root.pointer(pointer).is_some()
+            }
+            anchor => {
+                self.declared.contains(&("$id", reference))
+                    || anchor.is_some_and(|anchor| self.declared.contains(&("$anchor", anchor)))
+            }
         }
     }
 }

@@ -1,4 +1,7 @@
 //! Listings that users share, in memory and on disk, and when they are due to be checked.
+//!
+//! The disk is never used under the lock. Only [`Shelves::load`] reads it, and writes are left to
+//! other threads.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -7,9 +10,10 @@ use std::{
 };
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
+use tokio_util::task::TaskTracker;
 
-use super::stock::Stock;
 use crate::{
     config::Period,
     store::Cache,
@@ -21,22 +25,23 @@ use crate::{
 const HEAD_START: Duration = Duration::from_millis(100);
 
 pub(super) struct Shelves {
-    shelves: HashMap<(String, Handshake), Shelf>,
-    /// Vetting is done once for each distinct listing.
-    stocks: HashMap<blake3::Hash, Weak<Stock>>,
+    shelves: Mutex<HashMap<(String, Handshake), Shelf>>,
     cache: Cache,
+    writes: TaskTracker,
     revalidation: Period,
 }
 
 #[derive(Default)]
 struct Shelf {
-    stock: Option<Arc<Stock>>,
+    listing: Option<Arc<Listing>>,
     /// When the server last listed itself for this gateway.
     confirmed: Option<Instant>,
     /// The instance that is to list it.
     lister: Weak<Instance>,
-    /// Until when a list waits for that, while there is no stock.
+    /// Until when a list waits for that, while there is no listing.
     awaited_until: Option<Instant>,
+    /// It has kept a list waiting in vain, so no other list waits for it.
+    has_timed_out: bool,
     failure: Option<String>,
 }
 
@@ -51,130 +56,150 @@ struct Entries {
 
 impl Shelves {
     pub fn new(cache: Cache, revalidation: Period) -> Self {
-        Self { shelves: HashMap::new(), stocks: HashMap::new(), cache, revalidation }
+        Self { shelves: Mutex::default(), cache, writes: TaskTracker::new(), revalidation }
+    }
+
+    /// Reads what the disk has about an instance's server, unless that is in memory. It blocks.
+    pub fn load(&self, instance: &Instance) {
+        if self.shelves.lock().contains_key(&key(instance)) {
+            return;
+        }
+        let Entries { exact, nearest, failed } = Entries::of(instance);
+        let read = |name: &String| Listing::from_document(Json::parse(self.cache.get(name)?).ok()?);
+        let listing = [exact, nearest].iter().find_map(read).map(Arc::new);
+        let has_timed_out = listing.is_none() && self.cache.get(&failed).is_some();
+        let shelf = Shelf { listing, has_timed_out, ..Shelf::default() };
+        self.shelves.lock().entry(key(instance)).or_insert(shelf);
     }
 
     /// What a running instance says itself; otherwise what is known of its kind.
-    pub fn stock(&mut self, instance: &Instance) -> Option<Arc<Stock>> {
-        match instance.listing() {
-            Some(listing) => Some(self.vet(listing)),
-            None => self.shelf(instance).stock.clone(),
-        }
+    pub fn listing(&self, instance: &Instance) -> Option<Arc<Listing>> {
+        instance.listing().or_else(|| self.with(instance, |shelf| shelf.listing.clone()))
     }
 
-    pub fn is_fresh(&mut self, instance: &Instance) -> bool {
-        let life = self.revalidation.0;
-        instance.connection().is_some()
-            || self.shelf(instance).confirmed.is_some_and(|at| at.elapsed() < life)
+    pub fn is_fresh(&self, instance: &Instance) -> bool {
+        instance.connection().is_some() || self.with(instance, |shelf| self.is_confirmed(shelf))
     }
 
-    pub fn failure(&mut self, instance: &Instance) -> Option<String> {
-        self.shelf(instance).failure.clone()
+    fn is_confirmed(&self, shelf: &Shelf) -> bool {
+        shelf.confirmed.is_some_and(|at| at.elapsed() < self.revalidation.0)
+    }
+
+    pub fn failure(&self, instance: &Instance) -> Option<String> {
+        self.with(instance, |shelf| shelf.failure.clone())
     }
 
     /// Has the server listed if that is due, by one instance for all users. Returns until when a
     /// list should wait for it, if it should.
-    pub fn revalidate(&mut self, instance: &Arc<Instance>, wait: Duration) -> Option<Instant> {
-        if self.is_fresh(instance) || instance.is_retired() {
+    pub fn revalidate(&self, instance: &Arc<Instance>, wait: Duration) -> Option<Instant> {
+        if instance.connection().is_some() || instance.is_retired() {
             return None;
         }
-        let cache = self.cache.clone();
-        let shelf = self.shelf(instance);
-        let lister = shelf.lister.upgrade().filter(|lister| !lister.is_retired());
-        if lister.is_none() {
-            shelf.lister = Arc::downgrade(instance);
-            let is_worth_it =
-                shelf.stock.is_none() && cache.get(&Entries::of(instance).failed).is_none();
-            shelf.awaited_until = is_worth_it.then(|| Instant::now() + wait);
-        }
-        if lister.is_none() && shelf.stock.is_some() {
-            let instance = instance.clone();
-            tokio::spawn(sleep(HEAD_START).map(move |()| instance.relist()));
-        } else if lister.is_none() || shelf.failure.is_some() {
-            lister.as_ref().unwrap_or(instance).relist();
-        }
-        if shelf.awaited_until.take_if(|until| *until <= Instant::now()).is_some() {
-            remember_failure(&cache, instance);
-        }
-        shelf.awaited_until
-    }
-
-    /// Returns what the shelf held before.
-    pub fn listed(&mut self, instance: &Instance, has_served: bool) -> Option<Arc<Listing>> {
-        let before = self.shelf(instance).stock.as_ref().map(|stock| stock.listing.clone());
-        if let Some(listing) = instance.listing().filter(|_| !has_served) {
-            self.restock(instance, listing);
-        }
-        before
-    }
-
-    fn restock(&mut self, instance: &Instance, listing: Arc<Listing>) {
-        let stock = self.vet(listing.clone());
-        let shelf = self.shelf(instance);
-        let is_known = shelf.confirmed.is_some()
-            && shelf.stock.as_ref().is_some_and(|known| Arc::ptr_eq(known, &stock));
-        *shelf = Shelf { stock: Some(stock), confirmed: Some(Instant::now()), ..Shelf::default() };
-
-        let document = listing.document.as_str();
-        // A server that repeats a secret in its lists is listed afresh each time.
-        if !is_known && !instance.backend.is_builtin() && !instance.finds_secret_in(document) {
-            let Entries { exact, nearest, failed } = Entries::of(instance);
-            self.cache.put(&exact, document.as_bytes());
-            self.cache.put(&nearest, document.as_bytes());
-            self.cache.remove(&failed);
-        }
-    }
-
-    pub fn ended(&mut self, instance: &Instance, failure: Option<&Failure>) {
-        let cache = self.cache.clone();
-        let shelf = self.shelf(instance);
-        let is_lister = std::ptr::eq(shelf.lister.as_ptr(), instance);
-        match failure {
-            // What befalls an instance that has served its owner is no one else's business.
-            Some(failure) if is_lister => {
-                shelf.failure = Some(failure.to_string());
-                if shelf.awaited_until.take().is_some() {
-                    remember_failure(&cache, instance);
-                }
+        self.with(instance, |shelf| {
+            if self.is_confirmed(shelf) {
+                return None;
             }
-            None if is_lister => shelf.lister = Weak::new(),
-            _ => {}
-        }
+            let lister = shelf.lister.upgrade().filter(|lister| !lister.is_retired());
+            if lister.is_none() {
+                shelf.lister = Arc::downgrade(instance);
+                let is_worth_it = shelf.listing.is_none() && !shelf.has_timed_out;
+                shelf.awaited_until = is_worth_it.then(|| Instant::now() + wait);
+            }
+            if lister.is_none() && shelf.listing.is_some() {
+                let instance = instance.clone();
+                tokio::spawn(sleep(HEAD_START).map(move |()| instance.relist()));
+            } else if lister.is_none() || shelf.failure.is_some() {
+                lister.as_ref().unwrap_or(instance).relist();
+            }
+            if shelf.awaited_until.take_if(|until| *until <= Instant::now()).is_some() {
+                self.remember_timeout(shelf, instance);
+            }
+            shelf.awaited_until
+        })
+    }
+
+    /// Takes in what an instance has just listed, and returns what the shelf held before.
+    /// `on_change` runs under the lock, so that it is done before anyone can see the change.
+    pub fn listed(
+        &self,
+        instance: &Arc<Instance>,
+        has_served: bool,
+        on_change: impl FnOnce(),
+    ) -> Option<Arc<Listing>> {
+        self.with(instance, |shelf| {
+            on_change();
+            let before = shelf.listing.clone();
+            let Some(listing) = instance.listing().filter(|_| !has_served) else { return before };
+            let is_known = shelf.confirmed.is_some()
+                && before.as_ref().is_some_and(|known| known.digest == listing.digest);
+            if !is_known && !instance.backend.is_builtin() {
+                self.save(instance.clone(), listing.clone());
+            }
+            let confirmed = Some(Instant::now());
+            *shelf = Shelf { listing: Some(listing), confirmed, ..Shelf::default() };
+            before
+        })
+    }
+
+    pub fn ended(&self, instance: &Instance, failure: Option<&Failure>) {
+        self.with(instance, |shelf| {
+            let is_lister = std::ptr::eq(shelf.lister.as_ptr(), instance);
+            match failure {
+                // What befalls an instance that has served its owner is no one else's business.
+                Some(failure) if is_lister => {
+                    shelf.failure = Some(failure.to_string());
+                    if shelf.awaited_until.take().is_some() {
+                        self.remember_timeout(shelf, instance);
+                    }
+                }
+                None if is_lister => shelf.lister = Weak::new(),
+                _ => {}
+            }
+        });
     }
 
     /// Drops the shelves that no live instance could ask for. They are still on disk.
-    pub fn prune(&mut self, live: &[Arc<Instance>]) {
+    pub fn prune(&self, live: &[Arc<Instance>]) {
         let live: HashSet<_> = live.iter().map(|instance| &instance.fingerprint).collect();
-        self.shelves.retain(|(fingerprint, _), _| live.contains(fingerprint));
+        self.shelves.lock().retain(|(fingerprint, _), _| live.contains(fingerprint));
     }
 
-    fn shelf(&mut self, instance: &Instance) -> &mut Shelf {
-        let key = (instance.fingerprint.clone(), instance.handshake);
-        if !self.shelves.contains_key(&key) {
-            let Entries { exact, nearest, .. } = Entries::of(instance);
-            let read =
-                |name: &String| Listing::from_document(Json::parse(self.cache.get(name)?).ok()?);
-            let listing = [exact, nearest].iter().find_map(read);
-            let stock = listing.map(|listing| self.vet(Arc::new(listing)));
-            self.shelves.insert(key.clone(), Shelf { stock, ..Shelf::default() });
+    /// Waits until all that was listed is on the disk.
+    pub async fn flush(&self) {
+        self.writes.close();
+        self.writes.wait().await;
+    }
+
+    /// A retired instance may have lost its shelf. It is then given an empty one that is not kept.
+    fn with<T>(&self, instance: &Instance, using: impl FnOnce(&mut Shelf) -> T) -> T {
+        using(self.shelves.lock().get_mut(&key(instance)).unwrap_or(&mut Shelf::default()))
+    }
+
+    fn save(&self, instance: Arc<Instance>, listing: Arc<Listing>) {
+        let cache = self.cache.clone();
+        self.writes.spawn_blocking(move || {
+            let document = listing.document.as_str();
+            // A server that repeats a secret in its lists is listed afresh each time.
+            if !instance.finds_secret_in(document) {
+                let Entries { exact, nearest, failed } = Entries::of(&instance);
+                cache.put(&exact, document.as_bytes());
+                cache.put(&nearest, document.as_bytes());
+                cache.remove(&failed);
+            }
+        });
+    }
+
+    fn remember_timeout(&self, shelf: &mut Shelf, instance: &Instance) {
+        if !instance.backend.is_builtin() {
+            shelf.has_timed_out = true;
+            let (cache, name) = (self.cache.clone(), Entries::of(instance).failed);
+            self.writes.spawn_blocking(move || cache.put(&name, b""));
         }
-        self.shelves.entry(key).or_default()
-    }
-
-    fn vet(&mut self, listing: Arc<Listing>) -> Arc<Stock> {
-        self.stocks.get(&listing.digest).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let stock = Arc::new(Stock::vet(listing));
-            self.stocks.retain(|_, stock| stock.strong_count() > 0);
-            self.stocks.insert(stock.listing.digest, Arc::downgrade(&stock));
-            stock
-        })
     }
 }
 
-fn remember_failure(cache: &Cache, instance: &Instance) {
-    if !instance.backend.is_builtin() {
-        cache.put(&Entries::of(instance).failed, b"");
-    }
+fn key(instance: &Instance) -> (String, Handshake) {
+    (instance.fingerprint.clone(), instance.handshake)
 }
 
 impl Entries {

@@ -8,9 +8,10 @@ use std::{
 use indexmap::IndexMap;
 use wildmatch::WildMatchPattern;
 
-use super::{Namespace, names, search::Index, stock::Stock};
+use super::{Namespace, Pins, names, search::Index, stock::Stock};
 use crate::{
     config::{Config, Filter, Mode, Problem, Profile, Rule, Server},
+    upstream::Listing,
     wire::{Json, ListKind, headers::Param},
 };
 
@@ -19,6 +20,7 @@ pub(super) type TemplateMatcher = WildMatchPattern<'\0', '\u{1}'>;
 
 pub struct View {
     pub config: Arc<Config>,
+    pub(super) pins: Arc<Pins>,
     pub profile: Option<Arc<Profile>>,
     /// One for each configured server, visible or not.
     pub mounts: Vec<Mount>,
@@ -87,6 +89,8 @@ pub struct Item {
     pub header_params: Arc<[Param]>,
     /// Those of the profile's rules that are about it.
     pub rules: Vec<Arc<Rule>>,
+    /// One of them that is about an argument which it does not take. No call can meet that rule.
+    pub unmeetable_rule: Option<Arc<Rule>>,
 }
 
 impl View {
@@ -114,11 +118,19 @@ impl View {
     }
 
     /// What its administrator should know: all that was withheld, renamed or configured in vain.
-    pub fn remarks(&self) -> impl Iterator<Item = String> {
+    /// Each comes with the server that it is about, if it is about one.
+    pub fn remarks(&self) -> impl Iterator<Item = (Option<&str>, String)> {
         let notes = self.mounts.iter().flat_map(|mount| {
-            mount.notes.iter().map(|note| format!("server `{}`: {note}", mount.server.name()))
+            let name = mount.server.name();
+            mount.notes.iter().map(move |note| (Some(name), format!("server `{name}`: {note}")))
         });
-        notes.chain(self.idle_settings.iter().chain(&self.idle_rules).map(Problem::to_string))
+        let idle = self.idle_settings.iter().chain(&self.idle_rules);
+        notes.chain(idle.map(|problem| (None, problem.to_string())))
+    }
+
+    /// Whether it withholds a tool for want of approval.
+    pub fn awaits_approval(&self) -> bool {
+        self.mounts.iter().any(|mount| mount.awaits_approval)
     }
 
     pub fn hides(&self, name: &str) -> bool {
@@ -168,6 +180,11 @@ impl View {
 }
 
 impl Mount {
+    /// Whether this is the listing that it was made from.
+    pub fn is_from(&self, listing: Option<&Listing>) -> bool {
+        self.stock.as_ref().map(|stock| stock.listing.digest) == listing.map(|it| it.digest)
+    }
+
     fn may_read(&self, original: &str) -> bool {
         self.shows_resources || self.app_uris.contains(original)
     }

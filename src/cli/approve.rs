@@ -34,7 +34,7 @@ pub struct Approve {
 impl Approve {
     pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
         with_gateway(location, None, async |gateway, caller| {
-            let seat = gateway.catalog.seat(&caller.viewpoint())?;
+            let seat = gateway.catalog.seat(&caller.viewpoint()).await?;
             let servers = seat.view.mounts.iter().map(|mount| &mount.server).zip(&seat.instances);
             let chosen = servers.filter(|(server, _)| {
                 server.is_pinned && self.server.as_deref().is_none_or(|name| name == server.name())
@@ -48,8 +48,11 @@ impl Approve {
                 .zip(join_all(chosen.iter().map(|instance| instance.lease(caller.patron()))).await)
             {
                 let name = &instance.backend.name;
-                match (started, gateway.catalog.stock(instance)) {
-                    (Ok(_), Some(stock)) => pins::note(&database, name, &stock).await?,
+                match (started, gateway.catalog.listing(instance)) {
+                    (Ok(_), Some(listing)) => {
+                        let versions = pins::Versions::of(&gateway.catalog.stock(listing));
+                        pins::note(&database, name, versions).await?
+                    }
                     // What other gateways have seen of it can still be approved.
                     (started, _) => eprintln!(
                         "{}",

@@ -42,8 +42,11 @@ impl Check {
         with_gateway(location, None, async |gateway, caller| {
             let say = |line: String| writeln!(io::stdout(), "{}", text::indented(&line));
             let name = self.whose.name(&gateway.catalog.config())?.into();
-            let viewpoint = Viewpoint { user: User { name, is_admin: true }, ..caller.viewpoint() };
-            let seat = gateway.catalog.seat(&viewpoint)?;
+            let viewpoint = Viewpoint {
+                user: User { name, ..caller.access.user.clone() },
+                ..caller.viewpoint()
+            };
+            let seat = gateway.catalog.seat(&viewpoint).await?;
             let width = seat
                 .instances
                 .iter()
@@ -93,8 +96,9 @@ impl Check {
             remarks.extend(needs_repair.then(|| NEEDS_REPAIR.to_owned()));
             let profiles = seat.view.config.profiles.keys().map(|name| Some(name.as_str().into()));
             for profile in [None].into_iter().chain(profiles) {
-                let view = &gateway.catalog.seat(&Viewpoint { profile, ..viewpoint.clone() })?.view;
-                remarks.extend(view.remarks());
+                let viewpoint = Viewpoint { profile, ..viewpoint.clone() };
+                let view = &gateway.catalog.seat(&viewpoint).await?.view;
+                remarks.extend(view.remarks().map(|(_, remark)| remark));
                 faults.extend(view.idle_rules.iter().map(ToString::to_string));
             }
             remarks.difference(&faults).try_for_each(|remark| say(format!("warning {remark}")))?;

@@ -99,13 +99,13 @@ impl Install {
     pub async fn local(self, location: Location, may_start: bool) -> anyhow::Result<ExitCode> {
         let profile = self.profile.as_deref();
         with_gateway(location.clone(), profile, async |gateway, caller| {
-            let seat = gateway.catalog.seat(&caller.viewpoint())?;
+            let seat = gateway.catalog.seat(&caller.viewpoint()).await?;
             let guarded = seat.view.mounts.iter().zip(&seat.instances).filter(|(mount, _)| {
                 may_start && mount.is_reachable && !mount.server.confirm.is_empty()
             });
             join_all(guarded.map(|(_, instance)| instance.lease(caller.patron()))).await;
 
-            let view = &gateway.catalog.seat(&caller.viewpoint())?.view;
+            let view = &gateway.catalog.seat(&caller.viewpoint()).await?.view;
             let approvals = Approvals::of(view)?;
             for server in &approvals.unlisted {
                 let what = format!("a pattern in `confirm` covers unknown tools of `{server}`");

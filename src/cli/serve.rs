@@ -59,6 +59,7 @@ impl Serve {
         if gateway.state.is_replica() {
             join_replicas(&gateway).await?;
         }
+        gateway.receive_newcomers(&gateway.catalog.config());
         problems.inspect(|problems| gateway.report_broken_config(problems));
 
         let stop = signals::stop()?;
@@ -95,7 +96,6 @@ async fn join_replicas(gateway: &Gateway) -> anyhow::Result<()> {
     if gateway.state.has_store_to_move() {
         tracing::warn!("{}", super::store::NOT_MOVED);
     }
-    gateway.receive_newcomers(&gateway.catalog.config());
     gateway.journal.catch_up();
     Ok(())
 }

@@ -42,13 +42,13 @@ impl Tools {
     pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
         with_gateway(location, self.profile.as_deref(), async |gateway, caller| {
             start_servers(
-                &*gateway.catalog.seat(&caller.viewpoint())?,
+                &*gateway.catalog.seat(&caller.viewpoint()).await?,
                 caller.patron(),
                 self.hidden,
             )
             .await;
-            let view = gateway.catalog.seat(&caller.viewpoint())?.view.clone();
-            view.remarks().for_each(|remark| eprintln!("{}", text::indented(&remark)));
+            let view = gateway.catalog.seat(&caller.viewpoint()).await?.view.clone();
+            view.remarks().for_each(|(_, remark)| eprintln!("{}", text::indented(&remark)));
             let out = &mut io::stdout().lock();
             match (self.json, self.hidden) {
                 (true, _) => writeln!(out, "{}", view.list(ListKind::Tools))?,

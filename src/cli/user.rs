@@ -95,7 +95,8 @@ impl User {
                 let state = super::open_state(location.load_store()?.as_ref()).await?;
                 let edit = location
                     .edit(|file| roster::add(file, &name, hash, &profiles, admin, expires))?;
-                start_afresh(&name, &state).await?;
+                let added = edit.after.users.named(&name).and_then(|account| account.added);
+                start_afresh(&name, added.unwrap_or_default(), &state).await?;
                 record(&edit.save()?, "user_added", &name).await?;
                 eprintln!("Added `{name}`. This token is not stored, and is shown only now:");
             }
@@ -142,13 +143,13 @@ fn warn_if_failed(step: anyhow::Result<()>, consequence: &str) {
 }
 
 /// A new user gets nothing of an earlier one who had the same name.
-async fn start_afresh(name: &str, state: &State) -> anyhow::Result<()> {
+async fn start_afresh(name: &str, added: Timestamp, state: &State) -> anyhow::Result<()> {
     let keyring = Keyring::new(state, Arc::default());
     for (secret, _) in keyring.secrets_of(name).await? {
         eprintln!("The secret {secret} of an earlier `{name}` is removed.");
     }
     keyring.forget(name).await?;
-    if let Some(aside) = state.set_user_folder_aside(name)? {
+    if let Some(aside) = state.hand_user_folder_over(name, added)? {
         eprintln!("The files of an earlier `{name}` are now in {}.", aside.display());
     }
     Ok(())

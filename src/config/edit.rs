@@ -44,7 +44,12 @@ impl Location {
         };
         change(&mut document)?;
 
-        let text = in_style_of(&before.text, &document.to_string());
+        let mut text = document.to_string();
+        // A running gateway does not take up an empty file.
+        if text.trim().is_empty() && !before.text.trim().is_empty() {
+            text = "# There are no servers. Add one with `mcpbay add`.\n".into();
+        }
+        let text = in_style_of(&before.text, &text);
         let after = Config::parse(Source { path: self.path.clone(), text }, &environment)?;
         let is_new =
             |secret: &String| after.source.text.contains(secret) && !before.text.contains(secret);

@@ -30,8 +30,10 @@ pub struct Http {
     pub connection_timeout: Period,
     /// How long a legacy session outlasts its last request and stream.
     pub session_timeout: Period,
-    /// Legacy sessions kept in memory. Past it, the longest idle lose their subscriptions.
+    /// Legacy sessions kept in memory. Past it, whoever has the most loses their longest idle.
     pub sessions: usize,
+    /// Open connections. Past it, whoever has the most loses their oldest.
+    pub connections: usize,
 }
 
 impl Default for Http {
@@ -48,6 +50,7 @@ impl Default for Http {
             connection_timeout: Period::seconds(120),
             session_timeout: Period::seconds(8 * 3600),
             sessions: 16_384,
+            connections: 16_384,
         }
     }
 }

@@ -47,7 +47,7 @@ impl Default for Limits {
             calls_per_user: 1_024,
             bytes_per_user: ByteSize::mib(512),
             subscriptions: 1_024,
-            children: 256,
+            children: 4_096,
             children_per_user: 128,
             starts: const { NonZeroUsize::new(16).unwrap() },
         }

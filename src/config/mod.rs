@@ -130,13 +130,8 @@ impl Location {
         Ok(Source { path: self.path.clone(), text: text.map_err(unreadable)? })
     }
 
-    /// A file without the profile that is to be served is as good as broken.
     pub fn load_for(&self, profile: Option<&str>) -> Result<Config, Problems> {
-        let config = self.load()?;
-        config
-            .profile(profile)
-            .map_err(|unknown| Problems(vec![Problem::in_file(&self.path, unknown)]))?;
-        Ok(config)
+        self.read()?.parse_for(profile)
     }
 
     /// A mistake need not keep the audit log from being read, unless the log may be elsewhere.
@@ -151,7 +146,17 @@ impl Location {
     }
 
     pub fn load(&self) -> Result<Config, Problems> {
-        Config::parse(self.read()?, &|name| std::env::var(name).ok())
+        self.load_for(None)
+    }
+}
+
+impl Source {
+    /// A file without the profile that is to be served is as good as broken.
+    pub fn parse_for(self, profile: Option<&str>) -> Result<Config, Problems> {
+        let config = Config::parse(self, &|name| std::env::var(name).ok())?;
+        let problem = |unknown| Problems(vec![Problem::in_file(&config.source.path, unknown)]);
+        config.profile(profile).map_err(problem)?;
+        Ok(config)
     }
 }
 

@@ -32,9 +32,7 @@ pub fn add(
         set(&mut user, "admin", true);
     }
     set_expiry(&mut user, expires)?;
-    if file.contains_key("store") {
-        set(&mut user, "added", format!("{:.3}", Timestamp::now()).parse::<Datetime>()?);
-    }
+    set(&mut user, "added", format!("{:.3}", Timestamp::now()).parse::<Datetime>()?);
 
     let users = section(file, "users")?;
     let twin = users.iter().find(|(other, _)| other.to_lowercase() == name.to_lowercase());

@@ -27,7 +27,7 @@ pub struct Account {
     pub is_admin: bool,
     pub expires: Option<Timestamp>,
     pub rate_limit: Option<Rate>,
-    /// Tells them from an earlier user of the name, on replicas that never saw that one leave.
+    /// Tells them from an earlier user of the name, for a gateway that never saw that one leave.
     pub added: Option<Timestamp>,
 }
 

@@ -11,12 +11,9 @@ use super::{
     parts,
     visit::{Visit, caller},
 };
-use crate::{
-    audit::Filter,
-    hosts::{
-        Host,
-        install::{Approvals, Entry, Reach, Variable},
-    },
+use crate::hosts::{
+    Host,
+    install::{Approvals, Entry, Reach, Variable},
 };
 
 const TOKEN_VARIABLE: &str = "MCPBAY_TOKEN";
@@ -24,8 +21,7 @@ const LATEST_CALLS: u32 = 5;
 
 pub async fn page(v: &Visit<'_>) -> Page {
     let is_complete = v.console.catch_up().await?;
-    let own = Filter { user: Some(v.user().into()), ..Filter::default() };
-    let (calls, _) = v.console.index.page(own, LATEST_CALLS).await?;
+    let (calls, _) = v.console.index.page(v.own_calls(), LATEST_CALLS).await?;
     let (entry, credentials) = (entry(v).await?, credentials::sections(v).await?);
     let content = html! {
         (entry)

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     catalog::pins::{self, Candidate},
+    quota::blocking,
     store::Database,
 };
 
@@ -20,7 +21,9 @@ pub async fn page(v: &Visit<'_>) -> Page {
     // The gateway notes them too, but in the background.
     for mount in seat.view.mounts.iter().filter(|mount| mount.awaits_approval) {
         if let Some(stock) = &mount.stock {
-            pins::note(&Database::new(&v.gateway().state), mount.server.name(), stock).await?;
+            let stock = stock.clone();
+            let versions = blocking(move || pins::Versions::of(&stock)).await;
+            pins::note(&Database::new(&v.gateway().state), mount.server.name(), versions).await?;
         }
     }
     let candidates = candidates(v).await?;

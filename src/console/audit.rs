@@ -21,8 +21,9 @@ pub async fn all_calls(v: &Visit<'_>) -> Page {
 }
 
 pub async fn own_calls(v: &Visit<'_>) -> Page {
-    let content =
-        calls(v, Filter { user: Some(v.user().into()), ..filters::read(v)? }, true).await?;
+    let (own, asked) = (v.own_calls(), filters::read(v)?);
+    let filter = Filter { user: own.user, since: own.since.max(asked.since), ..asked };
+    let content = calls(v, filter, true).await?;
     Ok(frame::page(v, Section::Access, v.t("My calls", "我的调用"), html! {}, content))
 }
 

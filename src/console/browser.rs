@@ -18,7 +18,7 @@ use url::{
 use super::Console;
 use crate::{config::Config, endpoint::http::auth::Authenticator, gateway::Gateway};
 
-const LARGEST_FORM: usize = 2 << 20;
+pub const LARGEST_FORM: usize = 2 << 20;
 const FORM_TIME: Duration = Duration::from_secs(60);
 
 pub type Page = Result<Response, Fault>;

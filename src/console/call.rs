@@ -9,12 +9,15 @@ use super::{
     parts,
     visit::Visit,
 };
-use crate::audit::{brief, printable};
+use crate::audit::{Logged, brief, printable};
 
 pub async fn page(v: &Visit<'_>) -> Page {
     let id = v.field("id").parse().map_err(|_| v.not_found())?;
     v.console.catch_up().await?;
-    let call = v.console.index.call(id).await?.filter(|call| v.is_admin() || call.user == v.user());
+    let own = v.own_calls();
+    let is_own =
+        |call: &Logged| own.user.as_ref() == Some(&call.user) && own.since <= Some(call.time);
+    let call = v.console.index.call(id).await?.filter(|call| v.is_admin() || is_own(call));
     let call = call.ok_or_else(|| v.not_found())?;
 
     let size = |bytes: i64| ByteSize(bytes as u64).to_string();

@@ -22,10 +22,10 @@ use crate::{
 };
 
 pub async fn sections(v: &Visit<'_>) -> Result<Markup, Fault> {
-    let (keyring, servers) = (keyring(v), own_servers(v)?);
+    let (keyring, servers) = (keyring(v), own_servers(v).await?);
     // What this page shows as set is then in use.
     keyring.read().await?;
-    v.gateway().apply_credentials();
+    v.gateway().apply_credentials().await;
     let stored: IndexMap<_, _> = keyring.secrets_of(v.user()).await?.into_iter().collect();
     let mut secrets = wanted_secrets(v, &servers);
     for name in stored.keys() {
@@ -107,7 +107,7 @@ pub async fn change_secret(v: &Visit<'_>) -> Page {
         }
         return v.changed("secret_removed", name, back);
     }
-    if !wanted_secrets(v, &own_servers(v)?).contains_key(name) {
+    if !wanted_secrets(v, &own_servers(v).await?).contains_key(name) {
         return Err(v.not_found());
     }
     v.gateway().journal.check_share(v.user()).map_err(Fault::bad_request)?;
@@ -116,7 +116,7 @@ pub async fn change_secret(v: &Visit<'_>) -> Page {
 }
 
 pub async fn connect(v: &Visit<'_>) -> Page {
-    let account = keyring(v).account(&v.config, login_server(v)?, v.user()).await?;
+    let account = keyring(v).account(&v.config, login_server(v).await?, v.user()).await?;
     let back = v.base() + "/console/connected";
     if let Some(other) = account.redirect_url().filter(|url| *url != back) {
         return Err(Fault::bad_request(v.t(
@@ -147,7 +147,7 @@ pub async fn connected(v: &Visit<'_>) -> Page {
 }
 
 pub async fn disconnect(v: &Visit<'_>) -> Page {
-    let server = login_server(v)?;
+    let server = login_server(v).await?;
     if !keyring(v).log_out(&v.config, server, v.user()).await? {
         return Ok(Redirect::to("access#logins").into_response());
     }
@@ -159,10 +159,10 @@ fn keyring<'v>(v: &'v Visit) -> &'v Arc<Keyring> {
 }
 
 /// Those of which any of their profiles may show something.
-fn own_servers(v: &Visit) -> Result<Vec<Arc<Backend>>, Fault> {
+async fn own_servers(v: &Visit<'_>) -> Result<Vec<Arc<Backend>>, Fault> {
     let mut servers = IndexMap::new();
     for access in v.own_accesses() {
-        for instance in v.seat(&caller(access))?.reachable() {
+        for instance in v.seat(&caller(access)).await?.reachable() {
             servers.insert(instance.backend.name.clone(), instance.backend.clone());
         }
     }
@@ -184,9 +184,9 @@ fn may_log_in(v: &Visit, server: &Backend) -> bool {
 }
 
 /// The server that the request names, if its login is this user's to change.
-fn login_server<'v>(v: &'v Visit) -> Result<&'v str, Fault> {
+async fn login_server<'v>(v: &'v Visit<'_>) -> Result<&'v str, Fault> {
     let name = v.field("server");
-    match own_servers(v)?.iter().find(|server| *server.name == *name) {
+    match own_servers(v).await?.iter().find(|server| *server.name == *name) {
         Some(server) if may_log_in(v, server) => Ok(name),
         Some(_) => Err(v.forbidden()),
         None => Err(v.not_found()),

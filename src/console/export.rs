@@ -17,7 +17,9 @@ static EXPORTS: Semaphore = Semaphore::const_new(4);
 
 pub async fn csv(v: &Visit<'_>) -> Page {
     let (filter, index) = (filters::read(v)?, v.console.index.clone());
-    let turn = EXPORTS.acquire().await?;
+    // One for each user, or a member who does not read could hold them all.
+    let own = v.console.exports.get_or_insert_with(v.user().into(), || Semaphore::new(1));
+    let turn = (own.acquire_owned().await?, EXPORTS.acquire().await?);
     index.catch_up(|_, _| {}).await?;
     let (sender, mut receiver) = mpsc::channel(4);
     // It is written to and dropped, which flushes it, on the thread that reads the rows.

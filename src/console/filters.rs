@@ -20,13 +20,14 @@ pub fn read(v: &Visit) -> Result<Filter, Fault> {
             .map_err(|why| Fault::bad_request(format!("{name}: {why}")))
     }
     let text = |name| v.given(name).map(String::from);
+    let visible = if v.is_admin() { Filter::default() } else { v.own_calls() };
     Ok(Filter {
-        user: if v.is_admin() { text("user") } else { Some(v.user().into()) },
+        user: visible.user.or(text("user")),
         server: text("server"),
         tool: text("tool"),
         text: text("text"),
         outcomes: parse(v, "outcome", str::parse)?.into_iter().collect(),
-        since: parse(v, "since", moment)?,
+        since: parse(v, "since", moment)?.max(visible.since),
         until: parse(v, "until", moment)?,
         before: parse(v, "before", str::parse)?,
         changed_after: None,

@@ -1,5 +1,7 @@
 //! A form from a tool's schema, and its arguments from what was typed in.
 
+use std::collections::HashSet;
+
 use maud::{Markup, html};
 use serde_json::Value;
 
@@ -27,10 +29,11 @@ enum Kind {
 }
 
 pub fn fields(schema: &Value) -> Vec<Field<'_>> {
-    let required = schema["required"].as_array();
+    let required: HashSet<_> =
+        schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
     let properties = schema["properties"].as_object().into_iter().flatten();
     let field = |(name, property)| {
-        let is_required = required.is_some_and(|all| all.iter().any(|it| it == name));
+        let is_required = required.contains(String::as_str(name));
         Field {
             name: String::as_str(name),
             schema: property,
@@ -41,19 +44,17 @@ pub fn fields(schema: &Value) -> Vec<Field<'_>> {
     properties.map(field).collect()
 }
 
-pub fn arguments(b: &Browser, fields: &[Field]) -> Result<Json, String> {
+pub fn arguments<'f>(b: &Browser, fields: &[Field<'f>]) -> Result<Json, String> {
     if let Some(raw) = b.given(RAW) {
         let json = Json::parse(raw.to_owned()).map_err(|why| format!("JSON: {why}"))?;
         let wrong = b.t("The arguments must be a JSON object.", "参数必须是 JSON 对象。");
         return if json.is_object() { Ok(json) } else { Err(wrong.into()) };
     }
-    let mut arguments = Object::new();
-    for field in fields {
-        if let Some(value) = field.read(b).map_err(|why| format!("{}: {why}", field.name))? {
-            arguments.set(field.name, value);
-        }
-    }
-    Ok(arguments.into())
+    let read = |field: &Field<'f>| {
+        let value = field.read(b).map_err(|why| format!("{}: {why}", field.name));
+        value.map(|value| value.map(|value| (field.name, value))).transpose()
+    };
+    fields.iter().filter_map(read).collect::<Result<Object, _>>().map(Json::from)
 }
 
 impl Kind {

@@ -18,6 +18,7 @@ mod frame;
 mod machine;
 mod overview;
 mod parts;
+mod quota;
 mod routes;
 mod servers;
 mod sessions;
@@ -31,10 +32,15 @@ mod visit;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use tokio::{sync::Mutex, time::timeout};
+use tokio::{
+    sync::{Mutex, Semaphore},
+    time::timeout,
+};
 
 use self::sessions::Sessions;
-use crate::{audit::Index, config::Location, endpoint::http::Socket, gateway::Gateway};
+use crate::{
+    audit::Index, config::Location, endpoint::http::Socket, gateway::Gateway, weak_map::WeakMap,
+};
 
 /// How long a page waits for the index before it shows what there is.
 const INDEX_WAIT: Duration = Duration::from_millis(500);
@@ -55,6 +61,9 @@ pub struct Console {
     sessions: Sessions,
     index: Index,
     indexing: Arc<Mutex<()>>,
+    /// For each user, the pages that are being made and the exports that are being sent.
+    pages: WeakMap<Arc<str>, Semaphore>,
+    exports: WeakMap<Arc<str>, Semaphore>,
 }
 
 impl Console {
@@ -68,6 +77,8 @@ impl Console {
             sessions: Sessions::new(&gateway.state),
             index: Index::new(&gateway.state),
             indexing: Arc::default(),
+            pages: WeakMap::default(),
+            exports: WeakMap::default(),
         }
     }
 

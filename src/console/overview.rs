@@ -27,7 +27,7 @@ pub async fn page(v: &Visit<'_>) -> Page {
     let vitals = match v.given("live") {
         Some(_) => Vitals::of(gateway.catalog.pool.monitor()).await,
         None => {
-            gateway.catalog.revalidate(&*v.seat(&caller)?);
+            gateway.catalog.revalidate(&*v.seat(&caller).await?);
             None
         }
     };
@@ -35,7 +35,7 @@ pub async fn page(v: &Visit<'_>) -> Page {
         RANGES.into_iter().find(|it| it.0 == v.field("range")).unwrap_or(RANGES[0]);
     let is_complete = v.console.catch_up().await?;
     let traffic = traffic(v, hours * 3600, steps).await?;
-    let (seat, status) = (v.seat(&caller)?, gateway.status_from(&caller.viewpoint())?);
+    let (seat, status) = (v.seat(&caller).await?, gateway.status_from(&caller.viewpoint()).await?);
 
     let names = v.t(["24 hours", "7 days", "30 days"], ["24 小时", "7 天", "30 天"]);
     let ranges = RANGES

@@ -13,7 +13,8 @@ use axum::{
 use super::{
     Console, access, approvals, audit,
     browser::{Browser, Fault, Page},
-    call, credentials, export, frame, overview, servers, sign_in, switches, tools, trial, usage,
+    call, credentials, export, frame, overview, quota, servers, sign_in, switches, tools, trial,
+    usage,
     visit::Visit,
 };
 use crate::endpoint::http::auth::Authenticator;
@@ -34,8 +35,8 @@ impl Console {
     pub fn routes(self, auth: Arc<Authenticator>) -> Router {
         let console = Arc::new(self);
         let pages = any(move |request: Request| async move {
-            let response = match Browser::read(console, auth, request).await {
-                Ok(browser) => respond(&browser).await,
+            let response = match quota::read(console, auth, request).await {
+                Ok((browser, _form)) => respond(&browser).await,
                 Err(status) => status.into_response(),
             };
             (SAFEGUARDS, response)
@@ -72,7 +73,8 @@ async fn respond(browser: &Browser) -> Response {
         ("POST", "sign-out") => sign_in::sign_out(browser).await,
         _ => match Visit::of(browser).await {
             Ok(visit) => {
-                return signed_in(&visit).await.unwrap_or_else(|fault| frame::fault(&visit, fault));
+                let page = quota::within_share(&visit, signed_in(&visit)).await;
+                return page.unwrap_or_else(|fault| frame::fault(&visit, fault));
             }
             Err(fault) => Err(fault),
         },
@@ -97,7 +99,7 @@ async fn signed_in(visit: &Visit<'_>) -> Page {
         // All that follows is for administrators.
         _ if !visit.is_admin() => Err(visit.forbidden()),
         ("GET", "") => overview::page(visit).await,
-        ("POST", "restart") => servers::restart(visit),
+        ("POST", "restart") => servers::restart(visit).await,
         ("POST", "switch") => switches::turn(visit).await,
         ("GET", "approvals") => approvals::page(visit).await,
         ("POST", "approve") => approvals::approve(visit).await,

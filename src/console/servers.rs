@@ -51,8 +51,8 @@ fn server(
         _ => ("", v.t("Idle", "空闲")),
     };
     let error = healths.iter().find_map(|health| health.last_error.clone()).or(failure);
-    let stock = instances.iter().find_map(|instance| catalog.stock(instance));
-    let tools = stock.map(|stock| parts::count(stock.listing.items(ListKind::Tools).len()));
+    let listing = instances.iter().find_map(|instance| catalog.listing(instance));
+    let tools = listing.map(|listing| parts::count(listing.items(ListKind::Tools).len()));
     let memory = healths.iter().filter_map(|it| vitals?.memory_of(it.pid?)).reduce(|a, b| a + b);
     let facts = [
         (v.t("Tools", "工具"), tools),
@@ -96,10 +96,10 @@ fn fold(id: &str, title: &str, texts: &[Vec<String>]) -> Markup {
     } }
 }
 
-pub fn restart(v: &Visit) -> Page {
+pub async fn restart(v: &Visit<'_>) -> Page {
     let (name, caller) = (v.field("server"), v.onlooker()?);
-    v.gateway().restart(name);
-    let seat = v.seat(&caller)?;
+    v.gateway().restart(name).await;
+    let seat = v.seat(&caller).await?;
     seat.instances[seat.view.mount_of(name).ok_or_else(|| v.not_found())?].relist();
     v.changed("server_restarted", name, "./")
 }

@@ -63,7 +63,7 @@ pub async fn turn(v: &Visit<'_>) -> Page {
         )));
     }
     let (caller, name, is_on) = (v.onlooker()?, v.field("tool"), v.field("to") == "on");
-    let (seat, profile) = (v.seat(&caller)?, v.profile_of(&caller));
+    let (seat, profile) = (v.seat(&caller).await?, v.profile_of(&caller));
     let view = &seat.view;
     let switch = if is_on {
         view.hidden_tools.iter().find(|it| it.name == name).and_then(|it| on(view, profile, it))

@@ -27,6 +27,7 @@ pub async fn list(v: &Visit<'_>) -> Page {
         |mount: usize| v.given("server").is_none_or(|it| it == view.mounts[mount].server.name());
     let query = v.field("q").trim().to_lowercase();
     let from = v.field("from").parse().unwrap_or(0_usize);
+    let failed = unlisted(v, &caller).await?;
     let shows_hidden = v.is_admin() && v.field("show") == "hidden";
 
     let (found, rows, last_column) = if shows_hidden {
@@ -59,7 +60,7 @@ pub async fn list(v: &Visit<'_>) -> Page {
     let turn = |from: usize| v.link("tools", &CHOICES[..4], &[("from", &from.to_string())]);
     let content = html! {
         (finder(v, view, &caller))
-        (unlisted(v, &caller)?)
+        (failed)
         p.muted { (v.t(
             format!("A model is given {listed} tools, which cost it about {tokens} tokens."),
             format!("模型会得到 {listed} 个工具，约占 {tokens} 个 token。"),
@@ -100,8 +101,8 @@ pub fn tabs(v: &Visit) -> Markup {
 
 /// The servers whose tools are missing because they failed, perhaps for want of a secret or a
 /// login.
-fn unlisted(v: &Visit, caller: &Caller) -> Result<Markup, Fault> {
-    let mut servers = v.gateway().status_from(&caller.viewpoint())?.servers;
+async fn unlisted(v: &Visit<'_>, caller: &Caller) -> Result<Markup, Fault> {
+    let mut servers = v.gateway().status_from(&caller.viewpoint()).await?.servers;
     servers.retain(|server| server.tools == 0 && server.last_error.is_some());
     Ok(html! { @if !servers.is_empty() {
         div.notice.warn {

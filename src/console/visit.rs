@@ -12,6 +12,7 @@ use super::{
     sessions::{self, Proof},
 };
 use crate::{
+    audit::Filter,
     catalog::Seat,
     config::DEFAULT_PROFILE,
     endpoint::http::auth::{Credential, Denial, Member},
@@ -83,6 +84,15 @@ impl<'a> Visit<'a> {
         self.member.user.is_admin
     }
 
+    /// Selects their own calls, without those of an earlier user of the same name.
+    pub fn own_calls(&self) -> Filter {
+        Filter {
+            user: Some(self.user().into()),
+            since: self.member.user.added,
+            ..Filter::default()
+        }
+    }
+
     /// What `/mcp` would grant them under this profile.
     pub fn own_access(&self, asked: Option<&str>) -> Option<Access> {
         let only = self.console.only_profile();
@@ -115,8 +125,8 @@ impl<'a> Visit<'a> {
         caller.access.profile.as_deref().or(by_default)
     }
 
-    pub fn seat(&self, caller: &Caller) -> Result<Arc<Seat>, Fault> {
-        Ok(self.gateway().catalog.seat(&caller.viewpoint())?)
+    pub async fn seat(&self, caller: &Caller) -> Result<Arc<Seat>, Fault> {
+        Ok(self.gateway().catalog.seat(&caller.viewpoint()).await?)
     }
 
     /// Like [`Self::seat`], after hearing from the servers that have never been listed.

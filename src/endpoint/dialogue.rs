@@ -8,12 +8,27 @@ use futures_util::{
 };
 
 use crate::{
-    gateway::{Client, Held, Outlet, Session},
+    gateway::{Client, Outlet, Session},
+    quota::{OverQuota, Reservation},
     wire::{Frame, Malformed, Message, Method, Object, Reply, Request, RpcError},
 };
 
 /// Yields the response, or nothing if the request was cancelled.
 pub type Work = BoxFuture<'static, Option<Message>>;
+
+/// The memory that a request takes while it is served, beside its text.
+const REQUEST_BYTES: usize = 4096;
+/// How many opened copies of a request's `params` exist at once.
+const COPIES_OF_PARAMS: usize = 3;
+
+/// Counts what serving a frame will take beside its text, before any of it is served.
+pub fn reserve_for(frame: &Frame, reservation: &Reservation) -> Result<(), OverQuota> {
+    let cost = |message: &Message| REQUEST_BYTES + COPIES_OF_PARAMS * message.overhead();
+    reservation.add_request(match frame {
+        Frame::Single(message) => cost(message),
+        Frame::Batch(members) => members.iter().flatten().map(cost).sum(),
+    })
+}
 
 /// Takes in a frame at once, so that the next can depend on it. Returns what is left to do, if a
 /// response is owed.
@@ -21,9 +36,10 @@ pub fn take(
     session: &Arc<Session>,
     frame: Frame,
     outlet: &Outlet,
+    reservation: &Arc<Reservation>,
 ) -> Result<Option<Work>, RpcError> {
     let members = match frame {
-        Frame::Single(message) => return Ok(take_one(session, message, outlet)),
+        Frame::Single(message) => return Ok(take_one(session, message, outlet, reservation)),
         Frame::Batch(members) => members,
     };
     if !session.client().is_some_and(|client| client.revision.has_batches()) {
@@ -39,7 +55,7 @@ pub fn take(
                 RpcError::invalid_request("This request cannot be part of a batch"),
             ))
         }
-        Ok(message) => take_one(session, message, outlet),
+        Ok(message) => take_one(session, message, outlet, reservation),
         Err(malformed) => {
             take_malformed(session, malformed).map(|response| ready(Some(response)).boxed())
         }
@@ -50,6 +66,11 @@ pub fn take(
         (!responses.is_empty()).then_some(Message::Batch(responses))
     };
     Ok((!work.is_empty()).then(|| join_all(work).map(gather).boxed()))
+}
+
+/// For an endpoint with many users: the work moves to a worker thread if it turns out large.
+pub fn fairly(work: Work, reservation: Arc<Reservation>) -> Work {
+    async move { reservation.drive(work).await }.boxed()
 }
 
 pub fn no_batches() -> RpcError {
@@ -67,9 +88,16 @@ pub fn take_malformed(session: &Session, malformed: Malformed) -> Option<Message
     }
 }
 
-fn take_one(session: &Arc<Session>, message: Message, outlet: &Outlet) -> Option<Work> {
+fn take_one(
+    session: &Arc<Session>,
+    message: Message,
+    outlet: &Outlet,
+    reservation: &Arc<Reservation>,
+) -> Option<Work> {
     match message {
-        Message::Request(request) => return Some(take_request(session, request, outlet)),
+        Message::Request(request) => {
+            return Some(take_request(session, request, outlet, reservation));
+        }
         Message::Notification(notification) => session.notice(notification),
         Message::Response { id, reply } => session.answered(&id, reply),
         Message::Batch(_) => {}
@@ -77,7 +105,12 @@ fn take_one(session: &Arc<Session>, message: Message, outlet: &Outlet) -> Option
     None
 }
 
-fn take_request(session: &Arc<Session>, request: Request, outlet: &Outlet) -> Work {
+fn take_request(
+    session: &Arc<Session>,
+    request: Request,
+    outlet: &Outlet,
+    reservation: &Arc<Reservation>,
+) -> Work {
     let client = match (Client::modern_meta(&request.params), &request.method, session.client()) {
         (Some(meta), ..) => Client::of_modern_request(&meta).map(Arc::new),
         (None, Method::Initialize, _) => {
@@ -88,10 +121,10 @@ fn take_request(session: &Arc<Session>, request: Request, outlet: &Outlet) -> Wo
         (None, _, None) => Err(Client::anonymous()),
     };
     let caller = match client {
-        Ok(client) => session.caller(client, outlet.clone()),
+        Ok(client) => session.caller(client, outlet.clone(), Some(reservation.clone())),
         Err(error) => return refuse(request, error),
     };
-    let (gateway, id) = (session.gateway().clone(), request.id.clone());
+    let (gateway, id) = (session.gateway().clone(), request.id.detached());
     session
         .track(&id.clone(), async move {
             Message::Response { id, reply: gateway.handle(&caller, request).await }
@@ -104,18 +137,20 @@ fn refuse(request: Request, error: RpcError) -> Work {
 }
 
 fn respond(request: Request, reply: Reply) -> Work {
-    ready(Some(Message::Response { id: request.id, reply })).boxed()
+    ready(Some(Message::Response { id: request.id.detached(), reply })).boxed()
 }
 
-/// Takes in a frame from a client whose responses all go to one stream.
+/// Takes in a frame from a client whose responses all go to one stream. `prepare` may wrap the work.
 pub fn take_on_stream(
     session: &Arc<Session>,
     frame: Frame,
     outlet: &Outlet,
-    held: Held,
+    reservation: Arc<Reservation>,
+    prepare: fn(Work, Arc<Reservation>) -> Work,
 ) -> Result<(), RpcError> {
     let is_handshake = matches!(&frame, Frame::Single(Message::Request(request)) if request.method == Method::Initialize);
-    if let Some(work) = take(session, frame, outlet)? {
+    if let Some(work) = take(session, frame, outlet, &reservation)? {
+        let work = prepare(work, reservation.clone());
         let (session, outlet) = (session.clone(), outlet.clone());
         session.gateway().calls.clone().spawn(async move {
             if let Some(response) = work.await {
@@ -125,7 +160,7 @@ pub fn take_on_stream(
             if is_handshake {
                 session.listen_on(outlet);
             }
-            drop(held);
+            drop(reservation);
         });
     }
     Ok(())

@@ -11,7 +11,7 @@ use tokio::{
 use super::dialogue;
 use crate::{
     gateway::{Access, Gateway, Outlet, Session},
-    wire::{Frame, Json, LineReader, Malformed, Message, write_lines},
+    wire::{Frame, Json, LineReader, Malformed, Message, RpcError, write_lines},
 };
 
 /// How long requests may still take once the input has ended, as it does at once in a pipeline.
@@ -48,7 +48,7 @@ pub async fn serve(
     let session = Session::open(gateway, Session::new_id(), access);
     let outlet = Outlet {
         largest: Some(gateway.catalog.config().limits.stdio_message),
-        ..Outlet::default()
+        ..Outlet::new(session.share())
     };
     let reading = async {
         let mut lines = LineReader::new(input);
@@ -91,9 +91,10 @@ fn take_line(
         Frame::Single(Message::Response { id, .. }) => (Some(id.clone()), true),
         _ => (None, false),
     };
-    let mut held = gateway.quota.bytes(&session.access.user);
-    let taken = held
-        .add_bytes(line.len(), limits)
-        .and_then(|()| dialogue::take_on_stream(session, frame, outlet, held));
+    let reservation = Arc::new(session.share().reserve(line.len()));
+    let reserved = dialogue::reserve_for(&frame, &reservation).map_err(RpcError::from);
+    let taken = reserved.and_then(|()| {
+        dialogue::take_on_stream(session, frame, outlet, reservation, |work, _| work)
+    });
     taken.map_err(|error| Malformed { id, is_response, error })
 }

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::Session;
 use crate::{
+    quota::{OverQuota, Reservation, Share},
     upstream::{Handshake, Patron, SessionId, User, Viewpoint},
     wire::{
         Json, LogLevel, Message, Method, Notification, Object, Offers, Queue, Reply, Revision,
@@ -29,7 +30,7 @@ impl Access {
     /// Whoever runs the gateway, where nobody is asked who they are.
     pub fn local(profile: Option<&str>) -> Self {
         Self {
-            user: User { name: "local".into(), is_admin: true },
+            user: User { name: "local".into(), is_admin: true, added: None },
             profile: profile.map(Arc::from),
         }
     }
@@ -70,7 +71,7 @@ impl Client {
         let version =
             params.text("protocolVersion").ok_or_else(|| missing("params", "protocolVersion"))?;
         let revision = Revision::parse(&version).filter(|revision| !revision.is_modern());
-        // These last as long as the session, outside any limit. Of huge ones the gist will do.
+        // These last as long as the session. Of huge ones the gist will do.
         let kept = |key, gist: fn(Object) -> Object| match params.get(key)? {
             small if small.as_bytes().len() <= MOST_KEPT => Some(small.detached()),
             huge => huge
@@ -82,6 +83,11 @@ impl Client {
         let info = kept("clientInfo", |info| info.with("icons", json!([])));
         let capabilities = capabilities.and_then(|all| all.object()).unwrap_or_default();
         Ok(Self::new(revision.unwrap_or(Revision::NEWEST_LEGACY), info, capabilities))
+    }
+
+    /// The memory that it takes, beside that of the message which it was read from.
+    pub(super) fn overhead(&self) -> usize {
+        self.name.len() + self.capabilities.overhead()
     }
 
     /// The `_meta` of a modern request, which is one that names a version there.
@@ -134,6 +140,11 @@ pub struct Outlet {
 }
 
 impl Outlet {
+    /// What waits in it counts against `share`.
+    pub fn new(share: &Share) -> Self {
+        Self { queue: Arc::new(Queue::counted_in(share)), largest: None }
+    }
+
     fn takes(&self, size: impl FnOnce() -> usize) -> bool {
         self.largest.is_none_or(|largest| size() as u64 <= largest.as_u64())
     }
@@ -167,6 +178,9 @@ pub struct Caller {
     pub outlet: Outlet,
     /// The `Mcp-Param-*` headers of a modern HTTP request.
     pub mirrored: Option<HeaderMap>,
+    /// The memory of the request and its reply, if it came through an endpoint. The endpoint holds
+    /// it until the reply has been sent.
+    pub reservation: Option<Arc<Reservation>>,
 }
 
 impl Caller {
@@ -174,7 +188,21 @@ impl Caller {
     pub fn internal(access: Access, name: &str) -> Self {
         let info = Json::from(json!({ "name": name, "version": env!("CARGO_PKG_VERSION") }));
         let client = Arc::new(Client::new(Revision::NEWEST_LEGACY, Some(info), Object::new()));
-        Self { access, client, session: None, outlet: Outlet::default(), mirrored: None }
+        let outlet = Outlet::default();
+        Self { access, client, session: None, outlet, mirrored: None, reservation: None }
+    }
+
+    /// Counts a reply against the user's share, unless that is used up.
+    pub(super) fn reserve_reply(&self, reply: &Reply) -> Result<(), OverQuota> {
+        let (Ok(body) | Err(RpcError(body))) = reply;
+        let size = body.size() + body.overhead();
+        self.reservation.iter().try_for_each(|reservation| {
+            reservation.share().admits(size).map(|()| reservation.add(size))
+        })
+    }
+
+    pub(super) fn is_large(&self) -> bool {
+        self.reservation.as_ref().is_some_and(|reservation| reservation.is_large())
     }
 
     pub fn viewpoint(&self) -> Viewpoint {

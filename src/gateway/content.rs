@@ -99,10 +99,10 @@ impl Exposer<'_> {
         }
         let mount = self.target.mount();
         match mount.namespace.expose(&uri) {
-            exposed if exposed == uri => self.gateway.links.remember(
+            exposed if exposed == uri => self.gateway.links.insert(
                 &self.caller.access.user,
-                &uri,
-                &mount.server.backend.name,
+                blake3::hash(uri.as_bytes()),
+                mount.server.backend.name.clone(),
             ),
             exposed => holder.set("uri", &*exposed),
         }
@@ -141,6 +141,6 @@ pub(super) fn fit_block(block: &mut Object, client: Revision) {
     *block = text_block(&text);
 }
 
-fn text_block(text: &str) -> Object {
+pub(super) fn text_block(text: &str) -> Object {
     Object::new().with("type", "text").with("text", text)
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::{sync::Notify, time::timeout};
 
 use super::Gateway;
-use crate::config::Config;
+use crate::{config::Config, upstream::Instance};
 
 /// How soon to look again while the vault cannot be read, or cannot be listened to.
 const RETRY: Duration = Duration::from_secs(2);
@@ -25,10 +25,9 @@ impl Gateway {
     }
 
     /// Replaces the instances whose credentials are not those that were last read.
-    pub fn apply_credentials(self: &Arc<Self>) {
-        if self.catalog.retire_outdated() {
+    pub async fn apply_credentials(self: &Arc<Self>) {
+        if self.retire(Instance::is_outdated).await {
             tracing::info!("credentials have changed, so the servers that use them start anew");
-            self.update_listeners();
         }
     }
 
@@ -44,7 +43,7 @@ impl Gateway {
                 report(error);
             }
             is_readable = read.is_ok();
-            self.apply_credentials();
+            self.apply_credentials().await;
             let patience = if is_readable && listening.is_ok() { Duration::MAX } else { RETRY };
             let _ = timeout(patience, announced.notified()).await;
         }

@@ -15,6 +15,7 @@ const DECISIVE_KEYS: [&str; 8] =
 impl Gateway {
     /// Serves one request. Dropping the future cancels it.
     pub async fn handle(self: &Arc<Self>, caller: &Caller, request: Request) -> Reply {
+        caller.reservation.iter().for_each(|it| it.add(caller.client.overhead()));
         let reply = match request.method {
             Method::CallTool | Method::GetPrompt | Method::ReadResource => {
                 self.call(caller, request).await
@@ -34,19 +35,21 @@ impl Gateway {
         if method == Method::Ping && !is_modern {
             return Ok(Object::new());
         }
-        let _turn = self.quota.call(&caller.access.user, &self.catalog.config().limits)?;
+        let _permit = self.share_of(caller).begin_call()?;
         check_keys(&params)?;
         let result = match (&method, is_modern) {
             (Method::Initialize, false) => self
-                .introduction(caller)?
+                .introduction(caller)
+                .await?
                 .with("protocolVersion", caller.client.revision.as_str())
                 .with("serverInfo", meta::GATEWAY_INFO.clone()),
             (Method::Discover, true) => translate::uncached(
-                self.introduction(caller)?
+                self.introduction(caller)
+                    .await?
                     .with("supportedVersions", Json::of(&Revision::NEWEST_FIRST)),
             ),
             (Method::Complete, _) => self.complete(caller, params).await?,
-            (Method::SetLevel, false) => self.set_log_level(caller, &params)?,
+            (Method::SetLevel, false) => self.set_log_level(caller, &params).await?,
             (Method::Subscribe | Method::Unsubscribe, false) => {
                 self.subscribe(caller, &method, &params).await?
             }
@@ -63,7 +66,7 @@ impl Gateway {
     }
 
     /// Every capability that can be relayed is advertised, since no server is asked at this point.
-    fn introduction(&self, caller: &Caller) -> Reply {
+    async fn introduction(&self, caller: &Caller) -> Reply {
         let mut capabilities = json!({
             "tools": { "listChanged": true },
             "prompts": { "listChanged": true },
@@ -76,7 +79,8 @@ impl Gateway {
                 json!({ meta::TASKS_EXTENSION: {}, meta::APPS_EXTENSION: {} });
         }
         let mut result = Object::new().with("capabilities", capabilities);
-        if let Some(instructions) = &self.catalog.seat(&caller.viewpoint())?.view.instructions {
+        if let Some(instructions) = &self.catalog.seat(&caller.viewpoint()).await?.view.instructions
+        {
             result.set("instructions", &**instructions);
         }
         Ok(result)
@@ -89,6 +93,7 @@ impl Gateway {
         let seat =
             self.catalog.seat_for_listing(&caller.viewpoint(), caller.patron(), kind).await?;
         let result = Object::new().with(kind.key(), seat.view.list(kind).clone());
+        caller.reserve_reply(&Ok(result.clone()))?;
         if caller.is_modern() {
             return Ok(translate::uncached(result));
         }
@@ -98,13 +103,14 @@ impl Gateway {
         Ok(result)
     }
 
-    fn set_log_level(&self, caller: &Caller, params: &Object) -> Reply {
+    async fn set_log_level(&self, caller: &Caller, params: &Object) -> Reply {
         let level = caller::log_level(params.get("level").unwrap_or(&Json::NULL))?;
         caller.session.iter().for_each(|session| session.set_log_level(level));
         // Servers that start later are told before their first call.
         for connection in self
             .catalog
-            .seat(&caller.viewpoint())?
+            .seat(&caller.viewpoint())
+            .await?
             .reachable()
             .filter_map(|instance| instance.connection())
         {
@@ -131,6 +137,8 @@ impl Gateway {
         let target = self.locate(caller, &method, &subject).await;
         let target =
             target.map_err(|missing| translate::missing(caller, &method, &subject, missing))?;
+        let rates = caller.access.rates(&self.catalog.config());
+        self.meter.admit(&caller.access.user.name, rates).map_err(RpcError::invalid_params)?;
         reference.set(key, target.original.clone());
         params.set("ref", reference);
         match self.ask_once(caller, &target, Method::Complete, params).await {

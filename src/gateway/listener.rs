@@ -86,11 +86,11 @@ impl Listeners {
                 tokio::time::sleep(GATHERING).await;
                 let Some(gateway) = gateway.upgrade() else { return };
                 let announced = gateway.listeners.due.lock().take().unwrap_or_default();
-                gateway
-                    .listeners
-                    .all()
-                    .iter()
-                    .for_each(|listener| listener.review(&gateway, &announced));
+                let announced = Arc::<[_]>::from(announced);
+                for listener in gateway.listeners.all() {
+                    listener.review(&gateway, &announced);
+                    tokio::task::coop::consume_budget().await;
+                }
             });
         }
         due.get_or_insert_default().extend(announced);
@@ -111,12 +111,12 @@ impl Listener {
         self.outlet().is_some() && self.seen.lock().iter().any(Option::is_some)
     }
 
-    pub fn attach(&self, gateway: &Gateway, outlet: Outlet) {
+    pub fn attach(self: &Arc<Self>, gateway: &Gateway, outlet: Outlet) {
         let before = self.outlet.lock().replace(outlet.clone());
         if let Some(before) = before.filter(|before| !Arc::ptr_eq(&before.queue, &outlet.queue)) {
             before.queue.close();
         }
-        self.review(gateway, &[]);
+        self.review(gateway, &Arc::default());
     }
 
     /// From now on the client is told when this list changes.
@@ -139,11 +139,22 @@ impl Listener {
         self.outlet().is_some_and(|outlet| outlet.offer(Message::notification(method, params)))
     }
 
-    fn review(&self, gateway: &Gateway, announced: &[Announcement]) {
-        if !self.is_attentive() && announced.is_empty() {
+    /// It waits for no merge, so that one user's lists do not delay the news of another's.
+    fn review(self: &Arc<Self>, gateway: &Gateway, announced: &Arc<[Announcement]>) {
+        if self.outlet().is_none() || !self.is_attentive() && announced.is_empty() {
             return;
         }
-        let Ok(seat) = gateway.catalog.seat(&self.viewpoint()) else { return };
+        let (catalog, viewpoint) = (gateway.catalog.clone(), self.viewpoint());
+        if let Some(seat) = catalog.last_seat(&viewpoint).filter(|seat| catalog.is_current(seat)) {
+            return self.tell_of_changes(&seat, announced);
+        }
+        let (listener, announced) = (self.clone(), announced.clone());
+        tokio::spawn(async move {
+            catalog.seat(&viewpoint).await.map(|seat| listener.tell_of_changes(&seat, &announced))
+        });
+    }
+
+    fn tell_of_changes(&self, seat: &Seat, announced: &[Announcement]) {
         let is_visible = |instance: &Arc<Instance>| {
             seat.instances
                 .iter()

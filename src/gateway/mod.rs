@@ -1,4 +1,4 @@
-//! The path of a call: who, view, rules, audit, route.
+//! Serves requests: calls, lists and subscriptions, in both eras.
 //!
 //! Every way in makes a [`Caller`] and hands its request to [`Gateway::handle`]. What a server says
 //! on the way goes to the caller's [`Outlet`], and dropping the future cancels the request.
@@ -9,15 +9,12 @@ mod caller;
 mod content;
 mod credentials;
 mod dispatch;
-mod flight;
-mod links;
 mod listener;
-mod observe;
+mod parking;
 mod pause;
-mod permit;
 mod pins;
 mod progress;
-mod quota;
+mod recent;
 mod reload;
 mod rounds;
 mod search;
@@ -26,6 +23,7 @@ mod status;
 mod subscribe;
 mod tasks;
 mod translate;
+mod upstream_call;
 
 use std::{
     sync::{Arc, Weak},
@@ -33,6 +31,7 @@ use std::{
 };
 
 use dashmap::DashMap;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use rmcp::model::RequestStateCodec;
 use tokio::sync::{Notify, watch};
@@ -40,22 +39,28 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
     caller::{Access, Caller, Client, Outlet},
-    quota::{Held, Quota},
+    recent::Recent,
     session::Session,
 };
-use self::{links::Links, listener::Listeners, pause::Parking};
+use self::{listener::Listeners, parking::Parking, reload::Reloader};
 use crate::{
-    audit::Journal,
+    audit::{CallId, Journal, Source},
     catalog::Catalog,
     config::{Config, Location, Period},
     policy::Meter,
+    quota::{Quota, Share},
     redact::Secrets,
     store::{Cache, State},
     sysmon::GatewayStatus,
     telemetry::{Metrics, Traces},
-    upstream::{Event, Failure, Instance, Listing, Observer, Pool, SessionId, Viewpoint},
+    upstream::{
+        Event, Failure, Instance, Listing, Observer, Pool, SessionId, StateLoss, Viewpoint,
+    },
     wire::ListKind,
 };
+
+/// How long a gateway that stops waits for its background work. The store may be down.
+const LAST_RECORDS: Duration = Duration::from_secs(3);
 
 /// How long the gateway expects to run, which sets how it keeps servers and their lists.
 #[derive(Clone, Copy, PartialEq)]
@@ -67,11 +72,11 @@ pub enum Tenure {
 }
 
 pub struct Gateway {
-    pub catalog: Catalog,
+    pub catalog: Arc<Catalog>,
     pub journal: Arc<Journal>,
     pub secrets: Arc<Secrets>,
     pub state: State,
-    pub quota: Quota,
+    pub quota: Arc<Quota>,
     /// Set when the gateway is about to stop. Subscriptions end then, while calls go on.
     pub draining: CancellationToken,
     /// The requests that endpoints have taken and not yet answered.
@@ -88,7 +93,15 @@ pub struct Gateway {
     sessions: DashMap<SessionId, Weak<Session>>,
     listeners: Listeners,
     parking: Parking,
-    links: Links,
+    /// The retries that may join the audit row of a paused call, by their digest.
+    awaited_retries: Recent<blake3::Hash, ()>,
+    /// Their end is on record, so asking about them again writes nothing.
+    ended_tasks: Recent<CallId, ()>,
+    /// Which server lately gave a user a link without a prefix, by the digest of its URI.
+    links: Recent<blake3::Hash, Arc<str>>,
+    reloader: tokio::sync::Mutex<Reloader>,
+    /// Records that are being made of what servers have listed.
+    background: TaskTracker,
     metrics: Metrics,
     traces: Option<Traces>,
 }
@@ -111,10 +124,10 @@ impl Gateway {
                 gateway.clone(),
             );
             Self {
+                quota: pool.quota().clone(),
                 journal: Arc::new(Journal::open(&state, &config.audit, secrets.clone())),
-                catalog: Catalog::new(config, pool, Cache::new(state.clone()), revalidation),
+                catalog: Catalog::new(config, pool, Cache::new(state.clone()), revalidation).into(),
                 secrets,
-                quota: Quota::default(),
                 draining: CancellationToken::new(),
                 calls: TaskTracker::new(),
                 reloads: watch::Sender::default(),
@@ -127,11 +140,27 @@ impl Gateway {
                 sessions: DashMap::new(),
                 listeners: Listeners::new(gateway.clone()),
                 parking: Parking::default(),
-                links: Links::default(),
+                awaited_retries: Recent::default(),
+                ended_tasks: Recent::default(),
+                links: Recent::default(),
+                reloader: Default::default(),
+                background: TaskTracker::new(),
                 metrics: Metrics::default(),
                 traces: Traces::from_environment(),
             }
         })
+    }
+
+    fn share_of(&self, caller: &Caller) -> Share {
+        let known = caller.reservation.as_ref().map(|reservation| reservation.share().clone());
+        known.unwrap_or_else(|| self.quota.share(&caller.access.user.name))
+    }
+
+    pub fn metrics_page(&self) -> String {
+        let instances = self.catalog.pool.instances().into_iter();
+        let states =
+            instances.map(|instance| (instance.backend.name.clone(), instance.health().state));
+        self.metrics.render(self.calls.len(), self.sessions.len(), states)
     }
 
     /// Ends subscriptions, and gives the calls in flight this long to finish.
@@ -145,7 +174,9 @@ impl Gateway {
     pub async fn stop(&self) {
         self.draining.cancel();
         self.parking.clear();
-        self.catalog.pool.stop().await;
+        self.catalog.stop().await;
+        self.background.close();
+        let _ = tokio::time::timeout(LAST_RECORDS, self.background.wait()).await;
         self.journal.close().await;
         if let Some(traces) = &self.traces {
             traces.close().await;
@@ -162,7 +193,7 @@ impl Observer for Gateway {
         has_served: bool,
     ) {
         let shelved = self.catalog.listed(instance, has_served);
-        self.note_listing(instance, before.or(shelved).as_deref());
+        self.note_listing(instance, before.or(shelved));
         self.listeners.announce(instance, announced);
     }
 
@@ -178,7 +209,12 @@ impl Observer for Gateway {
         }
     }
 
-    fn status(&self, viewpoint: &Viewpoint) -> GatewayStatus {
-        self.status_from(viewpoint).unwrap_or_default()
+    fn lost_state(&self, server: &str, owner: Option<&str>, loss: &StateLoss) {
+        let source = owner.map_or(Source::Server(server.into()), |user| Source::User(user.into()));
+        self.journal.event_from(&source, "state_lost", &format!("server `{server}` {loss}"));
+    }
+
+    fn status(self: Arc<Self>, viewpoint: Viewpoint) -> BoxFuture<'static, GatewayStatus> {
+        Box::pin(async move { self.status_from(&viewpoint).await.unwrap_or_default() })
     }
 }

@@ -3,29 +3,25 @@
 //! The client gets a sealed ticket as `requestState`, good for that user and that tool alone. A
 //! modern server's own state rides inside it. A legacy server keeps its call open instead, so that
 //! call is parked here, and the retry answers its question rather than calling it again.
+//!
+//! A ticket can be sent any number of times, with any arguments. So a retry joins the audit row of
+//! its call only if it is the first, and repeats that call exactly. Any other is a call of its own.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
 use rmcp::model::{ErrorCode, SealOptions};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tokio::time::sleep_until;
-use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    Caller, Gateway,
-    flight::{Flight, Landing},
-    translate,
-};
+use super::{Caller, Gateway, parking::Parked, translate, upstream_call::UpstreamCall};
 use crate::{
-    audit::{CallId, Outcome},
-    upstream::{Question, User},
+    audit::CallId,
+    upstream::Question,
     wire::{Json, Method, Object, Revision, RpcError},
 };
 
 /// A legacy server's way of saying that the user must first visit some URLs.
 pub(super) const URLS_REQUIRED: ErrorCode = ErrorCode(-32042);
-const QUESTION_KEY: &str = "question";
+pub(super) const QUESTION_KEY: &str = "question";
 
 pub(super) enum Pause {
     /// An `input_required` result.
@@ -34,37 +30,39 @@ pub(super) enum Pause {
         result: Object,
         server: Arc<str>,
     },
-    Parked(Box<(Flight, Question)>),
+    Parked(Box<(UpstreamCall, Question)>),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Ticket {
-    pub call: CallId,
+    call: CallId,
     /// The server's own `requestState`, as JSON.
     state: Option<String>,
     parked: Option<u64>,
 }
 
-#[derive(Default)]
-pub(super) struct Parking(Mutex<HashMap<u64, Parked>>);
+/// What a request continues.
+pub(super) enum Resumed {
+    Nothing,
+    /// A call that its server has left, and is now sent again with the answers.
+    Round(CallId),
+    Parked(Box<Parked>),
+}
 
-struct Parked {
-    user: User,
-    call: CallId,
-    flight: Flight,
-    question: Question,
-    _expiry: AbortOnDropHandle<()>,
+impl Resumed {
+    /// The audit row that the request belongs to, unless it needs its own.
+    pub fn call(&self) -> Option<CallId> {
+        match self {
+            Self::Nothing => None,
+            Self::Round(call) => Some(*call),
+            Self::Parked(parked) => Some(parked.call),
+        }
+    }
 }
 
 impl Ticket {
     pub fn is_parked(&self) -> bool {
         self.parked.is_some()
-    }
-}
-
-impl Parking {
-    pub fn clear(&self) {
-        drop(std::mem::take(&mut *self.0.lock()));
     }
 }
 
@@ -94,10 +92,11 @@ impl Pause {
 }
 
 fn input_required(questions: impl IntoIterator<Item = (String, Method, Object)>) -> Object {
-    let requests = questions.into_iter().fold(Object::new(), |all, (key, method, mut params)| {
+    let request = |(key, method, mut params): (String, Method, Object)| {
         translate::question(&method, &mut params, Revision::MODERN);
-        all.with(&key, Object::new().with("method", method.as_str()).with("params", params))
-    });
+        (key, Object::new().with("method", method.as_str()).with("params", params))
+    };
+    let requests: Object = questions.into_iter().map(request).collect();
     translate::signed(
         Object::new().with("resultType", "input_required").with("inputRequests", requests),
     )
@@ -110,6 +109,7 @@ impl Gateway {
         caller: &Caller,
         method: &Method,
         subject: &str,
+        params: &Object,
         call: CallId,
         pause: Pause,
     ) -> Object {
@@ -119,101 +119,66 @@ impl Gateway {
             }
             Pause::Input(result) => (result, None),
             Pause::Parked(parked) => {
-                let (flight, question) = *parked;
+                let question = &parked.1;
                 let asked =
                     (QUESTION_KEY.to_owned(), question.method.clone(), question.params.clone());
-                (input_required([asked]), Some(self.park(caller, call, flight, question)))
+                (input_required([asked]), Some(self.park(caller, params, call, *parked)))
             }
         };
         let ticket =
             Ticket { call, state: result.get("requestState").map(Json::to_string), parked };
         let lifetime = SealOptions::new().ttl(self.catalog.config().limits.call_time.0);
-        result.with(
-            "requestState",
-            &*self.seal(caller, &[method.as_str(), subject], lifetime, &ticket),
-        )
-    }
-
-    fn park(
-        self: &Arc<Self>,
-        caller: &Caller,
-        call: CallId,
-        flight: Flight,
-        question: Question,
-    ) -> u64 {
-        let (key, deadline, gateway) = (fastrand::u64(..), flight.deadline, self.clone());
-        let mut parking = self.parking.0.lock();
-        let expiry = tokio::spawn(async move {
-            sleep_until(deadline).await;
-            let Some(expired) = gateway.parking.0.lock().remove(&key) else { return };
-            let unanswered =
-                Err(RpcError::internal("The client did not answer within limits.call_time"));
-            let _ = gateway
-                .journal
-                .finish_paused(&expired.user.name, call, Outcome::Timeout, &unanswered)
-                .await;
-        });
-        let (user, _expiry) = (caller.access.user.clone(), AbortOnDropHandle::new(expiry));
-        parking.insert(key, Parked { user, call, flight, question, _expiry });
-        key
-    }
-
-    pub(super) fn cancel_parked(&self, whose: impl Fn(&User) -> bool) {
-        let cancelled: Vec<_> =
-            self.parking.0.lock().extract_if(|_, parked| whose(&parked.user)).collect();
-        for (_, Parked { user, call, .. }) in cancelled {
-            let (journal, reply) = (self.journal.clone(), Ok(Object::new()));
-            tokio::spawn(async move {
-                journal.finish_paused(&user.name, call, Outcome::Cancelled, &reply).await
-            });
+        let sealed = self.seal(caller, &[method.as_str(), subject], lifetime, &ticket);
+        if parked.is_none() {
+            self.awaited_retries.insert(
+                &caller.access.user,
+                retry_digest(caller, params, &sealed),
+                (),
+            );
         }
+        result.with("requestState", &*sealed)
     }
 
-    /// The ticket that a request brings back, if any.
-    pub(super) fn ticket(
+    /// The ticket that a request brings back, if any. If it is for a parked call, the arguments in
+    /// `params` are replaced by those that the server got.
+    pub(super) fn open_ticket(
         &self,
         caller: &Caller,
         method: &Method,
         subject: &str,
-        params: &Object,
+        params: &mut Object,
     ) -> Result<Option<Ticket>, RpcError> {
         let Some(state) = params.get("requestState").filter(|state| !state.is_null()) else {
             return Ok(None);
         };
-        let ticket = state
-            .text()
-            .and_then(|sealed| self.unseal(caller, &[method.as_str(), subject], &sealed));
-        ticket
-            .map(Some)
-            .ok_or_else(|| RpcError::invalid_params("`requestState` is invalid or has expired"))
+        let unseal = |sealed: &str| self.unseal(caller, &[method.as_str(), subject], sealed);
+        let ticket: Ticket = (state.text().as_deref().and_then(unseal))
+            .ok_or_else(|| RpcError::invalid_params("`requestState` is invalid or has expired"))?;
+        match ticket.parked {
+            Some(key) if !self.parking.restore_arguments(key, params) => Err(not_parked()),
+            _ => Ok(Some(ticket)),
+        }
     }
 
-    /// Takes up a paused call where it left off. Returns early if there is nothing to wait for.
+    /// Uses a ticket up, and puts the server's own `requestState` in its place.
     pub(super) fn resume(
         &self,
-        flight: &mut Flight,
+        caller: &Caller,
         params: &mut Object,
         ticket: Option<Ticket>,
-    ) -> Option<Landing> {
-        let Ticket { state, parked, .. } = ticket?;
-        match state.and_then(|state| Json::parse(state).ok()) {
-            Some(state) => params.set("requestState", state),
-            None => drop(params.remove("requestState")),
-        }
-        let parked = self.parking.0.lock().remove(&parked?);
-        let Some(Parked { flight: waiting, question, .. }) = parked else {
-            let why = "That question has been answered, has expired, or was asked by another gateway. The call was not run again";
-            return Some(Landing::Ended(Outcome::Error, Err(RpcError::invalid_params(why))));
+    ) -> Result<Resumed, RpcError> {
+        let Some(Ticket { call, state, parked }) = ticket else { return Ok(Resumed::Nothing) };
+        let resumed = match parked {
+            Some(key) => Resumed::Parked(self.parking.take(key).ok_or_else(not_parked)?),
+            None => {
+                let sealed = params.text("requestState").unwrap_or_default();
+                let digest = retry_digest(caller, params, &sealed);
+                let awaited = self.awaited_retries.remove(&caller.access.user, &digest);
+                awaited.map_or(Resumed::Nothing, |()| Resumed::Round(call))
+            }
         };
-        let Some(answer) =
-            params.object("inputResponses").and_then(|answers| answers.object(QUESTION_KEY))
-        else {
-            return Some(Landing::Paused(Pause::Parked(Box::new((waiting, question)))));
-        };
-        waiting.leg.iter().for_each(|(exchange, _)| exchange.set_parked(false));
-        question.answer(Ok(answer));
-        *flight = waiting;
-        None
+        params.set_or_remove("requestState", state.and_then(|state| Json::parse(state).ok()));
+        Ok(resumed)
     }
 
     /// Signs `value` for this caller's user and this `purpose`. It is not hidden from the client.
@@ -238,4 +203,18 @@ impl Gateway {
         let binding = Json::of(&(&caller.access.user.name, purpose));
         self.sealer.open_json_with(sealed, binding.as_bytes()).ok()
     }
+}
+
+/// Covers a ticket, and all that the audit row of its call says and the ticket does not.
+fn retry_digest(caller: &Caller, params: &Object, sealed: &str) -> blake3::Hash {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(Json::of(&(sealed, &caller.access.profile, &caller.client.name)).as_bytes());
+    hasher.update(params.get("arguments").map_or(&[], Json::as_bytes)).finalize()
+}
+
+fn not_parked() -> RpcError {
+    RpcError::invalid_params(
+        "That question has been answered, has expired, or was asked by another gateway. \
+         The call was not run again",
+    )
 }

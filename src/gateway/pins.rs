@@ -1,13 +1,14 @@
 //! Recording changed tools, and following the approvals that another process may give.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::sleep;
 
 use super::Gateway;
 use crate::{
+    audit::Source,
     catalog::{Pins, pins},
-    config::Config,
+    config::{Config, Server},
     store::Database,
     upstream::{Instance, Listing},
 };
@@ -39,29 +40,32 @@ impl Gateway {
         }
     }
 
-    pub(super) fn note_listing(&self, instance: &Instance, before: Option<&Listing>) {
+    /// Records how an instance's tools have changed, and keeps those of a pinned server for approval.
+    pub(super) fn note_listing(&self, instance: &Instance, before: Option<Arc<Listing>>) {
         let (name, Some(after)) = (instance.backend.name.clone(), instance.listing()) else {
             return;
         };
-        let has_changed = before.filter(|before| before.digest != after.digest);
-        if let Some(changes) = has_changed.and_then(|before| pins::changes(before, &after)) {
-            self.journal.event("tools_changed", None, &format!("server `{name}`: {changes}"));
+        let is_it_pinned = |server: &Arc<Server>| server.is_pinned && *server.name() == *name;
+        let is_pinned = self.catalog.config().servers.iter().any(is_it_pinned);
+        let before = before.filter(|before| before.digest != after.digest);
+        if before.is_none() && !is_pinned {
+            return;
         }
-        let is_pinned = self
-            .catalog
-            .config()
-            .servers
-            .iter()
-            .any(|server| server.is_pinned && *server.name() == *name);
-        if let Some(stock) = is_pinned.then(|| self.catalog.stock(instance)).flatten() {
-            let database = Database::new(&self.state);
-            self.calls.spawn(async move {
-                if let Err(error) = pins::note(&database, &name, &stock).await {
-                    tracing::error!(
-                        "cannot keep the tools of server `{name}` for approval: {error:#}"
-                    );
-                }
-            });
-        }
+        let (catalog, journal, server) = (self.catalog.clone(), self.journal.clone(), name.clone());
+        let compare = move || {
+            if let Some(changes) = before.and_then(|before| pins::changes(&before, &after)) {
+                let detail = format!("server `{server}`: {changes}");
+                journal.event_from(&Source::Server(server), "tools_changed", &detail);
+            }
+            is_pinned.then(|| pins::Versions::of(&catalog.stock(after)))
+        };
+        let (share, database) = (instance.share.clone(), Database::new(&self.state));
+        self.background.spawn(async move {
+            if let Some(versions) = share.run_blocking(compare).await
+                && let Err(error) = pins::note(&database, &name, versions).await
+            {
+                tracing::error!("cannot keep the tools of server `{name}` for approval: {error:#}");
+            }
+        });
     }
 }

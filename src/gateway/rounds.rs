@@ -1,23 +1,24 @@
 //! Seeing a request through, over as many rounds as the two eras need.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::http::HeaderMap;
 use futures_util::future::try_join_all;
 use rmcp::model::ErrorCode;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{sleep, timeout};
 
 use super::{
     Caller, Gateway,
-    call::Target,
+    call::{Call, CallResult, Target},
     content,
-    flight::{Flight, Landing, Mishap, Turn},
-    pause::{Pause, Ticket},
+    pause::Pause,
     progress::Progress,
     translate,
+    upstream_call::{NoReply, Turn, UpstreamCall},
 };
 use crate::{
     audit::Outcome,
+    clock::Deadline,
     upstream::{Failure, Lease},
     wire::{Json, ListKind, Method, Object, Reply, RpcError, headers},
 };
@@ -26,111 +27,123 @@ use crate::{
 const MOST_ROUNDS: u32 = 100;
 
 impl Gateway {
-    pub(super) async fn fly(
+    /// A `call` is authorized again each time before it is sent.
+    pub(super) async fn forward(
         &self,
         caller: &Caller,
-        mut flight: Flight,
+        mut upstream: UpstreamCall,
         mut params: Object,
-        ticket: Option<Ticket>,
-    ) -> Landing {
-        if let Some(landing) = self.resume(&mut flight, &mut params, ticket) {
-            return landing;
-        }
+        call: Option<&Call<'_>>,
+    ) -> CallResult {
         let mut progress = Progress::wanted_by(&params);
         let mut has_retried = false;
         for round in 1..=MOST_ROUNDS {
-            let turn = async {
-                if flight.leg.is_none() {
-                    let taking_off =
-                        timeout_at(flight.deadline, flight.take_off(caller, params.clone()));
-                    taking_off.await.map_err(|_| Mishap::Overdue)??;
+            if upstream.leg.is_none() {
+                let mut deadline = upstream.deadline;
+                let sending = async {
+                    let lease = upstream.lease(caller, call).await?;
+                    upstream.send(caller, &self.share_of(caller), lease, params.clone()).await;
+                    Ok(())
+                };
+                match deadline.limit(sending).await {
+                    Ok(Ok(())) => upstream.deadline = deadline,
+                    Ok(Err(unsent)) => return unsent,
+                    Err(_) => return upstream.failed(NoReply::Overdue),
                 }
-                flight.follow(caller, &mut progress).await
-            };
-            let reply = match turn.await {
+            }
+            let reply = match upstream.follow(caller, &mut progress).await {
                 Ok(Turn::Replied(reply)) => reply,
                 Ok(Turn::Asked(question)) => {
-                    return Landing::Paused(Pause::Parked(Box::new((flight, question))));
+                    return CallResult::Paused(Pause::Parked(Box::new((upstream, question))));
                 }
                 // The server did not take the request, so sending it again cannot run it twice.
-                Err(Mishap::Server(Failure::SessionLost))
+                Err(NoReply::Server(Failure::SessionLost))
                     if !std::mem::replace(&mut has_retried, true) =>
                 {
-                    flight.leg = None;
+                    upstream.leg = None;
                     continue;
                 }
-                Err(mishap) => return flight.failed(mishap),
+                Err(cause) => return upstream.failed(cause),
             };
-            let Some((_, lease)) = flight.leg.take() else { unreachable!("a reply ends a leg") };
+            let Some((_, lease)) = upstream.leg.take() else { unreachable!("a reply ends a leg") };
+            let was_small = !caller.is_large();
+            if let Err(over) = caller.reserve_reply(&reply) {
+                let error = format_args!("It has run, but its result is withheld. {over}");
+                return CallResult::failed(
+                    &upstream.method,
+                    Outcome::Error,
+                    RpcError::internal(error),
+                );
+            }
+            if was_small && caller.is_large() {
+                // Lets the endpoint move the rest of the call to a worker thread.
+                tokio::task::yield_now().await;
+            }
             if let Ok(result) = &reply
                 && let Err(error) = translate::check_questions(result, &lease.instance().backend)
             {
-                return Landing::failed(&flight.method, Outcome::Error, error);
+                return CallResult::failed(&upstream.method, Outcome::Error, error);
             }
             match reply {
                 // Nor did it take one that it refused over its headers or its version.
                 Err(error) if lease.revision.is_modern() && is_our_fault(&error) => {
                     if std::mem::replace(&mut has_retried, true) {
-                        return flight.failed(Failure::Broken(error.to_string()).into());
+                        return upstream.failed(Failure::Broken(error.to_string()).into());
                     }
-                    Box::pin(flight.catch_up(self, caller, &params, &error, lease)).await;
+                    Box::pin(upstream.catch_up(self, caller, &params, &error, lease)).await;
                 }
                 Ok(result)
                     if !caller.is_modern() && is_interim(&result, &lease, "input_required") =>
                 {
-                    match timeout_at(
-                        flight.deadline,
-                        Box::pin(gather_input(caller, &result, round)),
-                    )
-                    .await
-                    {
+                    let gathering = Box::pin(gather_input(caller, &result, round));
+                    match upstream.deadline.limit(gathering).await {
                         Ok(Ok(answers)) => {
                             translate::next_round(&mut params, answers, result.get("requestState"))
                         }
                         Ok(Err(error)) => {
-                            return Landing::failed(&flight.method, Outcome::Error, error);
+                            return CallResult::failed(&upstream.method, Outcome::Error, error);
                         }
-                        Err(_) => return flight.failed(Mishap::Overdue),
+                        Err(_) => return upstream.failed(NoReply::Overdue),
                     }
                     progress.iter_mut().for_each(Progress::next_round);
                 }
-                reply => return self.land(caller, &flight, &params, reply, &lease),
+                reply => return self.conclude(caller, &upstream, &params, reply, &lease),
             }
         }
-        flight.failed(
+        upstream.failed(
             Failure::Broken(format!("it asked for input {MOST_ROUNDS} times in one call")).into(),
         )
     }
 
-    fn land(
+    fn conclude(
         &self,
         caller: &Caller,
-        flight: &Flight,
+        upstream: &UpstreamCall,
         params: &Object,
         reply: Reply,
         lease: &Lease,
-    ) -> Landing {
-        let Flight { target, method, .. } = flight;
+    ) -> CallResult {
+        let UpstreamCall { target, method, .. } = upstream;
         let asked_uri = params.get("uri").filter(|_| *method == Method::ReadResource);
         let exposer =
             content::Exposer { gateway: self, caller, target, asked_uri, server: lease.revision };
         match reply {
             Ok(result) if is_interim(&result, lease, "input_required") => {
-                Landing::Paused(Pause::Input(result))
+                CallResult::Paused(Pause::Input(result))
             }
             Ok(result) if is_interim(&result, lease, "task") && caller.is_modern() => {
-                Landing::Paused(Pause::Task {
+                CallResult::Paused(Pause::Task {
                     result,
                     server: target.instance().backend.name.clone(),
                 })
             }
             Ok(result) => {
                 let outcome = if result.flag("isError") { Outcome::ToolError } else { Outcome::Ok };
-                Landing::Ended(outcome, Ok(exposer.result(method, result)))
+                CallResult::Ended(outcome, Ok(exposer.result(method, result)))
             }
             Err(error) => match Pause::for_urls(caller, params, &error) {
-                Some(pause) => Landing::Paused(pause),
-                None => Landing::Ended(Outcome::Error, Err(exposer.error(error))),
+                Some(pause) => CallResult::Paused(pause),
+                None => CallResult::Ended(Outcome::Error, Err(exposer.error(error))),
             },
         }
     }
@@ -143,23 +156,37 @@ impl Gateway {
         method: Method,
         params: Object,
     ) -> Reply {
-        match Box::pin(self.fly(
-            caller,
-            Flight::new(target.clone(), Instant::now(), None, method, HeaderMap::new()),
-            params,
-            None,
-        ))
-        .await
-        {
-            Landing::Ended(_, reply) => reply,
-            Landing::Paused(_) => {
+        let deadline = Deadline::after(target.seat.view.config.limits.call_time.0);
+        let upstream = UpstreamCall::new(target.clone(), deadline, None, method, HeaderMap::new());
+        match Box::pin(self.forward(caller, upstream, params, None)).await {
+            CallResult::Ended(_, reply) => reply,
+            CallResult::Paused(_) => {
                 Err(RpcError::internal("The server asked for input where that is not allowed"))
             }
         }
     }
 }
 
-impl Flight {
+impl UpstreamCall {
+    /// Starts the server if need be. If what it then lists has moved the target, that is followed.
+    async fn lease(
+        &mut self,
+        caller: &Caller,
+        call: Option<&Call<'_>>,
+    ) -> Result<Lease, CallResult> {
+        loop {
+            let lease = self.target.instance().lease(caller.patron()).await;
+            let lease = lease.map_err(|failure| self.failed(failure.into()))?;
+            let Some(call) = call else { return Ok(lease) };
+            let Some(target) = call.authorize_again(&self.target).await? else { return Ok(lease) };
+            self.target = target;
+            // A server that never stops changing would otherwise never be called.
+            if Arc::ptr_eq(self.target.instance(), lease.instance()) {
+                return Ok(lease);
+            }
+        }
+    }
+
     /// Mends what made a modern server refuse the request: a stale schema, or a stale revision.
     async fn catch_up(
         &mut self,
@@ -176,7 +203,7 @@ impl Flight {
             timeout(self.target.seat.view.config.limits.list_wait.0, lease.instance().refresh())
                 .await;
         let (Ok(seat), Some(name)) =
-            (gateway.catalog.seat(&caller.viewpoint()), params.text("name"))
+            (gateway.catalog.seat(&caller.viewpoint()).await, params.text("name"))
         else {
             return;
         };
@@ -211,8 +238,5 @@ async fn gather_input(caller: &Caller, interim: &Object, round: u32) -> Result<O
         let answer = session.ask(method, params, &caller.outlet).await?;
         Ok::<_, RpcError>((key, Json::from(answer)))
     });
-    Ok(try_join_all(answers)
-        .await?
-        .into_iter()
-        .fold(Object::new(), |all, (key, answer)| all.with(key, answer)))
+    Ok(try_join_all(answers).await?.into_iter().collect())
 }

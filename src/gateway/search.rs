@@ -3,43 +3,31 @@
 
 use indexmap::IndexSet;
 
-use super::{Caller, Gateway, call::Target, flight::Landing};
+use super::{Caller, Gateway, call::CallResult};
 use crate::{
     audit::Outcome,
-    catalog::search::{self, CALL, CALL_READ_ONLY, HIGHEST_LIMIT, SEARCH, USUAL_LIMIT},
-    config::near_miss,
+    catalog::{
+        View,
+        search::{CALL, CALL_READ_ONLY, HIGHEST_LIMIT, SEARCH, USUAL_LIMIT},
+    },
+    config::{Mode, near_miss},
     wire::{Json, ListKind, Method, Object, Reply, RpcError},
 };
 
 /// Which of the three a request came through.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Door {
+pub(super) enum MetaTool {
     Search,
     ReadOnly,
     Any,
 }
 
-impl Gateway {
-    /// If `params` call one of the three, says which, and makes them name the tool behind it.
-    pub(super) fn open_door(
-        &self,
-        caller: &Caller,
-        method: &Method,
-        params: &mut Object,
-    ) -> Option<Door> {
-        let name = params
-            .text("name")
-            .filter(|name| *method == Method::CallTool && search::is_own(name))?;
-        if !self.catalog.seat(&caller.viewpoint()).ok()?.view.is_searched() {
-            return None;
-        }
-        let door = match &*name {
-            SEARCH => return Some(Door::Search),
-            CALL_READ_ONLY => Door::ReadOnly,
-            _ => Door::Any,
-        };
+impl MetaTool {
+    /// Makes the `params` of a call tool those of the real tool, and returns its name.
+    pub fn unwrap_call(params: &mut Object) -> String {
         let inner = params.object("arguments").unwrap_or_default();
-        params.set("name", &*inner.text("name").unwrap_or_default());
+        let name = inner.text("name").unwrap_or_default().into_owned();
+        params.set("name", &*name);
         // Some models write an object as a string.
         let as_meant = |arguments: &Json| {
             arguments
@@ -50,13 +38,33 @@ impl Gateway {
         let arguments =
             inner.get("arguments").filter(|arguments| !arguments.is_null()).map(as_meant);
         params.set("arguments", arguments.unwrap_or_else(|| Object::new().into()));
-        Some(door)
+        name
+    }
+}
+
+impl Gateway {
+    /// Which of the three a request is for, if its profile is in search mode.
+    pub(super) fn meta_tool(
+        &self,
+        caller: &Caller,
+        method: &Method,
+        name: &str,
+    ) -> Option<MetaTool> {
+        let tool = match (method, name) {
+            (Method::CallTool, SEARCH) => MetaTool::Search,
+            (Method::CallTool, CALL_READ_ONLY) => MetaTool::ReadOnly,
+            (Method::CallTool, CALL) => MetaTool::Any,
+            _ => return None,
+        };
+        let config = self.catalog.config();
+        let profile = config.profile(caller.access.profile.as_deref()).ok()??;
+        (profile.mode == Mode::Search).then_some(tool)
     }
 
-    pub(super) async fn search(&self, caller: &Caller, params: &Object) -> Landing {
+    pub(super) async fn search(&self, caller: &Caller, params: &Object) -> CallResult {
         match self.find_tools(caller, params.object("arguments").unwrap_or_default()).await {
-            Ok(result) => Landing::Ended(Outcome::Ok, Ok(result)),
-            Err(error) => Landing::failed(&Method::CallTool, Outcome::ToolError, error),
+            Ok(result) => CallResult::Ended(Outcome::Ok, Ok(result)),
+            Err(error) => CallResult::failed(&Method::CallTool, Outcome::ToolError, error),
         }
     }
 
@@ -73,43 +81,32 @@ impl Gateway {
             .catalog
             .seat_for_listing(&caller.viewpoint(), caller.patron(), ListKind::Tools)
             .await?;
-        let searching = tokio::task::spawn_blocking(move || {
-            seat.view.describe(&query, limit.clamp(1, HIGHEST_LIMIT))
-        });
-        let found =
-            Object::new().with("tools", searching.await.map_err(RpcError::internal)?).to_json();
+        let search = move || seat.view.describe(&query, limit.clamp(1, HIGHEST_LIMIT));
+        let found = self.share_of(caller).run_blocking(search).await;
+        let found = Object::new().with("tools", found).to_json();
         // Some hosts show the model only the text, and others only the structure.
         let text = Object::new().with("type", "text").with("text", found.as_str());
         Ok(Object::new().with("content", Json::array([text])).with("structuredContent", found))
     }
 
     /// What a model is told that has named a tool which is not there.
-    pub(super) fn suggest(&self, caller: &Caller, name: &str) -> Landing {
-        let name = &name[..name.floor_char_boundary(200)];
-        let mut near = IndexSet::new();
-        if let Ok(seat) = self.catalog.seat(&caller.viewpoint()) {
-            near.extend(
-                near_miss(name, seat.view.tools.keys().map(String::as_str)).map(String::from),
-            );
-            near.extend(seat.view.search(name, 3).into_iter().map(|(name, _)| name.clone()));
-        }
-        let advice = match Vec::from_iter(near) {
-            near if near.is_empty() => format!("Use {SEARCH} to find one"),
-            near => format!("Did you mean {}?", near.join(", or ")),
+    pub(super) async fn suggest(&self, caller: &Caller, name: &str) -> String {
+        let name = name[..name.floor_char_boundary(200)].to_owned();
+        let seat = self.catalog.seat(&caller.viewpoint()).await.ok();
+        let suggest = move || {
+            let near = seat.map(|seat| similar_tools(&seat.view, &name)).unwrap_or_default();
+            match near.is_empty() {
+                true => format!("Unknown tool: {name}. Use {SEARCH} to find one"),
+                false => format!("Unknown tool: {name}. Did you mean {}?", near.join(", or ")),
+            }
         };
-        refuse(format!("Unknown tool: {name}. {advice}"))
+        self.share_of(caller).run_blocking(suggest).await
     }
 }
 
-impl Door {
-    pub fn admits(self, name: &str, target: &Target) -> Result<(), Landing> {
-        if self == Self::ReadOnly && !target.item.as_ref().is_some_and(|tool| tool.is_read_only) {
-            return Err(refuse(format!("{name} is not read-only: call it with {CALL}")));
-        }
-        Ok(())
-    }
-}
-
-fn refuse(why: String) -> Landing {
-    Landing::failed(&Method::CallTool, Outcome::Denied, RpcError::invalid_params(why))
+fn similar_tools(view: &View, name: &str) -> Vec<String> {
+    let misspelled = near_miss(name, view.tools.keys().map(String::as_str));
+    let related = view.search(name, 3).into_iter().map(|(name, _)| name.as_str());
+    let all: IndexSet<_> = misspelled.into_iter().chain(related).collect();
+    all.into_iter().map(String::from).collect()
 }

@@ -13,9 +13,14 @@ use parking_lot::Mutex;
 
 use super::{Access, Caller, Client, Gateway, Outlet, asking::Questions, listener::Listener};
 use crate::{
-    upstream::{Event, SessionId},
+    catalog::Catalog,
+    quota::{Reservation, Share},
+    upstream::{Event, SessionId, Viewpoint},
     wire::{Json, LogLevel, Method, Notification, Object},
 };
+
+/// The memory that an idle session takes, beside what its client says of itself.
+const SESSION_BYTES: usize = 2048;
 
 pub struct Session {
     pub id: SessionId,
@@ -26,6 +31,7 @@ pub struct Session {
     log_level: Mutex<Option<LogLevel>>,
     calls: Mutex<HashMap<Json, AbortHandle>>,
     pub(super) questions: Arc<Mutex<Questions>>,
+    reservation: Reservation,
 }
 
 impl Session {
@@ -38,6 +44,7 @@ impl Session {
     pub fn open(gateway: &Arc<Gateway>, id: SessionId, access: Access) -> Arc<Self> {
         let session = Arc::new(Self {
             id,
+            reservation: gateway.quota.share(&access.user.name).reserve(SESSION_BYTES),
             access,
             gateway: gateway.clone(),
             listener: OnceLock::new(),
@@ -53,9 +60,15 @@ impl Session {
         &self.gateway
     }
 
+    pub fn share(&self) -> &Share {
+        self.reservation.share()
+    }
+
     /// Records the legacy handshake. Of several, the first counts.
     pub fn greet(&self, client: Client) -> &Arc<Client> {
         let listen = || {
+            let info = client.info.as_ref().map_or(0, |info| info.as_bytes().len());
+            self.reservation.add(client.overhead() + client.capabilities.size() + info);
             self.gateway.listeners.add(self.access.clone(), Arc::new(client), Some(self.id), None)
         };
         &self.listener.get_or_init(listen).client
@@ -65,13 +78,19 @@ impl Session {
         self.listener.get().map(|listener| &listener.client)
     }
 
-    pub fn caller(self: &Arc<Self>, client: Arc<Client>, outlet: Outlet) -> Caller {
+    pub fn caller(
+        self: &Arc<Self>,
+        client: Arc<Client>,
+        outlet: Outlet,
+        reservation: Option<Arc<Reservation>>,
+    ) -> Caller {
         Caller {
             access: self.access.clone(),
             client,
             session: Some(self.clone()),
             outlet,
             mirrored: None,
+            reservation,
         }
     }
 
@@ -141,18 +160,8 @@ impl Session {
                 }
             }
             (Method::RootsChanged, Some(client)) => {
-                let Ok(seat) =
-                    self.gateway.catalog.seat(&self.access.viewpoint(client, Some(self.id)))
-                else {
-                    return;
-                };
-                let told_of_roots =
-                    seat.reachable().filter(|instance| instance.handshake.offers.roots);
-                for connection in told_of_roots.filter_map(|instance| instance.connection()) {
-                    if !connection.revision.is_modern() {
-                        connection.notify(Method::RootsChanged, Object::new());
-                    }
-                }
+                let viewpoint = self.access.viewpoint(client, Some(self.id));
+                tokio::spawn(tell_of_new_roots(self.gateway.catalog.clone(), viewpoint));
             }
             _ => {}
         }
@@ -163,7 +172,7 @@ impl Session {
         let (Some(client), Some(outlet)) = (self.client(), self.standing_outlet()) else { return };
         match event {
             Event::Notification(notification) => {
-                self.caller(client.clone(), outlet).tell(notification)
+                self.caller(client.clone(), outlet, None).tell(notification)
             }
             Event::Question(question) => drop(self.relay(question, &outlet)),
             Event::Reply(_) => {}
@@ -172,6 +181,16 @@ impl Session {
 
     pub(super) fn standing_outlet(&self) -> Option<Outlet> {
         self.listener.get()?.outlet()
+    }
+}
+
+async fn tell_of_new_roots(catalog: Arc<Catalog>, viewpoint: Viewpoint) {
+    let Ok(seat) = catalog.seat(&viewpoint).await else { return };
+    let told_of_roots = seat.reachable().filter(|instance| instance.handshake.offers.roots);
+    for connection in told_of_roots.filter_map(|instance| instance.connection()) {
+        if !connection.revision.is_modern() {
+            connection.notify(Method::RootsChanged, Object::new());
+        }
     }
 }
 

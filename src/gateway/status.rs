@@ -9,8 +9,8 @@ use crate::{
 
 impl Gateway {
     /// It tells of the caller's own instances, and of no server that the profile hides.
-    pub fn status_from(&self, viewpoint: &Viewpoint) -> Result<GatewayStatus, RpcError> {
-        let seat = self.catalog.seat(viewpoint)?;
+    pub async fn status_from(&self, viewpoint: &Viewpoint) -> Result<GatewayStatus, RpcError> {
+        let seat = self.catalog.seat(viewpoint).await?;
         let mounts = seat.view.mounts.iter().zip(&seat.instances);
         let shown = mounts.filter(|(mount, _)| {
             mount.is_reachable

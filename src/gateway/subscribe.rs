@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 
 use super::{Caller, Gateway, Outlet, call::Target, listener::Listener, tasks::Task, translate};
 use crate::{
+    quota::Reservation,
     upstream::{Instance, Subscription, Topic},
     wire::{Json, ListKind, Message, Method, Notification, Object, Reply, RpcError, meta},
 };
@@ -13,11 +14,16 @@ use crate::{
 const RESOURCES: &str = "resourceSubscriptions";
 const TASKS: &str = "taskIds";
 
+/// The memory that a subscription takes, with its task, beside the copies of its subject.
+const SUBSCRIPTION_BYTES: usize = 8 * 1024;
+const COPIES_OF_SUBJECT: usize = 6;
+
 pub(super) struct Watch {
     /// The member of a filter that asks for its kind.
     kind: &'static str,
     instance: Arc<Instance>,
     _subscription: Subscription,
+    _reservation: Reservation,
 }
 
 impl Gateway {
@@ -58,7 +64,7 @@ impl Gateway {
             caller.patron().session,
             Some(id.clone()),
         );
-        let seat = self.catalog.seat(&caller.viewpoint())?;
+        let seat = self.catalog.seat(&caller.viewpoint()).await?;
         let mut accepted = Object::new();
         for kind in ListKind::ALL.into_iter().filter(|kind| filter.flag(kind.filter())) {
             accepted.set(kind.filter(), Json::of(&true));
@@ -66,15 +72,13 @@ impl Gateway {
         }
         drop(seat);
         for kind in [RESOURCES, TASKS].into_iter().filter(|kind| filter.has(kind)) {
-            let subjects = filter.items(kind);
-            let attempts = subjects.iter().take(self.catalog.config().limits.subscriptions).map(
-                |subject| async {
-                    self.watch(&listener, kind, &subject.text()?)
-                        .await
-                        .ok()
-                        .map(|()| subject.clone())
-                },
-            );
+            let most = self.catalog.config().limits.subscriptions;
+            let mut subjects = filter.items(kind);
+            subjects.truncate(most);
+            subjects.shrink_to_fit();
+            let attempts = subjects.iter().map(|subject| async {
+                self.watch(&listener, kind, &subject.text()?).await.ok().map(|()| subject.clone())
+            });
             accepted.set(kind, Json::array(join_all(attempts).await.into_iter().flatten()));
         }
 
@@ -102,6 +106,9 @@ impl Gateway {
             )));
         }
         let caller = self.caller_behind(listener);
+        let share = self.share_of(&caller);
+        let _reservation = share.reserve(SUBSCRIPTION_BYTES + COPIES_OF_SUBJECT * subject.len());
+        share.check_bytes()?;
         let (target, task) = self.locate_subject(&caller, kind, subject).await?;
         let (instance, patron) = (target.instance().clone(), caller.patron());
         let original = target.original.text().unwrap_or_default().into_owned();
@@ -134,10 +141,10 @@ impl Gateway {
                 instance.subscribe(Topic::Task(original), patron, forward).await?
             }
         };
-        listener
-            .watches
-            .lock()
-            .insert(subject.to_owned(), Watch { kind, instance, _subscription: subscription });
+        listener.watches.lock().insert(
+            subject.to_owned(),
+            Watch { kind, instance, _subscription: subscription, _reservation },
+        );
         Ok(())
     }
 
@@ -189,6 +196,7 @@ impl Gateway {
             session,
             outlet: Outlet::default(),
             mirrored: None,
+            reservation: None,
         }
     }
 }

@@ -76,23 +76,27 @@ impl Gateway {
         let (task, target) = self.find_task(caller, &sealed).await?;
         let is_cancel = method == Method::CancelTask;
         let status = self.ask_once(caller, &target, method, params).await?;
+        let user = &caller.access.user;
         // A client need not ask again after cancelling.
         if let Some((outcome, reply)) =
             ending(&status).or(is_cancel.then(|| (Outcome::Cancelled, Ok(Object::new()))))
+            && self.ended_tasks.get(user, &task.call).is_none()
         {
-            self.journal
-                .finish_paused(&caller.access.user.name, task.call, outcome, &reply)
-                .await
-                .map_err(RpcError::internal)?;
+            let recording = self.journal.finish_paused(&user.name, task.call, outcome, &reply);
+            recording.await.map_err(RpcError::internal)?;
+            self.ended_tasks.insert(user, task.call, ());
         }
         Ok(self.expose_task(caller, &target, &sealed, status))
     }
 
     /// Records the end of a task that a notification tells of.
     pub(super) fn note_task(&self, caller: &Caller, task: &Task, status: &Object) {
-        if let Some((outcome, reply)) = ending(status) {
-            let (journal, call) = (self.journal.clone(), task.call);
-            let user = caller.access.user.name.clone();
+        let user = &caller.access.user;
+        if let Some((outcome, reply)) = ending(status)
+            && self.ended_tasks.get(user, &task.call).is_none()
+        {
+            self.ended_tasks.insert(user, task.call, ());
+            let (journal, user, call) = (self.journal.clone(), user.name.clone(), task.call);
             tokio::spawn(async move { journal.finish_paused(&user, call, outcome, &reply).await });
         }
     }

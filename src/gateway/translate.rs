@@ -67,15 +67,8 @@ fn relayable_capabilities(caller: &Caller, server: &Lease) -> Object {
 
 /// Turns `params` into the retry that answers an `input_required` result.
 pub(super) fn next_round(params: &mut Object, answers: Object, state: Option<&Json>) {
-    for (key, value) in [
-        ("inputResponses", (!answers.is_empty()).then(|| answers.into())),
-        ("requestState", state.cloned()),
-    ] {
-        match value {
-            Some(value) => params.set(key, value),
-            None => drop(params.remove(key)),
-        }
-    }
+    params.set_or_remove("inputResponses", (!answers.is_empty()).then(|| answers.into()));
+    params.set_or_remove("requestState", state.cloned());
 }
 
 /// Refuses a modern result that asks what this server may not.
@@ -106,9 +99,7 @@ pub(super) fn question(method: &Method, params: &mut Object, client: Revision) {
         Method::Elicit if client < Revision::V2025_11_25 => {
             params.edit("requestedSchema", |schema| {
                 schema.edit("properties", |fields| {
-                    for name in fields.iter().map(|(name, _)| name.to_owned()).collect::<Vec<_>>() {
-                        fields.edit(&name, plain_choices);
-                    }
+                    fields.values_mut().for_each(|field| field.edit(plain_choices))
                 });
             })
         }

@@ -4,10 +4,12 @@ mod exposure;
 mod paths;
 mod rates;
 mod rules;
+mod schema;
 mod urls;
 
 pub use self::{
     exposure::exposures,
-    rates::Meter,
-    rules::{Setting, check_arguments},
+    rates::{Meter, RateExceeded},
+    rules::{Setting, check_arguments, reads_disk},
+    schema::may_take,
 };

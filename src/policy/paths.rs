@@ -49,18 +49,28 @@ fn normalized(path: &Path) -> PathBuf {
 /// With every link followed, though its end need not exist. `None` if that cannot be told, as with
 /// a link to nothing, through which a server would create a file.
 pub fn resolved(path: &Path) -> Option<PathBuf> {
+    // The length of a start that does not exist. Nothing below it can be a link.
+    let mut missing_at = None;
     walk(path, |so_far| {
         use io::ErrorKind::{NotADirectory, NotFound};
+        let parent = so_far.parent().map_or(0, |parent| parent.as_os_str().len());
+        if missing_at.is_some_and(|missing| parent >= missing) {
+            return Some(());
+        }
+        missing_at = None;
         match fs::symlink_metadata(&so_far) {
             Ok(found) if found.is_symlink() => *so_far = dunce::canonicalize(&so_far).ok()?,
-            Err(error) if !matches!(error.kind(), NotFound | NotADirectory) => return None,
-            _ => {}
+            Ok(_) => {}
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => {
+                missing_at = Some(so_far.as_os_str().len())
+            }
+            Err(_) => return None,
         }
         Some(())
     })
 }
 
-fn walk(path: &Path, arrive: impl Fn(&mut PathBuf) -> Option<()>) -> Option<PathBuf> {
+fn walk(path: &Path, mut arrive: impl FnMut(&mut PathBuf) -> Option<()>) -> Option<PathBuf> {
     let mut so_far = PathBuf::with_capacity(path.as_os_str().len());
     for component in path.components() {
         match component {

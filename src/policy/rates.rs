@@ -18,6 +18,13 @@ use crate::config::{Period, Rate};
 const GRAINS: u32 = 256;
 const FIRST_SWEEP: usize = 1024;
 
+#[derive(Debug, thiserror::Error)]
+#[error("The rate limit of {rate} is used up. Retry in {wait}")]
+pub struct RateExceeded {
+    rate: Rate,
+    wait: Period,
+}
+
 #[derive(Default)]
 pub struct Meter {
     users: DashMap<Arc<str>, Vec<Window>>,
@@ -38,12 +45,23 @@ struct Batch {
 }
 
 impl Meter {
+    /// Says what [`Self::admit`] would say now, and counts nothing.
+    pub fn check(
+        &self,
+        user: &Arc<str>,
+        mut rates: impl Iterator<Item = Rate> + Clone,
+    ) -> Result<(), RateExceeded> {
+        let all = rates.clone();
+        let windows = rates.next().and_then(|_| self.users.get_mut(user));
+        windows.map_or(Ok(()), |mut windows| check(&mut windows, all, Instant::now()))
+    }
+
     /// Counts a call against all of `rates`, or against none and says when to retry.
     pub fn admit(
         &self,
         user: &Arc<str>,
         rates: impl Iterator<Item = Rate> + Clone,
-    ) -> Result<(), String> {
+    ) -> Result<(), RateExceeded> {
         if rates.clone().next().is_none() {
             return Ok(());
         }
@@ -52,14 +70,7 @@ impl Meter {
             self.users.entry(user.clone()).or_default()
         });
         let now = Instant::now();
-        expire(&mut windows, now);
-        let waits = rates.clone().filter_map(|rate| {
-            Some((windows.iter().find(|window| window.rate.id == rate.id)?.wait(now)?, rate))
-        });
-        if let Some((wait, rate)) = waits.max_by_key(|(wait, _)| *wait) {
-            let wait = Period::seconds(wait.as_secs_f64().ceil() as u64);
-            return Err(format!("The rate limit of {rate} is used up. Retry in {wait}"));
-        }
+        check(&mut windows, rates.clone(), now)?;
         for rate in rates {
             match windows.iter_mut().find(|window| window.rate.id == rate.id) {
                 Some(window) => window,
@@ -81,6 +92,20 @@ impl Meter {
             self.after_sweep.store(self.users.len(), Relaxed);
         }
     }
+}
+
+fn check(
+    windows: &mut Vec<Window>,
+    rates: impl Iterator<Item = Rate>,
+    now: Instant,
+) -> Result<(), RateExceeded> {
+    expire(windows, now);
+    let waits = rates.filter_map(|rate| {
+        Some((windows.iter().find(|window| window.rate.id == rate.id)?.wait(now)?, rate))
+    });
+    waits.max_by_key(|(wait, _)| *wait).map_or(Ok(()), |(wait, rate)| {
+        Err(RateExceeded { rate, wait: Period::seconds(wait.as_secs_f64().ceil() as u64) })
+    })
 }
 
 fn expire(windows: &mut Vec<Window>, now: Instant) {
@@ -127,10 +152,13 @@ mod tests {
         call().unwrap();
         advance(Duration::from_secs(45)).await;
         call().unwrap();
-        assert_eq!(call().unwrap_err(), "The rate limit of 2 calls in 1m is used up. Retry in 15s");
+        assert_eq!(
+            call().unwrap_err().to_string(),
+            "The rate limit of 2 calls in 1m is used up. Retry in 15s"
+        );
         advance(Duration::from_secs(15)).await;
         call().unwrap();
-        assert!(call().unwrap_err().ends_with("Retry in 45s"));
+        assert!(call().unwrap_err().to_string().ends_with("Retry in 45s"));
     }
 
     #[tokio::test(start_paused = true)]

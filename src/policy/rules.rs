@@ -42,39 +42,46 @@ pub fn check_arguments(
     })
 }
 
-/// A dot in `path` goes one level in. It may also be part of a key, so both readings are checked.
+/// Whether checking these rules may have to wait for the disk.
+pub fn reads_disk(rules: &[Arc<Rule>]) -> bool {
+    let mut conditions = rules.iter().flat_map(|rule| &rule.conditions);
+    conditions.any(|condition| matches!(condition, Condition::Under(_)))
+}
+
+/// The ways to read `path` as a key and a path within its value. A dot goes one level in, but it
+/// may also be part of a key.
+pub(super) fn readings(path: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
+    let splits = path.match_indices('.').map(|(at, _)| (&path[..at], Some(&path[at + 1..])));
+    splits.chain([(path, None)])
+}
+
+/// Checks every reading of `path`. It recurses on the rule's dots, and never on the arguments.
 fn within<'r>(
     object: &Object,
     path: &'r str,
     holds: &impl Fn(&Json) -> bool,
 ) -> Result<(), Breach<'r>> {
     let mut outcome = Err(Breach::Missing);
-    let splits = path.match_indices('.').map(|(at, _)| (&path[..at], Some(&path[at + 1..])));
-    for (key, rest) in splits.chain([(path, None)]) {
+    for (key, rest) in readings(path) {
         if object.ambiguous(&[key]).is_some() {
             return Err(Breach::Ambiguous(key));
         }
-        if let Some(value) = object.get(key) {
-            outcome = Ok(each(value, rest, holds)?);
+        let mut unchecked = Vec::from_iter(object.get(key).cloned());
+        while let Some(value) = unchecked.pop() {
+            if value.as_bytes().starts_with(b"[") {
+                // To many a server, an empty list means everything.
+                let items = value.items().filter(|items| !items.is_empty());
+                unchecked.extend(items.ok_or(Breach::Missing)?.into_iter().rev());
+                continue;
+            }
+            match rest {
+                Some(rest) => within(&value.object().ok_or(Breach::Missing)?, rest, holds)?,
+                None => holds(&value).then_some(()).ok_or(Breach::Unmet)?,
+            }
+            outcome = Ok(());
         }
     }
     outcome
-}
-
-fn each<'r>(
-    value: &Json,
-    rest: Option<&'r str>,
-    holds: &impl Fn(&Json) -> bool,
-) -> Result<(), Breach<'r>> {
-    if value.as_bytes().starts_with(b"[") {
-        // To many a server, an empty list means everything.
-        let items = value.items().filter(|items| !items.is_empty()).ok_or(Breach::Missing)?;
-        return items.iter().try_for_each(|item| each(item, rest, holds));
-    }
-    match rest {
-        Some(rest) => within(&value.object().ok_or(Breach::Missing)?, rest, holds),
-        None => holds(value).then_some(()).ok_or(Breach::Unmet),
-    }
 }
 
 impl Setting<'_> {

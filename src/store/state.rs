@@ -130,7 +130,7 @@ impl State {
     }
 
     /// Empties a user's folder, and returns where its files are now if there were any.
-    pub fn set_user_folder_aside(&self, user: &str) -> io::Result<Option<PathBuf>> {
+    fn set_user_folder_aside(&self, user: &str) -> io::Result<Option<PathBuf>> {
         let folder = self.user_folder(user)?;
         if folder.read_dir()?.next().is_none() {
             return Ok(None);

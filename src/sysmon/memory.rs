@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use sysinfo::{Pid, System};
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::{
     memory_slots::{self, Slot},
@@ -55,6 +55,22 @@ impl MemoryStatus {
         };
         Self { summary, slots: memory_slots::read().unwrap_or_default() }
     }
+}
+
+/// Whether the machine, or this process's container, has less than a tenth of its memory left.
+/// On a large machine 2 GiB is enough. It blocks.
+pub fn is_short_of_memory() -> bool {
+    let is_short = |left: u64, total: u64| left < (total / 10).min(2 << 30);
+    let (Ok(mut system), pid) = (System::new(), Pid::from_u32(std::process::id())) else {
+        return false;
+    };
+    system.refresh_memory();
+    let nothing = ProcessRefreshKind::nothing().without_tasks();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, nothing);
+    let container = system.process(pid).and_then(|process| process.cgroup_limits());
+    is_short(system.available_memory(), system.total_memory())
+        || container
+            .is_some_and(|it| is_short(it.total_memory.saturating_sub(it.rss), it.total_memory))
 }
 
 impl Display for MemoryStatus {

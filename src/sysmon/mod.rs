@@ -24,6 +24,7 @@ mod vitals;
 mod window;
 
 pub use gateway::{GatewayStatus, ServerStatus};
+pub use memory::is_short_of_memory;
 pub use monitor::Monitor;
 pub use server::{Sysmon, Viewer};
 pub use vitals::Vitals;

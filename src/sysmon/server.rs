@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
+use futures_util::future::BoxFuture;
 use rmcp::{
     ServerHandler,
     handler::server::{router::tool::ToolRouter, wrapper::Parameters},
@@ -48,7 +49,7 @@ pub struct Viewer {
     /// Without it, `get_top_processes` does not exist and no result names a process.
     pub sees_processes: bool,
     /// The gateway as this viewer may see it.
-    pub gateway: Arc<dyn Fn() -> GatewayStatus + Send + Sync>,
+    pub gateway: Arc<dyn Fn() -> BoxFuture<'static, GatewayStatus> + Send + Sync>,
 }
 
 /// The system monitor's MCP server, for one viewer.
@@ -167,7 +168,7 @@ impl Sysmon {
         output_schema = schema::output::<GatewayReport>()
     )]
     async fn get_gateway_status(&self) -> CallToolResult {
-        reply(Some(GatewayReport::of((self.viewer.gateway)(), &self.monitor).await))
+        reply(Some(GatewayReport::of((self.viewer.gateway)().await, &self.monitor).await))
     }
 
     async fn system(&self) -> Option<Arc<SystemStatus>> {

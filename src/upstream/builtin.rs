@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::{FutureExt, future::OptionFuture};
 use rmcp::ServiceExt;
 
 use super::{
@@ -20,7 +21,8 @@ pub(super) fn sysmon(instance: &Arc<Instance>) -> Line {
     let viewer = Viewer {
         sees_processes: viewpoint.user.is_admin,
         gateway: Arc::new(move || {
-            observer.upgrade().map(|gateway| gateway.status(&viewpoint)).unwrap_or_default()
+            let status = observer.upgrade().map(|gateway| gateway.status(viewpoint.clone()));
+            OptionFuture::from(status).map(Option::unwrap_or_default).boxed()
         }),
     };
     let server = Sysmon::new(shared.monitor.clone(), viewer);

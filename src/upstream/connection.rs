@@ -1,12 +1,15 @@
 //! A link on which a revision is agreed.
 
 use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use axum::http::HeaderMap;
-use tokio::{sync::Mutex, time::timeout};
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -14,6 +17,7 @@ use super::{
     link::{Link, Transport},
 };
 use crate::{
+    clock::timeout,
     config::Period,
     wire::{Json, LogLevel, Message, Method, Object, Reply, Revision, meta},
 };
@@ -55,6 +59,8 @@ pub struct Connection {
     pub capabilities: Object,
     pub(super) instructions: Option<Json>,
     pub(super) line: Line,
+    /// Set by the first request of a client's.
+    pub(super) has_relayed: AtomicBool,
     /// What the gateway declares in requests of its own to a modern server.
     offered: Json,
     log_level: Mutex<Option<LogLevel>>,
@@ -69,10 +75,16 @@ impl Connection {
             capabilities: greeting.object("capabilities").unwrap_or_default(),
             instructions: greeting.get("instructions").cloned(),
             line,
+            has_relayed: false.into(),
             offered,
             log_level: Mutex::default(),
             checking_pulse: Mutex::default(),
         }
+    }
+
+    /// Whether it is a child that has served a call. Stopping it would lose what it remembers.
+    pub(super) fn may_hold_state(&self) -> bool {
+        self.line.pid.is_some() && self.has_relayed.load(Relaxed)
     }
 
     /// Whether the server declared this capability with this flag set.

@@ -10,7 +10,10 @@ use super::{
     Failure, Patron, Question,
     link::{Link, Origin, Transport},
 };
-use crate::wire::{Message, Method, Notification, Object, Queue, Reply, Request};
+use crate::{
+    quota::Share,
+    wire::{Message, Method, Notification, Object, Queue, Reply, Request},
+};
 
 /// How long an HTTP response may go on after its reply before its connection is given up.
 const RESPONSE_TAIL: Duration = Duration::from_secs(1);
@@ -33,6 +36,14 @@ impl Event {
     }
 }
 
+/// The client that a request is made for, unless it is the gateway's own.
+pub(super) struct Requester<'a> {
+    /// Who gets what the server says that names no request.
+    pub patron: Option<Patron>,
+    /// What the server's messages count against.
+    pub share: &'a Share,
+}
+
 /// Dropping it before its reply cancels the request.
 pub struct Exchange {
     link: Arc<Link>,
@@ -48,11 +59,13 @@ impl Exchange {
     pub(super) fn start(
         link: &Arc<Link>,
         method: Method,
-        patron: Option<Patron>,
+        requester: Option<Requester>,
         headers: HeaderMap,
         params: impl FnOnce(u64) -> Object,
     ) -> Self {
-        let inbox = Arc::new(Queue::default());
+        let patron = requester.as_ref().and_then(|requester| requester.patron);
+        let inbox =
+            Arc::new(requester.map_or_else(Queue::default, |it| Queue::counted_in(it.share)));
         let id = link.pending.lock().add(inbox.clone(), patron);
         // Some servers die of a cancellation, which housekeeping is not worth.
         let is_cancellable =

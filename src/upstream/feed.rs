@@ -10,16 +10,21 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
     Connection, Event, Exchange, Failure, Instance, Patron, backoff, connection::PATIENCE,
 };
-use crate::wire::{Json, ListKind, Method, Notification, Object, RpcError};
+use crate::{
+    clock::timeout,
+    wire::{Json, ListKind, Method, Notification, Object, RpcError},
+};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A subscription to a longer URI hears only of that very URI.
+const LONGEST_ENCLOSING: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Topic {
@@ -56,7 +61,6 @@ impl Instance {
         let subscriber: Arc<Subscriber> = Arc::new(subscriber);
         let feed = {
             let mut feeds = self.feeds.0.lock();
-            feeds.retain(|_, feed| feed.strong_count() > 0);
             feeds.get(&topic).and_then(Weak::upgrade).unwrap_or_else(|| {
                 let feed = Feed::open(self.clone(), topic.clone(), patron);
                 feeds.insert(topic, Arc::downgrade(&feed));
@@ -65,7 +69,9 @@ impl Instance {
         };
         {
             let mut subscribers = feed.subscribers.lock();
-            subscribers.retain(|subscriber| subscriber.strong_count() > 0);
+            if subscribers.len() == subscribers.capacity() {
+                subscribers.retain(|subscriber| subscriber.strong_count() > 0);
+            }
             subscribers.push(Arc::downgrade(&subscriber));
         }
         let standing =
@@ -87,18 +93,24 @@ impl Instance {
 impl Feeds {
     pub fn publish(&self, update: &Notification) {
         let (uri, task) = (update.params.text("uri"), update.params.text("taskId"));
-        let feeds = self.0.lock();
-        let concerned = feeds.iter().filter(|(topic, _)| match topic {
-            Topic::Resource(topic) => uri.as_ref().is_some_and(|uri| is_within(uri, topic)),
-            Topic::Task(id) => task.as_deref() == Some(id),
-        });
-        for feed in concerned.filter_map(|(_, feed)| feed.upgrade()) {
-            feed.subscribers
-                .lock()
-                .iter()
-                .filter_map(Weak::upgrade)
-                .for_each(|subscriber| subscriber(update));
+        let resources =
+            uri.iter().flat_map(|uri| enclosing(uri)).map(|uri| Topic::Resource(uri.into()));
+        for topic in resources.chain(task.map(|id| Topic::Task(id.into()))) {
+            let Some(feed) = self.0.lock().get(&topic).and_then(Weak::upgrade) else { continue };
+            let subscribers: Vec<_> =
+                feed.subscribers.lock().iter().filter_map(Weak::upgrade).collect();
+            subscribers.iter().for_each(|subscriber| subscriber(update));
         }
+    }
+
+    /// Removes a topic that has ended. False if it has been subscribed to again in the meantime.
+    fn forget(&self, topic: &Topic) -> bool {
+        let mut feeds = self.0.lock();
+        let is_renewed = feeds.get(topic).is_some_and(|feed| feed.strong_count() > 0);
+        if !is_renewed {
+            feeds.remove(topic);
+        }
+        !is_renewed
     }
 
     pub fn end_all(&self) {
@@ -106,11 +118,11 @@ impl Feeds {
     }
 }
 
-/// An update may name a part of the resource that was subscribed to.
-fn is_within(uri: &str, topic: &str) -> bool {
-    uri.strip_prefix(topic).is_some_and(|rest| {
-        rest.is_empty() || topic.ends_with('/') || rest.starts_with(['/', '#', '?'])
-    })
+/// `uri`, and the resources that it may be a part of, since an update may name just that part.
+fn enclosing(uri: &str) -> impl Iterator<Item = &str> {
+    let bytes = uri.as_bytes();
+    let ends_a_part = move |&at: &usize| b"/#?".contains(&bytes[at]) || bytes[at - 1] == b'/';
+    (1..uri.len().min(LONGEST_ENCLOSING)).filter(ends_a_part).map(|at| &uri[..at]).chain([uri])
 }
 
 impl Feed {
@@ -122,12 +134,12 @@ impl Feed {
             let renewing = persist(|| async {
                 let outcome = hold(&instance, &topic, patron, &report).await;
                 report.send_replace(Some(outcome));
+                // Starting it again would only push out another child.
+                instance.until(|status| !status.is_evicted).await;
             });
             token.run_until_cancelled(renewing).await;
-            let is_renewed =
-                instance.feeds.0.lock().get(&topic).is_some_and(|feed| feed.strong_count() > 0);
-            if let (Topic::Resource(uri), Some(connection), false) =
-                (&topic, instance.connection(), is_renewed)
+            if instance.feeds.forget(&topic)
+                && let (Topic::Resource(uri), Some(connection)) = (&topic, instance.connection())
                 && !connection.revision.is_modern()
             {
                 let _ = timeout(
@@ -155,7 +167,7 @@ async fn hold(
 ) -> Result<(), RpcError> {
     let failed = |failure| instance.unavailable(&failure);
     let silent = |_| failed(Failure::Broken("it did not confirm the subscription".into()));
-    let lease = instance.lease(patron).await.map_err(failed)?;
+    let lease = instance.lease(patron).await.map_err(failed)?.for_subscription();
     let (key, subject) = match topic {
         Topic::Resource(uri) => ("resourceSubscriptions", uri.as_str()),
         Topic::Task(id) => ("taskIds", id.as_str()),

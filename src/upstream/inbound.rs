@@ -13,9 +13,10 @@ use super::{
 use crate::wire::{Frame, Json, Message, Method, Notification, Object, meta};
 
 impl Link {
-    pub fn receive(self: &Arc<Self>, text: &Bytes, origin: Option<&Origin>) {
+    pub async fn receive(self: &Arc<Self>, text: &Bytes, origin: Option<&Origin>) {
         self.heard.fetch_add(1, Relaxed);
-        match Frame::parse(text, usize::MAX) {
+        let whole = text.clone();
+        match self.share.run_sized(text.len(), move || Frame::parse(&whole, usize::MAX)).await {
             Ok(frame) => frame.into_messages().for_each(|message| match message {
                 Ok(message) => self.sort(message, origin),
                 Err(malformed) => self.discard(malformed, origin),

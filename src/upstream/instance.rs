@@ -6,14 +6,18 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
-    Connection, Failure, Handshake, Listing, Patron, Viewpoint, child::Tail, feed::Feeds,
-    keyring::Outfit, oauth::Bearer, pool::Shared, secrets::ServerSecrets, server_log::ServerLog,
-    supervise,
+    Connection, Failure, Handshake, Listing, Patron, StateLoss, Viewpoint, child::Tail,
+    feed::Feeds, keyring::Outfit, oauth::Bearer, pool::Shared, secrets::ServerSecrets,
+    server_log::ServerLog, supervise,
 };
 use crate::{
-    config::{Backend, Launch},
+    config::{Backend, Launch, Scope},
+    quota::Share,
     wire::{Era, ListKind, Revision},
 };
+
+/// How old a running server's list may get if it never announces changes.
+const UNWATCHED_LIFE: Duration = Duration::from_secs(10);
 
 pub struct Instance {
     pub backend: Arc<Backend>,
@@ -27,6 +31,8 @@ pub struct Instance {
     pub(super) bearer: Option<Arc<Bearer>>,
     pub(super) secrets: Arc<ServerSecrets>,
     pub(super) log: Arc<ServerLog>,
+    /// Its owner's share of the gateway. A shared server has one of its own.
+    pub share: Share,
     pub(super) shared: Arc<Shared>,
     pub(super) status: Mutex<Status>,
     /// Wakes those who wait for the status to change.
@@ -44,10 +50,18 @@ pub(super) enum Phase {
 pub(super) struct Status {
     pub phase: Phase,
     pub leases: usize,
+    /// How many of the leases are for subscriptions, and not for calls.
+    pub subscriptions: usize,
     pub last_used: Instant,
-    /// A child that has served a call may hold state, which stopping it would lose.
+    /// It has been used, and not only listed.
     pub has_served: bool,
     pub is_retired: bool,
+    /// It was stopped to make room. Its subscriptions wait until a call starts it again.
+    pub is_evicted: bool,
+    /// What its owner's next call is to hear of.
+    pub untold_loss: Option<StateLoss>,
+    /// What the audit log is to hear of.
+    pub unrecorded_loss: Option<StateLoss>,
     /// Counts the starts, so that a supervisor can tell when it has a successor.
     pub starts: u32,
     pub failures_in_a_row: u32,
@@ -56,7 +70,10 @@ pub(super) struct Status {
     pub last_era: Option<Era>,
     pub listing: Option<(Arc<Listing>, Instant)>,
     pub wants_listing: bool,
+    /// A client has caused that wish, and not only the server.
+    pub is_listing_awaited: bool,
     pub announced: Vec<ListKind>,
+    pub tools_announced_at: Option<Instant>,
     pub patrons: HashSet<Patron>,
 }
 
@@ -81,7 +98,13 @@ impl Instance {
         let bearer = account.map(|account| Bearer::new(account, login, shared.tasks.clone()));
         let identity = bearer.as_ref().map(|bearer| bearer.identity());
         let sees_processes = backend.is_builtin() && opener.user.is_admin;
+        let owner = match backend.scope {
+            // No user has a name with a space in it before any `#`.
+            Scope::Shared => format!("server {}", backend.name).into(),
+            _ => opener.user.name.clone(),
+        };
         Arc::new(Self {
+            share: shared.quota.share(&owner),
             backend: backend.clone(),
             handshake,
             fingerprint: shared.cache.fingerprint(&(
@@ -100,9 +123,13 @@ impl Instance {
             status: Mutex::new(Status {
                 phase: Phase::Stopped,
                 leases: 0,
+                subscriptions: 0,
                 last_used: Instant::now(),
                 has_served: false,
                 is_retired: false,
+                is_evicted: false,
+                untold_loss: None,
+                unrecorded_loss: None,
                 starts: 0,
                 failures_in_a_row: 0,
                 restarts: 0,
@@ -110,7 +137,9 @@ impl Instance {
                 last_era: None,
                 listing: None,
                 wants_listing: false,
+                is_listing_awaited: false,
                 announced: Vec::new(),
+                tools_announced_at: None,
                 patrons: HashSet::new(),
             }),
             changed: Notify::new(),
@@ -143,7 +172,7 @@ impl Instance {
     /// Lists again, starting the server if need be and for as long as that takes to succeed.
     pub fn relist(self: &Arc<Self>) {
         let mut status = self.status.lock();
-        status.wants_listing = true;
+        (status.wants_listing, status.is_listing_awaited) = (true, true);
         match status.phase {
             _ if status.is_retired => {}
             Phase::Stopped => supervise::start(self, &mut status),
@@ -189,6 +218,23 @@ impl Instance {
             .map(|(_, at)| at.elapsed())
     }
 
+    /// Whether that list is due to be checked.
+    pub fn has_old_list(&self, kind: ListKind) -> bool {
+        self.unwatched_for(kind) > Some(UNWATCHED_LIFE)
+    }
+
+    /// Whether the server has said that its tools have changed, since they were last asked for.
+    pub fn has_announced_tools(&self) -> bool {
+        let status = self.status.lock();
+        let is_listed = |at| status.listing.as_ref().is_none_or(|(_, asked)| *asked > at);
+        status.tools_announced_at.is_some_and(|at| !is_listed(at))
+    }
+
+    /// A remote server can be upgraded without a word, whereas a child has to start again.
+    pub fn may_have_changed_tools(&self) -> bool {
+        self.has_announced_tools() || self.is_remote() && self.has_old_list(ListKind::Tools)
+    }
+
     pub fn connection(&self) -> Option<Arc<Connection>> {
         self.status.lock().connection().cloned()
     }
@@ -214,7 +260,7 @@ impl Instance {
     }
 
     /// Lets the calls in flight finish, and then stops for good.
-    pub(super) fn retire(&self) {
+    pub fn retire(&self) {
         self.status.lock().is_retired = true;
         self.feeds.end_all();
         self.changed.notify_waiters();
@@ -222,6 +268,10 @@ impl Instance {
 }
 
 impl Status {
+    pub fn has_calls(&self) -> bool {
+        self.leases > self.subscriptions
+    }
+
     pub fn connection(&self) -> Option<&Arc<Connection>> {
         match &self.phase {
             Phase::Running(connection) => Some(connection),

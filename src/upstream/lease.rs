@@ -1,13 +1,21 @@
 //! Getting hold of a running instance.
 
-use std::{ops::Deref, sync::Arc, time::Duration};
+use std::{
+    ops::Deref,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use axum::http::HeaderMap;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Connection, Exchange, Failure, Instance, Patron, instance::Phase, supervise};
+use super::{
+    Connection, Exchange, Failure, Instance, Patron, exchange::Requester, instance::Phase,
+    supervise,
+};
 use crate::{
     config::Scope,
+    quota::Share,
     wire::{Method, Object},
 };
 
@@ -21,7 +29,10 @@ pub struct Lease {
 }
 
 /// Counts as use of the instance, from before it has started.
-struct Claim(Arc<Instance>);
+struct Claim {
+    instance: Arc<Instance>,
+    is_subscription: bool,
+}
 
 enum Step {
     Use(Arc<Connection>),
@@ -36,7 +47,7 @@ impl Instance {
     pub async fn lease(self: &Arc<Self>, patron: Patron) -> Result<Lease, Failure> {
         self.add_patron(patron);
         self.status.lock().leases += 1;
-        let claim = Claim(self.clone());
+        let claim = Claim { instance: self.clone(), is_subscription: false };
         let mut saw_a_start = false;
         loop {
             let changed = self.changed.notified();
@@ -78,7 +89,14 @@ impl Instance {
 
 impl Lease {
     pub fn instance(&self) -> &Arc<Instance> {
-        &self.claim.0
+        &self.claim.instance
+    }
+
+    /// Keeps the child from idling out as before, but lets it be stopped to make room.
+    pub(super) fn for_subscription(mut self) -> Self {
+        self.claim.instance.status.lock().subscriptions += 1;
+        self.claim.is_subscription = true;
+        self
     }
 
     /// Relays a client's request. `params` is given a progress token, and must suit the revision.
@@ -86,12 +104,14 @@ impl Lease {
         &self,
         method: Method,
         patron: Patron,
+        share: &Share,
         headers: HeaderMap,
         params: impl FnOnce(u64) -> Object,
     ) -> Exchange {
+        self.has_relayed.store(true, Relaxed);
         // What a shared server says may concern anyone, so it goes to no client.
         let patron = (self.instance().backend.scope != Scope::Shared).then_some(patron);
-        Exchange::start(&self.line.link, method, patron, headers, params)
+        Exchange::start(&self.line.link, method, Some(Requester { patron, share }), headers, params)
     }
 
     /// The server no longer speaks the agreed revision, so the next caller shakes hands anew.
@@ -119,11 +139,12 @@ impl Deref for Lease {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let mut status = self.0.status.lock();
+        let mut status = self.instance.status.lock();
         status.leases -= 1;
+        status.subscriptions -= usize::from(self.is_subscription);
         status.last_used = Instant::now();
         if status.is_retired && status.leases == 0 {
-            self.0.changed.notify_waiters();
+            self.instance.changed.notify_waiters();
         }
     }
 }

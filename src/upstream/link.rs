@@ -23,6 +23,7 @@ use super::{
 };
 use crate::{
     config::Backend,
+    quota::Share,
     wire::{LineReader, Message, Queue, write_lines},
 };
 
@@ -42,6 +43,8 @@ pub(super) struct Link {
     pub secrets: Arc<ServerSecrets>,
     pub log: Arc<ServerLog>,
     pub throttle: Throttle,
+    /// That of the instance.
+    pub share: Share,
     pub pending: Mutex<Pending>,
     pub questions: Mutex<OpenQuestions>,
     pub closed: CancellationToken,
@@ -68,6 +71,7 @@ impl Link {
             secrets: instance.secrets.clone(),
             log: instance.log.clone(),
             throttle: Throttle::default(),
+            share: instance.share.clone(),
             pending: Mutex::new(Pending::new()),
             questions: Mutex::default(),
             closed: CancellationToken::new(),
@@ -108,6 +112,7 @@ impl Link {
     /// Sends a notification or a response without waiting.
     pub fn post(self: &Arc<Self>, message: Message) {
         let Ok(permit) = self.posts.clone().try_acquire_owned() else { return };
+        let permit = (permit, self.share.reserve(message.size()));
         let sending = self.send(message, HeaderMap::new(), None);
         let closed = self.closed.clone();
         self.shared.tasks.spawn(closed.run_until_cancelled_owned(sending.map(|_| drop(permit))));
@@ -130,7 +135,7 @@ impl Link {
         let mut lines = LineReader::new(output);
         while let Some(line) = lines.next(self.shared.message_limit()).await {
             match line {
-                Ok(line) => self.receive(&line, None),
+                Ok(line) => self.receive(&line, None).await,
                 Err(oversized) => self.discard(oversized, None),
             }
             // Lets callers drain a burst before their queues overflow.

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use rmcp::model::ErrorCode;
-use tokio::time::timeout;
 
 use super::{Connection, Failure, connection::PATIENCE};
 use crate::{
+    clock::timeout,
     config::Limits,
     wire::{Json, ListKind, Object, Revision},
 };
@@ -64,11 +64,11 @@ impl Listing {
                 _ => Ok(Vec::new()),
             }
         };
-        let mut document = Object::new()
+        let document = Object::new()
             .with("revision", connection.revision.as_str())
             .with("capabilities", connection.capabilities.clone())
             .with("instructions", connection.instructions.clone().unwrap_or(Json::NULL));
-        let mut notes = Vec::new();
+        let (mut notes, mut lists) = (Vec::new(), Vec::new());
         for (kind, items) in ListKind::ALL.into_iter().zip(join_all(ListKind::ALL.map(fetch)).await)
         {
             let items = match items {
@@ -80,10 +80,18 @@ impl Listing {
                     as_before(kind)
                 }
             };
-            document.set(kind.key(), Json::array(items));
+            lists.push((kind, items));
         }
-        let document = document.with("notes", Json::of(&notes)).to_json();
-        Ok(Self::from_document(document).expect("it was just written"))
+        let size =
+            lists.iter().flat_map(|(_, items)| items).map(|item| item.as_bytes().len()).sum();
+        let assemble = move || {
+            let add = |all: Object, (kind, items): (ListKind, _)| {
+                all.with(kind.key(), Json::array(items))
+            };
+            let document = lists.into_iter().fold(document, add).with("notes", Json::of(&notes));
+            Self::from_document(document.to_json()).expect("it was just written")
+        };
+        Ok(connection.line.link.share.run_sized(size, assemble).await)
     }
 }
 
@@ -115,8 +123,10 @@ async fn all_pages(
                 return Err(Failure::Broken(format!("it refused {}: {error}", kind.method())));
             }
         };
-        let (entries, cursor) =
-            (page.items(kind.key()), page.get("nextCursor").filter(|cursor| !cursor.is_null()));
+        let (cursor, whole) =
+            (page.get("nextCursor").filter(|cursor| !cursor.is_null()), page.clone());
+        let share = &connection.line.link.share;
+        let entries = share.run_sized(page.size(), move || whole.items(kind.key())).await;
         // Some servers ignore the cursor, and send an empty one with each whole list.
         if cursor == params.get("cursor") && items.ends_with(&entries) {
             return Ok(items);

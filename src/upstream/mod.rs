@@ -4,9 +4,9 @@
 //! which once it has shaken hands is a [`Connection`] over a `Link`. Each request on it is an
 //! [`Exchange`], under an id of the gateway's own.
 
-mod admission;
 mod backoff;
 mod builtin;
+mod capacity;
 mod child;
 mod connection;
 mod exchange;
@@ -27,12 +27,16 @@ mod recover;
 mod remote;
 mod secrets;
 mod server_log;
+mod start_slots;
+mod state_loss;
 mod stray;
 mod supervise;
 mod throttle;
 mod verdict;
 
 use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
 
 pub use self::{
     child::environment,
@@ -49,6 +53,7 @@ pub use self::{
     pending::{Patron, SessionId},
     pool::{Owner, Pool, User, Viewpoint},
     question::Question,
+    state_loss::StateLoss,
 };
 use crate::{sysmon::GatewayStatus, wire::ListKind};
 
@@ -70,6 +75,9 @@ pub trait Observer: Send + Sync {
     /// A log message or question that belongs to no call, from an instance that only this session uses.
     fn stray(&self, session: SessionId, event: Event);
 
+    /// A child that had served calls was stopped. A shared one has no `owner`.
+    fn lost_state(&self, server: &str, owner: Option<&str>, loss: &StateLoss);
+
     /// What sysmon tells this caller about the gateway.
-    fn status(&self, viewpoint: &Viewpoint) -> GatewayStatus;
+    fn status(self: Arc<Self>, viewpoint: Viewpoint) -> BoxFuture<'static, GatewayStatus>;
 }

@@ -5,17 +5,20 @@ use std::sync::{Arc, Weak};
 use arc_swap::ArcSwap;
 use bytesize::ByteSize;
 use dashmap::DashMap;
+use jiff::Timestamp;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    Handshake, Instance, Keyring, Observer, SessionId, admission::Admission, remote::Clients,
-    server_log::ServerLog,
+    Handshake, Instance, Keyring, Listing, Observer, SessionId, capacity::Capacity,
+    remote::Clients, server_log::ServerLog, start_slots::StartSlots,
 };
 use crate::{
-    config::{Backend, LOCAL_USER, Limits, Period, Scope},
+    config::{Account, Backend, LOCAL_USER, Limits, Period, Scope},
+    quota::Quota,
     redact::Secrets,
     store::{Cache, State},
     sysmon::Monitor,
+    weak_map::WeakMap,
     wire::Offers,
 };
 
@@ -23,11 +26,19 @@ use crate::{
 pub struct User {
     pub name: Arc<str>,
     pub is_admin: bool,
+    /// Tells them from an earlier user of the same name.
+    pub added: Option<Timestamp>,
 }
 
 impl User {
     /// Whoever runs the gateway, where nobody is asked who they are.
     pub const LOCAL: &str = LOCAL_USER;
+}
+
+impl From<&Account> for User {
+    fn from(account: &Account) -> Self {
+        Self { name: account.name.clone(), is_admin: account.is_admin, added: account.added }
+    }
 }
 
 /// All that decides what a caller sees, and which instances serve it.
@@ -65,7 +76,11 @@ pub(super) struct Shared {
     pub clients: Clients,
     pub stopping: CancellationToken,
     pub tasks: TaskTracker,
-    pub admission: Admission,
+    pub capacity: Capacity,
+    pub start_slots: StartSlots,
+    pub quota: Arc<Quota>,
+    /// Instances that list the same share one copy, by its digest.
+    pub listings: WeakMap<blake3::Hash, Listing>,
     /// By the name of the server.
     logs: DashMap<Arc<str>, Arc<ServerLog>>,
 }
@@ -88,13 +103,18 @@ impl Pool {
             clients: Clients::default(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
-            admission: Admission::new(limits),
+            capacity: Capacity::default(),
+            start_slots: StartSlots::new(limits),
+            quota: Arc::default(),
+            listings: WeakMap::default(),
             logs: DashMap::new(),
         };
-        Self { instances: DashMap::new(), shared: Arc::new(shared) }
+        let pool = Self { instances: DashMap::new(), shared: Arc::new(shared) };
+        pool.set_limits(limits);
+        pool
     }
 
-    /// The caller's instance of a server. It is not started.
+    /// The caller's instance of a server. It is not started. It blocks, but not under the pool's lock.
     pub fn instance(&self, backend: &Arc<Backend>, viewpoint: &Viewpoint) -> Arc<Instance> {
         let Viewpoint { user, session, .. } = viewpoint;
         let owner = match (backend.scope, *session) {
@@ -109,16 +129,33 @@ impl Pool {
         if owner == Owner::Everyone || backend.is_builtin() {
             handshake.offers = Offers::default();
         }
-        let mut instances = self.instances.entry(owner).or_default();
-        let mut candidates = instances.iter().filter(|instance| {
+        let is_candidate = |instance: &&Arc<Instance>| {
             instance.backend == *backend && (!backend.is_builtin() || instance.opener == *viewpoint)
-        });
-        let exact = candidates.clone().find(|instance| instance.handshake == handshake);
-        let found =
-            exact.or_else(|| candidates.find(|instance| instance.also_suits(handshake))).cloned();
-        found.unwrap_or_else(|| {
-            instances.push_mut(Instance::new(&self.shared, backend, viewpoint, handshake)).clone()
+        };
+        let exact = |all: &[Arc<Instance>]| {
+            all.iter()
+                .filter(is_candidate)
+                .find(|instance| instance.handshake == handshake)
+                .cloned()
+        };
+        let known = self.instances.get(&owner).map(|all| all.clone()).unwrap_or_default();
+        let suitable =
+            || known.iter().filter(is_candidate).find(|it| it.also_suits(handshake)).cloned();
+        exact(&known).or_else(suitable).unwrap_or_else(|| {
+            let made = Instance::new(&self.shared, backend, viewpoint, handshake);
+            let mut all = self.instances.entry(owner).or_default();
+            // Another user may have made a shared one in the meantime.
+            exact(&all).unwrap_or_else(|| all.push_mut(made).clone())
         })
+    }
+
+    pub fn quota(&self) -> &Arc<Quota> {
+        &self.shared.quota
+    }
+
+    /// About how many children run.
+    pub fn children(&self) -> usize {
+        self.shared.capacity.count()
     }
 
     pub fn keyring(&self) -> &Arc<Keyring> {
@@ -144,17 +181,16 @@ impl Pool {
     }
 
     pub fn set_limits(&self, limits: &Limits) {
+        self.shared.quota.set_limits(limits.calls_per_user, limits.bytes_per_user);
         self.shared.limits.store(Arc::new(limits.clone()));
     }
 
-    /// True if the session had instances of its own.
-    pub fn end_session(&self, user: &User, session: SessionId) -> bool {
+    pub fn end_session(&self, user: &User, session: SessionId) {
         let own = self.instances.remove(&Owner::Session(user.clone(), session));
         own.iter().flat_map(|(_, instances)| instances).for_each(|instance| instance.retire());
         if let Some(instances) = self.instances.get(&Owner::User(user.clone())) {
             instances.iter().for_each(|instance| instance.forget(session));
         }
-        own.is_some()
     }
 
     /// Stops every instance, and waits until no child is left.

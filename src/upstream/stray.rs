@@ -1,5 +1,6 @@
 //! What a server sends outside any call, and which client it may mean.
 
+use tokio::time::Instant;
 use tracing::Level;
 
 use super::{Event, Instance, Patron, SessionId, server_log::Topic};
@@ -37,6 +38,9 @@ impl Instance {
                 let mut status = self.status.lock();
                 if !status.announced.contains(&kind) {
                     status.announced.push(kind);
+                }
+                if kind == ListKind::Tools {
+                    status.tools_announced_at = Some(Instant::now());
                 }
                 status.wants_listing = true;
                 return self.changed.notify_waiters();

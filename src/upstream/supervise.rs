@@ -2,29 +2,34 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
-    Connection, Failure, Instance, Listing, backoff,
+    Connection, Failure, Instance, Listing, StateLoss, backoff,
     connection::PATIENCE,
     feed,
     handshake::Negotiation,
     instance::{Phase, Status},
     server_log::Topic,
 };
-use crate::{config::Period, wire::ListKind};
+use crate::{clock::timeout, config::Period, wire::ListKind};
 
 /// How long a server stays that was started only to be listed.
 const LIST_ONLY_LIFE: Period = Period::seconds(60);
 /// After this long, a failure no longer counts as one in a row.
 const STEADY: Duration = Duration::from_secs(10);
-/// The least time between two listings, which bounds what a flood of change notices costs.
+/// The least time between two listings.
 const LISTING_GAP: Duration = Duration::from_millis(100);
+
+/// A server that keeps announcing changes while nobody calls it is listed this often, after a burst.
+const IDLE_LISTING_GAP: Duration = Duration::from_secs(2);
+const LISTING_BURST: u32 = 5;
 
 pub(super) fn start(instance: &Arc<Instance>, status: &mut Status) {
     status.restarts += u32::from(matches!(status.phase, Phase::Down { .. }));
     status.phase = Phase::Starting;
     status.starts += 1;
+    status.is_evicted = false;
     instance.shared.tasks.spawn(Supervisor(instance.clone()).live());
 }
 
@@ -62,17 +67,12 @@ impl Supervisor {
     async fn come_up(&self) -> Result<Arc<Connection>, Failure> {
         let instance = &self.0;
         let launch = instance.launch.as_ref().map_err(|why| Failure::Unreachable(why.clone()))?;
-        let _turn = if instance.is_child() {
-            Some(
-                instance
-                    .shared
-                    .admission
-                    .admit(instance, &instance.shared.limits.load_full())
-                    .await?,
-            )
-        } else {
-            None
-        };
+        let mut _slot = None;
+        if instance.is_child() {
+            let shared = &instance.shared;
+            _slot = Some(shared.start_slots.take(instance).await);
+            shared.capacity.admit(instance, &shared.limits.load_full()).await?;
+        }
 
         let limit = instance.backend.start_timeout;
         let starting = async {
@@ -105,7 +105,7 @@ impl Supervisor {
         let instance = self.0.clone();
         let announced = {
             let mut status = instance.status.lock();
-            status.wants_listing = false;
+            (status.wants_listing, status.is_listing_awaited) = (false, false);
             std::mem::take(&mut status.announced)
         };
         let asked = Instant::now();
@@ -115,13 +115,14 @@ impl Supervisor {
         let patience = if is_urgent { PATIENCE / 2 } else { instance.backend.start_timeout.0 / 2 };
         let limits = instance.shared.limits.load_full();
         let listing = Listing::fetch(connection, &limits, before.as_deref(), patience).await?;
+        let listing = instance.shared.listings.get_or_insert_with(listing.digest, || listing);
         let has_served = {
             let mut status = instance.status.lock();
             status.wants_listing |= is_urgent && !listing.notes.is_empty();
             status.has_served
         };
         Ok(move || {
-            let before = instance.status.lock().listing.replace((Arc::new(listing), asked));
+            let before = instance.status.lock().listing.replace((listing, asked));
             if let Some(observer) = instance.shared.observer.upgrade() {
                 observer.listed(
                     &instance,
@@ -139,8 +140,23 @@ impl Supervisor {
         let instance = &self.0;
         let link = &connection.line.link;
         let relisting = async {
+            // When the listings so far would be over, had they all kept the idle gap.
+            let mut paid_until = Instant::now();
             loop {
                 self.0.until(|status| status.wants_listing).await;
+                let is_called_for = |status: &Status| {
+                    let is_used_since = |(_, at): &(_, Instant)| status.last_used > *at;
+                    status.is_listing_awaited
+                        || status.has_calls()
+                        || status.listing.as_ref().is_some_and(is_used_since)
+                };
+                let credit = LISTING_BURST * IDLE_LISTING_GAP;
+                let wait = paid_until.saturating_duration_since(Instant::now() + credit);
+                if wait.is_zero()
+                    || tokio::time::timeout(wait, self.0.until(is_called_for)).await.is_err()
+                {
+                    paid_until = paid_until.max(Instant::now()) + IDLE_LISTING_GAP;
+                }
                 let failure =
                     match timeout(instance.backend.start_timeout.0, self.list(connection)).await {
                         Ok(listed) => listed.map(|announce| announce()).err(),
@@ -170,7 +186,7 @@ impl Supervisor {
     /// When to look again, unless it has now been stopped.
     fn stop_if_idle(&self, connection: &Connection) -> Option<Instant> {
         let Instance { backend, shared, status, .. } = &*self.0;
-        let status = status.lock();
+        let mut status = status.lock();
         let life = match backend.idle_timeout {
             _ if status.is_retired => Period::seconds(0),
             _ if backend.keep_alive => Period::FOREVER,
@@ -181,9 +197,11 @@ impl Supervisor {
             return Some(Instant::now() + life.0.max(Duration::from_secs(1)));
         }
         let deadline = status.last_used + life.0;
-        // Under the lock, so that no caller gets a connection that is about to close.
         if deadline <= Instant::now() {
-            connection.line.link.close(Failure::Stopped);
+            match status.is_retired {
+                true => connection.line.link.close(Failure::Stopped),
+                false => status.stop(StateLoss::Idle(life)),
+            }
             return None;
         }
         Some(deadline)
@@ -217,6 +235,7 @@ impl Supervisor {
         let starts = status.starts;
         drop(status);
 
+        instance.record_state_loss();
         if let Some(observer) = instance.shared.observer.upgrade() {
             observer.ended(instance, failure.as_ref());
         }

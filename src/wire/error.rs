@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 use rmcp::{ErrorData, model::ErrorCode};
 
 use super::{Json, Object};
+use crate::quota::OverQuota;
 
 /// Raw like any payload, so that a server's own errors pass unchanged.
 #[derive(Clone, Debug)]
@@ -62,6 +63,12 @@ impl RpcError {
 impl From<ErrorData> for RpcError {
     fn from(error: ErrorData) -> Self {
         Self(Json::of(&error).object().expect("a struct serializes as an object"))
+    }
+}
+
+impl From<OverQuota> for RpcError {
+    fn from(error: OverQuota) -> Self {
+        Self::internal(error)
     }
 }
 

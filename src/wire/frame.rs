@@ -13,6 +13,8 @@ use super::{
 };
 
 const LARGEST_BATCH: usize = 1024;
+/// Opening the members of a batch may take about as much memory as opening one message may.
+const MOST_BATCH_OVERHEAD: usize = 8 << 20;
 
 /// One line or one HTTP body.
 #[derive(Debug)]
@@ -37,9 +39,19 @@ impl Frame {
         }
         let value = Json::parse(source.clone()).map_err(|why| Malformed::syntax(source, &why))?;
         match value.items() {
-            Some(items) if (1..=LARGEST_BATCH).contains(&items.len()) => Ok(Self::Batch(
-                items.iter().map(|item| Message::parse(&item.0, max_nesting)).collect(),
-            )),
+            Some(items) if (1..=LARGEST_BATCH).contains(&items.len()) => {
+                let (mut members, mut overhead) = (Vec::new(), 0);
+                for item in items {
+                    let member = members.push_mut(Message::parse(&item.0, max_nesting));
+                    overhead += member.as_ref().map_or(0, Message::overhead);
+                    if overhead > MOST_BATCH_OVERHEAD {
+                        return Err(
+                            Envelope::default().refuse("the batch has too many keys in all")
+                        );
+                    }
+                }
+                Ok(Self::Batch(members))
+            }
             _ => Err(Envelope::default()
                 .refuse(&format!("it must be an object, or a batch of 1 to {LARGEST_BATCH}"))),
         }

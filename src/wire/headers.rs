@@ -21,6 +21,8 @@ pub const METHOD: HeaderName = HeaderName::from_static("mcp-method");
 pub const NAME: HeaderName = HeaderName::from_static("mcp-name");
 const PARAM_PREFIX: &str = "mcp-param-";
 const ANNOTATION: &str = "x-mcp-header";
+/// Far more than HTTP servers take.
+const MOST_PARAMS: usize = 1024;
 
 /// An argument that its tool's schema asks to have mirrored in a header.
 #[derive(Clone, Debug)]
@@ -77,6 +79,9 @@ fn collect(
                     .ok_or_else(|| invalid("is not a valid header name"))?;
                 if !is_mirrorable(&schema["type"]) {
                     return Err(invalid("is not on a string, integer or boolean"));
+                }
+                if found.len() == MOST_PARAMS {
+                    return Err(invalid("is one too many for the headers of a request"));
                 }
                 if found.iter().any(|param| param.header == header) {
                     return Err(invalid("is used twice"));

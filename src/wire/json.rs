@@ -61,6 +61,12 @@ impl Json {
         Scanner::new(&self.0).array(|scanner| scanner.value().map(Self)).ok()
     }
 
+    /// How many objects and arrays deep it goes.
+    pub fn nesting(&self) -> usize {
+        let mut scanner = Scanner::new(&self.0);
+        scanner.value().map_or(0, |_| scanner.deepest)
+    }
+
     pub fn is_object(&self) -> bool {
         self.0[0] == b'{'
     }

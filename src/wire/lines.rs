@@ -9,6 +9,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use super::{Malformed, Queue, RpcError};
 
 const CHUNK: usize = 16 * 1024;
+/// A larger buffer is not used for the next line.
+const KEPT_CAPACITY: usize = 256 * CHUNK;
 
 pub struct LineReader<R> {
     pipe: R,
@@ -37,6 +39,10 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
             };
             self.searched = 0;
             let whole = self.buffer.split_to(end).freeze();
+            if end > KEPT_CAPACITY {
+                // Or the next line would fill the rest of an allocation that this one keeps alive.
+                self.buffer = BytesMut::from(&self.buffer[..]);
+            }
             let line = whole.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&whole).trim_ascii();
             if self.oversized.is_some() || line.len() > max {
                 let head = self.oversized.take().unwrap_or_else(|| head_of(line));
@@ -56,7 +62,7 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
             self.buffer.advance(self.buffer.len().saturating_sub(Malformed::ENDS));
         }
         self.searched = self.buffer.len();
-        if self.buffer.is_empty() && self.buffer.capacity() > 256 * CHUNK {
+        if self.buffer.is_empty() && self.buffer.capacity() > KEPT_CAPACITY {
             self.buffer = BytesMut::new();
         }
         if self.buffer.capacity() - self.buffer.len() < CHUNK / 4 {
@@ -72,13 +78,10 @@ fn head_of(line: &[u8]) -> Bytes {
 
 /// Writes all that `queue` yields until it closes. Messages that wait together share one write.
 pub async fn write_lines(queue: &Queue, mut pipe: impl AsyncWrite + Unpin) -> io::Result<()> {
-    while let Some(first) = queue.next().await {
-        let mut batch = Vec::new();
-        for message in [first].into_iter().chain(queue.take_all()) {
-            message.write(&mut batch);
-            batch.push(b'\n');
+    while queue.has_more().await {
+        for chunk in queue.take_text(b"", b"\n") {
+            pipe.write_all(&chunk).await?;
         }
-        pipe.write_all(&batch).await?;
         pipe.flush().await?;
     }
     Ok(())

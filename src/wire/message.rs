@@ -1,6 +1,6 @@
 //! JSON-RPC messages, and how they are written.
 
-use super::{Json, Method, Object, RpcError};
+use super::{Json, Method, Object, Output, RpcError};
 
 pub type Reply = Result<Object, RpcError>;
 
@@ -12,7 +12,7 @@ pub enum Message {
         id: Json,
         reply: Reply,
     },
-    /// The responses to a batch. One that comes in is a [`Frame`](super::Frame), and never this.
+    /// The responses to a batch: at least one. A batch that comes in is a [`Frame`](super::Frame), and never this.
     Batch(Vec<Self>),
 }
 
@@ -48,7 +48,17 @@ impl Message {
             }
     }
 
-    pub fn write(&self, out: &mut Vec<u8>) {
+    /// The memory that it takes beside its text. See [`Object::overhead`].
+    pub fn overhead(&self) -> usize {
+        match self {
+            Self::Request(Request { params: body, .. })
+            | Self::Notification(Notification { params: body, .. })
+            | Self::Response { reply: Ok(body) | Err(RpcError(body)), .. } => body.overhead(),
+            Self::Batch(messages) => messages.iter().map(Self::overhead).sum(),
+        }
+    }
+
+    pub fn write(&self, out: &mut impl Output) {
         let (id, method, key, body) = match self {
             Self::Request(Request { id, method, params }) => {
                 (Some(id), Some(method), "params", params)
@@ -59,25 +69,25 @@ impl Message {
             Self::Response { id, reply: Ok(result) } => (Some(id), None, "result", result),
             Self::Response { id, reply: Err(error) } => (Some(id), None, "error", &error.0),
             Self::Batch(messages) => {
-                return out
-                    .extend_from_slice(Json::array(messages.iter().map(Self::to_json)).as_bytes());
+                for (index, message) in messages.iter().enumerate() {
+                    out.put(if index == 0 { b"[" } else { b"," });
+                    message.write(out);
+                }
+                return out.put(b"]");
             }
         };
-        out.reserve(self.size());
-        out.extend_from_slice(br#"{"jsonrpc":"2.0""#);
+        out.put(br#"{"jsonrpc":"2.0""#);
         if let Some(id) = id {
-            out.extend_from_slice(br#","id":"#);
-            out.extend_from_slice(id.as_bytes());
+            out.put(br#","id":"#);
+            out.put_json(id);
         }
         if let Some(method) = method {
-            out.extend_from_slice(br#","method":"#);
+            out.put(br#","method":"#);
             method.write(out);
         }
-        for piece in [",\"", key, "\":"] {
-            out.extend_from_slice(piece.as_bytes());
-        }
+        [",\"", key, "\":"].into_iter().for_each(|part| out.put(part.as_bytes()));
         body.write(out);
-        out.push(b'}');
+        out.put(b"}");
     }
 
     pub fn to_json(&self) -> Json {
@@ -85,7 +95,7 @@ impl Message {
     }
 
     pub fn to_vec(&self) -> Vec<u8> {
-        let mut out = Vec::new();
+        let mut out = Vec::with_capacity(self.size());
         self.write(&mut out);
         out
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Json;
+use super::{Json, Output};
 
 macro_rules! methods {
     ($($variant:ident = $name:literal,)*) => {
@@ -78,14 +78,10 @@ impl Method {
         }
     }
 
-    pub(super) fn write(&self, out: &mut Vec<u8>) {
+    pub(super) fn write(&self, out: &mut impl Output) {
         match self {
-            Self::Other(name) => out.extend_from_slice(Json::of(name).as_bytes()),
-            known => {
-                out.push(b'"');
-                out.extend_from_slice(known.as_str().as_bytes());
-                out.push(b'"');
-            }
+            Self::Other(name) => out.put_json(&Json::of(name)),
+            known => ["\"", known.as_str(), "\""].iter().for_each(|part| out.put(part.as_bytes())),
         }
     }
 }

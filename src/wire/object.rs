@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt};
 use bytes::Bytes;
 
 use super::{
-    Json,
+    Json, Output,
     scan::{Invalid, Scanner},
 };
 
@@ -24,6 +24,12 @@ struct Member {
 }
 
 impl Member {
+    fn new(key: &str, value: Json) -> Self {
+        let needs_escapes = key.bytes().any(|byte| matches!(byte, b'"' | b'\\' | ..b' '));
+        let spelling = needs_escapes.then(|| key.into());
+        Self { key: Bytes::copy_from_slice(key.as_ref()), spelling, value }
+    }
+
     fn key(&self) -> &str {
         str::from_utf8(&self.key).expect("checked when it was read")
     }
@@ -78,6 +84,15 @@ impl Object {
         self.members.iter().map(|member| (member.key(), &member.value))
     }
 
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Json> {
+        self.members.iter_mut().map(|member| &mut member.value)
+    }
+
+    /// The memory that opening it has taken, which for short members is many times its text.
+    pub fn overhead(&self) -> usize {
+        self.members.capacity() * size_of::<Member>()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.members.is_empty()
     }
@@ -100,19 +115,20 @@ impl Object {
             found = true;
         }
         if !found {
-            let needs_escapes = key.bytes().any(|byte| matches!(byte, b'"' | b'\\' | ..b' '));
-            let spelling = needs_escapes.then(|| key.into());
-            self.members.push(Member {
-                key: Bytes::copy_from_slice(key.as_ref()),
-                spelling,
-                value,
-            });
+            self.members.push(Member::new(key, value));
         }
     }
 
     pub fn with(mut self, key: &str, value: impl Into<Json>) -> Self {
         self.set(key, value);
         self
+    }
+
+    pub fn set_or_remove(&mut self, key: &str, value: Option<Json>) {
+        match value {
+            Some(value) => self.set(key, value),
+            None => drop(self.remove(key)),
+        }
     }
 
     pub fn set_default(&mut self, key: &str, value: impl Into<Json>) {
@@ -160,24 +176,20 @@ impl Object {
         self.members.iter().map(size).sum::<usize>().max(1) + 1
     }
 
-    pub fn write(&self, out: &mut Vec<u8>) {
-        out.push(b'{');
+    pub fn write(&self, out: &mut impl Output) {
+        out.put(b"{");
         for (index, member) in self.members.iter().enumerate() {
             if index > 0 {
-                out.push(b',');
+                out.put(b",");
             }
             match &member.spelling {
-                Some(spelling) => out.extend_from_slice(spelling.as_bytes()),
-                None => {
-                    out.push(b'"');
-                    out.extend_from_slice(&member.key);
-                    out.push(b'"');
-                }
+                Some(spelling) => out.put_json(spelling),
+                None => [b"\"", &*member.key, b"\""].into_iter().for_each(|part| out.put(part)),
             }
-            out.push(b':');
-            out.extend_from_slice(member.value.as_bytes());
+            out.put(b":");
+            out.put_json(&member.value);
         }
-        out.push(b'}');
+        out.put(b"}");
     }
 
     pub fn to_json(&self) -> Json {
@@ -203,13 +215,31 @@ fn same_but_for_case(member: &Member, key: &str) -> bool {
         return member.key.eq_ignore_ascii_case(key.as_bytes());
     }
     // Through upper case first, so that the long s and the Kelvin sign meet their ASCII twins.
-    member.key().to_uppercase().to_lowercase() == key.to_uppercase().to_lowercase()
+    let fold = |c: char| c.to_uppercase().flat_map(char::to_lowercase);
+    member.key().chars().flat_map(fold).eq(key.chars().flat_map(fold))
 }
 
 fn edited(before: &Object, change: impl FnOnce(&mut Object)) -> Option<Json> {
     let mut after = before.clone();
     change(&mut after);
     (after != *before).then(|| after.to_json())
+}
+
+/// Unlike [`Object::with`], this takes linear time. The keys must differ.
+impl<K: AsRef<str>, V: Into<Json>> FromIterator<(K, V)> for Object {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(members: I) -> Self {
+        let member = |(key, value): (K, V)| Member::new(key.as_ref(), value.into());
+        Self { members: members.into_iter().map(member).collect() }
+    }
+}
+
+impl Json {
+    /// Changes it if it is an object. Left unchanged, it keeps its exact bytes.
+    pub fn edit(&mut self, change: impl FnOnce(&mut Object)) {
+        if let Some(changed) = self.object().and_then(|object| edited(&object, change)) {
+            *self = changed;
+        }
+    }
 }
 
 impl From<Object> for Json {

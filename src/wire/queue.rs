@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Message;
+use super::{Chunks, Message, Output};
+use crate::quota::{Reservation, Share};
 
 /// A queue is full from this many bytes on, so a message of any size fits an empty one.
 const CAPACITY: usize = 1024 * 1024;
@@ -15,6 +17,8 @@ pub struct Queue {
     state: Mutex<State>,
     filled: Notify,
     drained: Notify,
+    /// Counts what it holds against a user's share.
+    reservation: Option<Reservation>,
 }
 
 #[derive(Default)]
@@ -35,6 +39,14 @@ impl State {
 }
 
 impl Queue {
+    pub fn counted_in(share: &Share) -> Self {
+        Self { reservation: Some(share.reserve(0)), ..Self::default() }
+    }
+
+    pub fn share(&self) -> Option<&Share> {
+        self.reservation.as_ref().map(Reservation::share)
+    }
+
     /// Waits for room. False if the queue closed first.
     pub async fn send(&self, message: Message) -> bool {
         self.room().await;
@@ -52,10 +64,15 @@ impl Queue {
         }
     }
 
-    /// Drops the message if the reader is behind: for floods, which must delay nobody.
+    /// Drops the message if the reader is behind, or its share is used up: for floods, which must
+    /// delay nobody.
     pub fn offer(&self, message: Message) -> bool {
-        let has_room = self.state.lock().has_room();
-        has_room && self.push(message)
+        let (has_room, held) = {
+            let state = self.state.lock();
+            (state.has_room(), state.bytes)
+        };
+        let fits = |share: &Share| share.admits(held + footprint(&message)).is_ok();
+        has_room && self.share().is_none_or(fits) && self.push(message)
     }
 
     /// Adds the message even to a full queue: for those whose number is bounded elsewhere.
@@ -64,7 +81,9 @@ impl Queue {
         if state.closed {
             return false;
         }
-        state.bytes += message.size();
+        let bytes = footprint(&message);
+        state.bytes += bytes;
+        self.reservation.iter().for_each(|reservation| reservation.add(bytes));
         state.messages.push_back(message);
         drop(state);
         self.filled.notify_one();
@@ -84,6 +103,12 @@ impl Queue {
         }
     }
 
+    /// Waits until there is a message. False once the queue is closed and empty.
+    pub async fn has_more(&self) -> bool {
+        self.filled().await;
+        !self.is_empty()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.state.lock().messages.is_empty()
     }
@@ -91,21 +116,38 @@ impl Queue {
     pub fn try_next(&self) -> Option<Message> {
         let mut state = self.state.lock();
         let message = state.messages.pop_front()?;
-        let remaining = state.bytes - message.size();
-        self.shrink(&mut state, remaining);
+        self.release(&mut state, footprint(&message));
         Some(message)
     }
 
     pub fn take_all(&self) -> VecDeque<Message> {
         let mut state = self.state.lock();
-        self.shrink(&mut state, 0);
+        let all = state.bytes;
+        self.release(&mut state, all);
         std::mem::take(&mut state.messages)
     }
 
-    fn shrink(&self, state: &mut State, bytes: usize) {
-        if std::mem::replace(&mut state.bytes, bytes) >= CAPACITY {
+    /// Takes all the messages as text, each between `before` and `after`. They count against the
+    /// share until the last chunk is dropped.
+    pub fn take_text(&self, before: &[u8], after: &[u8]) -> Vec<Bytes> {
+        let messages = self.take_all();
+        let size = messages.iter().map(Message::size).sum();
+        let reservation = self.share().map(|share| share.reserve(size));
+        let mut chunks = Chunks::for_size(size);
+        for message in messages {
+            chunks.put(before);
+            message.write(&mut chunks);
+            chunks.put(after);
+        }
+        chunks.finish(reservation)
+    }
+
+    fn release(&self, state: &mut State, bytes: usize) {
+        self.reservation.iter().for_each(|reservation| reservation.release(bytes));
+        if state.bytes >= CAPACITY {
             self.drained.notify_waiters();
         }
+        state.bytes -= bytes;
     }
 
     /// Refuses further messages. Those already queued are still delivered.
@@ -118,4 +160,8 @@ impl Queue {
     pub fn is_closed(&self) -> bool {
         self.state.lock().closed
     }
+}
+
+fn footprint(message: &Message) -> usize {
+    message.size() + message.overhead()
 }

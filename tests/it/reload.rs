@@ -141,3 +141,69 @@ async fn a_first_call_whose_server_is_edited_while_it_starts_still_finds_its_too
     };
     assert_eq!(tokio::join!(client.ask("p__count"), edit).0, "1");
 }
+
+/// Long enough for a gateway that was going to reload to have done so.
+#[cfg(target_os = "linux")]
+async fn linger() {
+    tokio::time::sleep(std::time::Duration::from_millis(600)).await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_file_is_not_adopted_until_its_writer_has_closed_it() {
+    use std::io::Write;
+
+    let sandbox = Sandbox::with_puppet(json!({}), "deny = ['pid']");
+    let client = sandbox.stdio(LEGACY).await;
+    assert_eq!(client.ask("p__count").await, "1");
+
+    let mut file = fs::File::create(sandbox.path("gateway.toml")).unwrap();
+    for part in ["", "# Changed", &sandbox.puppet("p", json!({}))] {
+        file.write_all(part.as_bytes()).unwrap();
+        signal(client.pid(), rustix::process::Signal::HUP);
+        linger().await;
+        assert_contains(client.call("p__pid", json!({})).await, "Unknown tool");
+    }
+    assert!(!sandbox.stderr().contains("config was reloaded"));
+    file.write_all(b"deny = ['pid', 'echo']").unwrap();
+    drop(file);
+    sandbox.until_logged("config was reloaded").await;
+    assert_contains(client.call("p__echo", json!({})).await, "Unknown tool");
+    assert_eq!(client.ask("p__count").await, "2");
+}
+
+#[tokio::test]
+async fn an_empty_file_is_never_adopted_but_removing_the_last_server_is() {
+    let sandbox = Sandbox::new();
+    let only_server = sandbox.puppet("p", json!({}));
+    fs::write(sandbox.path("gateway.toml"), &only_server).unwrap();
+    let client = sandbox.stdio(LEGACY).await;
+    assert_eq!(client.ask("p__count").await, "1");
+    fs::write(sandbox.path("gateway.toml"), "\u{feff}\r\n").unwrap();
+    sandbox.until_logged("it is empty").await;
+    assert_eq!(client.ask("p__count").await, "2");
+
+    fs::write(sandbox.path("gateway.toml"), &only_server).unwrap();
+    assert_eq!(sandbox.run(&["remove", "p"]).await.code, Some(0));
+    gone(sandbox.starts("p")[0]).await;
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn of_many_saves_and_signals_the_last_file_wins_and_no_state_is_lost() {
+    let sandbox = Sandbox::new();
+    let server = sandbox.puppet("p", json!({}));
+    let version = |number| format!("{server}tools.echo.name = 'v{number}'");
+    fs::write(sandbox.path("gateway.toml"), version(0)).unwrap();
+    let client = sandbox.stdio(LEGACY).await;
+    let mut random = fastrand::Rng::with_seed(14);
+    for number in 1..=30 {
+        assert_eq!(client.ask("p__count").await, number.to_string());
+        fs::write(sandbox.path("gateway.toml"), version(number)).unwrap();
+        signal(client.pid(), rustix::process::Signal::HUP);
+        tokio::time::sleep(std::time::Duration::from_millis(random.u64(..200))).await;
+    }
+    let is_adopted = async || client.tools().await.contains(&"v30".into()).then_some(());
+    eventually("the last version was adopted", is_adopted).await;
+    assert_eq!(client.ask("p__count").await, "31");
+}

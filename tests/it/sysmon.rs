@@ -18,7 +18,10 @@ impl Client {
     }
 
     async fn connect(sees_processes: bool, status: GatewayStatus) -> Self {
-        let viewer = Viewer { sees_processes, gateway: Arc::new(move || status.clone()) };
+        let viewer = Viewer {
+            sees_processes,
+            gateway: Arc::new(move || Box::pin(std::future::ready(status.clone()))),
+        };
         let (near, far) = tokio::io::duplex(1 << 16);
         let sysmon = Sysmon::new(Arc::default(), viewer);
         tokio::spawn(async { sysmon.serve(far).await.unwrap().waiting().await });

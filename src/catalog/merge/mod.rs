@@ -28,9 +28,9 @@ pub(super) fn merge(
     profile: Option<Arc<Profile>>,
     era: Era,
     stocks: Vec<Option<Arc<Stock>>>,
-    pins: &Pins,
+    pins: Arc<Pins>,
 ) -> View {
-    let mut merger = Merger::new(&config, profile.as_deref(), era, pins);
+    let mut merger = Merger::new(&config, profile.as_deref(), era, &pins);
     for (server, stock) in config.servers.iter().zip(stocks) {
         merger.mount(server, stock);
     }
@@ -79,6 +79,7 @@ pub(super) fn merge(
     let instructions = instructions(&mounts);
     View {
         config,
+        pins,
         profile,
         mounts,
         tools,
@@ -167,7 +168,10 @@ impl<'a> Merger<'a> {
             }
             // Otherwise its resources would be a way round the profile.
             let is_whole = match &self.candidates[before..] {
-                [] => self.leaves_whole(&names::uncut(server, ""), ""),
+                [] => {
+                    !denies_everything(server, &stock)
+                        && self.leaves_whole(&names::uncut(server, ""), "")
+                }
                 all => all.iter().all(|(uncut, exposed)| self.leaves_whole(uncut, exposed)),
             };
             mount.shows_resources =
@@ -183,6 +187,17 @@ impl<'a> Merger<'a> {
     fn leaves_whole(&self, uncut: &str, exposed: &str) -> bool {
         let narrows = |rule: &Arc<Rule>| !rule.conditions.is_empty() && rule.covers(uncut, exposed);
         self.filter.admits(uncut, exposed) && !self.rules.iter().any(narrows)
+    }
+}
+
+/// Whether a server's own `allow` and `deny` leave none of its tools and prompts.
+fn denies_everything(server: &Server, stock: &Stock) -> bool {
+    let filter = server.filter();
+    let named = [ListKind::Tools, ListKind::Prompts].map(|kind| stock.entries(kind));
+    let mut names = named.into_iter().flatten().map(|entry| &entry.key).peekable();
+    match names.peek() {
+        Some(_) => !names.any(|name| filter.admits(name, name)),
+        None => !filter.may_admit_from(""),
     }
 }
 

@@ -10,7 +10,8 @@ use crate::{
         schema,
         stock::{Entry, Stock},
     },
-    config::{Launch, Profile, ToolOverride},
+    config::{Launch, Profile, Rule, ToolOverride},
+    policy,
     wire::{Era, ListKind},
 };
 
@@ -100,13 +101,28 @@ impl Merger<'_> {
             schema::fit_for_legacy(&mut definition);
         }
         expose_app(&mut definition, mount);
+        let rules: Vec<_> =
+            self.rules.iter().filter(|rule| rule.covers(&uncut, exposed)).cloned().collect();
+        let is_unmeetable = |rule: &&Arc<Rule>| {
+            !rule.conditions.is_empty() && !policy::may_take(&entry.definition, &rule.argument)
+        };
+        let unmeetable_rule = rules.iter().find(is_unmeetable).cloned();
+        if let Some(Rule { tool, argument, .. }) = unmeetable_rule.as_deref() {
+            mount.notes.push(format!(
+                "every call of {:?} is refused, because the rule for `{tool}` is about \
+                 `{argument}`, which is not among its arguments. Narrow that rule's `tool`, and \
+                 give this one a rule of its own",
+                entry.key
+            ));
+        }
         Item {
             mount: self.mounts.len(),
             original: entry.key.as_str().into(),
             definition: definition.into(),
             is_read_only: is_read_only(entry),
             header_params: entry.header_params.clone().unwrap_or_default(),
-            rules: self.rules.iter().filter(|rule| rule.covers(&uncut, exposed)).cloned().collect(),
+            rules,
+            unmeetable_rule,
             uncut,
         }
     }

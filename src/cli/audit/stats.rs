@@ -104,11 +104,11 @@ async fn tools(location: Location, profile: Option<&str>, filter: &Filter) -> Re
     let mut names = Vec::new();
     with_gateway(location, profile, async |gateway, caller| {
         // The built-in server's list is never cached.
-        let seat = gateway.catalog.seat(&caller.viewpoint())?;
+        let seat = gateway.catalog.seat(&caller.viewpoint()).await?;
         for builtin in seat.reachable().filter(|instance| instance.backend.is_builtin()) {
             builtin.lease(caller.patron()).await?;
         }
-        let view = gateway.catalog.seat(&caller.viewpoint())?.view.clone();
+        let view = gateway.catalog.seat(&caller.viewpoint()).await?.view.clone();
         for (name, tool) in &view.tools {
             let server = view.mounts[tool.mount].server.name();
             if pattern.matches(name) && filter.server.as_ref().is_none_or(|only| only == server) {

@@ -1,6 +1,6 @@
 //! Reading a POST within the limits.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     body::{Body, HttpBody},
@@ -8,24 +8,30 @@ use axum::{
 };
 use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::Refusal;
 use crate::{
-    gateway::{Access, Gateway, Held},
+    clock::Deadline,
+    endpoint::dialogue,
+    gateway::{Access, Gateway},
+    quota::{OverQuota, Reservation},
     wire::{Frame, Message, RpcError},
 };
 
 /// How long the rest of a refused body is discarded, so that its sender gets to read the refusal.
 const LINGER: Duration = Duration::from_secs(5);
 
-/// The frame, and the share of its user's quota that it takes up.
+/// In bytes a second. A body has `http.connection_timeout`, and more for as long as it keeps this up.
+const SLOWEST_UPLOAD: u32 = 16 * 1024;
+
+/// The frame, and the part of its user's quota that it takes up.
 pub(super) async fn read(
     gateway: &Gateway,
     access: &Access,
     headers: &HeaderMap,
     mut body: Body,
-) -> Result<(Frame, Held), Refusal> {
+) -> Result<(Frame, Arc<Reservation>), Refusal> {
     // A web page can post any other type without asking the browser's leave.
     let media_type =
         headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
@@ -35,21 +41,27 @@ pub(super) async fn read(
         let error = RpcError::invalid_request("The Content-Type must be application/json");
         return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, error));
     }
-    let mut held = gateway.quota.bytes(&access.user);
-    let bytes = collect(gateway, &mut held, &mut body).await.inspect_err(|_| {
+    let reservation = gateway.quota.share(&access.user.name).reserve(0);
+    let bytes = collect(gateway, &reservation, &mut body).await.inspect_err(|_| {
         let mut rest = std::mem::take(&mut body);
         tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = rest.frame().await {} }));
     })?;
-    let frame = Frame::parse(&bytes, gateway.catalog.config().limits.nesting)?;
+    let (size, nesting) = (bytes.len(), gateway.catalog.config().limits.nesting);
+    let frame = reservation.share().run_sized(size, move || Frame::parse(&bytes, nesting)).await?;
+    dialogue::reserve_for(&frame, &reservation).map_err(over_quota)?;
     match &frame {
         Frame::Single(Message::Request(request)) if gateway.draining.is_cancelled() => {
             Err(Refusal::stopping().of_request(Some(&request.id)))
         }
-        _ => Ok((frame, held)),
+        _ => Ok((frame, Arc::new(reservation))),
     }
 }
 
-async fn collect(gateway: &Gateway, held: &mut Held, body: &mut Body) -> Result<Bytes, Refusal> {
+async fn collect(
+    gateway: &Gateway,
+    reservation: &Reservation,
+    body: &mut Body,
+) -> Result<Bytes, Refusal> {
     let mut admitted = 0;
     let mut admit = |size: usize| {
         let limits = &gateway.catalog.config().limits;
@@ -61,21 +73,23 @@ async fn collect(gateway: &Gateway, held: &mut Held, body: &mut Body) -> Result<
         }
         let more = size.saturating_sub(admitted);
         admitted += more;
-        held.add_bytes(more, limits)
-            .map_err(|error| Refusal::new(StatusCode::TOO_MANY_REQUESTS, error))
+        reservation.add_request(more).map_err(over_quota)
     };
     let announced = body.size_hint().exact().map(|size| size as usize);
     admit(announced.unwrap_or(0))?;
 
     let patience = gateway.catalog.config().http.connection_timeout.0;
+    let (began, mut deadline) = (Instant::now(), Deadline::after(patience));
     let unfinished = || {
         Refusal::new(
             StatusCode::REQUEST_TIMEOUT,
-            RpcError::invalid_request("The body did not arrive whole"),
+            RpcError::invalid_request(
+                "The body did not arrive whole within http.connection_timeout",
+            ),
         )
     };
     let mut whole = BytesMut::new();
-    while let Some(frame) = timeout(patience, body.frame()).await.map_err(|_| unfinished())? {
+    while let Some(frame) = deadline.limit(body.frame()).await.map_err(|_| unfinished())? {
         let Ok(chunk) = frame.map_err(|_| unfinished())?.into_data() else { continue };
         if announced == Some(chunk.len()) {
             return Ok(chunk);
@@ -83,6 +97,12 @@ async fn collect(gateway: &Gateway, held: &mut Held, body: &mut Body) -> Result<
         admit(whole.len() + chunk.len())?;
         whole.reserve(announced.unwrap_or(0).saturating_sub(whole.len()));
         whole.extend_from_slice(&chunk);
+        let earned = Duration::from_secs(whole.len() as u64) / SLOWEST_UPLOAD;
+        deadline.renew(Instant::now().min(began + earned));
     }
     Ok(whole.freeze())
+}
+
+fn over_quota(error: OverQuota) -> Refusal {
+    Refusal::new(StatusCode::TOO_MANY_REQUESTS, error.into())
 }

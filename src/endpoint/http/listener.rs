@@ -7,7 +7,7 @@ use axum::{
     http::{Method, Request},
     response::IntoResponse,
 };
-use futures_util::{FutureExt, TryFutureExt};
+use futures_util::{FutureExt, TryFutureExt, future::Abortable};
 use hyper::{
     body::Incoming,
     server::conn::http1,
@@ -25,7 +25,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Endpoint, guard};
+use super::{
+    Endpoint,
+    connections::{Connections, Registration},
+    guard,
+};
+use crate::quota::descriptors;
 
 /// For the last bytes of the last replies.
 const FLUSH: Duration = Duration::from_secs(1);
@@ -33,6 +38,8 @@ const FLUSH: Duration = Duration::from_secs(1);
 /// the socket closes. A request that met the close itself could not be told from one that ran.
 const NOTICE: Duration = Duration::from_secs(1);
 const HANDSHAKE: Duration = Duration::from_secs(10);
+/// The request line and headers together. A token with many groups takes a quarter of this.
+const LARGEST_HEAD: usize = 64 * 1024;
 
 pub(super) async fn serve(
     endpoint: &Arc<Endpoint>,
@@ -40,7 +47,7 @@ pub(super) async fn serve(
     router: Router,
     stop: impl Future<Output = ()>,
 ) {
-    let connections = GracefulShutdown::new();
+    let (connections, open) = (GracefulShutdown::new(), Connections::default());
     let gateway = &endpoint.gateway;
     // Connections are still accepted while calls drain, since a call may wait for an answer.
     let mut drained = pin!(async {
@@ -67,16 +74,21 @@ pub(super) async fn serve(
         }
         let (endpoint, router, watcher) = (endpoint.clone(), router.clone(), connections.watcher());
         let tls = endpoint.socket.acceptor();
-        let connection = Connection { endpoint, router, watcher, peer, patience };
+        let most = descriptors::most_connections(gateway.catalog.pool.children());
+        let (registration, closed) = open.add(most.min(gateway.catalog.config().http.connections));
+        let connection = Connection { endpoint, router, watcher, peer, patience, registration };
         match tls {
-            None => tokio::spawn(connection.serve(stream)),
-            Some(tls) => tokio::spawn(async move {
-                match timeout(patience.min(HANDSHAKE), tls.accept(stream)).await {
-                    Ok(Ok(stream)) => connection.serve(stream).await,
-                    Ok(Err(error)) => tracing::debug!("no TLS with {peer}: {error}"),
-                    Err(_) => {}
-                }
-            }),
+            None => tokio::spawn(Abortable::new(connection.serve(stream), closed)),
+            Some(tls) => {
+                let serving = async move {
+                    match timeout(patience.min(HANDSHAKE), tls.accept(stream)).await {
+                        Ok(Ok(stream)) => connection.serve(stream).await,
+                        Ok(Err(error)) => tracing::debug!("no TLS with {peer}: {error}"),
+                        Err(_) => {}
+                    }
+                };
+                tokio::spawn(Abortable::new(serving, closed))
+            }
         };
     }
     drop(listener);
@@ -90,12 +102,13 @@ struct Connection {
     watcher: Watcher,
     peer: SocketAddr,
     patience: Duration,
+    registration: Registration,
 }
 
 impl Connection {
     async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
-        let Self { endpoint, router, watcher, peer, patience } = self;
-        let router = TowerToHyperService::new(router);
+        let Self { endpoint, router, watcher, peer, patience, registration } = self;
+        let (router, registration) = (TowerToHyperService::new(router), Arc::new(registration));
         let service = service_fn(move |mut request: Request<Incoming>| {
             let (origin, response) = match guard::check(&endpoint, &request) {
                 Err(refusal) => (None, ready(Ok(refusal.into_response())).left_future()),
@@ -104,13 +117,14 @@ impl Connection {
                 }
                 Ok(origin) => {
                     request.extensions_mut().insert(peer);
+                    request.extensions_mut().insert(registration.clone());
                     (origin, router.call(request).right_future())
                 }
             };
             response.map_ok(|response| guard::share(response, origin))
         });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(patience);
+        http.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(LARGEST_HEAD);
         let _ = watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await;
     }
 }

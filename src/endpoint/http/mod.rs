@@ -2,6 +2,7 @@
 
 pub mod auth;
 mod body;
+mod connections;
 mod guard;
 mod listener;
 mod modern;

@@ -10,7 +10,8 @@ use super::{
     respond::{self, Accepted},
 };
 use crate::{
-    gateway::{Access, Caller, Client, Gateway, Held},
+    gateway::{Access, Caller, Client, Gateway},
+    quota::Reservation,
     wire::{Era, Message, Object, Request, RpcError, headers, meta},
 };
 
@@ -19,12 +20,13 @@ pub(super) async fn serve(
     access: Access,
     headers: &HeaderMap,
     (request, meta): (Request, Object),
-    held: Held,
+    reservation: Arc<Reservation>,
 ) -> Result<Response, Refusal> {
     let client = check(headers, &request, &meta)
         .map_err(|error| Refusal::from(error).of_request(Some(&request.id)))?;
+    drop(meta);
     let accepted = Accepted::by(headers);
-    let outlet = accepted.outlet();
+    let outlet = accepted.outlet(reservation.share());
     let mirrored = Some(headers::params_in(headers));
     let caller = Caller {
         access,
@@ -32,16 +34,17 @@ pub(super) async fn serve(
         session: None,
         outlet: outlet.clone(),
         mirrored,
+        reservation: Some(reservation.clone()),
     };
-    let (gateway, in_flight) = (gateway.clone(), (held, gateway.calls.token()));
+    let (gateway, in_flight) = (gateway.clone(), gateway.calls.token());
     let work = async move {
         let _in_flight = in_flight;
         Some(Message::Response {
-            id: request.id.clone(),
+            id: request.id.detached(),
             reply: gateway.handle(&caller, request).await,
         })
     };
-    Ok(respond::to_request(work.boxed(), outlet, accepted, Era::Modern).await)
+    Ok(respond::to_request(work.boxed(), outlet, accepted, Era::Modern, reservation).await)
 }
 
 fn check(headers: &HeaderMap, request: &Request, meta: &Object) -> Result<Client, RpcError> {

@@ -53,6 +53,6 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let challenge = self.challenge.map(|challenge| [(header::WWW_AUTHENTICATE, challenge)]);
         let message = Message::Response { id: self.id, reply: Err(self.error) };
-        (challenge, respond::json(self.status, &message)).into_response()
+        (challenge, respond::json(self.status, &message, ())).into_response()
     }
 }

@@ -1,15 +1,14 @@
 //! Responses: plain JSON where the reply is all that there is to say, and otherwise a stream.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{
-    body::{Body, HttpBody},
+    body::Body,
     http::{HeaderMap, HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, future::OptionFuture, stream};
-use http_body_util::BodyExt;
 use rmcp::model::ErrorCode;
 use tokio::{
     runtime::Handle,
@@ -18,19 +17,27 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    endpoint::dialogue::Work,
-    gateway::{Held, Outlet},
-    wire::{Era, Message, Queue},
+    endpoint::dialogue::{self, Work},
+    gateway::Outlet,
+    quota::{Reservation, Share},
+    wire::{Chunks, Era, Message, Queue},
 };
 
 /// Proxies and some clients give up on a response that is silent for much longer.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
-/// Anything smaller fits the buffer that the OS gives a connection.
-const LARGE: u64 = 64 * 1024;
-
-pub(super) fn json(status: StatusCode, message: &Message) -> Response {
-    let mut response = Response::new(message.to_vec().into());
+/// `guard` lives until the client has taken all of it.
+pub(super) fn json(status: StatusCode, message: &Message, guard: impl Send + 'static) -> Response {
+    let mut text = Chunks::for_size(message.size());
+    message.write(&mut text);
+    let mut response = match <[Bytes; 1]>::try_from(text.finish(guard)) {
+        Ok([whole]) => Response::new(whole.into()),
+        Err(chunks) => {
+            let length = chunks.iter().map(Bytes::len).sum::<usize>();
+            let body = Body::from_stream(stream::iter(chunks).map(Ok::<_, Infallible>));
+            ([(header::CONTENT_LENGTH, length)], body).into_response()
+        }
+    };
     *response.status_mut() = status;
     response
         .headers_mut()
@@ -47,46 +54,18 @@ pub(super) fn events(chunks: impl Stream<Item = Bytes> + Send + 'static) -> Resp
     (headers, Body::from_stream(chunks.map(Ok::<_, Infallible>))).into_response()
 }
 
-/// Counts each large piece of a response against its user until the client has taken it.
-pub(super) fn counted(mut response: Response, quota: impl FnOnce() -> Held) -> Response {
-    struct Piece(Bytes, #[expect(dead_code, reason = "it is held for its drop")] Held);
-    impl AsRef<[u8]> for Piece {
-        fn as_ref(&self) -> &[u8] {
-            &self.0
-        }
-    }
-    match response.body().size_hint().exact() {
-        Some(size) if size < LARGE => return response,
-        Some(size) => drop(response.headers_mut().insert(header::CONTENT_LENGTH, size.into())),
-        None => {}
-    }
-    let quota = quota();
-    let count =
-        move |data: Bytes| Bytes::from_owner(Piece(data.clone(), quota.for_reply(data.len())));
-    response.map(|body| Body::new(body.map_frame(move |frame| frame.map_data(&count))))
-}
-
 /// Streams a queue until it closes. `guard` lives as long as the response.
 pub(super) fn queued(outlet: Outlet, guard: impl Send + 'static) -> impl Stream<Item = Bytes> {
-    stream::unfold((CloseOnDrop(outlet), guard), |state| async move {
+    let bursts = stream::unfold((CloseOnDrop(outlet), guard), |state| async move {
         let queue = &state.0.0.queue;
-        let chunk = match timeout(KEEP_ALIVE, queue.next()).await {
-            Ok(first) => encode(first?, queue),
-            Err(_) => Bytes::from_static(b":\n\n"),
+        let chunks = match timeout(KEEP_ALIVE, queue.has_more()).await {
+            Ok(true) => queue.take_text(b"event: message\ndata: ", b"\n\n"),
+            Ok(false) => return None,
+            Err(_) => vec![Bytes::from_static(b":\n\n")],
         };
-        Some((chunk, state))
-    })
-}
-
-/// `first`, and all that waits behind it.
-fn encode(first: Message, queue: &Queue) -> Bytes {
-    let mut out = Vec::new();
-    for message in [first].into_iter().chain(queue.take_all()) {
-        out.extend_from_slice(b"event: message\ndata: ");
-        message.write(&mut out);
-        out.extend_from_slice(b"\n\n");
-    }
-    out.into()
+        Some((stream::iter(chunks), state))
+    });
+    bursts.flatten()
 }
 
 /// The forms of response that a client takes.
@@ -108,8 +87,8 @@ impl Accepted {
     }
 
     /// Closed from the start for a client that takes no stream, so its questions fail at once.
-    pub fn outlet(self) -> Outlet {
-        let outlet = Outlet::default();
+    pub fn outlet(self, share: &Share) -> Outlet {
+        let outlet = Outlet::new(share);
         if !self.events {
             outlet.queue.close();
         }
@@ -123,14 +102,16 @@ pub(super) async fn to_request(
     outlet: Outlet,
     accepted: Accepted,
     era: Era,
+    reservation: Arc<Reservation>,
 ) -> Response {
+    let work = dialogue::fairly(work, reservation.clone());
     let mut running = Running { work: Some(work), outlet: outlet.clone(), era };
     let queue = &outlet.queue;
     tokio::select! {
         biased;
         response = running.finish() => match response {
             Some(response) if queue.is_empty() && (accepted.json || status(&response, era) != StatusCode::OK) => {
-                return json(status(&response, era), &response);
+                return json(status(&response, era), &response, reservation);
             }
             None if queue.is_empty() => return StatusCode::ACCEPTED.into_response(),
             response => {

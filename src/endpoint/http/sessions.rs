@@ -3,11 +3,10 @@
 //! A session's id is its handshake, sealed for its user and profile. So the table here is only a
 //! cache: a gateway that restarts, or makes room, takes a session up again from its id.
 
-use std::{ops::Deref, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::HashMap, ops::Deref, sync::Arc, time::Duration};
 
 use axum::http::{HeaderValue, StatusCode};
 use dashmap::DashMap;
-use indexmap::IndexSet;
 use parking_lot::Mutex;
 use rmcp::model::{RequestStateCodec, SealOptions};
 use serde::{Deserialize, Serialize};
@@ -16,21 +15,22 @@ use tokio::time::{Instant, sleep};
 
 use super::{Refusal, auth::Pass};
 use crate::{
-    gateway::{Access, Client, Gateway, Session},
+    audit::Source,
+    config::Scope,
+    gateway::{Access, Client, Gateway, Recent, Session},
     upstream::SessionId,
     wire::{Json, Offers, Revision, RpcError},
 };
 
 /// How long an id is honoured by a gateway that does not have its session.
 const ID_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
-const MOST_ENDED: usize = 65_536;
 
 pub(super) struct Sessions {
     gateway: Arc<Gateway>,
     sealer: RequestStateCodec,
     /// By the sealed id, which saves opening it for each request.
     live: DashMap<Box<[u8]>, Arc<Live>>,
-    ended: Mutex<IndexSet<SessionId>>,
+    ended: Recent<SessionId, ()>,
 }
 
 pub(super) struct Live {
@@ -50,7 +50,7 @@ struct Handshake(u128, Revision, String, String);
 impl Sessions {
     pub fn new(gateway: &Arc<Gateway>) -> Self {
         let sealer = RequestStateCodec::new_unchecked(gateway.state.key("mcpbay session id"));
-        Self { gateway: gateway.clone(), sealer, live: DashMap::new(), ended: Mutex::default() }
+        Self { gateway: gateway.clone(), sealer, live: DashMap::new(), ended: Recent::default() }
     }
 
     pub fn open(&self, pass: &Pass, client: Client) -> (Visit, HeaderValue) {
@@ -84,7 +84,7 @@ impl Sessions {
             .sealer
             .open_json_with(sealed, binding(access).as_bytes())
             .map_err(|_| unknown())?;
-        if self.ended.lock().contains(&SessionId(id)) {
+        if self.ended.get(&access.user, &SessionId(id)).is_some() {
             return Err(unknown());
         }
         let capabilities =
@@ -102,11 +102,7 @@ impl Sessions {
     fn admit(&self, key: &[u8], id: SessionId, pass: &Pass, client: Client) -> Visit {
         let most = self.gateway.catalog.config().http.sessions;
         if self.live.len() >= most {
-            let mut idle = self.idle();
-            idle.sort_unstable();
-            for (_, key) in idle.iter().take(most.div_ceil(8)) {
-                self.live.remove(key);
-            }
+            self.make_room(most.div_ceil(8));
         }
         let live = self.live.entry(key.into()).or_insert_with(|| {
             let session = Session::open(&self.gateway, id, pass.access.clone());
@@ -120,11 +116,37 @@ impl Sessions {
     pub fn end(&self, key: &[u8]) {
         let Some((_, live)) = self.live.remove(key) else { return };
         live.session.end();
-        let mut ended = self.ended.lock();
-        if ended.len() == MOST_ENDED {
-            ended.drain(..MOST_ENDED / 2);
+        self.ended.insert(&live.session.access.user, live.session.id, ());
+    }
+
+    /// Drops idle sessions: first the oldest of whoever has the most.
+    fn make_room(&self, count: usize) {
+        let mut idle = self.idle();
+        idle.sort_by_cached_key(|live| Reverse(*live.last_used.lock()));
+        let mut newer = HashMap::<_, usize>::new();
+        let rank = |live: &Arc<Live>| {
+            let own = newer.entry(live.session.access.user.name.clone()).or_default();
+            *own += 1;
+            (*own, Reverse(*live.last_used.lock()))
+        };
+        idle.sort_by_cached_key(rank);
+        // A session that has lost its servers must not go on as if it had them. Its client starts
+        // a new one when it is told that this one has ended.
+        let config = self.gateway.catalog.config();
+        let has_state = config.servers.iter().any(|server| server.backend.scope == Scope::Session);
+        let mut dropped = HashMap::<_, usize>::new();
+        for live in idle.iter().rev().take(count) {
+            *dropped.entry(&live.session.access.user.name).or_default() += 1;
+            if has_state { self.end(&live.key) } else { drop(self.live.remove(&live.key)) }
         }
-        ended.insert(live.session.id);
+        for (user, count) in dropped {
+            let detail = format!("{count} idle sessions, because http.sessions is reached");
+            self.gateway.journal.event_from(
+                &Source::User(user.clone()),
+                "sessions_dropped",
+                &detail,
+            );
+        }
     }
 
     pub fn end_those(&self, is_void: impl Fn(&Pass) -> bool) {
@@ -138,7 +160,11 @@ impl Sessions {
         loop {
             let life = self.gateway.catalog.config().http.session_timeout.0;
             sleep(life / 4).await;
-            for (_, key) in self.idle().iter().filter(|(last_used, _)| last_used.elapsed() >= life)
+            let idle = self.idle();
+            for Live { key, .. } in idle
+                .iter()
+                .map(|live| &**live)
+                .filter(|live| live.last_used.lock().elapsed() >= life)
             {
                 // One that is idle here may be busy on another replica, and come back.
                 if self.gateway.state.is_replica() {
@@ -155,9 +181,9 @@ impl Sessions {
         self.live.clear();
     }
 
-    fn idle(&self) -> Vec<(Instant, Box<[u8]>)> {
+    fn idle(&self) -> Vec<Arc<Live>> {
         let idle = self.live.iter().filter(|live| Arc::strong_count(live.value()) == 1);
-        idle.map(|live| (*live.last_used.lock(), live.key.clone())).collect()
+        idle.map(|live| live.clone()).collect()
     }
 }
 

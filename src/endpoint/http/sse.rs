@@ -40,8 +40,10 @@ impl Drop for Open {
 
 pub(super) async fn open(admission: Admission, uri: Uri) -> Response {
     let (endpoint, access) = (admission.endpoint.clone(), admission.pass.access.clone());
-    let (id, outlet) = (Session::new_id(), Outlet::default());
-    endpoint.streams.insert(id, (Session::open(&endpoint.gateway, id, access), outlet.clone()));
+    let id = Session::new_id();
+    let session = Session::open(&endpoint.gateway, id, access);
+    let outlet = Outlet::new(session.share());
+    endpoint.streams.insert(id, (session, outlet.clone()));
     let config = endpoint.gateway.catalog.config();
     let path = [config.http.public_url.as_ref().map_or("", |url| url.path()), uri.path()].concat();
     let first = Bytes::from(format!("event: endpoint\ndata: {path}?sessionId={:032x}\n\n", id.0));
@@ -73,10 +75,10 @@ pub(super) async fn post(
     let (session, outlet) =
         found.filter(|(session, _)| session.access == *access).ok_or_else(sessions::unknown)?;
     let taking = async {
-        let (frame, held) = body::read(&endpoint.gateway, access, &headers, body).await?;
+        let (frame, reservation) = body::read(&endpoint.gateway, access, &headers, body).await?;
         // A client that reads nothing gets nothing more taken.
         outlet.queue.room().await;
-        dialogue::take_on_stream(&session, frame, &outlet, held)?;
+        dialogue::take_on_stream(&session, frame, &outlet, reservation, dialogue::fairly)?;
         Ok(StatusCode::ACCEPTED.into_response())
     };
     admission.oversee(taking).await

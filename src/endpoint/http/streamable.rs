@@ -23,20 +23,19 @@ use crate::{
 
 pub(super) async fn post(admission: Admission, request: HttpRequest) -> Result<Response, Refusal> {
     let Admission { endpoint, pass, .. } = &admission;
-    let response = admission.oversee(take(endpoint, pass, request)).await?;
-    Ok(respond::counted(response, || endpoint.gateway.quota.bytes(&pass.access.user)))
+    admission.oversee(take(endpoint, pass, request)).await
 }
 
 async fn take(endpoint: &Endpoint, pass: &Pass, request: HttpRequest) -> Result<Response, Refusal> {
     let (parts, body) = request.into_parts();
     let (gateway, headers) = (&endpoint.gateway, &parts.headers);
-    let (frame, held) = body::read(gateway, &pass.access, headers, body).await?;
+    let (frame, reservation) = body::read(gateway, &pass.access, headers, body).await?;
     let (frame, id, handshake) = match frame {
         Frame::Single(Message::Request(request)) => match Client::modern_meta(&request.params) {
             Some(meta) => {
                 let (is_standing, access) = (request.method == Method::Listen, pass.access.clone());
                 let response =
-                    modern::serve(gateway, access, headers, (request, meta), held).await?;
+                    modern::serve(gateway, access, headers, (request, meta), reservation).await?;
                 return Ok(if is_standing { Admission::standing(response) } else { response });
             }
             None => {
@@ -70,13 +69,13 @@ async fn take(endpoint: &Endpoint, pass: &Pass, request: HttpRequest) -> Result<
     };
 
     let accepted = Accepted::by(headers);
-    let outlet = accepted.outlet();
-    let Some(work) = dialogue::take(&visit.session, frame, &outlet)? else {
+    let outlet = accepted.outlet(reservation.share());
+    let Some(work) = dialogue::take(&visit.session, frame, &outlet, &reservation)? else {
         return Ok(StatusCode::ACCEPTED.into_response());
     };
-    let in_flight = (held, visit, gateway.calls.token());
+    let in_flight = (visit, gateway.calls.token());
     let work = work.inspect(|_| drop(in_flight)).boxed();
-    let mut response = respond::to_request(work, outlet, accepted, Era::Legacy).await;
+    let mut response = respond::to_request(work, outlet, accepted, Era::Legacy, reservation).await;
     response.headers_mut().extend(new_id.map(|id| (headers::SESSION_ID, id)));
     Ok(response)
 }
@@ -84,7 +83,7 @@ async fn take(endpoint: &Endpoint, pass: &Pass, request: HttpRequest) -> Result<
 /// The stream on which a legacy client hears what belongs to no call.
 pub(super) async fn get(admission: Admission, headers: HeaderMap) -> Result<Response, Refusal> {
     let visit = legacy_visit(&admission, &headers)?;
-    let outlet = Outlet::default();
+    let outlet = Outlet::new(visit.session.share());
     visit.session.listen_on(outlet.clone());
     // Some clients do not count a stream as open until its first bytes.
     let chunks = stream::iter([Bytes::from_static(b":\n\n")]).chain(respond::queued(outlet, visit));

@@ -11,6 +11,7 @@ use url::Url;
 
 use crate::{
     config::{RemoteLaunch, is_loopback},
+    quota::{OverQuota, Share},
     upstream::{Failure, Instance, oauth::Bearer, pool::Shared, secrets::ServerSecrets},
     wire::RpcError,
 };
@@ -145,17 +146,23 @@ impl Remote {
         }
     }
 
-    pub async fn body(&self, mut response: Response) -> Result<Bytes, Failure> {
+    /// While it is read, it counts against `share`.
+    pub async fn body(
+        &self,
+        mut response: Response,
+        share: Option<&Share>,
+    ) -> Result<Bytes, Failure> {
         let limit = self.shared.message_limit();
         let fits =
             |size: u64| (size <= limit.as_u64()).then_some(size).ok_or_else(|| too_large(limit));
         let announced = fits(response.content_length().unwrap_or(0))? as usize;
-        let mut body = BytesMut::new();
+        let (mut body, reservation) = (BytesMut::new(), share.map(|share| share.reserve(0)));
         while let Some(chunk) = response.chunk().await.map_err(|error| self.failure(error))? {
             if body.is_empty() && chunk.len() == announced {
                 return Ok(chunk);
             }
             fits((body.len() + chunk.len()) as u64)?;
+            reservation.iter().try_for_each(|it| it.add_reply(chunk.len())).map_err(over_quota)?;
             body.reserve(announced.saturating_sub(body.len()));
             body.extend_from_slice(&chunk);
         }
@@ -182,6 +189,10 @@ impl Remote {
 
 pub fn too_large(limit: bytesize::ByteSize) -> Failure {
     Failure::Broken(format!("its reply is unusable. {}", RpcError::too_large(limit).message()))
+}
+
+pub fn over_quota(error: OverQuota) -> Failure {
+    Failure::Broken(format!("the call has run, but its reply was not taken. {error}"))
 }
 
 /// The innermost error is the one that says what happened.

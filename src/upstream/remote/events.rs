@@ -16,13 +16,18 @@ use futures_util::{StreamExt, stream::BoxStream};
 use reqwest::Response;
 use sse_stream::{Sse, SseByteStream};
 
-use super::client::{EVENT_STREAM, too_large};
-use crate::upstream::Failure;
+use super::client::{EVENT_STREAM, over_quota, too_large};
+use crate::{
+    quota::{Reservation, Share},
+    upstream::Failure,
+};
 
 pub struct Events {
     blocks: BoxStream<'static, Result<Sse, sse_stream::Error>>,
     /// Bytes read since the last whole event. The decoder itself would buffer without end.
     unfinished: Arc<AtomicU64>,
+    /// Counts the same bytes against a user.
+    reservation: Option<Arc<Reservation>>,
     limit: ByteSize,
 }
 
@@ -50,22 +55,24 @@ pub fn is_event_stream(response: &Response) -> bool {
 }
 
 impl Events {
-    pub fn new(response: Response, limit: ByteSize) -> Self {
+    pub fn new(response: Response, limit: ByteSize, share: Option<&Share>) -> Self {
         let unfinished = Arc::new(AtomicU64::new(0));
-        let counted = unfinished.clone();
+        let reservation = share.map(|share| Arc::new(share.reserve(0)));
+        let (counted, reserved) = (unfinished.clone(), reservation.clone());
         let chunks = response.bytes_stream().map(move |chunk| {
             let chunk = chunk.map_err(|error| io::Error::other(error.without_url()))?;
             // A keep-alive comment never becomes an event, and must not add up to one.
             let is_comment = chunk.starts_with(b":") && chunk.ends_with(b"\n") && chunk.len() < 128;
             let size = if is_comment { 0 } else { chunk.len() as u64 };
             let so_far = counted.fetch_add(size, Relaxed);
-            if so_far > limit.as_u64() {
+            let fits = reserved.as_ref().is_none_or(|it| it.add_reply(size as usize).is_ok());
+            if so_far > limit.as_u64() || !fits {
                 Err(io::ErrorKind::FileTooLarge.into())
             } else {
                 Ok::<_, io::Error>(chunk)
             }
         });
-        Self { blocks: SseByteStream::new(chunks).boxed(), unfinished, limit }
+        Self { blocks: SseByteStream::new(chunks).boxed(), unfinished, reservation, limit }
     }
 
     /// The name and data of the next event that has data. `None` when the stream ends, cleanly
@@ -77,6 +84,12 @@ impl Events {
         loop {
             let block = self.blocks.next().await;
             let read = self.unfinished.swap(0, Relaxed);
+            if let Some(reservation) = &self.reservation {
+                if let Some(Err(_)) = block {
+                    reservation.add_reply(0).map_err(over_quota)?;
+                }
+                reservation.release(read as usize);
+            }
             let block = match block {
                 Some(Ok(block)) => block,
                 Some(Err(_)) if read > self.limit.as_u64() => return Err(too_large(self.limit)),

@@ -26,7 +26,7 @@ impl Sse {
         if !is_event_stream(&response) {
             return Err(remote.refusal(response.status(), b"not an event stream"));
         }
-        let mut events = Events::new(response, remote.shared.message_limit());
+        let mut events = Events::new(response, remote.shared.message_limit(), None);
         let first = events.next(&mut position).await?.filter(|(name, _)| name == "endpoint");
         let endpoint =
             first.and_then(|(_, address)| remote.url.join(str::from_utf8(&address).ok()?).ok());
@@ -41,7 +41,7 @@ impl Sse {
         let body = Some(message.to_vec());
         let response = self.remote.send(Verb::POST, &self.endpoint, HeaderMap::new(), body).await?;
         let status = response.status();
-        let body = self.remote.body(response).await.unwrap_or_default();
+        let body = self.remote.body(response, None).await.unwrap_or_default();
         match status.as_u16() {
             200..300 => Ok(()),
             404 => Err(Failure::SessionLost),
@@ -54,7 +54,7 @@ impl Sse {
         let reading = async {
             loop {
                 match events.next(&mut Position::default()).await {
-                    Ok(Some((name, data))) if name == "message" => link.receive(&data, None),
+                    Ok(Some((name, data))) if name == "message" => link.receive(&data, None).await,
                     Ok(Some(_)) => {}
                     Ok(None) => break Failure::Broken("it closed its event stream".into()),
                     Err(failure) => break failure,

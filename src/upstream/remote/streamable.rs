@@ -79,7 +79,8 @@ impl Streamable {
             None if status.is_success() => return Ok(()),
             _ => {}
         }
-        let body = self.remote.body(response).await?;
+        let body =
+            self.remote.body(response, origin.and_then(|origin| origin.inbox.share())).await?;
         if self.has_lost_session(status, &body) {
             return Err(Failure::SessionLost);
         }
@@ -92,7 +93,7 @@ impl Streamable {
             return Err(refusal());
         }
         if !body.is_empty() {
-            link.receive(&body, Some(origin));
+            link.receive(&body, Some(origin)).await;
         }
         // A legacy server that only accepts the request may still reply on the GET stream.
         let may_follow = status == StatusCode::ACCEPTED && self.is_legacy();
@@ -165,7 +166,7 @@ impl Streamable {
                     let status = response.status();
                     if self.has_lost_session(
                         status,
-                        &self.remote.body(response).await.unwrap_or_default(),
+                        &self.remote.body(response, None).await.unwrap_or_default(),
                     ) {
                         return link.close(Failure::SessionLost);
                     }
@@ -185,11 +186,12 @@ impl Streamable {
         position: &mut Position,
         origin: Option<&Origin>,
     ) -> Result<(), Failure> {
-        let mut events = Events::new(response, link.shared.message_limit());
+        let share = origin.and_then(|origin| origin.inbox.share());
+        let mut events = Events::new(response, link.shared.message_limit(), share);
         let reading = async {
             while let Some((name, data)) = events.next(position).await? {
                 if name == "message" {
-                    link.receive(&data, origin);
+                    link.receive(&data, origin).await;
                 }
                 if let Some(origin) = origin {
                     origin.inbox.room().await;

@@ -1,10 +1,15 @@
 //! One endpoint for many users: who gets in, what they may do, and what stays their own.
 
+mod children;
+mod connections;
 mod endpoint;
 mod isolation;
+mod limits;
 mod oidc;
+mod replays;
 mod revocation;
 mod rules;
+mod upgrades;
 mod users;
 
 use std::fs;
@@ -40,6 +45,12 @@ impl Sandbox {
 fn account(name: &str, rest: &str) -> String {
     let hash = mcpbay::config::TokenHash::of(name.as_bytes()).to_hex();
     format!("\n[users.{name}]\ntoken_sha256 = '{hash}'\n{rest}\n")
+}
+
+/// A team with the puppet `p`. `rest` follows its table, and each user's token is their name.
+fn team_of(names: &[&str], script: Value, rest: &str) -> Sandbox {
+    let users: String = names.iter().map(|name| account(name, "")).collect();
+    Sandbox::with_puppet(script, &format!("{rest}\n{users}"))
 }
 
 /// With every capability, so that nothing is refused for the lack of one.
@@ -98,6 +109,11 @@ async fn until_closed(streams: Vec<Response>) {
         let ended = tokio::time::timeout(PATIENCE, stream.bytes()).await;
         ended.unwrap_or_else(|_| panic!("stream {index} stayed open")).unwrap();
     }
+}
+
+/// The message of an error, or the text of a tool's result.
+fn said(response: &Value) -> &str {
+    response["error"]["message"].as_str().unwrap_or_else(|| text(response))
 }
 
 fn is_refused(response: &Value) -> bool {

@@ -14,7 +14,7 @@ use tokio::{sync::watch, time::sleep};
 
 use super::{Credential, Denial, bearer_token};
 use crate::{
-    endpoint::http::{Endpoint, Refusal},
+    endpoint::http::{Endpoint, Refusal, connections::Registration},
     gateway::Access,
 };
 
@@ -61,7 +61,12 @@ impl FromRequestParts<Arc<Endpoint>> for Admission {
         let reloads = endpoint.gateway.reloads.subscribe();
         let mut user = None;
         match admit(parts, endpoint, &mut user).await {
-            Ok(pass) => Ok(Self { pass, endpoint: endpoint.clone(), reloads }),
+            Ok(pass) => {
+                if let Some(connection) = parts.extensions.get::<Arc<Registration>>() {
+                    connection.assign_to(&pass.access.user.name);
+                }
+                Ok(Self { pass, endpoint: endpoint.clone(), reloads })
+            }
             Err(denial) => {
                 // Every OAuth client begins by asking without a token.
                 if !matches!(denial, Denial::NoToken) {

@@ -44,6 +44,7 @@ impl Claims {
             user: User {
                 name: oidc.user_name(subject).into(),
                 is_admin: oidc.admins.iter().any(has),
+                added: None,
             },
             profiles: Some(granted.flat_map(|(_, profiles)| profiles.iter().cloned()).collect()),
             expires: Some(self.expires),

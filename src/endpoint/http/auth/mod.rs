@@ -94,7 +94,7 @@ impl Authenticator {
                     exists.then(|| vec![DEFAULT_PROFILE.into()])
                 };
                 Ok(Member {
-                    user: User { name: account.name.clone(), is_admin: account.is_admin },
+                    user: User::from(&**account),
                     profiles: account.profiles.clone().or_else(by_default),
                     expires: account.expires,
                 })
@@ -115,7 +115,7 @@ impl Authenticator {
         }
         let (is_required, config) = (self.is_required(config), config.clone());
         move |user| match config.users.named(&user.name) {
-            Some(account) => account.is_admin == user.is_admin,
+            Some(account) => User::from(&**account) == *user,
             None if *user.name == *User::LOCAL => !is_required,
             None => {
                 config.oidc.as_ref().is_some_and(|oidc| oidc.is_user_name(&user.name))

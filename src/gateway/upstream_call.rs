@@ -1,32 +1,28 @@
 //! A request on its way to a server and back: one round of it, and its timeouts.
 
-use std::pin::pin;
-
 use axum::http::HeaderMap;
-use tokio::{
-    task::JoinHandle,
-    time::{Instant, sleep_until},
-};
+use tokio::{task::JoinHandle, time::Instant};
 
-use super::{Caller, Held, Session, call::Target, pause::Pause, progress::Progress, translate};
+use super::{
+    Caller, Session,
+    call::{CallResult, Target},
+    progress::Progress,
+    translate,
+};
 use crate::{
     audit::Outcome,
+    clock::{self, Deadline},
+    quota::{CallPermit, Share},
     upstream::{Event, Exchange, Failure, Lease, Question},
     wire::{Method, Object, Reply},
 };
 
-pub(super) enum Landing {
-    Ended(Outcome, Reply),
-    /// Back to a modern client, unfinished.
-    Paused(Pause),
-}
-
-pub(super) struct Flight {
+pub(super) struct UpstreamCall {
     pub target: Target,
-    pub deadline: Instant,
+    pub deadline: Deadline,
     pub method: Method,
     pub headers: HeaderMap,
-    _turn: Option<Held>,
+    _permit: Option<CallPermit>,
     /// The round that is under way.
     pub leg: Option<(Exchange, Lease)>,
 }
@@ -37,32 +33,31 @@ pub(super) enum Turn {
     Asked(Question),
 }
 
-pub(super) enum Mishap {
+pub(super) enum NoReply {
     Server(Failure),
     Silent,
     Overdue,
 }
 
-impl From<Failure> for Mishap {
+impl From<Failure> for NoReply {
     fn from(failure: Failure) -> Self {
         Self::Server(failure)
     }
 }
 
-impl Flight {
+impl UpstreamCall {
     pub fn new(
         target: Target,
-        began: Instant,
-        turn: Option<Held>,
+        deadline: Deadline,
+        permit: Option<CallPermit>,
         method: Method,
         headers: HeaderMap,
     ) -> Self {
-        let deadline = began + target.seat.view.config.limits.call_time.0;
-        Self { target, deadline, method, headers, _turn: turn, leg: None }
+        Self { target, deadline, method, headers, _permit: permit, leg: None }
     }
 
-    pub async fn take_off(&mut self, caller: &Caller, mut params: Object) -> Result<(), Failure> {
-        let lease = self.target.instance().lease(caller.patron()).await?;
+    /// What the server says in return counts against `share`.
+    pub async fn send(&mut self, caller: &Caller, share: &Share, lease: Lease, mut params: Object) {
         if let Some(level) = caller.log_level() {
             Box::pin(lease.lower_log_level(level)).await;
         }
@@ -71,11 +66,10 @@ impl Flight {
         }
         let headers =
             if lease.revision.is_modern() { self.headers.clone() } else { HeaderMap::new() };
-        let exchange = lease.relay(self.method.clone(), caller.patron(), headers, |token| {
+        let exchange = lease.relay(self.method.clone(), caller.patron(), share, headers, |token| {
             translate::request(params, caller, &lease, token)
         });
         self.leg = Some((exchange, lease));
-        Ok(())
     }
 
     /// Passes on what the server says until it replies, or asks a modern client something.
@@ -83,30 +77,29 @@ impl Flight {
         &mut self,
         caller: &Caller,
         progress: &mut Option<Progress>,
-    ) -> Result<Turn, Mishap> {
-        let patience = self.target.mount().server.timeout.0;
-        let Some((exchange, lease)) = &mut self.leg else { unreachable!("it has taken off") };
-        let mut last_sign = Instant::now();
-        let mut alarm = pin!(sleep_until(self.deadline.min(last_sign + patience)));
+    ) -> Result<Turn, NoReply> {
+        let mut silence = Deadline::after(self.target.mount().server.timeout.0);
+        let Some((exchange, lease)) = &mut self.leg else { unreachable!("it has been sent") };
         let mut relayed = Relayed { session: caller.session.as_deref(), questions: Vec::new() };
         loop {
+            if self.deadline.has_passed() {
+                return Err(NoReply::Overdue);
+            }
             let event = tokio::select! {
                 biased;
-                () = &mut alarm => {
+                event = exchange.next() => event?,
+                () = clock::step([&mut self.deadline, &mut silence]) => {
                     // Only a question from this server to this client can be what holds it up.
                     let asked_until = caller.session.as_ref().and_then(|session| session.waited_until());
-                    let waited_until = asked_until.min(exchange.waited_until());
-                    let quiet_until = last_sign.max(waited_until.unwrap_or(last_sign)) + patience;
-                    if self.deadline <= Instant::now() {
-                        return Err(Mishap::Overdue);
-                    } else if quiet_until <= Instant::now() {
-                        lease.suspect();
-                        return Err(Mishap::Silent);
+                    if let Some(waited_until) = asked_until.min(exchange.waited_until()) {
+                        silence.renew(waited_until);
                     }
-                    alarm.as_mut().reset(self.deadline.min(quiet_until));
+                    if silence.has_passed() && !self.deadline.has_passed() {
+                        lease.suspect();
+                        return Err(NoReply::Silent);
+                    }
                     continue;
                 }
-                event = exchange.next() => event?,
             };
             match event {
                 Event::Reply(reply) => {
@@ -114,7 +107,7 @@ impl Flight {
                     return Ok(Turn::Replied(reply));
                 }
                 Event::Notification(notification) if notification.method == Method::Progress => {
-                    last_sign = Instant::now();
+                    silence.renew(Instant::now());
                     progress.iter_mut().for_each(|progress| {
                         progress.pass_on(notification.params.clone(), &caller.outlet)
                     });
@@ -141,10 +134,10 @@ impl Flight {
         }
     }
 
-    pub fn failed(&self, mishap: Mishap) -> Landing {
-        let (outcome, failure) = match mishap {
-            Mishap::Server(failure) => (Outcome::Error, failure),
-            Mishap::Silent => {
+    pub fn failed(&self, cause: NoReply) -> CallResult {
+        let (outcome, failure) = match cause {
+            NoReply::Server(failure) => (Outcome::Error, failure),
+            NoReply::Silent => {
                 let limit = self.target.mount().server.timeout;
                 (
                     Outcome::Timeout,
@@ -153,7 +146,7 @@ impl Flight {
                     )),
                 )
             }
-            Mishap::Overdue => {
+            NoReply::Overdue => {
                 let limit = self.target.seat.view.config.limits.call_time;
                 (
                     Outcome::Timeout,
@@ -163,7 +156,7 @@ impl Flight {
                 )
             }
         };
-        Landing::failed(&self.method, outcome, self.target.instance().unavailable(&failure))
+        CallResult::failed(&self.method, outcome, self.target.instance().unavailable(&failure))
     }
 }
 

@@ -1,0 +1,95 @@
+//! Timeouts that leave out the time for which the process was suspended.
+//!
+//! The OS's clock runs on during SIGSTOP, `docker pause` or a snapshot of the machine. An ordinary
+//! timer would then fire first, although the reply is waiting or the server was suspended too.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+/// A timer that fires this late shows that the process was not running.
+const LATE: Duration = Duration::from_millis(500);
+/// A timeout looks at the clock this many times, so a suspension costs it one such part at most.
+const STEPS: u32 = 16;
+
+#[derive(Debug)]
+pub struct Elapsed;
+
+#[derive(Clone, Copy)]
+pub struct Deadline {
+    at: Instant,
+    length: Duration,
+}
+
+impl Deadline {
+    pub fn after(length: Duration) -> Self {
+        Self { at: Instant::now() + length, length }
+    }
+
+    /// Makes it last its whole length from `start`, unless it ends later than that already.
+    pub fn renew(&mut self, start: Instant) {
+        self.at = self.at.max(start + self.length);
+    }
+
+    pub fn has_passed(self) -> bool {
+        self.at <= Instant::now()
+    }
+
+    pub async fn passed(&mut self) {
+        while !self.has_passed() {
+            step([self]).await;
+        }
+    }
+
+    /// Runs `work` until the deadline.
+    pub async fn limit<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Elapsed> {
+        tokio::select! {
+            biased;
+            output = work => Ok(output),
+            () = self.passed() => Err(Elapsed),
+        }
+    }
+}
+
+/// Sleeps a part of the way to the first of `deadlines`. If the process was suspended meanwhile,
+/// they are all put back by that long.
+pub async fn step<const N: usize>(deadlines: [&mut Deadline; N]) {
+    let began = Instant::now();
+    let ends = deadlines.iter().map(|deadline| deadline.at.min(began + deadline.length / STEPS));
+    let until = ends.min().unwrap_or(began).max(began);
+    sleep_until(until).await;
+    if until.elapsed() > LATE {
+        let suspended = began.elapsed();
+        deadlines.into_iter().for_each(|deadline| deadline.at += suspended);
+    }
+}
+
+pub async fn timeout<T>(length: Duration, work: impl Future<Output = T>) -> Result<T, Elapsed> {
+    Deadline::after(length).limit(work).await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use tokio::time::advance;
+
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    #[tokio::test(start_paused = true)]
+    async fn a_timeout_lasts_its_length() {
+        let began = Instant::now();
+        timeout(MINUTE, pending::<()>()).await.unwrap_err();
+        assert_eq!(began.elapsed().as_secs(), 60);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_time_of_a_suspension_does_not_count() {
+        let began = Instant::now();
+        let (outcome, ()) = tokio::join!(timeout(MINUTE, pending::<()>()), advance(10 * MINUTE));
+        outcome.unwrap_err();
+        assert_eq!(began.elapsed().as_secs(), 11 * 60);
+    }
+}

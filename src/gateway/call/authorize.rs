@@ -1,0 +1,147 @@
+//! Holds a call to its profile's rules, and takes up the paused call that it continues.
+
+use std::sync::Arc;
+
+use axum::http::HeaderMap;
+use tokio::time::timeout;
+
+use super::{Call, CallResult, Plan, Route, Target};
+use crate::{
+    audit::Outcome,
+    catalog::{Missing, search::CALL},
+    config::{Rule, Scope},
+    gateway::search::MetaTool,
+    policy::{self, Setting},
+    quota::CallPermit,
+    store::State,
+    wire::{Method, Object, RpcError, headers},
+};
+
+/// Arguments up to this size are checked in less time than it takes to wake another thread.
+const QUICKLY_CHECKED: usize = 4096;
+
+impl Call<'_> {
+    pub(super) async fn authorize(
+        &mut self,
+        route: Route,
+        permit: Option<CallPermit>,
+    ) -> Result<Plan, CallResult> {
+        let mut headers = HeaderMap::new();
+        match &route {
+            Route::Server(target) => {
+                headers = self.headers(target).map_err(CallResult::denied)?;
+                self.check_access(target).await?;
+            }
+            Route::Search => {}
+            Route::Unknown => {
+                let advice = Box::pin(self.gateway.suggest(self.caller, &self.subject)).await;
+                return Err(self.refuse(advice));
+            }
+        }
+        // Only now, because a refused call counts against no limit.
+        if !self.answers_parked_call() {
+            let user = &self.caller.access.user.name;
+            self.gateway.meter.admit(user, self.rates(&route)).map_err(|why| self.refuse(why))?;
+        }
+        let Route::Server(target) = route else { return Ok(Plan::Search { permit }) };
+        let resumed = self.gateway.resume(self.caller, &mut self.params, self.ticket.take());
+        Ok(Plan::Forward { target, headers, resumed: resumed.map_err(CallResult::denied)?, permit })
+    }
+
+    /// Checks the call against what its server lists now that it runs, since the view may have
+    /// come from the cache of an older version. Returns the new target if the view has changed.
+    pub(in crate::gateway) async fn authorize_again(
+        &self,
+        target: &Target,
+    ) -> Result<Option<Target>, CallResult> {
+        if self.trusts_definition(target) && target.instance().may_have_changed_tools() {
+            Box::pin(self.refresh(target)).await?;
+        }
+        if self.gateway.catalog.is_current_for(&target.seat, target.index) {
+            return Ok(None);
+        }
+        let again = async {
+            let located = self.gateway.locate(self.caller, &self.method, &self.subject).await;
+            let current = located.map_err(|missing| self.not_found(missing))?;
+            // The record names the server.
+            if Some(&current.instance().backend.name) != self.server.as_ref() {
+                return Err(self.not_found(Missing::Unknown));
+            }
+            self.check_access(&current).await.map(|()| Some(current))
+        };
+        Box::pin(again).await
+    }
+
+    /// Whether the call is allowed because of what its tool's definition says.
+    fn trusts_definition(&self, target: &Target) -> bool {
+        let profile = target.seat.view.profile.as_ref();
+        self.method == Method::CallTool
+            && (target.mount().server.is_pinned
+                || self.meta_tool == Some(MetaTool::ReadOnly)
+                || profile.is_some_and(|profile| profile.read_only().is_some()))
+    }
+
+    async fn refresh(&self, target: &Target) -> Result<(), CallResult> {
+        let wait = target.seat.view.config.limits.list_wait;
+        timeout(wait.0, target.instance().refresh()).await.map_err(|_| {
+            let error = RpcError::internal(format_args!(
+                "Not sent. The tool may have changed, and server `{}` did not list it again \
+                 within limits.list_wait ({wait})",
+                target.mount().server.name()
+            ));
+            CallResult::failed(&self.method, Outcome::Error, error)
+        })
+    }
+
+    fn headers(&self, target: &Target) -> Result<HeaderMap, RpcError> {
+        let annotated = target.item.as_ref().map_or(&[][..], |item| &item.header_params);
+        // The client's headers mirror a meta tool's arguments and not the real tool's. For a parked
+        // call they mirror arguments that are not sent.
+        let are_mirrored = self.meta_tool.is_none() && !self.answers_parked_call();
+        let mirrored = self.caller.mirrored.as_ref().filter(|_| are_mirrored);
+        headers::for_call(annotated, &self.params, mirrored)
+    }
+
+    async fn check_access(&self, target: &Target) -> Result<(), CallResult> {
+        let (Some(item), name) = (&target.item, &self.subject) else { return Ok(()) };
+        if self.meta_tool == Some(MetaTool::ReadOnly) && !item.is_read_only {
+            return Err(self.refuse(format_args!("{name} is not read-only: call it with {CALL}")));
+        }
+        if let Some(Rule { argument, .. }) = item.unmeetable_rule.as_deref() {
+            return Err(self.refuse(format_args!(
+                "Refused by a rule: it is about `{argument}`, which {name} does not take. \
+                 No call of {name} is allowed"
+            )));
+        }
+        if item.rules.is_empty() {
+            return Ok(());
+        }
+        let (state, user) = (&self.gateway.state, &self.caller.access.user.name);
+        let checked = if self.params.size() <= QUICKLY_CHECKED && !policy::reads_disk(&item.rules) {
+            target.check_rules(state, user, &self.params)
+        } else {
+            let (gateway, user) = (self.gateway.clone(), user.clone());
+            let (target, params) = (target.clone(), self.params.clone());
+            let check = move || target.check_rules(&gateway.state, &user, &params);
+            Box::pin(self.share.run_blocking(check)).await
+        };
+        checked.map_err(|why| self.refuse(why))
+    }
+}
+
+impl Target {
+    pub(super) fn rules(&self) -> &[Arc<Rule>] {
+        self.item.as_ref().map_or(&[], |item| &item.rules)
+    }
+
+    fn check_rules(&self, state: &State, user: &str, params: &Object) -> Result<(), String> {
+        let instance = self.instance();
+        let setting = Setting {
+            base: self.seat.view.config.source.folder(),
+            state,
+            user: if instance.backend.scope == Scope::Shared { "" } else { user },
+            is_local: !instance.is_remote(),
+        };
+        policy::check_arguments(self.rules(), params, &setting)
+    }
+}

@@ -1,0 +1,30 @@
+//! Writes the audit record, before anything is sent.
+
+use super::Call;
+use crate::{
+    audit::{self, CallId, Entry, Outcome},
+    telemetry,
+    wire::RpcError,
+};
+
+impl Call<'_> {
+    /// `resumes` is the row of the paused call that this one continues.
+    pub(super) async fn record(&mut self, resumes: Option<CallId>) -> Result<Entry, RpcError> {
+        let trace_id = telemetry::trace_id(&self.params);
+        let record = audit::Call {
+            resumes,
+            user: &self.caller.access.user.name,
+            client: &self.caller.client.name,
+            profile: self.caller.access.profile.as_deref(),
+            server: self.server.as_deref(),
+            method: &self.method,
+            tool: &self.subject,
+            arguments: self.params.get("arguments"),
+            trace_id: trace_id.as_deref(),
+        };
+        self.gateway.journal.begin(record).await.map_err(|unwritable| {
+            self.outcome = Outcome::Error;
+            RpcError::internal(format_args!("Not sent. {unwritable}"))
+        })
+    }
+}

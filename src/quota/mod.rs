@@ -1,0 +1,103 @@
+//! What each user may take of the gateway: calls in flight, memory, and time on its threads.
+
+pub mod descriptors;
+mod reservation;
+mod worker;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use bytesize::ByteSize;
+use dashmap::DashMap;
+
+use self::worker::Workers;
+pub use self::{reservation::Reservation, worker::blocking};
+
+/// With this many shares, those that hold nothing are forgotten.
+const MOST_IDLE_USERS: usize = 4096;
+
+#[derive(Debug, thiserror::Error)]
+pub enum OverQuota {
+    #[error("Too many calls are in flight: limits.calls_per_user is {0}")]
+    Calls(u64),
+    #[error("Too much data is in flight: limits.bytes_per_user is {0}")]
+    Bytes(ByteSize),
+}
+
+/// The shares of all users, by name.
+#[derive(Default)]
+pub struct Quota {
+    limits: Arc<Limits>,
+    shares: DashMap<Arc<str>, Share>,
+}
+
+#[derive(Default)]
+struct Limits {
+    calls: AtomicU64,
+    bytes: AtomicU64,
+}
+
+/// One user's part of the quota.
+#[derive(Clone)]
+pub struct Share(Arc<Usage>);
+
+#[derive(Default)]
+struct Usage {
+    limits: Arc<Limits>,
+    calls: AtomicU64,
+    bytes: AtomicU64,
+    workers: Workers,
+}
+
+/// Counts as one call in flight until it is dropped.
+pub struct CallPermit(Share);
+
+impl Quota {
+    pub fn set_limits(&self, calls: usize, bytes: ByteSize) {
+        self.limits.calls.store(calls as u64, Relaxed);
+        self.limits.bytes.store(bytes.as_u64(), Relaxed);
+    }
+
+    pub fn share(&self, user: &Arc<str>) -> Share {
+        let known = self.shares.get(user).map(|share| share.clone());
+        known.unwrap_or_else(|| {
+            if self.shares.len() >= MOST_IDLE_USERS {
+                self.shares.retain(|_, share| Arc::strong_count(&share.0) > 1);
+            }
+            let empty =
+                || Share(Arc::new(Usage { limits: self.limits.clone(), ..Usage::default() }));
+            self.shares.entry(user.clone()).or_insert_with(empty).clone()
+        })
+    }
+}
+
+impl Share {
+    pub fn begin_call(&self) -> Result<CallPermit, OverQuota> {
+        let (permit, limit) = (CallPermit(self.clone()), self.0.limits.calls.load(Relaxed));
+        if self.0.calls.fetch_add(1, Relaxed) >= limit {
+            return Err(OverQuota::Calls(limit));
+        }
+        self.check_bytes().map(|()| permit)
+    }
+
+    /// Fails while the user holds more memory than the limit.
+    pub fn check_bytes(&self) -> Result<(), OverQuota> {
+        self.check_bytes_besides(0)
+    }
+
+    fn check_bytes_besides(&self, exempt: u64) -> Result<(), OverQuota> {
+        let limit = self.0.limits.bytes.load(Relaxed);
+        if self.0.bytes.load(Relaxed).saturating_sub(exempt) > limit {
+            return Err(OverQuota::Bytes(ByteSize(limit)));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for CallPermit {
+    fn drop(&mut self) {
+        self.0.0.calls.fetch_sub(1, Relaxed);
+    }
+}

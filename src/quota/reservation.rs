@@ -1,0 +1,71 @@
+//! Memory that counts against a user's share.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::{OverQuota, Share};
+
+/// Answers, cancellations and errors are this small, and must get through to a user at the limit.
+const ALWAYS_FITS: usize = 16 * 1024;
+
+/// Bytes of a share. They are given back when it is dropped.
+pub struct Reservation {
+    share: Share,
+    bytes: AtomicUsize,
+}
+
+impl Share {
+    /// Counts `bytes` without checking the limit.
+    pub fn reserve(&self, bytes: usize) -> Reservation {
+        let reservation = Reservation { share: self.clone(), bytes: 0.into() };
+        reservation.add(bytes);
+        reservation
+    }
+
+    /// Whether a message of this size may be taken from a server. One may go past the limit, so
+    /// that the result of a lone call is never lost.
+    pub fn admits(&self, bytes: usize) -> Result<(), OverQuota> {
+        if bytes <= ALWAYS_FITS { Ok(()) } else { self.check_bytes() }
+    }
+}
+
+impl Reservation {
+    pub fn share(&self) -> &Share {
+        &self.share
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
+    /// Counts more bytes without checking the limit.
+    pub fn add(&self, bytes: usize) {
+        self.bytes.fetch_add(bytes, Relaxed);
+        self.share.0.bytes.fetch_add(bytes as u64, Relaxed);
+    }
+
+    /// Counts a part of a request, which must fit within the limit.
+    pub fn add_request(&self, bytes: usize) -> Result<(), OverQuota> {
+        self.add(bytes);
+        self.share.admits(self.bytes())
+    }
+
+    /// Counts a part of a server's message. As in [`Share::admits`], only the rest must fit.
+    pub fn add_reply(&self, bytes: usize) -> Result<(), OverQuota> {
+        self.add(bytes);
+        match self.bytes() {
+            ..=ALWAYS_FITS => Ok(()),
+            own => self.share.check_bytes_besides(own as u64),
+        }
+    }
+
+    pub fn release(&self, bytes: usize) {
+        self.bytes.fetch_sub(bytes, Relaxed);
+        self.share.0.bytes.fetch_sub(bytes as u64, Relaxed);
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.release(self.bytes());
+    }
+}

@@ -1,0 +1,44 @@
+//! A map that shares its values and does not keep them alive.
+
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+
+/// An entry lasts for as long as someone holds its value.
+pub struct WeakMap<K, V>(Mutex<HashMap<K, Weak<V>>>);
+
+impl<K: Eq + Hash, V> WeakMap<K, V> {
+    pub fn get(&self, key: &K) -> Option<Arc<V>> {
+        self.0.lock().get(key)?.upgrade()
+    }
+
+    /// `make` runs under the map's lock, so it must be quick.
+    pub fn get_or_insert_with<T: Into<Arc<V>>>(&self, key: K, make: impl FnOnce() -> T) -> Arc<V> {
+        let mut entries = self.0.lock();
+        entries.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            if entries.len() == entries.capacity() {
+                entries.retain(|_, value| value.strong_count() > 0);
+                // Room for as many again, so that the cost of the sweep is spread over them.
+                let live = entries.len();
+                entries.reserve(live);
+            }
+            let value = make().into();
+            entries.insert(key, Arc::downgrade(&value));
+            value
+        })
+    }
+
+    pub fn values(&self) -> Vec<Arc<V>> {
+        self.0.lock().values().filter_map(Weak::upgrade).collect()
+    }
+}
+
+impl<K, V> Default for WeakMap<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
