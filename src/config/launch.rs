@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{OAuth, Scope, Template, looks_secret};
+use super::{OAuth, Scope, Template, looks_secret, problem::quotable};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum Launch<T> {
@@ -173,8 +173,9 @@ impl RemoteLaunch<String> {
         let url = Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or("`url` is not a URL that starts with http:// or https://")?;
         let header = |(name, value): &(String, String)| {
-            let invalid =
-                || format!("the header `{name}` has a character that headers cannot hold");
+            let invalid = || {
+                format!("the header `{}` has a character that headers cannot hold", quotable(name))
+            };
             let name = HeaderName::try_from(name).map_err(|_| invalid())?;
             let mut value = HeaderValue::try_from(value.trim()).map_err(|_| invalid())?;
             value.set_sensitive(true);

@@ -9,7 +9,7 @@ use toml::{
     de::{DeTable, DeValue, Deserializer},
 };
 
-use super::problem::{Report, near_miss};
+use super::problem::{Report, near_miss, quotable};
 
 pub(super) const WINDOWS_PATH_FIX: &str =
     r"put a Windows path in single quotes, where a backslash is just that: 'C:\Tools\server.exe'";
@@ -87,6 +87,7 @@ fn cut_within(
 
 /// Serde's message in the words of this file, and a fix.
 fn explain(message: &str, key: &str) -> (String, String) {
+    let key = quotable(key);
     let (complaint, expected) = message.rsplit_once(", expected ").unwrap_or((message, ""));
     let choose = |typed: &str| match near_miss(typed, expected.split('`').skip(1).step_by(2)) {
         Some(near) => format!("did you mean `{near}`?"),
@@ -100,7 +101,8 @@ fn explain(message: &str, key: &str) -> (String, String) {
         };
         (format!("unknown key `{key}`"), fix)
     } else if let Some(typed) = complaint.strip_prefix("unknown variant ") {
-        (format!("`{key}` cannot be {typed}"), choose(typed.trim_matches('`')))
+        let typed = quotable(typed.trim_matches('`'));
+        (format!("`{key}` cannot be `{typed}`"), choose(typed))
     } else if complaint.starts_with("invalid type") || complaint.starts_with("invalid value") {
         // The complaint quotes the value, which may be a secret.
         let expected = match expected {

@@ -103,6 +103,20 @@ impl<'a> Report<'a> {
     }
 }
 
+/// `text` if it reads like a name, and otherwise a stand-in. A slip can put a secret where a name
+/// belongs, and messages go to the log, the audit log and the model.
+pub(super) fn quotable(text: &str) -> &str {
+    let is_word = |word: &str| {
+        let capitals = word.chars().skip(1).filter(char::is_ascii_uppercase).count();
+        let digits = word.chars().filter(char::is_ascii_digit).count();
+        word.chars().all(char::is_alphanumeric)
+            && word.len() <= 20
+            && (digits <= 1 || word.len() <= 4 || word == "sha256")
+            && (capitals <= 2 || capitals + digits + 1 >= word.len())
+    };
+    if text.len() <= 40 && text.split(['_', '-', '.']).all(is_word) { text } else { "…" }
+}
+
 /// The end of a sentence that says that there is no `typed`. It is empty if nothing comes close.
 pub fn did_you_mean<'c>(typed: &str, candidates: impl IntoIterator<Item = &'c str>) -> String {
     let near = near_miss(typed, candidates).filter(|near| *near != typed);

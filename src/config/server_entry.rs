@@ -10,7 +10,7 @@ use super::{
     Backend, ChildLaunch, Environment, Launch, OAuth, Pattern, Period, RemoteLaunch, Scope, Server,
     Spanned, Template, ToolOverride, Transport, looks_secret,
     parse::{WINDOWS_PATH_FIX, is_mangled_path},
-    problem::{Problem, Report},
+    problem::{Problem, Report, quotable},
     template::{Scalar, Unfilled},
 };
 use crate::wire::Revision;
@@ -227,6 +227,8 @@ fn template(
     match Template::parse(text, environment) {
         Ok(template) => return Some(template),
         Err(Unfilled::Unset(name)) => {
+            // Someone may have put the token itself between the braces.
+            let name = if name.contains(char::is_lowercase) { quotable(&name) } else { &name };
             let what = format!("the variable {name} is not set");
             let fix = format!(
                 "set it where the gateway is started, or give a default: ${{{name}:-value}}"

@@ -1,6 +1,7 @@
 //! A span for each call, between the caller's and the server's.
 //!
-//! It is set up by OpenTelemetry's own variables, and is off without an endpoint among them.
+//! It is set up by OpenTelemetry's own variables, and is off without an endpoint among them or
+//! when they turn it off.
 
 use std::{collections::HashMap, env, time::Duration};
 
@@ -24,6 +25,10 @@ use crate::wire::{Method, Object, meta};
 
 const NAME: &str = env!("CARGO_PKG_NAME");
 const ENDPOINTS: [&str; 2] = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"];
+const DISABLED: &str = "OTEL_SDK_DISABLED";
+const EXPORTERS: &str = "OTEL_TRACES_EXPORTER";
+/// Whoever chooses one of these does not want spans sent by OTLP.
+const OTHER_EXPORTERS: [&str; 4] = ["zipkin", "console", "logging", "otlp/stdout"];
 const KEYS: [&str; 2] = ["traceparent", "tracestate"];
 const LAST_EXPORT: Duration = Duration::from_secs(2);
 
@@ -38,6 +43,9 @@ pub struct CallSpan(Context);
 impl Traces {
     pub fn from_environment() -> Option<Self> {
         ENDPOINTS.into_iter().find(|name| env::var_os(name).is_some_and(|url| !url.is_empty()))?;
+        if is_turned_off() {
+            return None;
+        }
         Self::new().inspect_err(|error| tracing::error!("traces are off: {error:#}")).ok()
     }
 
@@ -85,6 +93,26 @@ impl Traces {
         let _ =
             tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(LAST_EXPORT)).await;
     }
+}
+
+/// OpenTelemetry's specification has these read in any case. An empty or unknown value is ignored.
+fn is_turned_off() -> bool {
+    let setting = |name| env::var(name).unwrap_or_default().trim().to_lowercase();
+    let ignore = |name| tracing::warn!("the value of {name} is not known, and is ignored");
+    match setting(DISABLED).as_str() {
+        "true" => return true,
+        "false" | "" => {}
+        _ => ignore(DISABLED),
+    }
+    let exporters = setting(EXPORTERS);
+    let has = |names: &[&str]| exporters.split(',').any(|name| names.contains(&name.trim()));
+    if has(&["none"]) || has(&OTHER_EXPORTERS) && !has(&["otlp"]) {
+        return true;
+    }
+    if !has(&["otlp", ""]) {
+        ignore(EXPORTERS);
+    }
+    false
 }
 
 impl CallSpan {
