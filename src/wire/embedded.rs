@@ -13,7 +13,7 @@ use super::{
     scan::{Invalid, Scanner},
 };
 
-/// No more messages than this are taken from one line.
+/// No more messages than this are looked for in one line, so that no line takes long.
 const MOST_MESSAGES: usize = 1024;
 
 /// What surrounds a message on its line.
@@ -37,8 +37,8 @@ pub fn embedded_messages(line: &Bytes) -> Vec<(Message, Surroundings)> {
         LazyLock::new(|| pattern(r#"\{\s*"(?:jsonrpc|id|result|error|method|params)"\s*:"#));
     let (mut found, mut gaps) = (Vec::new(), Vec::<Range<usize>>::new());
     let (mut from, mut gap_start) = (0, 0);
-    while let Some(start) = START.find_at(line, from).filter(|_| found.len() < MOST_MESSAGES) {
-        let start = start.start();
+    for _ in 0..MOST_MESSAGES {
+        let Some(start) = START.find_at(line, from).map(|at| at.start()) else { break };
         match Scanner::new(&line.slice(start..)).value() {
             Ok(text) => {
                 from = start + text.len();

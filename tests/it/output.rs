@@ -48,7 +48,7 @@ async fn a_reply_is_found_among_stray_text() {
         r#"printf '{"jsonrpc":"2.0","method":"notifications/x"}'; reply right; echo"#,
         r#"printf '\377 {"id": {"id": oops '; printf 50%%; reply right; echo"#,
         r#"printf '{"jsonrpc":"2.0","method":"x","params":{"a":"cut'; reply right; echo"#,
-        r#"yes '{"id":[x' | head -n 100000 | tr -d '\n'; reply right; echo"#,
+        r"yes '{[' | head -n 500000 | tr -d '\n'; printf ...; reply right; echo",
     ] {
         assert_eq!(text(&run(&sandbox, &client, script).await), "right", "{script}");
     }
@@ -79,6 +79,7 @@ async fn a_reply_that_cannot_be_trusted_or_read_fails_its_call() {
         ("printf 'draft: '; reply wrong; echo", "print such text to stderr"),
         (r#"printf x; answer '"result":{"n":NaN}'"#, "is unusable"),
         (r#"printf 'x{"result":{"n":NaN},"jsonrpc":"2.0","id":%s}\n' $id"#, "is unusable"),
+        (r#"yes '{"id":[x' | head -n 100000 | tr -d '\n'; reply lost; echo"#, "is unusable"),
         ("reply wrong | cut -c -60", "is unusable"),
         (r#"id=null; answer '"error":{"code":-32700,"message":"unreadable"}'"#, "unreadable"),
     ] {
