@@ -32,6 +32,7 @@ use crate::{
     config::{Config, Location, Store, paths},
     gateway::{Access, Caller, Gateway, Tenure},
     store::State,
+    upstream::Pool,
 };
 
 const EXAMPLES: &str = "\
@@ -77,6 +78,9 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    if Pool::sweep_if_asked() {
+        return ExitCode::SUCCESS;
+    }
     let cli = Cli::parse();
     let log = logging::start(matches!(cli.command, Command::Serve(_)));
     let outcome = run(cli);
@@ -98,6 +102,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
+    signals::hide_process()?;
     let location = Location::find(config)?;
     // One client, or one core, is served fastest by one thread.
     let has_many_clients = matches!(&command, Command::Serve(serve) if serve.is_http());

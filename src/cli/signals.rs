@@ -39,6 +39,14 @@ pub fn survive_size_limit() -> io::Result<()> {
     Ok(())
 }
 
+/// Keeps other processes of this account, such as the servers, from reading the environment,
+/// memory and descriptors of this one, which hold the key and every token.
+pub fn hide_process() -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    Ok(())
+}
+
 /// A child takes six descriptors, and the usual allowance is 1,024, or 256 on macOS.
 pub fn raise_descriptor_limit() {
     #[cfg(unix)]

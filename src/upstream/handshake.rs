@@ -184,7 +184,7 @@ impl Negotiation<'_> {
 
     async fn dial(&self) -> Result<Line, Failure> {
         match self.launch {
-            Launch::Child(launch) => child::spawn(self.instance, launch),
+            Launch::Child(launch) => child::spawn(self.instance, launch).await,
             Launch::Remote(launch) => remote::streamable(self.instance, launch).await,
             Launch::Sysmon => Ok(builtin::sysmon(self.instance)),
         }

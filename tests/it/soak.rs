@@ -35,7 +35,8 @@ fn footprint(pid: u32) -> Footprint {
     };
     Footprint {
         memory: memory_of(pid, "RssAnon"),
-        descriptors: fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(),
+        // Only root may list them, but the size of the folder is their number.
+        descriptors: fs::metadata(format!("/proc/{pid}/fd")).unwrap().len() as usize,
         children: fs::read_dir("/proc")
             .unwrap()
             .flatten()

@@ -1,25 +1,29 @@
 //! Servers that run as children of the gateway.
 
 pub mod environment;
-#[cfg_attr(unix, path = "family_unix.rs")]
-#[cfg_attr(windows, path = "family_windows.rs")]
-mod family;
+#[cfg_attr(unix, path = "group_unix.rs")]
+#[cfg_attr(windows, path = "group_windows.rs")]
+mod group;
 mod locate;
 mod stderr;
+#[cfg(unix)]
+mod sweep;
 
 use std::{process::Stdio, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::join};
 use tokio::{
     process::{ChildStderr, ChildStdin, ChildStdout, Command},
+    sync::Semaphore,
+    task::spawn_blocking,
     time::timeout,
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use self::family::Family;
+use self::group::ProcessGroup;
 pub(super) use self::stderr::Tail;
 use super::{
-    Failure, Instance,
+    Failure, Instance, Pool,
     connection::Line,
     link::{Link, Transport},
 };
@@ -52,25 +56,51 @@ impl Pipes {
     }
 }
 
-pub(super) fn spawn(
+impl Pool {
+    /// If this process was started to end what a dead gateway's children left behind, does that and
+    /// returns true.
+    pub fn sweep_if_asked() -> bool {
+        #[cfg(unix)]
+        return sweep::run_if_asked();
+        #[cfg(windows)]
+        false
+    }
+}
+
+/// Finding and starting a program takes milliseconds, so that has a thread of its own. If the
+/// caller stops waiting, the line is dropped there, which ends the child.
+pub(super) async fn spawn(
     instance: &Arc<Instance>,
     launch: &ChildLaunch<String>,
 ) -> Result<Line, Failure> {
-    let (family, pipes) = command(launch, &instance.secrets.all)
+    // Starts that wait here take no thread.
+    static TURNS: Semaphore = Semaphore::const_new(2);
+    let _turn = TURNS.acquire().await;
+    let (instance, launch) = (instance.clone(), launch.clone());
+    let starting = instance.shared.tasks.token();
+    let started = spawn_blocking(move || {
+        let _starting = starting;
+        start(&instance, &launch)
+    });
+    started.await.unwrap_or(Err(Failure::Stopped))
+}
+
+fn start(instance: &Arc<Instance>, launch: &ChildLaunch<String>) -> Result<Line, Failure> {
+    let (group, pipes) = command(launch, &instance.secrets.all)
         .and_then(|command| {
-            Family::spawn(command)
+            ProcessGroup::spawn(command)
                 .map_err(|error| format!("cannot run `{}`: {error}", launch.command))
         })
         .map_err(Failure::Unreachable)?;
     instance.stderr.clear();
     let outbox = Arc::new(Queue::default());
     let link = Link::new(instance, Transport::Pipe(outbox.clone()));
-    let line = Line { link: link.clone(), pid: family.pid(), gone: CancellationToken::new() };
+    let line = Line { link: link.clone(), pid: group.pid(), gone: CancellationToken::new() };
     let gone = line.gone.clone().drop_guard();
     instance
         .shared
         .tasks
-        .spawn(attend(link, outbox, family, pipes, instance.stderr.clone()).map(|()| drop(gone)));
+        .spawn(attend(link, outbox, group, pipes, instance.stderr.clone()).map(|()| drop(gone)));
     Ok(line)
 }
 
@@ -105,7 +135,7 @@ fn command(launch: &ChildLaunch<String>, secrets: &Secrets) -> Result<Command, S
 async fn attend(
     link: Arc<Link>,
     outbox: Arc<Queue>,
-    mut family: Family,
+    mut group: ProcessGroup,
     pipes: Pipes,
     stderr_tail: Arc<Tail>,
 ) {
@@ -124,8 +154,8 @@ async fn attend(
 
     let ending = async {
         let status = tokio::select! {
-            status = family.wait() => status.ok(),
-            () = output_ended.cancelled() => timeout(GRACE, family.wait()).await.ok().and_then(Result::ok),
+            status = group.wait() => status.ok(),
+            () = output_ended.cancelled() => timeout(GRACE, group.wait()).await.ok().and_then(Result::ok),
         };
         // Its last words may still be in the pipes.
         pipes_end_within(MOMENT).await;
@@ -140,8 +170,8 @@ async fn attend(
 
     // The pipes tell more than the exit does: a launcher may leave before its server.
     if !pipes_end_within(MOMENT).await {
-        family.ask_to_stop();
+        group.ask_to_stop().await;
         pipes_end_within(GRACE).await;
     }
-    family.kill().await;
+    group.kill().await;
 }

@@ -11,9 +11,9 @@ use super::Pipes;
 /// Under a desktop app, each child would otherwise flash a console window.
 const CREATE_NO_WINDOW: u32 = 0x0800_0000;
 
-pub struct Family(Box<dyn ChildWrapper>);
+pub struct ProcessGroup(Box<dyn ChildWrapper>);
 
-impl Family {
+impl ProcessGroup {
     pub(super) fn spawn(command: Command) -> io::Result<(Self, Pipes)> {
         let mut command = CommandWrap::from(command);
         let mut child = command
@@ -36,7 +36,7 @@ impl Family {
     }
 
     /// Windows has no polite signal for a process without a console: its closed input must do.
-    pub fn ask_to_stop(&self) {}
+    pub async fn ask_to_stop(&self) {}
 
     pub async fn kill(mut self) {
         let _ = self.0.start_kill();

@@ -3,36 +3,29 @@
 //! A small shell leads the group and waits on a pipe that only the gateway holds. However the
 //! gateway ends, SIGKILL included, the pipe closes and the shell ends the group. It starts first,
 //! so a child is never unguarded, and it is reaped last, so the group's id is never someone else's.
+//! What leaves the group is ended by [`sweep`].
 
-use std::{
-    io,
-    process::{ExitStatus, Stdio},
-};
+use std::{io, process::ExitStatus};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 
-use super::Pipes;
+use super::{Pipes, sweep};
 
 const GUARD: &str =
     "trap '' HUP INT TERM; read -r _; kill -TERM 0; command -p sleep 1; kill -KILL 0";
 
-pub struct Family {
+pub struct ProcessGroup {
     child: Child,
     guard: Child,
     group: Pid,
 }
 
-impl Family {
+impl ProcessGroup {
+    /// This blocks.
     pub(super) fn spawn(mut command: Command) -> io::Result<(Self, Pipes)> {
-        let mut guard = Command::new("/bin/sh");
-        guard.args(["-c", GUARD, "mcpbay-guard"]).env_clear().current_dir("/").process_group(0);
-        let guard =
-            guard.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        let group =
-            guard.id().and_then(|id| Pid::from_raw(id.cast_signed())).expect("not reaped yet");
-
-        let mut child = command.process_group(group.as_raw_pid()).spawn()?;
+        let (guard, group, mut child) =
+            sweep::spawn(&mut sweep::shell(GUARD, "mcpbay-guard"), &mut command)?;
         let pipes = Pipes::take(&mut child.stdin, &mut child.stdout, &mut child.stderr);
         Ok((Self { child, guard, group }, pipes))
     }
@@ -45,14 +38,16 @@ impl Family {
         self.child.wait().await
     }
 
-    pub fn ask_to_stop(&self) {
+    pub async fn ask_to_stop(&self) {
         let _ = kill_process_group(self.group, Signal::TERM);
+        sweep::terminate(self.group).await;
     }
 
     pub async fn kill(mut self) {
         let _ = kill_process_group(self.group, Signal::KILL);
         // The child itself may have left the group.
         let _ = self.child.kill().await;
+        sweep::kill(self.group).await;
         let _ = self.guard.wait().await;
     }
 }

@@ -1,0 +1,50 @@
+//! Tags a child in a way that all its descendants inherit, whatever group or session they join.
+//!
+//! The tag is the soft limit on file locks, which Linux has not enforced since 2.4. Unlike a
+//! variable, it survives `env -i` and programs that overwrite their environment, and anyone can
+//! read it. Unlike a cgroup it needs no privilege, and unlike a subreaper it needs no process.
+
+use std::{fs, io, process::Stdio};
+
+use rustix::process::{
+    Pid, PidfdFlags, Resource, Rlimit, Signal, getrlimit, pidfd_open, pidfd_send_signal, setrlimit,
+};
+use tokio::process::{Child, Command};
+
+/// The limit is the whole gateway's for a moment, so it must start nothing else meanwhile.
+pub fn spawn(command: &mut Command, tag: u64) -> io::Result<Child> {
+    let usual = getrlimit(Resource::Locks);
+    // Under a hard limit this fails, and only the child's process group is within reach.
+    let _ = setrlimit(Resource::Locks, Rlimit { current: Some(tag), ..usual });
+    let child = command.spawn();
+    let _ = setrlimit(Resource::Locks, usual);
+    child
+}
+
+/// Every process that has a tag.
+pub fn scan() -> Vec<(Pid, u64)> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
+    pids.filter_map(|pid| Some((pid, tag_of(pid)?))).collect()
+}
+
+/// Signals the process only if it has this tag. The descriptor keeps naming the same process, even
+/// if its id is reused.
+pub fn signal(pid: Pid, tag: u64, signal: Signal) {
+    if let Ok(process) = pidfd_open(pid, PidfdFlags::empty())
+        && tag_of(pid) == Some(tag)
+    {
+        let _ = pidfd_send_signal(process, signal);
+    }
+}
+
+/// The path by which the guard runs this program, and the guard's stdout. That holds the program
+/// open, in case its file is replaced or deleted.
+pub fn own_program() -> io::Result<(std::path::PathBuf, Stdio)> {
+    Ok(("/proc/self/fd/1".into(), fs::File::open("/proc/self/exe")?.into()))
+}
+
+fn tag_of(pid: Pid) -> Option<u64> {
+    let limits = fs::read_to_string(format!("/proc/{}/limits", pid.as_raw_pid())).ok()?;
+    limits.split_once("Max file locks")?.1.split_whitespace().next()?.parse().ok()
+}

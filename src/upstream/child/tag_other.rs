@@ -1,0 +1,43 @@
+//! Tags a child with a variable, which its descendants inherit unless they clear it.
+
+use std::{env, io, path::PathBuf, process::Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
+use tokio::process::{Child, Command};
+
+const VARIABLE: &str = "MCPBAY_CHILD";
+
+pub fn spawn(command: &mut Command, tag: u64) -> io::Result<Child> {
+    command.env(VARIABLE, tag.to_string()).spawn()
+}
+
+/// Every process that has a tag.
+pub fn scan() -> Vec<(Pid, u64)> {
+    tagged(ProcessesToUpdate::All)
+}
+
+/// Signals the process only if it still has this tag, since its id may have been reused.
+pub fn signal(pid: Pid, tag: u64, signal: Signal) {
+    let only = [sysinfo::Pid::from_u32(pid.as_raw_pid().cast_unsigned())];
+    if tagged(ProcessesToUpdate::Some(&only)).contains(&(pid, tag)) {
+        let _ = kill_process(pid, signal);
+    }
+}
+
+/// The path by which the guard runs this program, and the guard's stdout.
+pub fn own_program() -> io::Result<(PathBuf, Stdio)> {
+    Ok((env::current_exe()?, Stdio::null()))
+}
+
+fn tagged(which: ProcessesToUpdate) -> Vec<(Pid, u64)> {
+    let Ok(mut system) = System::new() else { return Vec::new() };
+    let only_variables = ProcessRefreshKind::nothing().with_environ(UpdateKind::Always);
+    system.refresh_processes_specifics(which, true, only_variables);
+    let tags = system.processes().iter().filter_map(|(pid, process)| {
+        let mut variables = process.environ().iter().filter_map(|it| it.to_str()?.split_once('='));
+        let tag = variables.find(|(name, _)| *name == VARIABLE)?.1.parse().ok()?;
+        Some((Pid::from_raw(pid.as_u32().cast_signed())?, tag))
+    });
+    tags.collect()
+}
