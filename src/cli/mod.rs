@@ -32,7 +32,6 @@ use crate::{
     config::{Config, Location, Store, paths},
     gateway::{Access, Caller, Gateway, Tenure},
     store::State,
-    upstream::Pool,
 };
 
 const EXAMPLES: &str = "\
@@ -78,7 +77,8 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    if Pool::sweep_if_asked() {
+    #[cfg(unix)]
+    if crate::upstream::sweep::run_if_asked() {
         return ExitCode::SUCCESS;
     }
     let cli = Cli::parse();

@@ -38,6 +38,8 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
+#[cfg(unix)]
+pub use self::child::sweep;
 pub use self::{
     child::environment,
     connection::Connection,

@@ -31,6 +31,7 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
     pub async fn next(&mut self, limit: ByteSize) -> Option<Result<Bytes, Malformed>> {
         let max = limit.as_u64() as usize;
         loop {
+            self.skip_blank_lines().await;
             let end = match memchr::memchr(b'\n', &self.buffer[self.searched..]) {
                 Some(found) => self.searched + found + 1,
                 None if self.fill(max).await => continue,
@@ -55,6 +56,17 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
         }
     }
 
+    /// Passes over a run of blank lines at once, and lets other tasks run after a long one.
+    async fn skip_blank_lines(&mut self) {
+        if self.searched == 0 && self.oversized.is_none() {
+            let blank = self.buffer.len() - self.buffer.trim_ascii_start().len();
+            self.buffer.advance(blank);
+            if blank > CHUNK / 4 {
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
     /// Reads more of an unfinished line. False at the end of the pipe.
     async fn fill(&mut self, max: usize) -> bool {
         if self.buffer.len() > max || self.oversized.is_some() {
@@ -72,7 +84,11 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
     }
 }
 
+/// The start of the message in `line`, without any stray text that was printed before it.
 fn head_of(line: &[u8]) -> Bytes {
+    let start = memchr::memmem::find(&line[..line.len().min(CHUNK)], b"{\"");
+    let start = start.filter(|&at| !matches!(line[..at].trim_ascii(), [b'{', ..] | [b'[']));
+    let line = &line[start.unwrap_or(0)..];
     Bytes::copy_from_slice(&line[..line.len().min(Malformed::ENDS)])
 }
 

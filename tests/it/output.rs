@@ -80,6 +80,7 @@ async fn a_reply_that_cannot_be_trusted_or_read_fails_its_call() {
         (r#"printf x; answer '"result":{"n":NaN}'"#, "is unusable"),
         (r#"printf 'x{"result":{"n":NaN},"jsonrpc":"2.0","id":%s}\n' $id"#, "is unusable"),
         (r#"yes '{"id":[x' | head -n 100000 | tr -d '\n'; reply lost; echo"#, "is unusable"),
+        (r#"printf x; reply "$(head -c 5000000 /dev/zero | tr '\0' x)"; echo"#, "limits.message"),
         ("reply wrong | cut -c -60", "is unusable"),
         (r#"id=null; answer '"error":{"code":-32700,"message":"unreadable"}'"#, "unreadable"),
     ] {

@@ -7,7 +7,7 @@ mod group;
 mod locate;
 mod stderr;
 #[cfg(unix)]
-mod sweep;
+pub mod sweep;
 
 use std::{process::Stdio, sync::Arc, time::Duration};
 
@@ -23,7 +23,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use self::group::ProcessGroup;
 pub(super) use self::stderr::Tail;
 use super::{
-    Failure, Instance, Pool,
+    Failure, Instance,
     connection::Line,
     link::{Link, Transport},
 };
@@ -53,17 +53,6 @@ impl Pipes {
         let ((stdin, stdout), stderr) =
             stdin.take().zip(stdout.take()).zip(stderr.take()).expect("all are piped");
         Self { stdin, stdout, stderr }
-    }
-}
-
-impl Pool {
-    /// If this process was started to end what a dead gateway's children left behind, does that and
-    /// returns true.
-    pub fn sweep_if_asked() -> bool {
-        #[cfg(unix)]
-        return sweep::run_if_asked();
-        #[cfg(windows)]
-        false
     }
 }
 
