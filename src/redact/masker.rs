@@ -55,8 +55,9 @@ impl Masker {
     /// The first `bytes` of `text`, without the secrets that begin in them.
     pub fn mask_start<'t>(&self, text: &'t str, bytes: usize, place: Place) -> Cow<'t, str> {
         let shown = text.floor_char_boundary(bytes);
-        let searched = if shown < text.len() { shown + self.lookahead() } else { shown };
-        let mut found = self.find(&text[..text.floor_char_boundary(searched)], place);
+        let searched =
+            if (1..text.len()).contains(&shown) { shown + self.lookahead() } else { shown };
+        let mut found = self.find(&text[..text.floor_char_boundary(searched)], shown, place);
         if found.is_empty() {
             return text[..shown].into();
         }
@@ -75,7 +76,7 @@ impl Masker {
 
     /// Whether `text` has nothing to mask, wherever it stands.
     pub fn is_clean(&self, text: &str) -> bool {
-        self.find(text, Place::Output).is_empty()
+        self.find(text, text.len(), Place::Output).is_empty()
     }
 
     /// True only if no key or value in the JSON text `json` has anything to mask.
@@ -90,10 +91,11 @@ impl Masker {
         self.known.iter().map(|secrets| secrets.longest()).fold(LOOKAHEAD, usize::max)
     }
 
-    fn find(&self, text: &str, place: Place) -> Vec<Range<usize>> {
+    /// Secrets that begin after `shown` bytes may be left out.
+    fn find(&self, text: &str, shown: usize, place: Place) -> Vec<Range<usize>> {
         let mut found = self.find_known(text, place);
         if self.finds_shapes {
-            shapes::find(text, &mut found);
+            shapes::find(text, shown, &mut found);
         }
         for pattern in self.patterns.as_deref().unwrap_or_default() {
             found.extend(pattern.0.find_iter(text).map(|secret| secret.range()));

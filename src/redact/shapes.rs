@@ -180,22 +180,25 @@ pub fn ends_with_password(words: &[&str]) -> bool {
     let (command, mut found) = (words.join(" "), Vec::new());
     let last = command.len() - words.last().map_or(0, |word| word.len());
     let [.., commands] = &*SHAPES;
-    commands.find(command.as_bytes(), &mut found);
+    commands.find(command.as_bytes(), command.len(), &mut found);
     found.iter().any(|secret| secret.end > last)
 }
 
-/// Adds the places of the credentials in `text` to `found`.
-pub(super) fn find(text: &str, found: &mut Vec<Range<usize>>) {
+/// Adds the places of the credentials that begin in the first `shown` bytes of `text` to `found`.
+pub(super) fn find(text: &str, shown: usize, found: &mut Vec<Range<usize>>) {
     if ANY_KEYWORD.is_match(text.as_bytes()) {
-        SHAPES.iter().for_each(|shapes| shapes.find(text.as_bytes(), found));
+        SHAPES.iter().for_each(|shapes| shapes.find(text.as_bytes(), shown, found));
     }
 }
 
 impl Shapes {
-    fn find(&self, text: &[u8], found: &mut Vec<Range<usize>>) {
+    fn find(&self, text: &[u8], shown: usize, found: &mut Vec<Range<usize>>) {
         if self.keywords.is_match(text) {
             let regex = self.regex.get_or_init(|| compile(&(self.list)()));
-            let secrets = regex.captures_iter(text).filter_map(|hit| hit.iter().flatten().last());
+            // Finding a match's groups costs far more than finding the match.
+            let hits = regex.find_iter(text).take_while(|hit| hit.start() < shown);
+            let groups = hits.filter_map(|hit| regex.captures_at(text, hit.start()));
+            let secrets = groups.filter_map(|groups| groups.iter().flatten().last());
             found.extend(secrets.map(|secret| secret.range()));
         }
     }
