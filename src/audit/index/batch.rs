@@ -66,10 +66,9 @@ impl Batch {
         let mut usage = Usage::default();
         let mut stored = self.take_stored(sql)?;
         stored.values().for_each(|call| usage.count(call, -1));
-        let merge = |(id, mut lines): (CallId, Vec<(Line, WriterId)>)| {
+        let merge = |(id, lines): (CallId, Vec<(Line, WriterId)>)| {
             let mut call = stored.remove(&id).unwrap_or_else(|| Logged::new(id));
-            lines.sort_by_key(|(line, _)| line.time);
-            lines.into_iter().for_each(|(line, writer)| call.apply(line, writer));
+            call.apply_all(lines);
             call.interrupt_if_run_by(&self.ended);
             call
         };

@@ -52,7 +52,24 @@ impl Logged {
         self.resumed > 0
     }
 
-    pub(super) fn apply(&mut self, line: Line, writer: WriterId) {
+    /// Applies records in the order of their times. `lines` has each writer's in the order of
+    /// writing, and none of those counts as older than its round, even if the clock was set back.
+    pub(super) fn apply_all(&mut self, mut lines: Vec<(Line, WriterId)>) {
+        let resumed = Timestamp::from_microsecond(self.resumed).unwrap_or_default();
+        let mut round = (WriterId(self.writer as u64), resumed);
+        for (line, writer) in &mut lines {
+            if *writer == round.0 {
+                line.time = line.time.max(round.1);
+            }
+            if line.kind == Kind::Call {
+                round = (*writer, line.time);
+            }
+        }
+        lines.sort_by_key(|(line, _)| line.time);
+        lines.into_iter().for_each(|(line, writer)| self.apply(line, writer));
+    }
+
+    fn apply(&mut self, line: Line, writer: WriterId) {
         let time = line.time.as_microsecond();
         if time < self.resumed {
             return;

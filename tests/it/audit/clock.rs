@@ -23,8 +23,12 @@ impl Sandbox {
 
     /// Sets that clock to noon, so many days after 1 January 2030.
     pub fn set_day(&self, day: i64) {
-        let noon = "2030-01-01T12:00Z".parse::<Timestamp>().unwrap().as_second() + day * DAY;
-        let offset = noon - Timestamp::now().as_second();
+        self.set_second(day * DAY);
+    }
+
+    fn set_second(&self, second: i64) {
+        let time = "2030-01-01T12:00Z".parse::<Timestamp>().unwrap().as_second() + second;
+        let offset = time - Timestamp::now().as_second();
         fs::write(self.path("clock.new"), offset.to_string()).unwrap();
         fs::rename(self.path("clock.new"), self.path("clock")).unwrap();
     }
@@ -103,6 +107,27 @@ async fn a_jump_in_a_running_gateway_deletes_nothing_and_falsifies_no_call() {
         assert_eq!(call["outcome"], "cancelled");
         assert!((1..DAY * 1_000_000).contains(&call["duration_us"].as_i64().unwrap()), "{call}");
     }
+}
+
+#[tokio::test]
+async fn a_call_of_several_rounds_ends_whatever_the_clock_does_between_them() {
+    let sandbox = Sandbox::with_puppet(json!({ "probe": "modern" }), "").with_own_clock();
+    let asking = Options::offering(MODERN, json!({ "elicitation": { "form": {} } }));
+    let client = sandbox.stdio(asking).await;
+    for seconds in [[0, -365 * DAY, -365 * DAY], [0, 30, 0]] {
+        let mut params = json!({ "name": "p__ask", "arguments": { "text": "Sure?" } });
+        for (round, second) in seconds.into_iter().enumerate() {
+            sandbox.set_second(second);
+            if round == 2 {
+                params["inputResponses"] = json!({ "q": { "action": "accept", "content": {} } });
+            }
+            let mut response = client.request("tools/call", params.clone()).await;
+            params["requestState"] = response["result"]["requestState"].take();
+            sandbox.audit(&[]).await;
+        }
+    }
+    assert_eq!(column(&sandbox.audited(&[]).await, "outcome"), ["ok", "ok"]);
+    sandbox.days_on_record().await;
 }
 
 #[tokio::test]
