@@ -116,6 +116,7 @@ async fn record(
                 let (tool, arguments) = (random.usize(..tools.len()), arguments(&mut random));
                 let call = Call {
                     resumes: None,
+                    is_refused: false,
                     user: &users[random.usize(..users.len())],
                     client: "bench/1.0",
                     profile: None,

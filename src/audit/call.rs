@@ -12,6 +12,8 @@ use crate::wire::{Json, Method};
 pub struct Call<'a> {
     /// The paused call of which this is the next round.
     pub resumes: Option<CallId>,
+    /// Whether the gateway has decided not to send it.
+    pub is_refused: bool,
     pub user: &'a str,
     pub client: &'a str,
     pub profile: Option<&'a str>,

@@ -104,6 +104,7 @@ fn records(rng: &mut Rng, redactor: &Redactor) -> (String, [Record; 2]) {
     let arguments = Json::parse(random::json(rng, " \t\r\n")).unwrap();
     let call = Call {
         resumes: None,
+        is_refused: false,
         user: &user,
         client: &client,
         profile: None,

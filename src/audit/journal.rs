@@ -77,7 +77,7 @@ impl Journal {
         let now = now_for(call.resumes);
         let id =
             call.resumes.unwrap_or_else(|| CallId::new(now, self.serial.fetch_add(1, Relaxed)));
-        let (limits, is_refused) = (&self.shared.limits, false);
+        let (limits, is_refused) = (&self.shared.limits, call.is_refused);
         let mut entry = Entry {
             journal: None,
             id,

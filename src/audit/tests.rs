@@ -21,6 +21,7 @@ use crate::{
 
 const CALL: Call = Call {
     resumes: None,
+    is_refused: false,
     user: "ann",
     client: "test",
     profile: None,

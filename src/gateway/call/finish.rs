@@ -26,7 +26,9 @@ impl Drop for Call<'_> {
         let (duration, outcome) = (self.began.elapsed(), self.outcome.as_str());
         let (user, server) = (&*self.caller.access.user.name, self.server.as_deref());
         let tool = &*self.gateway.journal.redact_subject(user, &self.method, server, &self.subject);
-        tracing::info!(target: "call", tool, duration_us = duration.as_micros() as u64, outcome);
+        if self.is_logged {
+            tracing::info!(target: "call", tool, duration_us = duration.as_micros() as u64, outcome);
+        }
         self.gateway.metrics.count(self.server.as_ref(), outcome, duration);
         if let Some(span) = self.span.take() {
             let attributes = [

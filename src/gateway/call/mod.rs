@@ -46,6 +46,8 @@ pub(super) struct Call<'a> {
     deadline: Deadline,
     span: Option<CallSpan>,
     outcome: Outcome,
+    /// Only a call that the journal has let through gets a log line, so both have the same bounds.
+    is_logged: bool,
 }
 
 /// Who is to answer a call.
@@ -78,7 +80,7 @@ impl Gateway {
         };
         let plan = plan.await;
         let resumes = plan.as_ref().ok().and_then(Plan::resumes);
-        let entry = call.record(resumes).await?;
+        let entry = call.record(resumes, plan.is_err()).await?;
         let result = match plan {
             Ok(plan) => call.execute(plan).await,
             Err(refusal) => refusal,
@@ -112,6 +114,7 @@ impl<'a> Call<'a> {
             deadline: Deadline::after(gateway.catalog.config().limits.call_time.0),
             span,
             outcome: Outcome::Cancelled,
+            is_logged: false,
         })
     }
 

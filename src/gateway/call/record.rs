@@ -9,10 +9,15 @@ use crate::{
 
 impl Call<'_> {
     /// `resumes` is the row of the paused call that this one continues.
-    pub(super) async fn record(&mut self, resumes: Option<CallId>) -> Result<Entry, RpcError> {
+    pub(super) async fn record(
+        &mut self,
+        resumes: Option<CallId>,
+        is_refused: bool,
+    ) -> Result<Entry, RpcError> {
         let trace_id = telemetry::trace_id(&self.params);
         let record = audit::Call {
             resumes,
+            is_refused,
             user: &self.caller.access.user.name,
             client: &self.caller.client.name,
             profile: self.caller.access.profile.as_deref(),
@@ -22,9 +27,11 @@ impl Call<'_> {
             arguments: self.params.get("arguments"),
             trace_id: trace_id.as_deref(),
         };
-        self.gateway.journal.begin(record).await.map_err(|unwritable| {
+        let entry = self.gateway.journal.begin(record).await.map_err(|unwritable| {
             self.outcome = Outcome::Error;
             RpcError::internal(format_args!("Not sent. {unwritable}"))
-        })
+        })?;
+        self.is_logged = !entry.is_only_counted();
+        Ok(entry)
     }
 }

@@ -6,6 +6,7 @@ mod damage;
 #[cfg(target_os = "linux")]
 mod disk;
 mod durability;
+mod floods;
 mod keys;
 mod queries;
 mod records;

@@ -14,6 +14,7 @@ use tokio::{sync::watch, time::sleep};
 
 use super::{Credential, Denial, bearer_token};
 use crate::{
+    audit::Source,
     endpoint::http::{Endpoint, Refusal, connections::Registration},
     gateway::Access,
 };
@@ -70,10 +71,11 @@ impl FromRequestParts<Arc<Endpoint>> for Admission {
             Err(denial) => {
                 // Every OAuth client begins by asking without a token.
                 if !matches!(denial, Denial::NoToken) {
-                    let peer =
-                        parts.extensions.get::<SocketAddr>().map(|peer| peer.ip().to_string());
-                    let detail = format!("{denial} (from {})", peer.unwrap_or_default());
-                    endpoint.gateway.journal.event("login_refused", user.as_deref(), &detail);
+                    let peer = parts.extensions.get().map(SocketAddr::ip);
+                    let address = peer.map(|peer| peer.to_string()).unwrap_or_default();
+                    let detail = format!("{denial} (from {address})");
+                    let source = user.map_or(Source::peer(peer), Source::User);
+                    endpoint.gateway.journal.event_from(&source, "login_refused", &detail);
                 }
                 Err(denial.challenge(endpoint, Some(parts)))
             }
