@@ -2,6 +2,7 @@
 
 mod contender;
 mod driver;
+mod fairness;
 mod load;
 mod scale;
 mod secure;
@@ -54,14 +55,25 @@ enum Role {
     Upstream(upstream::Upstream),
     /// Measure many sessions, servers and tools instead, and the commands
     Scale,
+    /// Measure one user's calls while another user or server misbehaves
+    Fairness(fairness::Fairness),
+    /// Be the user who misbehaves, towards the gateway at this port of loopback
+    #[command(hide = true)]
+    Abuse { abuse: fairness::abuse::Abuse, port: u16 },
+    /// Be the server that misbehaves
+    #[command(hide = true)]
+    BadServer,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let options = Options::parse();
-    match options.role {
+    let mut options = Options::parse();
+    match options.role.take() {
         Some(Role::Upstream(upstream)) => return upstream::serve(upstream).await,
         Some(Role::Scale) => return scale::measure().await,
+        Some(Role::Fairness(fairness)) => return fairness::measure(&fairness, &options).await,
+        Some(Role::Abuse { abuse, port }) => return fairness::abuse::run(abuse, port).await,
+        Some(Role::BadServer) => return fairness::server::serve(),
         None => {}
     }
     let mut loads = Load::all(options.times);

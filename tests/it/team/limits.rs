@@ -24,7 +24,10 @@ async fn nesting_is_limited_in_arguments_that_come_as_text() {
         let tried = browser.post("tool?name=p__pid", &format!("json={}", nested(depth))).await;
         assert_eq!(tried.text().await.unwrap().contains("limits.nesting"), is_too_deep, "{depth}");
     }
-    assert_eq!(sandbox.received("p", "tools/call").len(), 2);
+    assert_eq!(
+        column(&sandbox.audited(&[]).await, "outcome"),
+        [&["ok"; 2][..], &["denied"; 4]].concat()
+    );
 }
 
 #[tokio::test]
