@@ -82,6 +82,8 @@ impl Gateway {
             ending(&status).or(is_cancel.then(|| (Outcome::Cancelled, Ok(Object::new()))))
             && self.ended_tasks.get(user, &task.call).is_none()
         {
+            // A user can ask about more ended tasks than are remembered.
+            self.journal.check_share(&user.name).map_err(RpcError::internal)?;
             let recording = self.journal.finish_paused(&user.name, task.call, outcome, &reply);
             recording.await.map_err(RpcError::internal)?;
             self.ended_tasks.insert(user, task.call, ());
