@@ -22,7 +22,7 @@ mod view;
 use std::{
     collections::HashMap,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering::SeqCst},
     },
 };
@@ -30,7 +30,7 @@ use std::{
 use arc_swap::{ArcSwap, Guard};
 use dashmap::DashMap;
 use parking_lot::RwLock;
-use tokio::sync::{Mutex, Notify, OnceCell};
+use tokio::sync::{Mutex, Notify};
 
 pub use self::{
     lookup::Missing,
@@ -56,7 +56,7 @@ pub struct Catalog {
     shelves: Shelves,
     stocks: WeakMap<blake3::Hash, Stock>,
     /// A view is merged once, however many callers are waiting for it.
-    views: WeakMap<ViewKey, OnceCell<Arc<View>>>,
+    views: WeakMap<ViewKey, OnceLock<Arc<View>>>,
     seats: DashMap<(User, Option<SessionId>), Vec<Arc<Seat>>>,
     /// A seat is built by one of its callers at a time.
     builds: WeakMap<Viewpoint, Mutex<()>>,
@@ -163,7 +163,7 @@ impl Catalog {
 
     /// Returns once some view withholds a tool for want of approval.
     pub async fn until_a_tool_waits(&self) {
-        let waits = |view: &Arc<OnceCell<Arc<View>>>| {
+        let waits = |view: &Arc<OnceLock<Arc<View>>>| {
             view.get().is_some_and(|view| {
                 view.awaits_approval() && Arc::ptr_eq(&view.pins, &self.pins.load())
             })

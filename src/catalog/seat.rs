@@ -3,14 +3,11 @@
 //! Reading the cache and merging run on the caller's worker thread, under no lock that a call needs.
 
 use std::sync::{
-    Arc,
+    Arc, OnceLock,
     atomic::{AtomicU64, Ordering::SeqCst},
 };
 
-use tokio::{
-    sync::{Mutex, OnceCell},
-    task::spawn_blocking,
-};
+use tokio::{sync::Mutex, task::spawn_blocking};
 
 use super::{Catalog, Pins, View, merge::merge};
 use crate::{
@@ -27,7 +24,7 @@ pub struct Seat {
     /// The catalog's epoch when the seat was last found to be current.
     epoch: AtomicU64,
     /// Keeps the view where other callers find it.
-    _shared: Arc<OnceCell<Arc<View>>>,
+    _shared: Arc<OnceLock<Arc<View>>>,
 }
 
 /// All that a view is made from.
@@ -111,10 +108,14 @@ impl Catalog {
         let (catalog, asked) = (self.clone(), viewpoint.clone());
         let (instances, inputs) = share.run_blocking(move || catalog.gather(&asked)).await?;
 
-        let shared = self.views.get_or_insert_with(inputs.key(), OnceCell::new);
-        let catalog = self.clone();
-        let merging = || share.run_blocking(move || catalog.merge(inputs));
-        let view = shared.get_or_init(merging).await.clone();
+        let shared = self.views.get_or_insert_with(inputs.key(), OnceLock::new);
+        // Whoever gets a thread first merges, so nobody waits for another user's turn.
+        let (catalog, cell) = (self.clone(), shared.clone());
+        let merge = move || cell.get_or_init(|| catalog.merge(inputs)).clone();
+        let view = match shared.get() {
+            Some(view) => view.clone(),
+            None => share.run_blocking(merge).await,
+        };
         if view.awaits_approval() {
             self.tool_waits.notify_one();
         }

@@ -197,7 +197,10 @@ impl Caller {
         let (Ok(body) | Err(RpcError(body))) = reply;
         let size = body.size() + body.overhead();
         self.reservation.iter().try_for_each(|reservation| {
-            reservation.share().admits(size).map(|()| reservation.add(size))
+            reservation.share().admits(size)?;
+            reservation.share().charge_reply(size);
+            reservation.add(size);
+            Ok(())
         })
     }
 

@@ -1,6 +1,7 @@
 //! What each user may take of the gateway: calls in flight, memory, and time on its threads.
 
 pub mod descriptors;
+mod pace;
 mod reservation;
 mod worker;
 
@@ -12,7 +13,10 @@ use std::sync::{
 use bytesize::ByteSize;
 use dashmap::DashMap;
 
-use self::worker::Workers;
+use self::{
+    pace::{LastLightRequest, Pacer},
+    worker::Workers,
+};
 pub use self::{reservation::Reservation, worker::blocking};
 
 /// With this many shares, those that hold nothing are forgotten.
@@ -29,14 +33,16 @@ pub enum OverQuota {
 /// The shares of all users, by name.
 #[derive(Default)]
 pub struct Quota {
-    limits: Arc<Limits>,
+    common: Arc<Common>,
     shares: DashMap<Arc<str>, Share>,
 }
 
+/// What all shares have in common.
 #[derive(Default)]
-struct Limits {
-    calls: AtomicU64,
-    bytes: AtomicU64,
+struct Common {
+    most_calls: AtomicU64,
+    most_bytes: AtomicU64,
+    last_light_request: LastLightRequest,
 }
 
 /// One user's part of the quota.
@@ -45,9 +51,11 @@ pub struct Share(Arc<Usage>);
 
 #[derive(Default)]
 struct Usage {
-    limits: Arc<Limits>,
+    common: Arc<Common>,
     calls: AtomicU64,
     bytes: AtomicU64,
+    requests: Pacer,
+    last_light_request: LastLightRequest,
     workers: Workers,
 }
 
@@ -56,8 +64,8 @@ pub struct CallPermit(Share);
 
 impl Quota {
     pub fn set_limits(&self, calls: usize, bytes: ByteSize) {
-        self.limits.calls.store(calls as u64, Relaxed);
-        self.limits.bytes.store(bytes.as_u64(), Relaxed);
+        self.common.most_calls.store(calls as u64, Relaxed);
+        self.common.most_bytes.store(bytes.as_u64(), Relaxed);
     }
 
     pub fn share(&self, user: &Arc<str>) -> Share {
@@ -67,7 +75,7 @@ impl Quota {
                 self.shares.retain(|_, share| Arc::strong_count(&share.0) > 1);
             }
             let empty =
-                || Share(Arc::new(Usage { limits: self.limits.clone(), ..Usage::default() }));
+                || Share(Arc::new(Usage { common: self.common.clone(), ..Usage::default() }));
             self.shares.entry(user.clone()).or_insert_with(empty).clone()
         })
     }
@@ -75,7 +83,7 @@ impl Quota {
 
 impl Share {
     pub fn begin_call(&self) -> Result<CallPermit, OverQuota> {
-        let (permit, limit) = (CallPermit(self.clone()), self.0.limits.calls.load(Relaxed));
+        let (permit, limit) = (CallPermit(self.clone()), self.0.common.most_calls.load(Relaxed));
         if self.0.calls.fetch_add(1, Relaxed) >= limit {
             return Err(OverQuota::Calls(limit));
         }
@@ -88,7 +96,7 @@ impl Share {
     }
 
     fn check_bytes_besides(&self, exempt: u64) -> Result<(), OverQuota> {
-        let limit = self.0.limits.bytes.load(Relaxed);
+        let limit = self.0.common.most_bytes.load(Relaxed);
         if self.0.bytes.load(Relaxed).saturating_sub(exempt) > limit {
             return Err(OverQuota::Bytes(ByteSize(limit)));
         }

@@ -13,9 +13,13 @@ use futures_util::{FutureExt, future::BoxFuture};
 use tokio::{
     sync::{Mutex, Notify},
     task::spawn_blocking,
+    time::Instant,
 };
 
-use super::{Reservation, Share};
+use super::{
+    Reservation, Share,
+    pace::{Pacer, now},
+};
 
 /// From this size on, a pass over a message takes long enough to delay a small call.
 const LARGE: usize = 256 * 1024;
@@ -25,6 +29,7 @@ pub(super) struct Workers {
     jobs: Arc<Mutex<()>>,
     /// Apart from `jobs`, because a future that is polled here may be waiting for its turn there.
     polls: Arc<Mutex<()>>,
+    pub pacer: Pacer,
 }
 
 impl Share {
@@ -33,7 +38,7 @@ impl Share {
         &self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        in_turn(&self.0.workers.jobs, job).await
+        in_turn(self, &self.0.workers.jobs, job).await
     }
 
     /// Runs a job whose cost grows with `bytes`: at once if they are few.
@@ -60,15 +65,12 @@ impl Reservation {
         });
         match while_small.await {
             Some(output) => output,
-            None => Box::pin(poll_on_worker(&self.share().0.workers.polls, request)).await,
+            None => Box::pin(poll_on_worker(self.share(), request)).await,
         }
     }
 }
 
-async fn poll_on_worker<T: Send + 'static>(
-    turns: &Arc<Mutex<()>>,
-    mut future: BoxFuture<'static, T>,
-) -> T {
+async fn poll_on_worker<T: Send + 'static>(share: &Share, mut future: BoxFuture<'static, T>) -> T {
     #[derive(Default)]
     struct Wakeups(Notify);
     impl Wake for Wakeups {
@@ -81,7 +83,7 @@ async fn poll_on_worker<T: Send + 'static>(
     loop {
         let waker = Waker::from(wakeups.clone());
         let poll = move || (future.poll_unpin(&mut Context::from_waker(&waker)), future);
-        future = match in_turn(turns, poll).await {
+        future = match in_turn(share, &share.0.workers.polls, poll).await {
             (Poll::Ready(output), _) => return output,
             (Poll::Pending, future) => future,
         };
@@ -90,12 +92,21 @@ async fn poll_on_worker<T: Send + 'static>(
 }
 
 async fn in_turn<T: Send + 'static>(
+    share: &Share,
     turns: &Arc<Mutex<()>>,
     job: impl FnOnce() -> T + Send + 'static,
 ) -> T {
     // The job holds the turn, since it runs on even if its caller has gone.
     let turn = turns.clone().lock_owned().await;
-    blocking(move || (job(), turn).0).await
+    drop(share.wait(&share.0.workers.pacer).await);
+    let share = share.clone();
+    blocking(move || {
+        let (began, output) = (Instant::now(), job());
+        share.0.workers.pacer.charge(began.elapsed(), now());
+        drop(turn);
+        output
+    })
+    .await
 }
 
 /// Runs a job off the runtime's threads. It is for the gateway's own work: a job that a user can

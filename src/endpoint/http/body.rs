@@ -41,13 +41,15 @@ pub(super) async fn read(
         let error = RpcError::invalid_request("The Content-Type must be application/json");
         return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, error));
     }
-    let reservation = gateway.quota.share(&access.user.name).reserve(0);
+    let share = gateway.quota.share(&access.user.name);
+    share.pace_request(body.size_hint().lower() as usize).await;
+    let reservation = share.reserve(0);
     let bytes = collect(gateway, &reservation, &mut body).await.inspect_err(|_| {
         let mut rest = std::mem::take(&mut body);
         tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = rest.frame().await {} }));
     })?;
     let (size, nesting) = (bytes.len(), gateway.catalog.config().limits.nesting);
-    let frame = reservation.share().run_sized(size, move || Frame::parse(&bytes, nesting)).await?;
+    let frame = share.run_sized(size, move || Frame::parse(&bytes, nesting)).await?;
     dialogue::reserve_for(&frame, &reservation).map_err(over_quota)?;
     match &frame {
         Frame::Single(Message::Request(request)) if gateway.draining.is_cancelled() => {

@@ -22,6 +22,9 @@ use crate::{
 /// A timer stands still while the machine sleeps, so the clock is read this often.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
+/// The share that refused requests count against. No user has this name.
+const STRANGERS: &str = "";
+
 /// An access, and what it rests on.
 #[derive(Clone)]
 pub struct Pass {
@@ -77,6 +80,7 @@ impl FromRequestParts<Arc<Endpoint>> for Admission {
                     let source = user.map_or(Source::peer(peer), Source::User);
                     endpoint.gateway.journal.event_from(&source, "login_refused", &detail);
                 }
+                endpoint.gateway.quota.share(&STRANGERS.into()).pace_request(0).await;
                 Err(denial.challenge(endpoint, Some(parts)))
             }
         }
