@@ -52,7 +52,7 @@ impl Deadline {
 }
 
 /// Sleeps a part of the way to the first of `deadlines`. If the process was suspended meanwhile,
-/// they are all put back by that long.
+/// they are all postponed by that long.
 pub async fn step<const N: usize>(deadlines: [&mut Deadline; N]) {
     let began = Instant::now();
     let ends = deadlines.iter().map(|deadline| deadline.at.min(began + deadline.length / STEPS));

@@ -9,9 +9,9 @@ use std::{
 use parking_lot::Mutex;
 
 /// An entry lasts for as long as someone holds its value.
-pub struct WeakMap<K, V>(Mutex<HashMap<K, Weak<V>>>);
+pub struct WeakMap<K, V: ?Sized>(Mutex<HashMap<K, Weak<V>>>);
 
-impl<K: Eq + Hash, V> WeakMap<K, V> {
+impl<K: Eq + Hash, V: ?Sized> WeakMap<K, V> {
     pub fn get(&self, key: &K) -> Option<Arc<V>> {
         self.0.lock().get(key)?.upgrade()
     }
@@ -37,7 +37,16 @@ impl<K: Eq + Hash, V> WeakMap<K, V> {
     }
 }
 
-impl<K, V> Default for WeakMap<K, V> {
+/// Values without keys: each is known by its address.
+pub type WeakSet<V> = WeakMap<usize, V>;
+
+impl<V: ?Sized> WeakSet<V> {
+    pub fn insert(&self, value: &Arc<V>) {
+        self.get_or_insert_with(Arc::as_ptr(value).addr(), || value.clone());
+    }
+}
+
+impl<K, V: ?Sized> Default for WeakMap<K, V> {
     fn default() -> Self {
         Self(Mutex::default())
     }

@@ -36,6 +36,7 @@ impl Catalog {
     ) -> Result<Arc<Seat>, RpcError> {
         let mut seat = self.seat(viewpoint).await?;
         seat.reachable().for_each(|instance| instance.add_patron(patron));
+        let mut has_waited = false;
         loop {
             let changed = self.changed.notified();
             let deadline = self.revalidate(&seat);
@@ -44,9 +45,16 @@ impl Catalog {
             match deadline {
                 _ if is_replaced => seat = self.seat(viewpoint).await?,
                 // The view is not built again until the last server has been heard from.
-                Some(deadline) => drop(timeout_at(deadline, changed).await),
+                Some(deadline) => {
+                    has_waited = true;
+                    let _ = timeout_at(deadline, changed).await;
+                }
                 None => break,
             }
+        }
+        // The host may end the gateway as soon as it has the list, and the next should not wait again.
+        if has_waited {
+            let _ = timeout(REFRESH_WAIT, self.shelves.flush()).await;
         }
         // Resources come and go like files, and a host that asks for them wants today's.
         if kind == ListKind::Resources {

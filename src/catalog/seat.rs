@@ -70,7 +70,10 @@ impl Catalog {
         seat.epoch.load(SeqCst) == epoch || {
             let holds = self.has_settings_in_force(seat)
                 && (0..seat.instances.len()).all(|mount| self.has_current_listing(seat, mount));
-            holds.then(|| seat.epoch.store(epoch, SeqCst)).is_some()
+            if holds {
+                seat.epoch.store(epoch, SeqCst);
+            }
+            holds
         }
     }
 
@@ -126,7 +129,17 @@ impl Catalog {
             .clone();
         // Freeing a large view takes as long as several calls do.
         spawn_blocking(|| drop(replaced));
-        Ok(seat)
+        drop(own);
+        self.check_session(&seat.viewpoint).map(|()| seat)
+    }
+
+    /// A session may end while its seat is built. What was made for it is then removed again.
+    fn check_session(&self, viewpoint: &Viewpoint) -> Result<(), RpcError> {
+        let ended = viewpoint.session.filter(|session| !self.pool.has_session(*session));
+        ended.map_or(Ok(()), |session| {
+            self.end_session(&viewpoint.user, session);
+            Err(RpcError::invalid_request("The session has ended"))
+        })
     }
 
     fn gather(&self, viewpoint: &Viewpoint) -> Result<(Vec<Arc<Instance>>, Inputs), RpcError> {
@@ -140,6 +153,7 @@ impl Catalog {
         let instances =
             config.servers.iter().map(|server| self.pool.instance(&server.backend, viewpoint));
         let instances: Vec<_> = instances.collect();
+        self.check_session(viewpoint)?;
         instances.iter().for_each(|instance| self.shelves.load(instance));
         let listings = instances.iter().map(|instance| self.listing(instance)).collect();
         Ok((instances, Inputs { config, pins, profile, era: viewpoint.handshake.era, listings }))

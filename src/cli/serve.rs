@@ -59,7 +59,7 @@ impl Serve {
         if gateway.state.is_replica() {
             join_replicas(&gateway).await?;
         }
-        gateway.receive_newcomers(&gateway.catalog.config());
+        gateway.reset_folders_of_new_users(&gateway.catalog.config());
         problems.inspect(|problems| gateway.report_broken_config(problems));
 
         let stop = signals::stop()?;

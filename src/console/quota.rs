@@ -8,6 +8,7 @@ use axum::{
     http::StatusCode,
     response::Response,
 };
+use http_body_util::Limited;
 use tokio::sync::Semaphore;
 
 use super::{
@@ -27,7 +28,7 @@ const LARGEST_ANONYMOUS_FORM: u64 = 16 * 1024;
 const PAGES_AT_ONCE: usize = 2;
 
 /// Reads a request. A large form is read only for someone who is signed in, and counts against
-/// their share until the reservation is dropped. Anyone else's is taken to be empty.
+/// their share until the reservation is dropped. Anyone else's is ignored.
 pub async fn read(
     console: Arc<Console>,
     auth: Arc<Authenticator>,
@@ -40,7 +41,13 @@ pub async fn read(
     let (head, body) = request.into_parts();
     let empty = Request::from_parts(head.clone(), Body::empty());
     let without_form = Browser::read(console.clone(), auth.clone(), empty).await?;
-    let Ok(visit) = Visit::of(&without_form).await else { return Ok((without_form, None)) };
+    let Ok(visit) = Visit::of(&without_form).await else {
+        if body.size_hint().exact().is_some() {
+            return Ok((without_form, None));
+        }
+        let body = Body::new(Limited::new(body, LARGEST_ANONYMOUS_FORM as usize));
+        return Ok((Browser::read(console, auth, Request::from_parts(head, body)).await?, None));
+    };
     let reservation = share(&visit).reserve(0);
     let size = size.min(LARGEST_FORM as u64) as usize;
     reservation.add_request(size).or(Err(StatusCode::TOO_MANY_REQUESTS))?;

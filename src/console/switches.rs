@@ -1,5 +1,6 @@
 //! Switching a tool off under the profile that is being looked through, and on where it is off.
 
+use axum::response::{IntoResponse, Redirect};
 use maud::{Markup, html};
 
 use super::{
@@ -11,6 +12,7 @@ use super::{
 use crate::{
     catalog::{Hidden, Item, View},
     config::switch::Switch,
+    quota::blocking,
 };
 
 pub fn of_shown(v: &Visit, view: &View, profile: Option<&str>, tool: &Item) -> Markup {
@@ -72,9 +74,15 @@ pub async fn turn(v: &Visit<'_>) -> Page {
     };
     let switch = switch.ok_or_else(|| v.not_found())?;
     let (location, detail) = (v.console.location.clone(), switch.describe());
-    let edit = move || location.edit(|file| switch.turn(file, is_on))?.save().map(drop);
-    tokio::task::spawn_blocking(edit).await??;
-    v.gateway().reload(v.console.only_profile()).await;
+    let (journal, user) = (v.gateway().journal.clone(), v.user().to_owned());
     let event = if is_on { "tool_switched_on" } else { "tool_switched_off" };
-    v.changed(event, &detail, &v.link("tools", &CHOICES, &[]))
+    // In one job, which goes on even if the browser leaves.
+    let edit = move || {
+        location.edit(|file| switch.turn(file, is_on))?.save()?;
+        journal.event(event, Some(&user), &detail);
+        anyhow::Ok(())
+    };
+    blocking(edit).await?;
+    v.gateway().reload(v.console.only_profile()).await;
+    Ok(Redirect::to(&v.link("tools", &CHOICES, &[])).into_response())
 }

@@ -69,7 +69,7 @@ pub fn take(
 }
 
 /// For an endpoint with many users: the work moves to a worker thread if it turns out large.
-pub fn fairly(work: Work, reservation: Arc<Reservation>) -> Work {
+pub fn on_worker_if_large(work: Work, reservation: Arc<Reservation>) -> Work {
     async move { reservation.drive(work).await }.boxed()
 }
 

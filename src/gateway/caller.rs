@@ -204,6 +204,14 @@ impl Caller {
         })
     }
 
+    /// Opens a member of a request's `params` that is to stay open while the request waits.
+    pub(super) fn open(&self, params: &Object, key: &str) -> Result<Option<Object>, OverQuota> {
+        let object = params.object(key);
+        let overhead = object.as_ref().map_or(0, Object::overhead);
+        self.reservation.iter().try_for_each(|reservation| reservation.add_request(overhead))?;
+        Ok(object)
+    }
+
     pub(super) fn is_large(&self) -> bool {
         self.reservation.as_ref().is_some_and(|reservation| reservation.is_large())
     }

@@ -62,7 +62,9 @@ impl Gateway {
                 None => return Err(RpcError::method_not_found(method)),
             },
         };
-        Ok(if is_modern { translate::signed(result) } else { result })
+        let reply = Ok(if is_modern { translate::signed(result) } else { result });
+        caller.reserve_reply(&reply)?;
+        reply
     }
 
     /// Every capability that can be relayed is advertised, since no server is asked at this point.
@@ -93,7 +95,6 @@ impl Gateway {
         let seat =
             self.catalog.seat_for_listing(&caller.viewpoint(), caller.patron(), kind).await?;
         let result = Object::new().with(kind.key(), seat.view.list(kind).clone());
-        caller.reserve_reply(&Ok(result.clone()))?;
         if caller.is_modern() {
             return Ok(translate::uncached(result));
         }
@@ -120,7 +121,7 @@ impl Gateway {
     }
 
     async fn complete(&self, caller: &Caller, mut params: Object) -> Reply {
-        let mut reference = params.object("ref").unwrap_or_default();
+        let mut reference = caller.open(&params, "ref")?.unwrap_or_default();
         if let Some(key) = reference.ambiguous(&["type", "name", "uri"]) {
             return Err(RpcError::ambiguous_key(key));
         }

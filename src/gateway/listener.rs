@@ -12,6 +12,7 @@ use super::{Access, Client, Gateway, Outlet, subscribe::Watch};
 use crate::{
     catalog::Seat,
     upstream::{Instance, SessionId, Viewpoint},
+    weak_map::WeakSet,
     wire::{Json, ListKind, Message, Method, Object, meta},
 };
 
@@ -23,7 +24,7 @@ type Announcement = (Arc<Instance>, ListKind);
 
 pub(super) struct Listeners {
     gateway: Weak<Gateway>,
-    all: Mutex<Vec<Weak<Listener>>>,
+    all: WeakSet<Listener>,
     /// Present while a review is due, with the changes that servers have announced.
     due: Mutex<Option<Vec<Announcement>>>,
 }
@@ -43,7 +44,7 @@ pub(super) struct Listener {
 
 impl Listeners {
     pub fn new(gateway: Weak<Gateway>) -> Self {
-        Self { gateway, all: Mutex::default(), due: Mutex::default() }
+        Self { gateway, all: WeakSet::default(), due: Mutex::default() }
     }
 
     /// It listens until it is dropped.
@@ -56,16 +57,12 @@ impl Listeners {
     ) -> Arc<Listener> {
         let (watches, outlet, seen) = Default::default();
         let listener = Arc::new(Listener { access, client, session, watches, tag, outlet, seen });
-        let mut all = self.all.lock();
-        if all.len() == all.capacity() {
-            all.retain(|listener| listener.strong_count() > 0);
-        }
-        all.push(Arc::downgrade(&listener));
+        self.all.insert(&listener);
         listener
     }
 
     pub fn all(&self) -> Vec<Arc<Listener>> {
-        self.all.lock().iter().filter_map(Weak::upgrade).collect()
+        self.all.values()
     }
 
     /// Soon tells each listener of the lists that are no longer as it knows them.

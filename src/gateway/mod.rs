@@ -214,6 +214,10 @@ impl Observer for Gateway {
         self.journal.event_from(&source, "state_lost", &format!("server `{server}` {loss}"));
     }
 
+    fn has_session(&self, session: SessionId) -> bool {
+        self.sessions.contains_key(&session)
+    }
+
     fn status(self: Arc<Self>, viewpoint: Viewpoint) -> BoxFuture<'static, GatewayStatus> {
         Box::pin(async move { self.status_from(&viewpoint).await.unwrap_or_default() })
     }

@@ -7,7 +7,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Caller, Gateway,
-    pause::{Pause, QUESTION_KEY},
+    pause::{Pause, answer_in},
     upstream_call::UpstreamCall,
 };
 use crate::{
@@ -54,11 +54,10 @@ impl Parked {
     /// Gives the server the answer in a retry's `params`. Without one, the call pauses again.
     pub fn answer(self, params: &Object) -> Result<UpstreamCall, Pause> {
         let Self { upstream, question, .. } = self;
-        let answers = params.object("inputResponses");
-        let Some(answer) = answers.and_then(|answers| answers.object(QUESTION_KEY)) else {
+        let Some(answer) = answer_in(params) else {
             return Err(Pause::Parked(Box::new((upstream, question))));
         };
-        upstream.leg.iter().for_each(|(exchange, _)| exchange.set_parked(false));
+        upstream.round.iter().for_each(|(exchange, _)| exchange.set_parked(false));
         question.answer(Ok(answer));
         Ok(upstream)
     }

@@ -21,7 +21,7 @@ use crate::{
 
 /// A legacy server's way of saying that the user must first visit some URLs.
 pub(super) const URLS_REQUIRED: ErrorCode = ErrorCode(-32042);
-pub(super) const QUESTION_KEY: &str = "question";
+const QUESTION_KEY: &str = "question";
 
 pub(super) enum Pause {
     /// An `input_required` result.
@@ -61,9 +61,15 @@ impl Resumed {
 }
 
 impl Ticket {
-    pub fn is_parked(&self) -> bool {
-        self.parked.is_some()
+    /// Whether it is for a parked call, and `params` have the answer that the call waits for.
+    pub fn is_answered_by(&self, params: &Object) -> bool {
+        self.parked.is_some() && answer_in(params).is_some()
     }
+}
+
+/// A retry's answer to the question of a parked call.
+pub(super) fn answer_in(params: &Object) -> Option<Object> {
+    params.object("inputResponses")?.object(QUESTION_KEY)
 }
 
 impl Pause {

@@ -38,7 +38,7 @@ impl Gateway {
         let mut progress = Progress::wanted_by(&params);
         let mut has_retried = false;
         for round in 1..=MOST_ROUNDS {
-            if upstream.leg.is_none() {
+            if upstream.round.is_none() {
                 let mut deadline = upstream.deadline;
                 let sending = async {
                     let lease = upstream.lease(caller, call).await?;
@@ -60,12 +60,14 @@ impl Gateway {
                 Err(NoReply::Server(Failure::SessionLost))
                     if !std::mem::replace(&mut has_retried, true) =>
                 {
-                    upstream.leg = None;
+                    upstream.round = None;
                     continue;
                 }
                 Err(cause) => return upstream.failed(cause),
             };
-            let Some((_, lease)) = upstream.leg.take() else { unreachable!("a reply ends a leg") };
+            let Some((_, lease)) = upstream.round.take() else {
+                unreachable!("a reply ends a round")
+            };
             let was_small = !caller.is_large();
             if let Err(over) = caller.reserve_reply(&reply) {
                 let error = format_args!("It has run, but its result is withheld. {over}");
@@ -178,11 +180,12 @@ impl UpstreamCall {
             let lease = self.target.instance().lease(caller.patron()).await;
             let lease = lease.map_err(|failure| self.failed(failure.into()))?;
             let Some(call) = call else { return Ok(lease) };
-            let Some(target) = call.authorize_again(&self.target).await? else { return Ok(lease) };
-            self.target = target;
-            // A server that never stops changing would otherwise never be called.
+            if let Some(target) = call.authorize_again(&self.target).await? {
+                self.target = target;
+            }
+            // It is not checked a third time, or a server that keeps changing would never be called.
             if Arc::ptr_eq(self.target.instance(), lease.instance()) {
-                return Ok(lease);
+                return call.check_state(&self.target).map(|()| lease);
             }
         }
     }

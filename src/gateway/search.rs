@@ -62,13 +62,14 @@ impl Gateway {
     }
 
     pub(super) async fn search(&self, caller: &Caller, params: &Object) -> CallResult {
-        match self.find_tools(caller, params.object("arguments").unwrap_or_default()).await {
+        match self.find_tools(caller, params).await {
             Ok(result) => CallResult::Ended(Outcome::Ok, Ok(result)),
             Err(error) => CallResult::failed(&Method::CallTool, Outcome::ToolError, error),
         }
     }
 
-    async fn find_tools(&self, caller: &Caller, arguments: Object) -> Reply {
+    async fn find_tools(&self, caller: &Caller, params: &Object) -> Reply {
+        let arguments = caller.open(params, "arguments")?.unwrap_or_default();
         let query = arguments
             .text("query")
             .ok_or_else(|| RpcError::invalid_params("`query` must be a string"))?
@@ -86,7 +87,10 @@ impl Gateway {
         let found = Object::new().with("tools", found).to_json();
         // Some hosts show the model only the text, and others only the structure.
         let text = Object::new().with("type", "text").with("text", found.as_str());
-        Ok(Object::new().with("content", Json::array([text])).with("structuredContent", found))
+        let reply =
+            Ok(Object::new().with("content", Json::array([text])).with("structuredContent", found));
+        caller.reserve_reply(&reply)?;
+        reply
     }
 
     /// What a model is told that has named a tool which is not there.

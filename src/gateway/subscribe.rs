@@ -52,8 +52,8 @@ impl Gateway {
         id: Json,
         params: &Object,
     ) -> Reply {
-        let filter = params
-            .object("notifications")
+        let filter = caller
+            .open(params, "notifications")?
             .ok_or_else(|| RpcError::invalid_params("`notifications` must be an object"))?;
         if filter.has(TASKS) {
             caller.client.require_tasks()?;

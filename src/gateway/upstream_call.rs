@@ -24,7 +24,7 @@ pub(super) struct UpstreamCall {
     pub headers: HeaderMap,
     _permit: Option<CallPermit>,
     /// The round that is under way.
-    pub leg: Option<(Exchange, Lease)>,
+    pub round: Option<(Exchange, Lease)>,
 }
 
 /// How a round ended, short of failure.
@@ -53,7 +53,7 @@ impl UpstreamCall {
         method: Method,
         headers: HeaderMap,
     ) -> Self {
-        Self { target, deadline, method, headers, _permit: permit, leg: None }
+        Self { target, deadline, method, headers, _permit: permit, round: None }
     }
 
     /// What the server says in return counts against `share`.
@@ -69,7 +69,7 @@ impl UpstreamCall {
         let exchange = lease.relay(self.method.clone(), caller.patron(), share, headers, |token| {
             translate::request(params, caller, &lease, token)
         });
-        self.leg = Some((exchange, lease));
+        self.round = Some((exchange, lease));
     }
 
     /// Passes on what the server says until it replies, or asks a modern client something.
@@ -79,7 +79,7 @@ impl UpstreamCall {
         progress: &mut Option<Progress>,
     ) -> Result<Turn, NoReply> {
         let mut silence = Deadline::after(self.target.mount().server.timeout.0);
-        let Some((exchange, lease)) = &mut self.leg else { unreachable!("it has been sent") };
+        let Some((exchange, lease)) = &mut self.round else { unreachable!("it has been sent") };
         let mut relayed = Relayed { session: caller.session.as_deref(), questions: Vec::new() };
         loop {
             if self.deadline.has_passed() {

@@ -66,13 +66,10 @@ fn within<'r>(
         if object.ambiguous(&[key]).is_some() {
             return Err(Breach::Ambiguous(key));
         }
-        let mut unchecked = Vec::from_iter(object.get(key).cloned());
-        while let Some(value) = unchecked.pop() {
+        for value in object.get(key).into_iter().flat_map(Json::leaves) {
+            // To many a server, an empty list means everything.
             if value.as_bytes().starts_with(b"[") {
-                // To many a server, an empty list means everything.
-                let items = value.items().filter(|items| !items.is_empty());
-                unchecked.extend(items.ok_or(Breach::Missing)?.into_iter().rev());
-                continue;
+                return Err(Breach::Missing);
             }
             match rest {
                 Some(rest) => within(&value.object().ok_or(Breach::Missing)?, rest, holds)?,

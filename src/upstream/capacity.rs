@@ -38,8 +38,8 @@ pub enum Shortage {
 
 struct Full {
     shortage: Shortage,
-    /// One that is starting may turn out to have been wanted for its lists alone.
-    has_starters: bool,
+    /// A child that is starting may turn out to have been wanted for its lists alone.
+    some_are_starting: bool,
 }
 
 impl Capacity {
@@ -50,22 +50,22 @@ impl Capacity {
 
     /// Makes room for a child.
     pub async fn admit(&self, child: &Arc<Instance>, limits: &Limits) -> Result<(), Failure> {
-        let mut hopeful_until = Instant::now();
-        let deadline = hopeful_until + child.backend.start_timeout.0;
+        let mut retry_until = Instant::now();
+        let deadline = retry_until + child.backend.start_timeout.0;
         // A desktop's user could have started the server without a gateway, whatever the machine has.
         let is_member = *child.opener.user.name != *User::LOCAL;
         loop {
             let lacks_memory = is_member && blocking(sysmon::is_short_of_memory).await;
             let most = if is_member { descriptors::most_children() } else { usize::MAX };
-            let Err(Full { shortage, has_starters }) =
+            let Err(Full { shortage, some_are_starting }) =
                 self.enter(child, limits, most, lacks_memory)
             else {
                 return Ok(());
             };
-            if has_starters {
-                hopeful_until = deadline.min(Instant::now() + 4 * RETRY);
+            if some_are_starting {
+                retry_until = deadline.min(Instant::now() + 4 * RETRY);
             }
-            if hopeful_until <= Instant::now() {
+            if retry_until <= Instant::now() {
                 return Err(Failure::Unreachable(format!(
                     "{shortage}, and no child is idle that could make room"
                 )));
@@ -86,8 +86,8 @@ impl Capacity {
         others.retain(|other| !Arc::ptr_eq(other, child) && is_alive(other));
         *children = others.iter().map(Arc::downgrade).collect();
 
-        let user = &child.opener.user;
-        let own: Vec<_> = others.iter().filter(|it| it.opener.user == *user).cloned().collect();
+        let user = &child.owner;
+        let own: Vec<_> = others.iter().filter(|it| it.owner == *user).cloned().collect();
         let Limits { children_per_user: per_user, children: in_all, .. } = *limits;
         make_room(&own, per_user, user, Shortage::UsersChildren(per_user))?;
         make_room(&others, in_all, user, Shortage::Children(in_all))?;
@@ -114,7 +114,7 @@ fn is_alive(instance: &Instance) -> bool {
 fn make_room(
     children: &[Arc<Instance>],
     limit: usize,
-    user: &User,
+    user: &Arc<str>,
     shortage: Shortage,
 ) -> Result<(), Full> {
     if children.len() < limit {
@@ -123,34 +123,32 @@ fn make_room(
     let mut children: Vec<_> = children.iter().filter(|child| is_alive(child)).collect();
     let mut excess = (children.len() + 1).saturating_sub(limit);
     let mut counts = HashMap::<_, usize>::new();
-    children.iter().for_each(|child| *counts.entry(&child.opener.user).or_default() += 1);
-    let count_of = |user: &User| counts.get(user).copied().unwrap_or_default();
+    children.iter().for_each(|child| *counts.entry(&child.owner).or_default() += 1);
+    let count_of = |user: &Arc<str>| counts.get(user).copied().unwrap_or_default();
     children.sort_by_cached_key(|child| {
         let status = child.status.lock();
-        let has_state = status.connection().is_some_and(|connection| connection.may_hold_state());
         (
-            has_state,
-            Reverse(count_of(&child.opener.user)),
+            status.has_state(),
+            Reverse(count_of(&child.owner)),
             child.backend.keep_alive,
             status.last_used,
         )
     });
-    let mut has_starters = false;
+    let mut some_are_starting = false;
     for child in children {
         if excess == 0 {
             break;
         }
         let mut status = child.status.lock();
-        let Some(connection) = status.connection() else {
-            has_starters = true;
+        if status.connection().is_none() {
+            some_are_starting = true;
             continue;
-        };
-        let is_fair =
-            !connection.may_hold_state() || count_of(&child.opener.user) >= count_of(user);
+        }
+        let is_fair = !status.has_state() || count_of(&child.owner) >= count_of(user);
         if is_fair && !status.has_calls() {
             status.stop(StateLoss::Evicted(shortage));
             excess -= 1;
         }
     }
-    if excess == 0 { Ok(()) } else { Err(Full { shortage, has_starters }) }
+    if excess == 0 { Ok(()) } else { Err(Full { shortage, some_are_starting }) }
 }

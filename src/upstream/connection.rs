@@ -1,10 +1,7 @@
 //! A link on which a revision is agreed.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -59,8 +56,6 @@ pub struct Connection {
     pub capabilities: Object,
     pub(super) instructions: Option<Json>,
     pub(super) line: Line,
-    /// Set by the first request of a client's.
-    pub(super) has_relayed: AtomicBool,
     /// What the gateway declares in requests of its own to a modern server.
     offered: Json,
     log_level: Mutex<Option<LogLevel>>,
@@ -75,16 +70,10 @@ impl Connection {
             capabilities: greeting.object("capabilities").unwrap_or_default(),
             instructions: greeting.get("instructions").cloned(),
             line,
-            has_relayed: false.into(),
             offered,
             log_level: Mutex::default(),
             checking_pulse: Mutex::default(),
         }
-    }
-
-    /// Whether it is a child that has served a call. Stopping it would lose what it remembers.
-    pub(super) fn may_hold_state(&self) -> bool {
-        self.line.pid.is_some() && self.has_relayed.load(Relaxed)
     }
 
     /// Whether the server declared this capability with this flag set.

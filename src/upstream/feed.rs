@@ -19,6 +19,7 @@ use super::{
 };
 use crate::{
     clock::timeout,
+    weak_map::WeakSet,
     wire::{Json, ListKind, Method, Notification, Object, RpcError},
 };
 
@@ -45,7 +46,7 @@ pub struct Subscription {
 pub(super) struct Feeds(Mutex<HashMap<Topic, Weak<Feed>>>);
 
 struct Feed {
-    subscribers: Mutex<Vec<Weak<Subscriber>>>,
+    subscribers: WeakSet<Subscriber>,
     standing: watch::Receiver<Standing>,
     ended: CancellationToken,
     _end_on_drop: DropGuard,
@@ -67,12 +68,10 @@ impl Instance {
                 feed
             })
         };
-        {
-            let mut subscribers = feed.subscribers.lock();
-            if subscribers.len() == subscribers.capacity() {
-                subscribers.retain(|subscriber| subscriber.strong_count() > 0);
-            }
-            subscribers.push(Arc::downgrade(&subscriber));
+        feed.subscribers.insert(&subscriber);
+        // The topic may be an old one, which has been waiting since its child was evicted.
+        if std::mem::take(&mut self.status.lock().is_evicted) {
+            self.changed.notify_waiters();
         }
         let standing =
             feed.standing.clone().wait_for(Option::is_some).await.ok().and_then(|set| set.clone());
@@ -97,9 +96,7 @@ impl Feeds {
             uri.iter().flat_map(|uri| enclosing(uri)).map(|uri| Topic::Resource(uri.into()));
         for topic in resources.chain(task.map(|id| Topic::Task(id.into()))) {
             let Some(feed) = self.0.lock().get(&topic).and_then(Weak::upgrade) else { continue };
-            let subscribers: Vec<_> =
-                feed.subscribers.lock().iter().filter_map(Weak::upgrade).collect();
-            subscribers.iter().for_each(|subscriber| subscriber(update));
+            feed.subscribers.values().iter().for_each(|subscriber| subscriber(update));
         }
     }
 
@@ -150,7 +147,7 @@ impl Feed {
             }
         });
         Arc::new(Self {
-            subscribers: Mutex::default(),
+            subscribers: WeakSet::default(),
             standing,
             _end_on_drop: ended.clone().drop_guard(),
             ended,

@@ -6,9 +6,9 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
-    Connection, Failure, Handshake, Listing, Patron, StateLoss, Viewpoint, child::Tail,
-    feed::Feeds, keyring::Outfit, oauth::Bearer, pool::Shared, secrets::ServerSecrets,
-    server_log::ServerLog, supervise,
+    Connection, Failure, Handshake, Listing, Patron, Viewpoint, child::Tail, feed::Feeds,
+    keyring::Outfit, oauth::Bearer, pool::Shared, secrets::ServerSecrets, server_log::ServerLog,
+    state_loss::Callers, supervise,
 };
 use crate::{
     config::{Backend, Launch, Scope},
@@ -31,7 +31,9 @@ pub struct Instance {
     pub(super) bearer: Option<Arc<Bearer>>,
     pub(super) secrets: Arc<ServerSecrets>,
     pub(super) log: Arc<ServerLog>,
-    /// Its owner's share of the gateway. A shared server has one of its own.
+    /// Whose limits it counts against: its user's, or for a shared server its own.
+    pub(super) owner: Arc<str>,
+    /// Its owner's share of the gateway.
     pub share: Share,
     pub(super) shared: Arc<Shared>,
     pub(super) status: Mutex<Status>,
@@ -56,12 +58,9 @@ pub(super) struct Status {
     /// It has been used, and not only listed.
     pub has_served: bool,
     pub is_retired: bool,
-    /// It was stopped to make room. Its subscriptions wait until a call starts it again.
+    /// It was stopped to make room. Its subscriptions wait until it is started again.
     pub is_evicted: bool,
-    /// What its owner's next call is to hear of.
-    pub untold_loss: Option<StateLoss>,
-    /// What the audit log is to hear of.
-    pub unrecorded_loss: Option<StateLoss>,
+    pub callers: Callers,
     /// Counts the starts, so that a supervisor can tell when it has a successor.
     pub starts: u32,
     pub failures_in_a_row: u32,
@@ -70,7 +69,7 @@ pub(super) struct Status {
     pub last_era: Option<Era>,
     pub listing: Option<(Arc<Listing>, Instant)>,
     pub wants_listing: bool,
-    /// A client has caused that wish, and not only the server.
+    /// A client is waiting for the next listing, so it is not put off.
     pub is_listing_awaited: bool,
     pub announced: Vec<ListKind>,
     pub tools_announced_at: Option<Instant>,
@@ -105,6 +104,7 @@ impl Instance {
         };
         Arc::new(Self {
             share: shared.quota.share(&owner),
+            owner,
             backend: backend.clone(),
             handshake,
             fingerprint: shared.cache.fingerprint(&(
@@ -128,8 +128,7 @@ impl Instance {
                 has_served: false,
                 is_retired: false,
                 is_evicted: false,
-                untold_loss: None,
-                unrecorded_loss: None,
+                callers: Callers::default(),
                 starts: 0,
                 failures_in_a_row: 0,
                 restarts: 0,

@@ -1,10 +1,6 @@
 //! Getting hold of a running instance.
 
-use std::{
-    ops::Deref,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{ops::Deref, sync::Arc, time::Duration};
 
 use axum::http::HeaderMap;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -108,7 +104,6 @@ impl Lease {
         headers: HeaderMap,
         params: impl FnOnce(u64) -> Object,
     ) -> Exchange {
-        self.has_relayed.store(true, Relaxed);
         // What a shared server says may concern anyone, so it goes to no client.
         let patron = (self.instance().backend.scope != Scope::Shared).then_some(patron);
         Exchange::start(&self.line.link, method, Some(Requester { patron, share }), headers, params)

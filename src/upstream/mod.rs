@@ -80,6 +80,9 @@ pub trait Observer: Send + Sync {
     /// A child that had served calls was stopped. A shared one has no `owner`.
     fn lost_state(&self, server: &str, owner: Option<&str>, loss: &StateLoss);
 
+    /// False once the session has ended.
+    fn has_session(&self, session: SessionId) -> bool;
+
     /// What sysmon tells this caller about the gateway.
     fn status(self: Arc<Self>, viewpoint: Viewpoint) -> BoxFuture<'static, GatewayStatus>;
 }

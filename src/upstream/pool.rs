@@ -185,6 +185,10 @@ impl Pool {
         self.shared.limits.store(Arc::new(limits.clone()));
     }
 
+    pub fn has_session(&self, session: SessionId) -> bool {
+        self.shared.observer.upgrade().is_some_and(|observer| observer.has_session(session))
+    }
+
     pub fn end_session(&self, user: &User, session: SessionId) {
         let own = self.instances.remove(&Owner::Session(user.clone(), session));
         own.iter().flat_map(|(_, instances)| instances).for_each(|instance| instance.retire());

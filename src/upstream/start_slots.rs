@@ -41,7 +41,10 @@ impl StartSlots {
         }
         let started = CancellationToken::new();
         let starting = timeout(LONGEST_START, started.clone().cancelled_owned());
-        tokio::spawn(async move { (starting.await, drop(permits)) });
+        tokio::spawn(async move {
+            let _ = starting.await;
+            drop(permits);
+        });
         started.drop_guard()
     }
 }

@@ -140,22 +140,22 @@ impl Supervisor {
         let instance = &self.0;
         let link = &connection.line.link;
         let relisting = async {
-            // When the listings so far would be over, had they all kept the idle gap.
-            let mut paid_until = Instant::now();
+            // Each listing moves this on by the idle gap. It may be one burst ahead of the clock.
+            let mut next_listing_at = Instant::now();
             loop {
                 self.0.until(|status| status.wants_listing).await;
-                let is_called_for = |status: &Status| {
+                let is_needed = |status: &Status| {
                     let is_used_since = |(_, at): &(_, Instant)| status.last_used > *at;
                     status.is_listing_awaited
                         || status.has_calls()
                         || status.listing.as_ref().is_some_and(is_used_since)
                 };
-                let credit = LISTING_BURST * IDLE_LISTING_GAP;
-                let wait = paid_until.saturating_duration_since(Instant::now() + credit);
+                let burst = LISTING_BURST * IDLE_LISTING_GAP;
+                let wait = next_listing_at.saturating_duration_since(Instant::now() + burst);
                 if wait.is_zero()
-                    || tokio::time::timeout(wait, self.0.until(is_called_for)).await.is_err()
+                    || tokio::time::timeout(wait, self.0.until(is_needed)).await.is_err()
                 {
-                    paid_until = paid_until.max(Instant::now()) + IDLE_LISTING_GAP;
+                    next_listing_at = next_listing_at.max(Instant::now()) + IDLE_LISTING_GAP;
                 }
                 let failure =
                     match timeout(instance.backend.start_timeout.0, self.list(connection)).await {
@@ -226,6 +226,10 @@ impl Supervisor {
 
         let is_wanted =
             std::mem::take(&mut status.has_served) || !was_running || instance.backend.keep_alive;
+        match failure {
+            Some(_) => status.callers.lose_state(StateLoss::Failed),
+            None => status.callers.forget(),
+        }
         status.listing = None;
         status.phase = match failure {
             Some(_) => Phase::Down { retry_at: Instant::now() + on_demand },

@@ -61,6 +61,13 @@ impl Json {
         Scanner::new(&self.0).array(|scanner| scanner.value().map(Self)).ok()
     }
 
+    /// The value itself, or for an array its items, through any arrays within it. An empty array
+    /// counts as an item. It takes no memory, however many there are.
+    pub fn leaves(&self) -> impl Iterator<Item = Self> {
+        let mut scanner = Scanner::new(&self.0);
+        std::iter::from_fn(move || scanner.next_leaf().map(Self))
+    }
+
     /// How many objects and arrays deep it goes.
     pub fn nesting(&self) -> usize {
         let mut scanner = Scanner::new(&self.0);

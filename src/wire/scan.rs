@@ -80,6 +80,20 @@ impl<'a> Scanner<'a> {
         Ok(items)
     }
 
+    /// In valid JSON, the next value that is not an array with items in it.
+    pub fn next_leaf(&mut self) -> Option<Bytes> {
+        loop {
+            let (byte, start) = (self.peek()?, self.at);
+            if !matches!(byte, b'[' | b']' | b',') {
+                return self.value().ok();
+            }
+            self.at += 1;
+            if byte == b'[' && self.eat(b']') {
+                return Some(self.source.slice(start..self.at));
+            }
+        }
+    }
+
     pub fn end(&mut self) -> Result<(), Invalid> {
         self.peek().map_or(Ok(()), |_| Err(self.invalid()))
     }

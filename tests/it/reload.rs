@@ -172,6 +172,22 @@ async fn a_file_is_not_adopted_until_its_writer_has_closed_it() {
     assert_eq!(client.ask("p__count").await, "2");
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn sighup_adopts_a_file_whose_writer_never_closes_it() {
+    use std::io::Write;
+
+    let sandbox = Sandbox::with_puppet(json!({}), "[profiles.default]");
+    let client = sandbox.stdio(LEGACY).await;
+    client.ask("p__pid").await;
+    let mut file = fs::File::options().append(true).open(sandbox.path("gateway.toml")).unwrap();
+    file.write_all(b"[servers.p.tools.pid]\nname = 'renamed'").unwrap();
+    sandbox.until_logged("has not closed it").await;
+    signal(client.pid(), rustix::process::Signal::HUP);
+    sandbox.until_logged("config was reloaded").await;
+    client.ask("renamed").await;
+}
+
 #[tokio::test]
 async fn an_empty_file_is_never_adopted_but_removing_the_last_server_is() {
     let sandbox = Sandbox::new();

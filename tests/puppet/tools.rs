@@ -67,6 +67,7 @@ pub async fn call(server: &Server, request: &Request) -> Option<Reply> {
             "thawed".into()
         }
         "grow" => {
+            server.tools.lock().pop_if(|_| arguments["replaces_last"] == true);
             server.tools.lock().push(word("name").to_owned());
             (0..number("notices")).for_each(|_| server.announce("notifications/tools/list_changed", json!({})));
             "done".into()

@@ -104,7 +104,7 @@ pub(super) async fn to_request(
     era: Era,
     reservation: Arc<Reservation>,
 ) -> Response {
-    let work = dialogue::fairly(work, reservation.clone());
+    let work = dialogue::on_worker_if_large(work, reservation.clone());
     let mut running = Running { work: Some(work), outlet: outlet.clone(), era };
     let queue = &outlet.queue;
     tokio::select! {

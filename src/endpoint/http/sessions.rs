@@ -119,23 +119,30 @@ impl Sessions {
         self.ended.insert(&live.session.access.user, live.session.id, ());
     }
 
-    /// Drops idle sessions: first the oldest of whoever has the most.
+    /// Drops idle sessions: first the oldest of whoever has the most. It leaves every user at least
+    /// half as many as that. Busy ones stay, since the limit on connections bounds them.
     fn make_room(&self, count: usize) {
         let mut idle = self.idle();
-        idle.sort_by_cached_key(|live| Reverse(*live.last_used.lock()));
-        let mut newer = HashMap::<_, usize>::new();
-        let rank = |live: &Arc<Live>| {
-            let own = newer.entry(live.session.access.user.name.clone()).or_default();
-            *own += 1;
-            (*own, Reverse(*live.last_used.lock()))
+        idle.sort_by_cached_key(|live| *live.last_used.lock());
+        // An idle session's rank is one more than the number of its user's busy and newer ones.
+        let mut counts = HashMap::<_, usize>::new();
+        for live in self.live.iter() {
+            *counts.entry(live.session.access.user.name.clone()).or_default() += 1;
+        }
+        let most = counts.values().copied().max().unwrap_or_default();
+        let rank = |live: Arc<Live>| {
+            let own = counts.entry(live.session.access.user.name.clone()).or_default();
+            (std::mem::replace(own, own.saturating_sub(1)), live)
         };
-        idle.sort_by_cached_key(rank);
+        let mut ranked: Vec<_> =
+            idle.into_iter().map(rank).filter(|(rank, _)| 2 * rank > most).collect();
+        ranked.sort_by_key(|(rank, _)| Reverse(*rank));
         // A session that has lost its servers must not go on as if it had them. Its client starts
         // a new one when it is told that this one has ended.
         let config = self.gateway.catalog.config();
         let has_state = config.servers.iter().any(|server| server.backend.scope == Scope::Session);
         let mut dropped = HashMap::<_, usize>::new();
-        for live in idle.iter().rev().take(count) {
+        for (_, live) in ranked.iter().take(count) {
             *dropped.entry(&live.session.access.user.name).or_default() += 1;
             if has_state { self.end(&live.key) } else { drop(self.live.remove(&live.key)) }
         }

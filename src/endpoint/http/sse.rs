@@ -78,7 +78,13 @@ pub(super) async fn post(
         let (frame, reservation) = body::read(&endpoint.gateway, access, &headers, body).await?;
         // A client that reads nothing gets nothing more taken.
         outlet.queue.room().await;
-        dialogue::take_on_stream(&session, frame, &outlet, reservation, dialogue::fairly)?;
+        dialogue::take_on_stream(
+            &session,
+            frame,
+            &outlet,
+            reservation,
+            dialogue::on_worker_if_large,
+        )?;
         Ok(StatusCode::ACCEPTED.into_response())
     };
     admission.oversee(taking).await

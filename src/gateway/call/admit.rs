@@ -1,10 +1,9 @@
-//! The cheap checks: quota, rate, size and nesting, on what will really be sent.
+//! The cheap checks: rate, size and nesting, on what will really be sent.
 
 use super::{Call, CallResult, Route};
 use crate::{
     config::{Config, Rate},
-    gateway::{Access, dispatch::check_keys, pause::Ticket},
-    quota::CallPermit,
+    gateway::{Access, dispatch::check_keys},
     wire::{Json, RpcError},
 };
 
@@ -12,20 +11,10 @@ use crate::{
 const LEVELS_ABOVE_ARGUMENTS: usize = 2;
 
 impl Call<'_> {
-    /// The answer to a parked call needs no permit, since that call holds one.
-    pub(super) fn admit(&self, route: &Route) -> Result<Option<CallPermit>, CallResult> {
-        let mut permit = None;
-        if !self.answers_parked_call() {
-            permit = Some(self.share.begin_call().map_err(CallResult::denied)?);
-            let user = &self.caller.access.user.name;
-            self.gateway.meter.check(user, self.rates(route)).map_err(|why| self.refuse(why))?;
-        }
-        check_keys(&self.params).and_then(|()| self.check_size()).map_err(CallResult::denied)?;
-        Ok(permit)
-    }
-
-    pub(super) fn answers_parked_call(&self) -> bool {
-        self.ticket.as_ref().is_some_and(Ticket::is_parked)
+    pub(super) fn admit(&self, route: &Route) -> Result<(), CallResult> {
+        let user = &self.caller.access.user.name;
+        self.gateway.meter.check(user, self.rates(route)).map_err(|why| self.refuse(why))?;
+        check_keys(&self.params).and_then(|()| self.check_size()).map_err(CallResult::denied)
     }
 
     /// The rate limits that the call is under.
@@ -38,7 +27,8 @@ impl Call<'_> {
             Route::Search | Route::Unknown => &[],
         };
         let overall = self.caller.access.rates(&self.gateway.catalog.config());
-        overall.chain(rules.iter().filter_map(|rule| rule.rate_limit))
+        let is_counted = !self.is_answer;
+        overall.chain(rules.iter().filter_map(|rule| rule.rate_limit)).filter(move |_| is_counted)
     }
 
     /// An endpoint has checked the message that it read. This is for arguments that were text in

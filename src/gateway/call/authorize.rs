@@ -12,7 +12,6 @@ use crate::{
     config::{Rule, Scope},
     gateway::search::MetaTool,
     policy::{self, Setting},
-    quota::CallPermit,
     store::State,
     wire::{Method, Object, RpcError, headers},
 };
@@ -21,14 +20,15 @@ use crate::{
 const QUICKLY_CHECKED: usize = 4096;
 
 impl Call<'_> {
-    pub(super) async fn authorize(
-        &mut self,
-        route: Route,
-        permit: Option<CallPermit>,
-    ) -> Result<Plan, CallResult> {
+    pub(super) async fn authorize(&mut self, mut route: Route) -> Result<Plan, CallResult> {
         let mut headers = HeaderMap::new();
-        match &route {
+        match &mut route {
             Route::Server(target) => {
+                if self.needs_new_listing(target)
+                    && let Some(current) = Box::pin(self.authorize_again(target)).await?
+                {
+                    *target = current;
+                }
                 headers = self.headers(target).map_err(CallResult::denied)?;
                 self.check_access(target).await?;
             }
@@ -39,13 +39,11 @@ impl Call<'_> {
             }
         }
         // Only now, because a refused call counts against no limit.
-        if !self.answers_parked_call() {
-            let user = &self.caller.access.user.name;
-            self.gateway.meter.admit(user, self.rates(&route)).map_err(|why| self.refuse(why))?;
-        }
-        let Route::Server(target) = route else { return Ok(Plan::Search { permit }) };
+        let user = &self.caller.access.user.name;
+        self.gateway.meter.admit(user, self.rates(&route)).map_err(|why| self.refuse(why))?;
+        let Route::Server(target) = route else { return Ok(Plan::Search) };
         let resumed = self.gateway.resume(self.caller, &mut self.params, self.ticket.take());
-        Ok(Plan::Forward { target, headers, resumed: resumed.map_err(CallResult::denied)?, permit })
+        Ok(Plan::Forward { target, headers, resumed: resumed.map_err(CallResult::denied)? })
     }
 
     /// Checks the call against what its server lists now that it runs, since the view may have
@@ -54,7 +52,7 @@ impl Call<'_> {
         &self,
         target: &Target,
     ) -> Result<Option<Target>, CallResult> {
-        if self.trusts_definition(target) && target.instance().may_have_changed_tools() {
+        if self.needs_new_listing(target) {
             Box::pin(self.refresh(target)).await?;
         }
         if self.gateway.catalog.is_current_for(&target.seat, target.index) {
@@ -72,13 +70,15 @@ impl Call<'_> {
         Box::pin(again).await
     }
 
-    /// Whether the call is allowed because of what its tool's definition says.
-    fn trusts_definition(&self, target: &Target) -> bool {
+    /// Whether the tool's definition decides if the call is allowed, and may have changed.
+    fn needs_new_listing(&self, target: &Target) -> bool {
         let profile = target.seat.view.profile.as_ref();
         self.method == Method::CallTool
             && (target.mount().server.is_pinned
                 || self.meta_tool == Some(MetaTool::ReadOnly)
+                || target.rules().iter().any(|rule| !rule.conditions.is_empty())
                 || profile.is_some_and(|profile| profile.read_only().is_some()))
+            && target.instance().may_have_changed_tools()
     }
 
     async fn refresh(&self, target: &Target) -> Result<(), CallResult> {
@@ -97,7 +97,7 @@ impl Call<'_> {
         let annotated = target.item.as_ref().map_or(&[][..], |item| &item.header_params);
         // The client's headers mirror a meta tool's arguments and not the real tool's. For a parked
         // call they mirror arguments that are not sent.
-        let are_mirrored = self.meta_tool.is_none() && !self.answers_parked_call();
+        let are_mirrored = self.meta_tool.is_none() && !self.is_answer;
         let mirrored = self.caller.mirrored.as_ref().filter(|_| are_mirrored);
         headers::for_call(annotated, &self.params, mirrored)
     }

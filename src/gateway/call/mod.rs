@@ -41,6 +41,9 @@ pub(super) struct Call<'a> {
     meta_tool: Option<MetaTool>,
     /// From the round before, if this one continues a paused call.
     ticket: Option<Ticket>,
+    /// It brings the answer to a parked call, which has a permit and has counted against the rates.
+    is_answer: bool,
+    permit: Option<CallPermit>,
     server: Option<Arc<str>>,
     began: Instant,
     deadline: Deadline,
@@ -60,8 +63,8 @@ enum Route {
 
 /// A call that has passed every check.
 enum Plan {
-    Forward { target: Target, headers: HeaderMap, resumed: Resumed, permit: Option<CallPermit> },
-    Search { permit: Option<CallPermit> },
+    Forward { target: Target, headers: HeaderMap, resumed: Resumed },
+    Search,
 }
 
 pub(super) enum CallResult {
@@ -75,8 +78,8 @@ impl Gateway {
         let mut call = Call::new(self, caller, request)?;
         let plan = async {
             let route = call.resolve().await?;
-            let permit = call.admit(&route)?;
-            call.authorize(route, permit).await
+            call.admit(&route)?;
+            call.authorize(route).await
         };
         let plan = plan.await;
         let resumes = plan.as_ref().ok().and_then(Plan::resumes);
@@ -109,6 +112,8 @@ impl<'a> Call<'a> {
             params,
             meta_tool: None,
             ticket: None,
+            is_answer: false,
+            permit: None,
             server: None,
             began: Instant::now(),
             deadline: Deadline::after(gateway.catalog.config().limits.call_time.0),

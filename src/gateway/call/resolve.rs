@@ -1,4 +1,4 @@
-//! Works out what will really be sent, and finds its target in the caller's view.
+//! Works out what will really be sent, counts it as in flight, and finds its target in the caller's view.
 
 use std::sync::Arc;
 
@@ -36,10 +36,18 @@ impl Call<'_> {
     pub(super) async fn resolve(&mut self) -> Result<Route, CallResult> {
         let (gateway, caller) = (self.gateway, self.caller);
         self.meta_tool = gateway.meta_tool(caller, &self.method, &self.subject);
-        match self.meta_tool {
-            Some(MetaTool::Search) => return Ok(Route::Search),
-            Some(_) => self.subject = MetaTool::unwrap_call(&mut self.params),
-            None => {}
+        if matches!(self.meta_tool, Some(MetaTool::ReadOnly | MetaTool::Any)) {
+            self.subject = MetaTool::unwrap_call(&mut self.params);
+        }
+        let ticket = gateway.open_ticket(caller, &self.method, &self.subject, &mut self.params);
+        self.ticket = ticket.map_err(CallResult::denied)?;
+        self.is_answer = self.ticket.as_ref().is_some_and(|it| it.is_answered_by(&self.params));
+        // Before anything that may wait, such as for a server to start.
+        if !self.is_answer {
+            self.permit = Some(self.share.begin_call().map_err(CallResult::denied)?);
+        }
+        if self.meta_tool == Some(MetaTool::Search) {
+            return Ok(Route::Search);
         }
 
         let locating = self.deadline.limit(gateway.locate(caller, &self.method, &self.subject));
@@ -54,8 +62,6 @@ impl Call<'_> {
             }
         };
         self.server = Some(target.instance().backend.name.clone());
-        let ticket = gateway.open_ticket(caller, &self.method, &self.subject, &mut self.params);
-        self.ticket = ticket.map_err(CallResult::denied)?;
         Ok(Route::Server(target))
     }
 

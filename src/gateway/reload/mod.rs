@@ -28,9 +28,15 @@ pub(super) struct Reloader {
 impl Gateway {
     /// Only what changed restarts, and calls in flight finish. A broken file changes nothing.
     pub async fn reload(self: &Arc<Self>, profile: Option<&str>) {
-        let mut reloader = self.reloader.lock().await;
-        let source = self.read_config(&mut reloader).await;
-        self.apply(&mut reloader, source, profile).await;
+        let (gateway, profile) = (self.clone(), profile.map(String::from));
+        // A task of its own, so that it is not left half done when its caller goes away.
+        let reloading = tokio::spawn(async move {
+            let mut reloader = gateway.reloader.lock().await;
+            if let Some(source) = gateway.read_config(&mut reloader, true).await {
+                gateway.apply(&mut reloader, source, profile.as_deref()).await;
+            }
+        });
+        let _ = reloading.await;
     }
 
     /// Reloads whenever the file changes, for as long as the future runs.
@@ -41,28 +47,33 @@ impl Gateway {
             reloader.refused = Some(self.location.read().ok().map(|source| source.text));
         }
         loop {
-            let source = self.read_config(&mut reloader).await;
-            let text = source.as_ref().ok().map(|source| &source.text);
-            let is_known = match &reloader.refused {
-                Some(refused) => text == refused.as_ref(),
-                None => text == Some(&self.catalog.config().source.text),
-            };
-            if !is_known {
-                self.apply(&mut reloader, source, profile).await;
+            if let Some(source) = self.read_config(&mut reloader, false).await {
+                let text = source.as_ref().ok().map(|source| &source.text);
+                let is_known = match &reloader.refused {
+                    Some(refused) => text == refused.as_ref(),
+                    None => text == Some(&self.catalog.config().source.text),
+                };
+                if !is_known {
+                    self.apply(&mut reloader, source, profile).await;
+                }
             }
             drop(reloader);
             sleep(LOOK_GAP).await;
-            let _ = changes.changed().await;
+            watcher::changed(&mut changes).await;
             reloader = self.reloader.lock().await;
         }
     }
 
-    async fn read_config(&self, reloader: &mut Reloader) -> Result<Source, Problems> {
+    async fn read_config(
+        &self,
+        reloader: &mut Reloader,
+        is_asked_for: bool,
+    ) -> Option<Result<Source, Problems>> {
         let config = self.catalog.config().clone();
         // A file that has vanished is broken, not empty.
         let is_default = self.location.is_default && config.source.text.is_empty();
         let location = Location { is_default, ..self.location.clone() };
-        reloader.watcher.read(&location, &config.source.text).await
+        reloader.watcher.read(&location, &config.source.text, is_asked_for).await
     }
 
     async fn apply(
@@ -102,7 +113,7 @@ impl Gateway {
         self.secrets.learn(&config.secrets);
         self.journal.event("reload", None, &config.source.path.display().to_string());
         self.journal.configure(&config.audit);
-        self.receive_newcomers(&config);
+        self.reset_folders_of_new_users(&config);
         self.catalog.reconfigure(config);
         self.reloads.send_replace(());
         tracing::info!("the config was reloaded");
@@ -111,7 +122,7 @@ impl Gateway {
 
     /// Gives each user who has been added again an empty folder. `user add` does that too, but only
     /// on the machine where it is run.
-    pub fn receive_newcomers(&self, config: &Config) {
+    pub fn reset_folders_of_new_users(&self, config: &Config) {
         for account in config.users.all() {
             let (name, Some(added)) = (&account.name, account.added) else { continue };
             match self.state.hand_user_folder_over(name, added) {

@@ -30,8 +30,9 @@ const SETTLING: Duration = Duration::from_millis(if REPORTS_CLOSING { 150 } else
 /// The same, for a file that is the start of the one in force. A script that appends it part by
 /// part closes it each time.
 const SETTLING_IF_CUT_SHORT: Duration = Duration::from_secs(2);
-/// How long a writer may have the file open before the log says why nothing is reloaded.
-const SLOW_WRITER: Duration = Duration::from_secs(5);
+/// How long an open file may go without a write. After that the log says why nothing is reloaded,
+/// and a reload that was asked for goes ahead.
+const STALLED_WRITER: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(in crate::gateway) struct Watcher {
@@ -55,14 +56,24 @@ impl Watcher {
         self.writes.subscribe()
     }
 
-    /// Reads the file as soon as it is whole. `in_force` is the text of the running config.
-    pub async fn read(&mut self, location: &Location, in_force: &str) -> Result<Source, Problems> {
+    /// Reads the file once it has settled. `in_force` is the text of the running config. If a writer
+    /// has it open, that gives `None` unless the reload `is_asked_for`.
+    pub async fn read(
+        &mut self,
+        location: &Location,
+        in_force: &str,
+        is_asked_for: bool,
+    ) -> Option<Result<Source, Problems>> {
         loop {
             self.follow(&location.path);
-            let writes = self.until_closed().await;
+            let writes = *self.writes.borrow();
+            if writes.is_open && !is_asked_for {
+                return None;
+            }
             let first = read(location).await;
             let settling = match &first {
-                Ok(source) if source.text == in_force => return first,
+                Ok(source) if source.text == in_force => return Some(first),
+                _ if writes.is_open => STALLED_WRITER,
                 Ok(source) if writes.is_in_place && in_force.starts_with(&source.text) => {
                     SETTLING_IF_CUT_SHORT
                 }
@@ -74,18 +85,9 @@ impl Watcher {
             if is_written {
                 sleep(SETTLING / 4).await;
             } else if read(location).await.ok().as_ref() == first.as_ref().ok() {
-                return first.and_then(refuse_empty);
+                return Some(first.and_then(refuse_empty));
             }
         }
-    }
-
-    async fn until_closed(&self) -> Writes {
-        let mut changes = self.changes();
-        let mut closed = async || changes.wait_for(|now| !now.is_open).await.map(|now| *now);
-        if timeout(SLOW_WRITER, closed()).await.is_err() {
-            tracing::warn!("the config is not reloaded until the program that writes it closes it");
-        }
-        closed().await.unwrap_or_default()
     }
 
     /// Editors replace a file, so its folder is what is watched, and that of what it links to.
@@ -136,6 +138,18 @@ impl Writes {
             _ => {}
         }
     }
+}
+
+/// Waits for a change in the file's folder.
+pub(super) async fn changed(changes: &mut watch::Receiver<Writes>) {
+    if changes.borrow().is_open && timeout(STALLED_WRITER, changes.clone().changed()).await.is_err()
+    {
+        tracing::warn!(
+            "the config is not reloaded, since the program that wrote to it has not closed it; \
+             if it is complete, send SIGHUP"
+        );
+    }
+    let _ = changes.changed().await;
 }
 
 async fn read(location: &Location) -> Result<Source, Problems> {

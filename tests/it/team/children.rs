@@ -63,11 +63,51 @@ async fn a_user_with_many_children_loses_their_own_first() {
 }
 
 #[tokio::test]
+async fn a_shared_child_is_nobodys_to_push_out_and_everyone_hears_of_its_end() {
+    let sandbox = Sandbox::new();
+    let own = ["a", "b"].map(|name| sandbox.puppet(name, json!({}))).concat();
+    let shared = sandbox.puppet("s", json!({})) + "scope = 'shared'";
+    let users = account("ada", "") + &account("bob", "");
+    sandbox.configure(&format!("{own}{shared}\n[limits]\nchildren_per_user = 1\n{users}"));
+    let endpoint = sandbox.http().await;
+    let ada = endpoint.client(holding("ada", MODERN)).await;
+    let bob = endpoint.client(holding("bob", MODERN)).await;
+    for tool in ["s__count", "a__count", "b__count"] {
+        assert_eq!(ada.ask(tool).await, "1");
+    }
+    assert_eq!(bob.ask("s__count").await, "2");
+
+    ada.call("s__crash", json!({})).await;
+    for client in [&ada, &bob] {
+        for is_told in [true, false] {
+            let result = client.call("s__count", json!({})).await.to_string();
+            assert_eq!(result.contains("what it held in memory is gone"), is_told, "{result}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_subscription_that_has_lost_its_child_is_on_record_and_can_be_made_again() {
+    let sandbox = team_of(&["ada", "bob"], json!({}), "[limits]\nchildren = 1");
+    let endpoint = sandbox.http().await;
+    let ada = endpoint.client(holding("ada", LEGACY)).await;
+    ada.request("resources/subscribe", json!({ "uri": "p+memo:a" })).await;
+    endpoint.client(holding("bob", LEGACY)).await.ask("p__count").await;
+    let is_recorded =
+        async || sandbox.audit(&["--events", "--user", "ada"]).await.contains("state_lost");
+    eventually("it was recorded", async || is_recorded().await.then_some(())).await;
+    ada.request("resources/subscribe", json!({ "uri": "p+memo:a" })).await;
+    sandbox.until_received("p", "resources/subscribe", 2).await;
+}
+
+#[tokio::test]
 async fn after_an_idle_stop_the_next_result_has_a_note() {
-    let sandbox = team_of(&["ada"], json!({}), "idle_timeout = 0.5");
+    let sandbox = team_of(&["ada"], json!({}), "idle_timeout = 1");
     let endpoint = sandbox.http().await;
     let ada = endpoint.client(holding("ada", MODERN)).await;
     gone(ada.ask("p__pid").await.parse().unwrap()).await;
+    // An error has no place for it.
+    ada.call("p__fail", json!({ "code": 1, "message": "no" })).await;
     let result = ada.call("p__count", json!({})).await;
     assert_eq!(text(&result), "1");
     assert_contains(&result["result"]["content"][1]["text"], "was stopped after being idle");

@@ -65,6 +65,13 @@ async fn at_the_limit_whoever_has_the_most_sessions_loses_their_oldest() {
     assert_contains(count("ada", &hers).await, r#""text":"2""#);
     assert_contains(count("eve", &first).await, "Session not found");
     assert_contains(sandbox.audit(&["--events", "--user", "eve"]).await, "sessions_dropped");
+
+    // Nor does it help to keep them all busy with streams.
+    let mut busy = Vec::new();
+    for _ in 0..20 {
+        busy.push(endpoint.client(holding("eve", LEGACY)).await);
+    }
+    assert_contains(count("ada", &hers).await, r#""text":"3""#);
 }
 
 #[tokio::test]

@@ -75,6 +75,63 @@ async fn a_search_counts_as_a_call_in_flight() {
 }
 
 #[tokio::test]
+async fn calls_that_wait_for_a_server_to_start_count_as_in_flight() {
+    let sandbox =
+        team_of(&["ada"], json!({ "starts_on_cue": true }), "[limits]\ncalls_per_user = 2");
+    let endpoint = sandbox.http().await;
+    let ada = Client::http(&endpoint.url("/sse"), holding("ada", LEGACY)).await;
+    for _ in 0..3 {
+        ada.send(ada.compose("tools/call", json!({ "name": "p__count" }))).await;
+    }
+    assert_contains(said(&ada.event().await), "limits.calls_per_user");
+}
+
+#[tokio::test]
+async fn a_retry_without_an_answer_counts_against_rates_and_an_answer_does_not() {
+    let sandbox = team_of(&["ada"], json!({}), "[profiles.default]\nrate_limit = '1/day'");
+    let endpoint = sandbox.http().await;
+    let ada = endpoint.client(holding("ada", MODERN)).await;
+    let asked = ada.call("p__ask", json!({})).await;
+    let mut retry = json!({ "name": "p__ask", "requestState": asked["result"]["requestState"] });
+    assert_contains(text(&ada.request("tools/call", retry.clone()).await), "rate limit");
+    retry["inputResponses"] = json!({ "question": { "action": "accept" } });
+    assert_contains(text(&ada.request("tools/call", retry).await), "accept");
+}
+
+#[tokio::test]
+async fn search_results_and_opened_filters_count_against_their_users_bytes() {
+    let tool = json!({ "name": "t", "description": "x".repeat(300_000) }).to_string();
+    let rest = format!("{SEARCH_MODE}[limits]\nbytes_per_user = '1MB'");
+    let sandbox = team_of(&["ada"], json!({ "tools": [tool] }), &rest);
+    let endpoint = sandbox.http().await;
+    let ada = endpoint.client(holding("ada", "2025-03-26")).await;
+    let search = json!({ "name": "search_tools", "arguments": { "query": "p__t" } });
+    let batch: Value = (0..10).map(|_| ada.compose("tools/call", search.clone())).collect();
+    let responses = ada.post(batch).await.text().await.unwrap();
+    assert_eq!(responses.matches("limits.bytes_per_user").count(), 8);
+
+    let filter: Value = (0..20_000).map(|number| (number.to_string(), 0)).collect();
+    let modern = endpoint.client(holding("ada", MODERN)).await;
+    let refused = modern.request("subscriptions/listen", json!({ "notifications": filter })).await;
+    assert_contains(said(&refused), "limits.bytes_per_user");
+}
+
+#[tokio::test]
+async fn the_form_that_signs_in_may_come_in_chunks() {
+    let sandbox = team_of(&["ada"], json!({}), "");
+    let endpoint = sandbox.http().await;
+    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]);
+    let http = http.redirect(reqwest::redirect::Policy::none()).build().unwrap();
+    for (padding, status) in [(0, 303), (20_000, 413)] {
+        let form = format!("token=ada&padding={}", "x".repeat(padding));
+        let body = reqwest::Body::wrap_stream(futures_util::stream::iter([anyhow::Ok(form)]));
+        let request =
+            http.post(endpoint.url("/console/sign-in")).header("origin", &endpoint.origin);
+        assert_eq!(request.body(body).send().await.unwrap().status(), status);
+    }
+}
+
+#[tokio::test]
 async fn subscriptions_count_against_their_users_bytes() {
     let sandbox = team_of(&["ada"], json!({}), "[limits]\nbytes_per_user = '1MB'");
     let endpoint = sandbox.http().await;

@@ -54,6 +54,20 @@ async fn a_tool_can_be_called_as_soon_as_its_server_has_announced_it() {
 }
 
 #[tokio::test]
+async fn a_rule_is_held_to_the_schema_that_its_server_has_just_announced() {
+    let rule = "[[profiles.default.rules]]\ntool = 'p__count'\nargument = 'path'\none_of = ['a']";
+    let old = &version("One", true, "path")["tools"][0];
+    let sandbox = Sandbox::with_puppet(json!({ "tools": ["grow", old] }), rule);
+    let client = sandbox.stdio(LEGACY).await;
+    for (argument, is_taken) in [("paths", false), ("path", true), ("paths", false)] {
+        let new = &version("Two", true, argument)["tools"][0];
+        client.call("p__grow", json!({ "name": new, "notices": 1, "replaces_last": true })).await;
+        let response = client.call("p__count", json!({ "path": "a" })).await;
+        assert_eq!(!is_refused(&response), is_taken, "{response}");
+    }
+}
+
+#[tokio::test]
 async fn a_rule_cannot_be_met_by_an_argument_that_the_tool_does_not_take() {
     let rule = "[[profiles.default.rules]]\ntool = 'p__*'\nargument = 'path'\nunder = ['/srv']";
     let sandbox = Sandbox::with_puppet(version("Reads.", true, "paths"), rule);
