@@ -2,6 +2,9 @@
 //!
 //! They are never rewritten. A record under today's key adopts each by its hash, and `verify` goes
 //! by that alone. So an earlier key, which may have leaked, can forge nothing afterwards.
+//!
+//! Whoever can write to the folder can add a key file and segments under it. So once a segment says
+//! that its key is the folder's only one, nothing more is adopted on the word of the folder.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,11 +15,12 @@ use serde::Deserialize;
 use super::{
     Fault, Index, Segment, Verdict,
     chain::{Chain, Key},
+    line::Line,
     record::Record,
     segment::WriterId,
     writer::Writer,
 };
-use crate::store::State;
+use crate::store::{KeyCount, State};
 
 /// Identifies the whole lines of a segment.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -28,6 +32,7 @@ pub struct Contents {
 /// An `adoption` record.
 #[derive(Deserialize)]
 pub struct Adoption {
+    pub time: Timestamp,
     pub segment: String,
     #[serde(flatten)]
     pub contents: Contents,
@@ -42,48 +47,67 @@ pub struct AdoptionPlan {
     pub checked: Vec<(Segment, Contents)>,
     /// Under none of them.
     pub unchecked: Vec<(Segment, Contents)>,
-    /// Under one of them, and not intact. These are never adopted.
+    /// Changed or forged. These are never adopted.
     pub faulty: BTreeMap<Segment, Fault>,
     /// Adopted by an earlier repair, which may have stopped before it had shipped them.
     adopted: BTreeSet<Segment>,
 }
 
 impl Index {
-    /// For each segment in the folder that has a line, whether it is under this key. It reads only
-    /// the start of each.
-    pub fn are_under_this_key(&self) -> Result<Vec<bool>> {
-        let mut answers = Vec::new();
+    /// Counts the segments in the folder that have a line. It reads only the start of each.
+    pub fn count_under_this_key(&self) -> Result<KeyCount> {
+        let mut count = KeyCount::default();
         for segment in self.folder.segments()? {
             let Some(mut lines) = self.folder.read(&segment, 0)? else { continue };
             let mut chain = Chain::new(self.key, &segment);
-            let mut next = || anyhow::Ok(lines.read()?.map(|line| chain.is_under_its_key(line)));
+            let mut next = || anyhow::Ok(lines.read()?.map(|line| chain.check_and_advance(line)));
             // The second line speaks for a segment whose first was changed.
-            answers.extend(next()?.max(next()?));
+            next()?.max(next()?).inspect(|&is_ours| count.add(is_ours));
         }
-        Ok(answers)
+        Ok(count)
     }
 
-    /// Writes nothing. No segment is adopted on the word of a `replaced` key, which may have leaked.
-    pub async fn plan_adoption(
-        &self,
-        earlier: &[State],
-        replaced: &[State],
-    ) -> Result<AdoptionPlan> {
-        let mut under_earlier = Vec::new();
-        for state in earlier.iter().chain(replaced) {
-            under_earlier.push(Self { key: Key::of(state), ..self.clone() }.verify_all().await?);
+    /// Whether a segment under this key says that the folder accepted no other when it was begun.
+    pub fn has_had_sole_key(&self) -> Result<bool> {
+        for segment in self.folder.segments()? {
+            let Some(mut lines) = self.folder.read(&segment, 0)? else { continue };
+            let is_ours = |line: &&[u8]| Chain::new(self.key, &segment).continues_with(line);
+            if let Some(line) = lines.read()?.filter(is_ours)
+                && Line::parse(line)?.sole_key
+            {
+                return Ok(true);
+            }
         }
+        Ok(false)
+    }
+
+    /// Writes nothing. `given` are the earlier keys that the user has named, and `found` those that
+    /// the folder names.
+    pub async fn plan_adoption(&self, given: &[State], found: &[State]) -> Result<AdoptionPlan> {
+        let (given, found) = (self.verify_under(given).await?, self.verify_under(found).await?);
+        // `verify` reports an index that cannot be read.
+        let marks = match self.database.exists() {
+            true => self.indexed().await.unwrap_or_default(),
+            false => BTreeMap::new(),
+        };
         let mut plan = AdoptionPlan::default();
-        for (place, verdict) in self.verify_all().await?.into_iter().enumerate() {
-            plan.adopted.extend(verdict.adopted.keys());
-            for (segment, fault) in verdict.faults {
-                let Fault::OtherKey(contents) = fault else { continue };
+        for (place, present) in self.verify_all().await?.iter().enumerate() {
+            plan.adopted.extend(present.adopted.keys());
+            let [given, found] =
+                [&given, &found].map(|keys| keys.iter().map(|it| &it[place]).collect::<Vec<_>>());
+            for (&segment, fault) in &present.faults {
+                let (Fault::OtherKey(contents) | Fault::Forged(contents)) = fault else { continue };
                 ensure!(
                     !self.folder.is_alive(segment.writer)?,
                     "a gateway is still writing {segment} under another key; stop it first"
                 );
-                let verdicts = under_earlier.iter_mut().map(|verdicts| &mut verdicts[place]);
-                plan.add(segment, contents, verdicts, earlier.len());
+                // A replica has indexed nothing of a segment that it could not ship.
+                let final_mark = marks.get(&segment).filter(|it| it.is_closed && it.bytes > 0);
+                let finding = judge(&segment, &given, present, &found).and_then(|is_checked| {
+                    let is_as_indexed = final_mark.is_none_or(|it| it.bytes == contents.bytes);
+                    if is_as_indexed { Ok(is_checked) } else { Err(Fault::NotAsIndexed) }
+                });
+                plan.add((segment, contents.clone()), finding);
             }
         }
         Ok(plan)
@@ -114,34 +138,48 @@ impl Index {
         let own = self.verify(|_, _| {}).await?;
         Ok([own].into_iter().chain(self.verify_copy(|_, _| {}).await?).collect())
     }
+
+    async fn verify_under(&self, keys: &[State]) -> Result<Vec<Vec<Verdict>>> {
+        let mut verdicts = Vec::new();
+        for state in keys {
+            verdicts.push(Self { key: Key::of(state), ..self.clone() }.verify_all().await?);
+        }
+        Ok(verdicts)
+    }
+}
+
+/// Whether a segment was checked under its own key, or else why it must not be adopted.
+///
+/// It is accepted if it is intact under a `given` key. Otherwise the first key that knows anything
+/// of it decides, and the keys that were only `found` in the folder come last.
+fn judge(
+    segment: &Segment,
+    given: &[&Verdict],
+    present: &Verdict,
+    found: &[&Verdict],
+) -> Result<bool, Fault> {
+    let intact = given.iter().filter(|verdict| !verdict.faults.contains_key(segment));
+    for verdict in intact.chain(given).chain([&present]).chain(found) {
+        match verdict.faults.get(segment) {
+            None => return Ok(verdict.adopted.get(segment).copied().unwrap_or(true)),
+            Some(Fault::OtherKey(_)) => {}
+            Some(fault) => return Err(fault.clone()),
+        }
+    }
+    Ok(false)
 }
 
 impl AdoptionPlan {
-    /// Sorts a segment by what each earlier key's verdict says of it. The keys of the first
-    /// `trusted` verdicts have not been replaced.
-    fn add<'v>(
-        &mut self,
-        segment: Segment,
-        contents: Contents,
-        verdicts: impl Iterator<Item = &'v mut Verdict>,
-        trusted: usize,
-    ) {
-        let (mut is_known, mut is_checked) = (false, false);
-        for (number, verdict) in verdicts.enumerate() {
-            match verdict.faults.remove(&segment) {
-                None if number < trusted => {
-                    is_known = true;
-                    is_checked |= verdict.adopted.get(&segment) != Some(&false);
-                }
-                None if !is_known => return drop(self.faulty.insert(segment, Fault::ReplacedKey)),
-                None => {}
-                Some(Fault::OtherKey(_)) => {}
-                Some(fault) => return drop(self.faulty.insert(segment, fault)),
+    fn add(&mut self, entry: (Segment, Contents), finding: Result<bool, Fault>) {
+        let list = match finding {
+            Ok(true) => &mut self.checked,
+            Ok(false) => &mut self.unchecked,
+            Err(fault) => {
+                self.faulty.insert(entry.0, fault);
+                return;
             }
-        }
-        let list = if is_checked { &mut self.checked } else { &mut self.unchecked };
+        };
         // A replica meets a segment twice, in its folder and in the copy.
-        let entry = (segment, contents);
         if !list.contains(&entry) {
             list.push(entry);
         }

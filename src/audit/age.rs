@@ -1,28 +1,59 @@
-//! How old a day of the log certainly is, when any reading of the clock may be wrong.
+//! Which days of the log have expired, when any reading of the clock may be wrong.
 //!
-//! A day's date is not enough: a clock that is a year ahead makes every day look old, and one that
-//! is behind gives new records an old date. So age is counted from the days that were written
-//! afterwards, one step at a time. A wrong clock, however long it stays wrong, makes only one step
-//! wrong, and the longest step is left out.
+//! A clock that is a year ahead makes every day look old. So a date is believed only once the clock
+//! has agreed with it for a while: on three days of the log in a row, or for over a day of running.
+
+use std::{collections::BTreeSet, time::Duration};
 
 use jiff::civil::Date;
+use tokio::time::Instant;
 
-/// Whether more than `keep` days have certainly passed since `day`.
-///
-/// `later` has the days that were written after it, in the order of writing, and today last.
-pub fn is_older_than(keep: i64, day: Date, later: &[Date]) -> bool {
-    // So that two or three wrong readings in a row do not add up to `keep` either.
-    let longest_credited = (keep + 2) / 3;
-    let Some(mut reached) = later.last().copied() else { return false };
-    let (mut sum, mut longest) = (0, 0);
-    // Going backwards skips each date that a later reading of the clock has contradicted.
-    for &earlier in later.iter().rev().filter(|&&it| it > day).chain([&day]) {
-        if earlier < reached {
-            let step = (reached.duration_since(earlier).as_hours() / 24).min(longest_credited);
-            (sum, longest, reached) = (sum + step, longest.max(step), earlier);
+/// A clock that is wrong for a whole day shows two dates, so three are needed.
+const DAYS_IN_A_ROW: usize = 3;
+const RUNNING_TIME: Duration = Duration::from_secs(25 * 3600);
+
+/// The place of a segment in the order of writing, and its day.
+pub type Written = (i64, Date);
+
+/// The earliest of the last three different days, counting today. `log` is in the order of writing.
+pub fn date_by_log(log: &[Written], today: Date) -> Option<Date> {
+    let mut days = BTreeSet::from([today]);
+    for &(_, day) in log.iter().rev() {
+        days.insert(day);
+        if days.len() == DAYS_IN_A_ROW {
+            return days.pop_first();
         }
     }
-    sum - longest > keep
+    None
+}
+
+/// Watches the clock of a running gateway, and the segments that any gateway begins meanwhile.
+pub struct ClockWatch {
+    since: Instant,
+    last_position: Option<i64>,
+    earliest: Date,
+}
+
+impl ClockWatch {
+    pub fn start(log: &[Written], today: Date) -> Self {
+        Self { since: Instant::now(), last_position: log.last().map(|it| it.0), earliest: today }
+    }
+
+    /// After more than a day, returns the earliest date that it has seen, and starts again.
+    pub fn observe(&mut self, log: &[Written], today: Date) -> Option<Date> {
+        let begun = log.iter().filter(|it| Some(it.0) > self.last_position).map(|it| it.1);
+        self.earliest = begun.fold(self.earliest.min(today), Date::min);
+        (self.since.elapsed() >= RUNNING_TIME)
+            .then(|| std::mem::replace(self, Self::start(log, today)).earliest)
+    }
+}
+
+/// The days `before` that date, but for those with a segment that was written after one that stays.
+/// Their clock may have been behind. A segment that is dated after `today` holds nothing back.
+pub fn expired_days(log: &[Written], before: Date, today: Date) -> BTreeSet<Date> {
+    let days = || log.iter().map(|it| it.1);
+    let staying: BTreeSet<_> = days().skip_while(|day| !(before..=today).contains(day)).collect();
+    days().filter(|day| *day < before && !staying.contains(day)).collect()
 }
 
 #[cfg(test)]
@@ -31,38 +62,44 @@ mod tests {
 
     use super::*;
 
-    /// Whether day 0 has expired under a `keep` of 90 days, after records on these days.
-    fn has_expired(later: impl IntoIterator<Item = i64>) -> bool {
-        let first = date(2027, 1, 1);
-        let later: Vec<_> = later.into_iter().map(|days| first + Span::new().days(days)).collect();
-        is_older_than(90, first, &later)
+    fn day(number: i64) -> Date {
+        date(2027, 1, 1) + Span::new().days(number)
+    }
+
+    fn log(days: &[i64]) -> Vec<Written> {
+        (0..).zip(days.iter().copied().map(day)).collect()
     }
 
     #[test]
-    fn a_day_expires_one_pause_after_its_time() {
-        assert!(!has_expired(1..=91) && has_expired(1..=92));
-        assert!(!has_expired((7..=91).step_by(7)) && has_expired((7..=98).step_by(7)));
-        assert!(has_expired((30..=150).step_by(30)));
+    fn a_date_is_believed_on_the_third_day_in_a_row() {
+        let believed = |days: &[i64], today| date_by_log(&log(days), day(today));
+        assert_eq!(believed(&[0, 400, 401], 407), Some(day(400)));
+        assert_eq!(believed(&[0, 400], 401), Some(day(0)), "wrong for a whole day");
+        assert_eq!(believed(&[0, 400, 400, 400], 400), None, "the same wrong date");
+        assert_eq!(believed(&[0, 400, 1, 401, 2], 402), Some(day(2)), "right in between");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_date_is_believed_after_more_than_a_day_in_which_no_clock_showed_an_earlier_one() {
+        let pass = |hours: u64| tokio::time::advance(Duration::from_secs(hours * 3600));
+        let (old, with_another_replica) = (log(&[0]), log(&[0, 1]));
+        let mut watch = ClockWatch::start(&old, day(400));
+        pass(24).await;
+        assert_eq!(watch.observe(&old, day(401)), None);
+        pass(1).await;
+        assert_eq!(watch.observe(&old, day(401)), Some(day(400)));
+
+        assert_eq!(watch.observe(&old, day(2)), None);
+        pass(25).await;
+        assert_eq!(watch.observe(&old, day(402)), Some(day(2)));
+        pass(25).await;
+        assert_eq!(watch.observe(&with_another_replica, day(403)), Some(day(1)));
     }
 
     #[test]
-    fn a_clock_that_is_ahead_makes_no_day_older() {
-        assert!(!has_expired([365]));
-        assert!(!has_expired((1..=90).chain([455])));
-        assert!(!has_expired((1..=40).chain(406..=455)), "it stays wrong");
-        assert!(!has_expired((1..=90).flat_map(|day| [day, day + 365])), "one replica is wrong");
-        assert!(!has_expired((1..=80).flat_map(|day| [day, day * 100])), "it keeps jumping");
-        assert!(!has_expired([365, 730, 1095, 1460]));
-    }
-
-    #[test]
-    fn a_clock_that_is_behind_makes_no_day_older() {
-        assert!(!has_expired([20_000, 20_001, 20_002]), "day 0 was written on day 20,000");
-        assert!(!has_expired((1..=90).flat_map(|day| [day - 20, day])), "one replica is wrong");
-    }
-
-    #[test]
-    fn a_jump_that_is_over_does_not_stop_expiry() {
-        assert!(has_expired((1..=10).chain([375, -20_000]).chain(11..=92)));
+    fn days_expire_in_the_order_of_writing() {
+        let expired = |before| expired_days(&log(&[0, 400, 1, 2, -900, 2, 3]), day(before), day(9));
+        assert_eq!(expired(2), [0, 1].map(day).into());
+        assert_eq!(expired(3), [-900, 0, 1, 2].map(day).into());
     }
 }

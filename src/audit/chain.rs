@@ -54,9 +54,9 @@ impl Chain {
         split(line).is_some_and(|(covered, mac)| self.link(covered) == *mac)
     }
 
-    /// Whether `line` follows from the MAC that the line before it shows, right or wrong. If any
-    /// line does, the segment was written under this key.
-    pub fn is_under_its_key(&mut self, line: &[u8]) -> bool {
+    /// Checks that `line` follows from the line before it, and goes on from the MAC that it shows,
+    /// right or wrong. If any line passes, the segment was written under this key.
+    pub fn check_and_advance(&mut self, line: &[u8]) -> bool {
         let follows = self.continues_with(line);
         if let Some((_, mac)) = split(line) {
             let _ = hex::decode_to_slice(mac, &mut self.last);

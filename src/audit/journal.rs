@@ -5,6 +5,7 @@
 
 use std::{
     borrow::Cow,
+    collections::BTreeSet,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
@@ -17,7 +18,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{
-    Call, CallId, Entry, Outcome, Source, Unwritable,
+    Call, CallId, Entry, Index, Outcome, Segment, Source, Unwritable,
     chain::Key,
     entry::PLAIN_END_BYTES,
     flood::Subject,
@@ -74,6 +75,7 @@ impl Journal {
     /// Once this returns, the call is on file and may be sent on. A refused call may be only
     /// counted instead, if its user has had a flood of them.
     pub async fn begin(self: &Arc<Self>, call: Call<'_>) -> Result<Entry, Unwritable> {
+        self.shared.state.check_unlocked().map_err(Unwritable::Locked)?;
         let now = now_for(call.resumes);
         let id =
             call.resumes.unwrap_or_else(|| CallId::new(now, self.serial.fetch_add(1, Relaxed)));
@@ -178,8 +180,9 @@ impl Journal {
 
     /// False if calls are being refused for want of a record, or are about to be. Writes nothing.
     pub fn is_writable(&self) -> bool {
-        !self.shared.redactor.load().settings.enabled
-            || !self.is_failing() && Folder::of(&self.shared.state).seems_writable()
+        let is_off = !self.shared.redactor.load().settings.enabled;
+        self.shared.state.check_unlocked().is_ok()
+            && (is_off || !self.is_failing() && Folder::of(&self.shared.state).seems_writable())
     }
 
     /// Whether records are waiting because the last write has failed.
@@ -191,6 +194,12 @@ impl Journal {
     pub fn catch_up(&self) {
         self.start_upkeep();
         self.shared.to_sync.notify_one();
+    }
+
+    /// Deletes what [`Index::older_than`] has found, and records that it has expired.
+    pub async fn delete(&self, segments: BTreeSet<Segment>) -> anyhow::Result<()> {
+        let index = Index::new(&self.shared.state);
+        self.shared.retention.lock().await.delete(&self.shared, &index, segments).await
     }
 
     /// Puts everything on the disk, and a replica's in the store.

@@ -55,6 +55,8 @@ pub struct Line {
     pub after: Option<String>,
     #[serde(default)]
     pub after_bytes: u64,
+    #[serde(default)]
+    pub sole_key: bool,
 }
 
 impl Line {

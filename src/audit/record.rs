@@ -29,12 +29,14 @@ pub struct Record {
 
 impl Record {
     /// The first line of a segment. It vouches for an earlier one, and for its least size.
-    pub fn segment(time: Timestamp, after: Option<(Segment, u64)>) -> Self {
+    /// `sole_key` says that the folder accepts no other key by now.
+    pub fn segment(time: Timestamp, after: Option<(Segment, u64)>, sole_key: bool) -> Self {
         let mut record = Self::new("segment", time);
         if let Some((segment, bytes)) = after {
             record.name("after", Some(&segment.to_string()));
             record.number("after_bytes", bytes);
         }
+        record.flag("sole_key", sole_key);
         record
     }
 
@@ -124,7 +126,7 @@ impl Record {
         record.name("segment", Some(&segment.to_string()));
         record.number("bytes", contents.bytes);
         record.name("hash", Some(&contents.hash));
-        record.member("checked").extend_from_slice(was_checked.to_string().as_bytes());
+        record.flag("checked", was_checked);
         record
     }
 
@@ -169,6 +171,10 @@ impl Record {
             let out = self.member(key);
             quote(name, true, out.len() + NAME_CAP, out);
         }
+    }
+
+    fn flag(&mut self, key: &str, is_set: bool) {
+        self.member(key).extend_from_slice(is_set.to_string().as_bytes());
     }
 
     #[inline]

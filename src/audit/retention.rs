@@ -8,16 +8,15 @@ use std::{
 use anyhow::Result;
 use jiff::{Timestamp, civil::Date};
 use serde::Deserialize;
-use tokio::{task::spawn_blocking, time::Instant};
+use tokio::task::spawn_blocking;
 
 use super::{
-    Index, age,
+    Index,
+    age::{self, ClockWatch},
     record::Record,
-    segment::{LAST_PER_WRITER_NUMBER, Segment, utc_day},
+    segment::{LAST_PER_WRITER_NUMBER, Segment, start_of, utc_day},
     upkeep::Shared,
 };
-
-const DAY: Duration = Duration::from_secs(24 * 3600);
 
 /// What an `expiry` record says is gone with good reason.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -37,29 +36,26 @@ impl Expiry {
 /// What one gateway remembers between its attempts.
 #[derive(Default)]
 pub struct Retention {
-    /// For each day, the position of its last segment and since when that has been so.
-    days: BTreeMap<Date, (i64, Instant)>,
+    clock: Option<ClockWatch>,
     recorded: Option<Expiry>,
 }
 
 impl Retention {
-    /// A lone gateway touches the index only if there is something to delete.
+    /// Deletes what is older than `keep` by a date that can be believed. A lone gateway touches the
+    /// index only if there is something to delete.
     pub async fn expire(&mut self, shared: &Shared, index: &Index, keep: Duration) -> Result<()> {
-        let now = Timestamp::now();
-        let before = utc_day(now.checked_sub(keep)?);
-        let folder = index.folder.clone();
-        let files = spawn_blocking(move || folder.segments()).await??;
-        // Each machine numbers its own segments, so replicas go by the order of arrival.
-        let positions: BTreeMap<_, _> = if index.is_shared {
-            index.indexed().await?.into_iter().map(|(it, mark)| (it, mark.arrival)).collect()
-        } else {
-            files.iter().map(|&it| (it, it.position().into())).collect()
-        };
-        self.observe(&positions);
+        let today = utc_day(Timestamp::now());
+        let (files, positions) = index.files_and_positions().await?;
+        let mut log: Vec<_> = positions.iter().map(|(it, &position)| (position, it.day)).collect();
+        log.sort();
+        let clock = self.clock.get_or_insert_with(|| ClockWatch::start(&log, today));
+        let believed = clock.observe(&log, today).max(age::date_by_log(&log, today));
+        let Some(believed) = believed else { return Ok(()) };
+        let before = utc_day(start_of(believed).checked_sub(keep)?);
 
-        let old_days = self.old_days(before, utc_day(now), keep);
+        let days = age::expired_days(&log, before, today);
         let mut expired: BTreeSet<_> =
-            positions.keys().filter(|it| old_days.contains(&it.day)).copied().collect();
+            positions.keys().filter(|it| days.contains(&it.day)).copied().collect();
         // Another replica may have expired segments of this machine.
         let unlisted: Vec<_> =
             files.into_iter().filter(|it| it.day < before && !positions.contains_key(it)).collect();
@@ -69,41 +65,17 @@ impl Retention {
         self.delete(shared, index, expired).await
     }
 
-    fn observe(&mut self, positions: &BTreeMap<Segment, i64>) {
-        let mut last = BTreeMap::new();
-        for (segment, &position) in positions {
-            let highest = last.entry(segment.day).or_insert(position);
-            *highest = position.max(*highest);
-        }
-        self.days.retain(|day, (position, _)| last.get(day) == Some(position));
-        for (day, position) in last {
-            self.days.entry(day).or_insert((position, Instant::now()));
-        }
-    }
-
-    /// The days `before` that date for whose age there is evidence besides the date.
-    fn old_days(&self, before: Date, today: Date, keep: Duration) -> BTreeSet<Date> {
-        let mut written: Vec<_> = self.days.keys().copied().collect();
-        written.sort_by_key(|day| self.days[day].0);
-        written.push(today);
-        let keep_days = keep.as_secs().div_ceil(DAY.as_secs()).cast_signed();
-        let is_old = |&(at, day): &(usize, &Date)| {
-            *day < before
-                && (self.days[day].1.elapsed() > keep + DAY
-                    || age::is_older_than(keep_days, *day, &written[at + 1..]))
-        };
-        written.iter().enumerate().filter(is_old).map(|(_, day)| *day).collect()
-    }
-
-    async fn delete(
+    /// `expired` has all the segments of each of its days.
+    pub async fn delete(
         &mut self,
         shared: &Shared,
         index: &Index,
-        mut expired: BTreeSet<Segment>,
+        expired: BTreeSet<Segment>,
     ) -> Result<()> {
         let Some(last_day) = expired.iter().map(|it| it.day).max() else { return Ok(()) };
-        let last =
-            expired.iter().map(|it| it.number).fold(index.last_expired_number().await?, u32::max);
+        // Each replica has its own numbers, so higher ones may have been deleted earlier.
+        let earlier = if index.is_shared { index.last_expired_number().await? } else { 0 };
+        let last = expired.iter().map(|it| it.number).fold(earlier, u32::max);
         let expiry = Expiry { before: last_day.tomorrow()?, last: Some(last) };
         // First, so that no crash leaves segments missing without a reason on record.
         if self.recorded != Some(expiry) {
@@ -111,23 +83,52 @@ impl Retention {
             self.recorded = Some(expiry);
         }
         shared.sync().await;
-        if index.is_shared {
-            index.catch_up(|_, _| {}).await?;
-        } else {
-            // The index may still know segments that someone has deleted by hand.
-            let is_gone = |it: &Segment| expiry.covers(it) && !index.folder.path(it).exists();
-            expired.extend(index.indexed().await?.into_keys().filter(is_gone));
-        }
 
-        let mut by_day = BTreeMap::<_, Vec<_>>::new();
-        expired
-            .into_iter()
-            .for_each(|segment| by_day.entry(segment.day).or_default().push(segment));
-        for (day, segments) in by_day {
-            index.forget(day, segments.clone()).await?;
+        let forgotten = forget(index, expiry, expired.clone()).await;
+        // A lone gateway needs no index for this. Its next expiry or a rebuild puts the index right.
+        if forgotten.is_ok() || !index.is_shared {
             let folder = index.folder.clone();
-            spawn_blocking(move || segments.iter().try_for_each(|it| folder.delete(it))).await??;
+            spawn_blocking(move || expired.iter().try_for_each(|it| folder.delete(it))).await??;
         }
-        Ok(())
+        forgotten
+    }
+}
+
+/// Takes the `expired` segments out of the index, a day at a time.
+async fn forget(index: &Index, expiry: Expiry, mut expired: BTreeSet<Segment>) -> Result<()> {
+    if index.is_shared {
+        index.catch_up(|_, _| {}).await?;
+    } else {
+        // The index may still know segments that were deleted without it.
+        let is_gone = |it: &Segment| expiry.covers(it) && !index.folder.path(it).exists();
+        expired.extend(index.indexed().await?.into_keys().filter(is_gone));
+    }
+    let mut by_day = BTreeMap::<_, Vec<_>>::new();
+    expired.into_iter().for_each(|segment| by_day.entry(segment.day).or_default().push(segment));
+    for (day, segments) in by_day {
+        index.forget(day, segments).await?;
+    }
+    Ok(())
+}
+
+impl Index {
+    /// The segments of the days that are older than `age` by the clock, taken on trust.
+    pub async fn older_than(&self, age: Duration) -> Result<BTreeSet<Segment>> {
+        let before = utc_day(Timestamp::now().checked_sub(age)?);
+        let (files, positions) = self.files_and_positions().await?;
+        Ok(files.into_iter().chain(positions.into_keys()).filter(|it| it.day < before).collect())
+    }
+
+    /// This machine's segments, and the place of each of the whole log in the order of writing.
+    async fn files_and_positions(&self) -> Result<(Vec<Segment>, BTreeMap<Segment, i64>)> {
+        let folder = self.folder.clone();
+        let files = spawn_blocking(move || folder.segments()).await??;
+        // Each machine numbers its own segments, so replicas go by the order of arrival.
+        let positions = if self.is_shared {
+            self.indexed().await?.into_iter().map(|(it, mark)| (it, mark.arrival)).collect()
+        } else {
+            files.iter().map(|&it| (it, it.position().into())).collect()
+        };
+        Ok((files, positions))
     }
 }

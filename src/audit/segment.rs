@@ -119,6 +119,11 @@ impl Folder {
         self.segments().ok()?.pop()
     }
 
+    /// Whether the state folder has noted this key as its only one.
+    pub fn has_sole_key(&self) -> bool {
+        self.0.master_key().is_noted_in(self.0.dir())
+    }
+
     pub fn space(&self) -> Option<Space> {
         Space::at(self.0.dir())
     }
@@ -126,7 +131,7 @@ impl Folder {
     /// Whether a new segment could be written, as far as can be told without writing.
     pub fn seems_writable(&self) -> bool {
         let dir = self.dir();
-        !self.0.is_locked() && disk::can_write_in(if dir.exists() { &dir } else { self.0.dir() })
+        disk::can_write_in(if dir.exists() { &dir } else { self.0.dir() })
     }
 
     pub fn create(&self, segment: &Segment) -> io::Result<File> {

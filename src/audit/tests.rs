@@ -202,7 +202,7 @@ async fn the_next_segment_vouches_for_the_last_without_an_index() {
 
 #[tokio::test(start_paused = true)]
 async fn a_quiet_gateway_indexes_and_deletes_only_what_keep_says() {
-    for (keep, left) in [(None, 11), (Some(Period::seconds(7 * 24 * 3600)), 9)] {
+    for (keep, left) in [(None, 11), (Some(Period::seconds(7 * 24 * 3600)), 10)] {
         let log = Log::new();
         log.backdate((1..=10).rev().map(|days| (days * 24 * 60, 1)));
         let journal = log.journal(Audit { keep, ..Audit::default() });
@@ -215,13 +215,13 @@ async fn a_quiet_gateway_indexes_and_deletes_only_what_keep_says() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_gateway_that_has_run_for_longer_than_keep_needs_no_other_evidence() {
+async fn a_gateway_believes_its_clock_after_more_than_a_day_even_if_it_is_idle() {
     let log = Log::new();
     log.backdate([(30 * 24 * 60, 1)]);
     let journal = log.journal(Audit { keep: Some(Period::seconds(24 * 3600)), ..Audit::default() });
-    for oldest_is_left in [true, true, false] {
-        journal.begin(CALL).await.unwrap().finish(Outcome::Ok, &empty()).await.unwrap();
-        tokio::time::sleep(Duration::from_secs(25 * 3600)).await;
+    journal.begin(CALL).await.unwrap().finish(Outcome::Ok, &empty()).await.unwrap();
+    for (hours, oldest_is_left) in [(24, true), (3, false)] {
+        tokio::time::sleep(Duration::from_secs(hours * 3600)).await;
         let oldest = Folder::of(&log.state).segments().unwrap()[0];
         assert_eq!(oldest.writer == WriterId(1), oldest_is_left);
     }

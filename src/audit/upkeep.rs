@@ -1,4 +1,5 @@
-//! The journal's work in the background. While nothing is recorded there is none, and no timer.
+//! The journal's work in the background. While nothing is recorded there is none, but for an
+//! hourly look at the clock if `keep` is set.
 
 use std::{mem, sync::Arc, time::Duration};
 
@@ -8,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     task::spawn_blocking,
-    time::{Instant, sleep, timeout_at},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -32,6 +33,9 @@ const BATCH_BYTES: u64 = 128 << 10;
 /// The other replicas see a call only once it is indexed, so that waits for no time to spare.
 const SHIP_DELAY: Duration = Duration::from_millis(500);
 const SHIP_AGAIN: Duration = Duration::from_secs(2);
+
+/// How often an idle gateway with `keep` looks at the clock, and deletes what has expired.
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// How long a gateway that stops may go on shipping and deleting.
 const LAST_WORK: Duration = Duration::from_secs(10);
@@ -138,7 +142,11 @@ async fn keep_indexed(shared: Arc<Shared>, to_index: Arc<Notify>) {
     let index = Index::new(&shared.state);
     let mut was_failing = false;
     loop {
-        to_index.notified().await;
+        if shared.redactor.load().settings.keep.is_some() {
+            let _ = timeout(EXPIRY_INTERVAL, to_index.notified()).await;
+        } else {
+            to_index.notified().await;
+        }
         let result = tend(&shared, &index).await;
         match (&result, mem::replace(&mut was_failing, result.is_err())) {
             (Err(error), false) => tracing::warn!("{error:#}"),
@@ -184,7 +192,10 @@ async fn index_in_spare_time(index: &Index, mut load: Load<'_>) -> Result<()> {
 async fn expire(shared: &Shared, index: &Index) -> Result<()> {
     let Some(keep) = shared.redactor.load().settings.keep else { return Ok(()) };
     let mut retention = shared.retention.lock().await;
-    retention.expire(shared, index, keep.0).await.context("cannot delete old audit records")
+    retention
+        .expire(shared, index, keep.0)
+        .await
+        .context("cannot finish deleting old audit records")
 }
 
 /// How fast records have come since it was last asked.

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use jiff::Timestamp;
+
 use super::{Segment, adoption::Contents};
 
 #[derive(Default)]
@@ -15,6 +17,8 @@ pub struct Verdict {
     /// The segments under another key that are as they were when they were adopted, and whether
     /// each was checked with its own key then.
     pub adopted: BTreeMap<Segment, bool>,
+    /// When the last of those was adopted.
+    pub last_adoption: Option<Timestamp>,
     /// Why the index could not be asked which segments it has seen.
     pub index_error: Option<anyhow::Error>,
 }
@@ -26,7 +30,7 @@ impl Verdict {
     }
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
     Changed {
         record: u64,
@@ -50,8 +54,10 @@ pub enum Fault {
     /// No line of it is under this key, and it has not been adopted.
     OtherKey(Contents),
     ChangedSinceAdoption,
+    /// The same, in a log that has been under this key alone, so that no gateway can have written it.
+    Forged(Contents),
     /// Found only by a repair.
-    ReplacedKey,
+    NotAsIndexed,
 }
 
 impl fmt::Display for Fault {
@@ -70,11 +76,12 @@ impl fmt::Display for Fault {
                 f,
                 "it was written under another key; if that key was yours, run `mcpbay key repair`"
             ),
-            Self::ReplacedKey => write!(
+            Self::Forged(_) => write!(
                 f,
-                "its key had been replaced before; if a gateway still had that key, give it with \
-                 `--earlier FILE`"
+                "it is not under this log's key, and appeared after that had become the only one; \
+                 treat it as forged, and move it away"
             ),
+            Self::NotAsIndexed => write!(f, "its size has changed since it was indexed"),
             Self::ChangedSinceAdoption => {
                 write!(f, "it was changed after `mcpbay key repair` had adopted it")
             }

@@ -91,6 +91,8 @@ struct Claims {
     /// Segments that existed, with at least this many bytes.
     vouched: Vec<(Segment, u64)>,
     expiries: Vec<Expiry>,
+    /// Whether a segment was begun while the folder accepted no other key.
+    sole_key: bool,
     adoptions: BTreeMap<Segment, Vec<Adoption>>,
 }
 
@@ -123,7 +125,7 @@ impl Inspection {
         let mut records = 0;
         while let Some(line) = lines.read()? {
             records += 1;
-            if chain.is_under_its_key(line) {
+            if chain.check_and_advance(line) {
                 self.claims.read(records, line)?;
                 continue;
             }
@@ -173,7 +175,8 @@ impl Inspection {
 
     fn judge(&mut self, Foreign { segment, records, contents, claims }: Foreign) {
         let Some(adoptions) = self.claims.adoptions.get(&segment) else {
-            self.verdict.faults.insert(segment, Fault::OtherKey(contents));
+            let fault = if self.claims.sole_key { Fault::Forged } else { Fault::OtherKey };
+            self.verdict.faults.insert(segment, fault(contents));
             return;
         };
         let matching = adoptions.iter().filter(|adoption| adoption.contents == contents);
@@ -181,6 +184,8 @@ impl Inspection {
             self.verdict.faults.insert(segment, Fault::ChangedSinceAdoption);
             return;
         };
+        let time = adoptions.iter().map(|adoption| adoption.time).max();
+        self.verdict.last_adoption = self.verdict.last_adoption.max(time);
         if was_checked {
             self.claims.vouched.extend(claims.vouched);
             self.claims.expiries.extend(claims.expiries);
@@ -197,7 +202,8 @@ impl Claims {
         // The kind comes right after the version.
         let kind = line.splitn(2, |&byte| byte == b',').nth(1).unwrap_or_default();
         if number == 1 {
-            let Line { after, after_bytes, .. } = Line::parse(line)?;
+            let Line { after, after_bytes, sole_key, .. } = Line::parse(line)?;
+            self.sole_key |= sole_key;
             self.vouched.extend(after.map(|it| it.parse()).transpose()?.zip(Some(after_bytes)));
         } else if kind.starts_with(br#""kind":"expiry""#) {
             self.expiries.push(serde_json::from_slice(line)?);
@@ -226,7 +232,7 @@ impl Foreign {
         };
         add(&first);
         while let Some(line) = rest.read()? {
-            if chain.is_under_its_key(line) {
+            if chain.check_and_advance(line) {
                 return Ok(None);
             }
             add(line);

@@ -18,6 +18,7 @@ use super::{
     record::Record,
     segment::{Folder, LAST_PER_WRITER_NUMBER, Segment, WriterId, start_of, utc_day},
 };
+use crate::store::sync_folder;
 
 const SEGMENT_BYTES: u64 = 64 << 20;
 
@@ -28,6 +29,8 @@ const IDLE_CAPACITY: usize = 64 << 10;
 pub enum Unwritable {
     #[error("The audit log cannot be written: {0}")]
     Io(io::Error),
+    #[error("The gateway cannot use its state folder: {0}")]
+    Locked(io::Error),
     #[error(
         "The gateway's disk is getting full, and you have used your share of it for the audit log. \
          Make fewer calls, or ask an administrator to free some space"
@@ -146,7 +149,8 @@ impl Writer {
         let segment = Segment { day: utc_day(time), writer: self.id, number };
         let after = previous.or(newest.map(|segment| (segment, 0)));
         let mut chain = Chain::new(self.key, &segment);
-        chain.seal(&Record::segment(time, after).text, &mut self.pending);
+        let first = Record::segment(time, after, self.folder.has_sole_key());
+        chain.seal(&first.text, &mut self.pending);
         let period = start_of(segment.day)..segment.day.tomorrow().map_or(Timestamp::MAX, start_of);
         self.current = Some(Current { segment, chain, file: None, bytes: 0, period });
     }
@@ -197,8 +201,6 @@ impl Drop for Writer {
 impl Unsynced {
     pub fn sync(self) -> io::Result<()> {
         self.files.iter().try_for_each(|file| file.sync_data())?;
-        // Windows cannot open a folder as a file, and needs no such step.
-        let folder = self.folder.filter(|_| cfg!(unix));
-        folder.map_or(Ok(()), |folder| File::open(folder.dir())?.sync_all())
+        self.folder.map_or(Ok(()), |folder| sync_folder(&folder.dir()))
     }
 }

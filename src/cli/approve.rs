@@ -85,7 +85,7 @@ impl Approve {
                         version.difference()
                     )?;
                 }
-                if self.yes || confirm().await? {
+                if self.yes || text::confirm("Approve it?").await? {
                     pins::approve(&database, versions).await?;
                     for tool in versions.iter().map(name) {
                         gateway.journal.event("tool_approved", None, &tool);
@@ -100,10 +100,4 @@ impl Approve {
         })
         .await
     }
-}
-
-async fn confirm() -> anyhow::Result<bool> {
-    eprint!("Approve it? [y/N] ");
-    let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose()).await??;
-    Ok(answer.is_some_and(|answer| matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))
 }

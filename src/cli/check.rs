@@ -12,12 +12,14 @@ use indexmap::IndexSet;
 use unicode_width::UnicodeWidthStr;
 
 use super::{
+    audit::overdue,
     key::{self, NEEDS_REPAIR},
     secret::Whose,
     store::NOT_MOVED,
     text, with_gateway,
 };
 use crate::{
+    audit::Index,
     config::{Launch, Location},
     endpoint::http::{Socket, auth::check_provider},
     gateway::Gateway,
@@ -94,6 +96,7 @@ impl Check {
             // A store that cannot be read is among the faults already.
             let needs_repair = key::needs_repair(&gateway.state).await.unwrap_or(false);
             remarks.extend(needs_repair.then(|| NEEDS_REPAIR.to_owned()));
+            remarks.extend(overdue(&gateway.state, &seat.view.config.audit).await);
             let profiles = seat.view.config.profiles.keys().map(|name| Some(name.as_str().into()));
             for profile in [None].into_iter().chain(profiles) {
                 let viewpoint = Viewpoint { profile, ..viewpoint.clone() };
@@ -118,8 +121,9 @@ async fn team_faults(gateway: &Gateway) -> IndexSet<String> {
         let error = check_provider(&oidc.provider).await.err();
         faults.extend(error.map(|error| format!("[http.oidc] the identity provider: {error:#}")));
     }
-    for database in [Database::new, Database::for_audit].map(|open| open(&gateway.state)) {
-        faults.extend(database.check().await.err().map(|error| format!("[store] {error:#}")));
+    let (vault, index) = (Database::new(&gateway.state), Index::new(&gateway.state));
+    for checked in [vault.check().await, index.check().await] {
+        faults.extend(checked.err().map(|error| format!("[store] {error:#}")));
     }
     if config.requires_auth() {
         let exposures = policy::exposures(&config, gateway.state.dir());

@@ -34,6 +34,8 @@ use crate::{
     store::State,
 };
 
+const NOT_RECORDED: &str = "This change is not in the audit log";
+
 const EXAMPLES: &str = "\
 Examples:
   mcpbay import                  Take over the servers of your hosts
@@ -148,7 +150,7 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
 }
 
 async fn open_state(store: Option<&Store>) -> anyhow::Result<State> {
-    key::open(paths::state_dir()?, store).await
+    Ok(key::open(paths::state_dir()?, store, key::Opener::Command).await?.state)
 }
 
 /// For a command that serves. Without its key a lone gateway still starts, writes nothing, and
@@ -158,14 +160,21 @@ async fn open_gateway(
     config: Config,
     tenure: Tenure,
 ) -> anyhow::Result<Arc<Gateway>> {
-    let state = match open_state(config.store.as_ref()).await {
+    let opened = key::open(paths::state_dir()?, config.store.as_ref(), key::Opener::Gateway).await;
+    let (state, is_mixed) = match opened {
         Err(error) if error.is::<key::KeyError>() && config.store.is_none() => {
             tracing::error!("{error}");
-            State::locked(paths::state_dir()?, &error.to_string())
+            (State::locked(paths::state_dir()?, &error.to_string()), false)
         }
-        opened => opened?,
+        opened => opened.map(|it| (it.state, it.is_mixed))?,
     };
-    Ok(start_gateway(location, config, state, tenure).await)
+    let gateway = start_gateway(location, config, state, tenure).await;
+    if is_mixed {
+        tracing::warn!("{}", key::NEEDS_REPAIR);
+        // By this record, commands can tell which key the gateway has.
+        gateway.journal.event("key_repair_needed", None, key::NEEDS_REPAIR);
+    }
+    Ok(gateway)
 }
 
 async fn start_gateway(
@@ -193,7 +202,7 @@ async fn record(
     journal.event(event, user, detail);
     journal.close().await;
     if journal.is_failing() {
-        eprintln!("This change is not in the audit log, which cannot be written.");
+        eprintln!("{NOT_RECORDED}, which cannot be written.");
     }
     Ok(())
 }

@@ -17,3 +17,11 @@ pub fn harmless(text: &str) -> String {
 pub fn indented(text: &str) -> String {
     harmless(text).replace('\n', "\n    ")
 }
+
+/// Asks a question at the terminal, to which the answer is no by default.
+pub async fn confirm(question: &str) -> anyhow::Result<bool> {
+    eprint!("{question} [y/N] ");
+    let read = || std::io::stdin().lines().next().transpose();
+    let answer = tokio::task::spawn_blocking(read).await??;
+    Ok(answer.is_some_and(|answer| matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))
+}

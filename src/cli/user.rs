@@ -12,7 +12,7 @@ use clap::{Args, Subcommand};
 use jiff::{Timestamp, Unit};
 use serde_json::json;
 
-use super::{secret::open_keyring, text};
+use super::{NOT_RECORDED, secret::open_keyring, text};
 use crate::{
     config::{
         Account, Config, DEFAULT_PROFILE, Expiry, Location, Period, TokenHash, Users, roster,
@@ -20,8 +20,6 @@ use crate::{
     store::State,
     upstream::Keyring,
 };
-
-const NOT_RECORDED: &str = "This change is not in the audit log";
 
 /// Manage who may use the HTTP endpoint
 #[derive(Args)]

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::Result;
 use tokio::{task::spawn_blocking, time::timeout};
 
-use super::{Damaged, Sql, State, postgres, sqlite};
+use super::{Sql, State, postgres, sqlite};
 
 /// How long to wait for another gateway's transaction.
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
@@ -23,7 +23,7 @@ pub(super) enum Access {
 /// The writers of one lane take turns. Those of different lanes share no table.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Lane {
-    Main,
+    Vault,
     /// Its transactions can be long, and no login should wait for them.
     Audit,
 }
@@ -37,7 +37,7 @@ pub struct Database {
 impl Database {
     /// Touches nothing: the first piece of work creates or upgrades the database.
     pub fn new(state: &State) -> Self {
-        Self { state: state.clone(), lane: Lane::Main }
+        Self { state: state.clone(), lane: Lane::Vault }
     }
 
     pub fn for_audit(state: &State) -> Self {
@@ -64,15 +64,10 @@ impl Database {
         }
     }
 
-    /// If the audit index is damaged, moves its file away and returns where to.
-    pub async fn set_damaged_index_aside(&self) -> Result<Option<PathBuf>> {
-        match self.check().await {
-            Err(error) if matches!(error.downcast_ref(), Some(Damaged::Index(_))) => {
-                let state = self.state.clone();
-                spawn_blocking(move || sqlite::set_index_aside(&state).map(Some)).await?
-            }
-            checked => checked.map(|()| None),
-        }
+    /// Moves the audit index's SQLite file away, and returns where to.
+    pub async fn set_index_aside(&self) -> Result<PathBuf> {
+        let state = self.state.clone();
+        spawn_blocking(move || sqlite::set_index_aside(&state)).await?
     }
 
     /// Runs `work` on a snapshot. In the audit index it neither waits for writers nor holds them up.
@@ -81,7 +76,7 @@ impl Database {
         work: impl FnOnce(&Sql) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let reading = self.run(Access::Read, work);
-        if self.state.is_replica() && self.lane == Lane::Main {
+        if self.state.is_replica() && self.lane == Lane::Vault {
             return timeout(BRIEF_READ, reading).await.map_err(|_| postgres::no_answer())?;
         }
         reading.await

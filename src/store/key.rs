@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::Record;
+use super::{Record, sync_folder};
 
 const VARIABLE: &str = "MCPBAY_KEY";
 const KEY_FILE: &str = "key";
@@ -31,6 +31,19 @@ enum Origin {
     File(PathBuf),
     #[default]
     Memory,
+}
+
+/// How many stored things are under the keys that were asked about, and how many are not.
+#[derive(Clone, Copy, Default)]
+pub struct KeyCount {
+    pub ours: usize,
+    pub others: usize,
+}
+
+impl KeyCount {
+    pub fn add(&mut self, is_ours: bool) {
+        *(if is_ours { &mut self.ours } else { &mut self.others }) += 1;
+    }
 }
 
 /// Earlier keys are kept in the vault, under the present one.
@@ -106,6 +119,10 @@ impl MasterKey {
         }
     }
 
+    pub fn is_noted_in(&self, dir: &Path) -> bool {
+        Self::id_of_folder(dir).is_ok_and(|id| id == Some(self.id()))
+    }
+
     /// Notes that this is the folder's key, unless another process has just noted one.
     pub fn claim_folder(&self, dir: &Path) -> io::Result<()> {
         write_unless_present(&dir.join(ID_FILE), &self.id())
@@ -114,8 +131,8 @@ impl MasterKey {
     /// Notes that this is the folder's key from now on.
     pub(super) fn take_over_folder(&self, dir: &Path) -> Result<()> {
         let path = dir.join(ID_FILE);
-        let replace = || anyhow::Ok(draft(&path, &self.id())?.persist(&path).map(drop)?);
-        replace().with_context(|| unusable(dir))
+        let replace = || draft(&path, &self.id())?.persist(&path).map_err(io::Error::from);
+        replace().and_then(|_| sync_folder(dir)).with_context(|| unusable(dir))
     }
 }
 
@@ -136,7 +153,7 @@ pub(super) fn unusable(dir: &Path) -> String {
 fn write_unless_present(path: &Path, line: &str) -> io::Result<()> {
     match draft(path, line)?.persist_noclobber(path) {
         Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
-        _ => Ok(()),
+        _ => sync_folder(path.parent().unwrap_or(path)),
     }
 }
 

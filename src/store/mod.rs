@@ -14,9 +14,9 @@ mod vault;
 
 pub use cache::Cache;
 pub use database::Database;
-pub use key::MasterKey;
+pub use key::{KeyCount, MasterKey};
 pub use postgres::is_outage;
 pub use sql::{Row, Sql, Value, storable};
 pub use sqlite::Damaged;
-pub use state::State;
+pub use state::{State, sync_folder};
 pub use vault::{Record, Slot, Stored, Vault};

@@ -45,8 +45,9 @@ impl State {
         Self { dir, master_key: MasterKey::generate(), postgres: None, locked: Some(reason.into()) }
     }
 
-    pub fn is_locked(&self) -> bool {
-        self.locked.is_some()
+    /// Fails with the reason if it is [locked](Self::locked).
+    pub fn check_unlocked(&self) -> io::Result<()> {
+        self.locked.as_ref().map_or(Ok(()), |reason| Err(io::Error::other(reason.to_string())))
     }
 
     /// Makes it a replica's if there is a `store`, which then takes the place of its own database.
@@ -115,9 +116,7 @@ impl State {
 
     /// A folder within the state folder, created if need be.
     pub fn folder(&self, name: impl AsRef<Path>) -> io::Result<PathBuf> {
-        if let Some(reason) = &self.locked {
-            return Err(io::Error::other(reason.to_string()));
-        }
+        self.check_unlocked()?;
         let path = self.dir.join(name);
         create_private_dir(&path).map(|()| path)
     }
@@ -145,16 +144,21 @@ impl State {
         user: &str,
         added: Timestamp,
     ) -> io::Result<Option<PathBuf>> {
-        let deed = self.user_folder(user)?.with_extension("added");
-        if fs::read_to_string(&deed).is_ok_and(|holder| holder == added.to_string()) {
+        let marker = self.user_folder(user)?.with_extension("added");
+        if fs::read_to_string(&marker).is_ok_and(|holder| holder == added.to_string()) {
             return Ok(None);
         }
         let aside = self.set_user_folder_aside(user)?;
-        fs::write(deed, added.to_string()).map(|()| aside)
+        fs::write(marker, added.to_string()).map(|()| aside)
     }
 
     /// A key for one `purpose` alone, the same in every gateway that shares the master key.
     pub fn key(&self, purpose: &'static str) -> [u8; 32] {
         self.master_key.derive(purpose)
     }
+}
+
+/// Puts the names of a folder's files on the disk. Windows cannot do that, and has no need to.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    if cfg!(unix) { fs::File::open(folder)?.sync_all() } else { Ok(()) }
 }

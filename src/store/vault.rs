@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Database, MasterKey, Row, Sql, State, Value};
+use super::{Database, KeyCount, MasterKey, Row, Sql, State, Value};
 use crate::config::paths;
 
 const THE_SLOT: &str = "owner = $1 AND kind = $2 AND name = $3";
@@ -115,14 +115,15 @@ impl Vault {
             .await
     }
 
-    /// For each record, whether one of these keys opens it. Changes no file of the state folder.
-    pub async fn are_under(&self, keys: &[MasterKey]) -> Result<Vec<bool>> {
+    /// Counts the records that these keys open. Changes no file of the state folder.
+    pub async fn count_under(&self, keys: &[MasterKey]) -> Result<KeyCount> {
         if !self.database.exists() {
-            return Ok(Vec::new());
+            return Ok(KeyCount::default());
         }
         let ciphers = Cipher::for_each(keys)?;
         let opened = self.database.inspect(move |sql| open_all(sql, &ciphers)).await?;
-        Ok(opened.iter().map(Option::is_some).collect())
+        let ours = opened.iter().flatten().count();
+        Ok(KeyCount { ours, others: opened.len() - ours })
     }
 
     /// Encrypts under the present key each record that is under an `earlier` one, and counts them.
@@ -143,7 +144,10 @@ impl Vault {
     pub async fn announce(&self) -> Result<()> {
         let rung = match self.state.postgres() {
             Some(postgres) => postgres.announce().await,
-            None => Ok(fs::write(self.belfry()?.join("vault"), Timestamp::now().to_string())?),
+            None => Ok(fs::write(
+                self.announcement_folder()?.join("vault"),
+                Timestamp::now().to_string(),
+            )?),
         };
         rung.context("cannot tell running gateways of the change")
     }
@@ -154,12 +158,12 @@ impl Vault {
             Some(postgres) => {
                 Box::new(AbortOnDropHandle::new(tokio::spawn(postgres.listen(heard))))
             }
-            None => Box::new(paths::watch(&[self.belfry()?], heard)?),
+            None => Box::new(paths::watch(&[self.announcement_folder()?], heard)?),
         })
     }
 
     /// A folder in which nothing else happens, so that listening costs nothing.
-    fn belfry(&self) -> Result<PathBuf> {
+    fn announcement_folder(&self) -> Result<PathBuf> {
         Ok(self.state.folder("announcements")?)
     }
 

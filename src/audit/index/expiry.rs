@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use jiff::civil::Date;
+use jiff::{Timestamp, civil::Date};
 
 use super::{Index, fill::marks, texts};
 use crate::{
-    audit::segment::{Segment, start_of},
+    audit::segment::{LAST_PER_WRITER_NUMBER, Segment, start_of},
     store::{Sql, Value},
 };
 
@@ -47,9 +47,16 @@ pub fn expired_among<'s>(
     sql: &Sql,
     segments: impl IntoIterator<Item = &'s Segment>,
 ) -> Result<BTreeSet<Segment>> {
-    let names: Vec<_> = segments.into_iter().map(|it| [Value::from(it.to_string())]).collect();
+    let segments: Vec<_> = segments.into_iter().copied().collect();
     let mut expired = BTreeSet::new();
-    if !names.is_empty() {
+    if !segments.is_empty() {
+        // Release 0.1.0 noted only a time. One that is still to come is from a wrong clock.
+        let select = "SELECT MAX(forgotten) FROM audit_horizon WHERE forgotten <= $1";
+        let horizon = sql.number(select, &[Timestamp::now().as_microsecond().into()])?;
+        expired.extend(segments.iter().filter(|it| {
+            it.number <= LAST_PER_WRITER_NUMBER && Some(start_of(it.day).as_microsecond()) < horizon
+        }));
+        let names = segments.iter().map(|it| [Value::from(it.to_string())]);
         sql.query_each("SELECT name FROM audit_expired WHERE name = $1", names, |row| {
             expired.insert(row.text()?.parse()?);
             Ok(())

@@ -16,7 +16,7 @@ mod texts;
 
 use std::{collections::BTreeSet, path::PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 pub use self::{
     filter::{Filter, moment},
@@ -69,9 +69,24 @@ impl Index {
         writers.into_iter().try_fold(false, |any, it| Ok(any || self.folder.is_alive(it)?))
     }
 
-    /// Moves a damaged index away, and returns where to. An empty one takes its place.
-    pub async fn set_aside_if_damaged(&self) -> Result<Option<PathBuf>> {
-        self.database.set_damaged_index_aside().await
+    /// Fails if the index cannot be reached or is damaged. It reads the whole of an SQLite file.
+    pub async fn check(&self) -> Result<()> {
+        self.database.check().await?;
+        if !self.database.exists() {
+            return Ok(());
+        }
+        let sample = self.indexed().await.and(self.page(Filter::default(), 1000).await);
+        sample.map(drop).context("the audit index cannot be read; run `mcpbay audit rebuild`")
+    }
+
+    /// Fails only for what [`Self::reset`] cannot put right.
+    pub async fn check_file(&self) -> Result<()> {
+        self.database.check().await
+    }
+
+    /// Moves the index's file away, and returns where to. An empty one takes its place.
+    pub async fn set_aside(&self) -> Result<PathBuf> {
+        self.database.set_index_aside().await
     }
 
     /// Forgets what it has worked out. The copy of the replicas' journals is read again at once, and

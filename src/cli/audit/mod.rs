@@ -1,5 +1,6 @@
 //! `mcpbay audit`
 
+mod expire;
 mod list;
 mod print;
 mod select;
@@ -12,9 +13,11 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
+pub(super) use self::expire::overdue;
 use crate::{
     audit::{Index, Progress},
     config::Location,
+    store::Damaged,
 };
 
 /// Work that ends sooner shows no progress.
@@ -38,24 +41,39 @@ enum Command {
     Verify,
     /// Fill the index anew from the journal
     Rebuild,
+    Expire(expire::Expire),
 }
 
 impl Audit {
     pub async fn run(self, location: Location) -> Result<ExitCode> {
-        let index = Index::new(&super::open_state(location.load_store()?.as_ref()).await?);
+        let state = super::open_state(location.load_store()?.as_ref()).await?;
+        let index = Index::new(&state);
         match self.command {
             None => self.list.run(&index).await?,
             Some(Command::Stats(stats)) => stats.run(&index, location).await?,
             Some(Command::Verify) => return verify::run(&index).await,
-            Some(Command::Rebuild) => {
-                if let Some(aside) = index.set_aside_if_damaged().await? {
-                    eprintln!("The damaged index is now in {}.", aside.display());
-                }
-                index.reset(progress("Indexing")).await?;
-                catch_up(&index).await?;
+            Some(Command::Rebuild) => rebuild(&index).await?,
+            Some(Command::Expire(expire)) => {
+                return expire.run(&state, &location.load()?.audit).await;
             }
         }
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Fills the index anew, in a new file if the present one turns out to be damaged.
+async fn rebuild(index: &Index) -> Result<()> {
+    let refill = async || {
+        index.check_file().await?;
+        index.reset(progress("Indexing")).await?;
+        catch_up(index).await
+    };
+    match refill().await {
+        Err(error) if matches!(error.downcast_ref(), Some(Damaged::Index(_))) => {
+            eprintln!("The damaged index is now in {}.", index.set_aside().await?.display());
+            refill().await
+        }
+        refilled => refilled,
     }
 }
 

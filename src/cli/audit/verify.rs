@@ -26,11 +26,11 @@ pub async fn run(index: &Index) -> Result<ExitCode> {
 }
 
 fn report(what: &str, place: &str, verdict: Verdict) -> bool {
-    let Verdict { segments, records, torn, faults, adopted, index_error } = verdict;
+    let Verdict { segments, records, torn, faults, adopted, last_adoption, index_error } = verdict;
     if let Some(error) = index_error {
         eprintln!("The journal was checked without the index: {}", harmless(&format!("{error:#}")));
     }
-    for (segment, _) in adopted.into_iter().filter(|(_, was_checked)| !was_checked) {
+    for (segment, _) in adopted.iter().filter(|(_, was_checked)| !**was_checked) {
         eprintln!(
             "{segment}: its key was lost, so it is only known to be unchanged since the repair"
         );
@@ -45,5 +45,12 @@ fn report(what: &str, place: &str, verdict: Verdict) -> bool {
     } else {
         faults.iter().try_for_each(|(segment, fault)| writeln!(out, "{segment}{place}: {fault}"))
     };
+    if let Some(time) = last_adoption {
+        let _ = writeln!(
+            out,
+            "Segments that count only because `mcpbay key repair` adopted them, last at {time:.0}: {}.",
+            adopted.len()
+        );
+    }
     faults.is_empty()
 }

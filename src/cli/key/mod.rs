@@ -8,7 +8,7 @@ use std::{path::PathBuf, process::ExitCode, sync::Arc};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
-pub use self::open::{KeyError, check, needs_repair, open};
+pub use self::open::{KeyError, Opener, check, needs_repair, open};
 use self::repair::{Repaired, repair};
 use crate::{
     audit::Journal,
@@ -30,7 +30,7 @@ pub struct Key {
 enum Action {
     /// Bring everything under the key in MCPBAY_KEY, or else in the state folder. Deletes nothing
     Repair {
-        /// A file with another key that was used. The state folder's own `key` is always tried
+        /// A file with an earlier key that you have kept yourself. All that it has signed is trusted
         #[arg(long, value_name = "FILE")]
         earlier: Vec<PathBuf>,
 

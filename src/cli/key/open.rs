@@ -10,7 +10,7 @@ use anyhow::Result;
 use crate::{
     audit::Index,
     config::Store,
-    store::{MasterKey, State, Vault},
+    store::{KeyCount, MasterKey, State, Vault},
 };
 
 const IF_LOST: &str = "If that key is lost for good, run `mcpbay key repair --lost`";
@@ -29,40 +29,59 @@ pub enum KeyError {
     )]
     Wrong { place: String, given: String },
     #[error(
-        "{folder} has records or secrets under another key than {given}. Set MCPBAY_KEY as the \
-         gateway has it, and run `mcpbay key repair`. If the other key is lost for good, add `--lost`"
+        "{folder} has records or secrets under another key than {given}. Run `mcpbay key repair` \
+         with the gateway's key: with its MCPBAY_KEY if it has one, and else without"
     )]
     Mixed { folder: PathBuf, given: String },
 }
 
+/// Who opens a state folder.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Opener {
+    Command,
+    /// Its key is the gateway's, which a command's may not be.
+    Gateway,
+}
+
+pub struct Opened {
+    pub state: State,
+    /// Whether the folder has no noted key, because some of it is under another one.
+    pub is_mixed: bool,
+}
+
 /// Opens the state folder, which gets a key if it is new. A wrong or missing key is a [`KeyError`],
 /// and then nothing has been written.
-pub async fn open(dir: PathBuf, store: Option<&Store>) -> Result<State> {
-    let id = MasterKey::id_of_folder(&dir)?;
-    if id.is_none() {
-        let set_up = set_up(&dir, store).await;
+pub async fn open(dir: PathBuf, store: Option<&Store>, opener: Opener) -> Result<Opened> {
+    if MasterKey::id_of_folder(&dir)?.is_none() {
+        let set_up = set_up(&dir, store, opener).await;
         // Another process may have set the folder up in the meantime, and its key then stands.
         if MasterKey::id_of_folder(&dir)?.is_none() {
-            return set_up?.sharing(store);
+            let Opened { state, is_mixed } = set_up?;
+            return Ok(Opened { state: state.sharing(store)?, is_mixed });
         }
     }
-    let id = id.or(MasterKey::id_of_folder(&dir)?);
     match MasterKey::given(&dir)? {
-        Some(key) if Some(key.id()) == id => State::new(dir, key)?.sharing(store),
+        Some(key) if key.is_noted_in(&dir) => {
+            Ok(Opened { state: State::new(dir, key)?.sharing(store)?, is_mixed: false })
+        }
         given => Err(refusal(folder_name(&dir), given.as_ref()).into()),
     }
 }
 
 /// Fails as [`open`] would for a wrong or missing key, but sets up no folder that is still unused.
 pub async fn check(dir: PathBuf, store: Option<&Store>) -> Result<()> {
-    if dir.exists() { open(dir, store).await.map(drop) } else { Ok(()) }
+    if dir.exists() { open(dir, store, Opener::Command).await.map(drop) } else { Ok(()) }
 }
 
-/// Checks the given key against all that is stored, and notes it as the folder's.
-async fn set_up(dir: &Path, store: Option<&Store>) -> Result<State> {
+/// Checks the given key against all that is stored, and notes it if it is surely the folder's.
+async fn set_up(dir: &Path, store: Option<&Store>, opener: Opener) -> Result<Opened> {
     let given = MasterKey::given(dir)?;
     let state = State::new(dir.into(), given.clone().unwrap_or_else(MasterKey::generate))?;
-    check_folder(&state, given.as_ref()).await?;
+    let stored = count_stored(&state, given.is_some()).await?;
+    let is_mixed = stored.others > 0;
+    if is_mixed {
+        check_mixed(dir, given.as_ref(), stored, opener)?;
+    }
 
     let shared = state.clone().sharing_under_any_key(store)?;
     match (shared.store_has_another_key(given.as_slice()).await, store) {
@@ -70,39 +89,58 @@ async fn set_up(dir: &Path, store: Option<&Store>) -> Result<State> {
             return Err(refusal(format!("the store at {store}"), given.as_ref()).into());
         }
         // The key stays unconfirmed, and is checked each time that the store is used.
-        (Err(_), _) if given.is_some() => return Ok(state),
+        (Err(_), _) if given.is_some() => return Ok(Opened { state, is_mixed }),
         (answer, _) => answer?,
     };
     let key = state.master_key().clone().saved_in(dir)?;
-    // On a full or read-only disk, the next process judges the folder again.
-    let _ = key.claim_folder(dir);
-    Ok(state.with_key(key))
+    // A used folder may belong to a gateway that has the variable, and has recorded nothing yet.
+    let is_gateways = opener == Opener::Gateway || key.is_from_variable() || stored.ours == 0;
+    if is_gateways && !is_mixed {
+        // On a full or read-only disk, the next process judges the folder again.
+        let _ = key.claim_folder(dir);
+    }
+    Ok(Opened { state: state.with_key(key), is_mixed })
 }
 
-async fn check_folder(state: &State, given: Option<&MasterKey>) -> Result<()> {
-    let mut are_ours = Index::new(state).are_under_this_key()?;
-    match Vault::new(state).are_under(&[state.master_key().clone()]).await {
-        Ok(records) => are_ours.extend(records),
-        // A damaged store says nothing against a key, but it was written under some key.
-        Err(_) => are_ours.extend(given.is_none().then_some(false)),
-    }
-    match given.filter(|_| are_ours.contains(&true)) {
-        _ if !are_ours.contains(&false) => Ok(()),
-        // In release 0.1.0, a command without the variable made a key file beside the gateway's key.
-        Some(key) if key.is_from_variable() => Ok(()),
-        Some(key) => {
-            Err(KeyError::Mixed { folder: state.dir().into(), given: key.to_string() }.into())
-        }
-        None => Err(refusal(folder_name(state.dir()), given).into()),
+/// Counts the folder's segments and secrets.
+async fn count_stored(state: &State, has_key: bool) -> Result<KeyCount> {
+    let segments = Index::new(state).count_under_this_key()?;
+    let secrets = Vault::new(state).count_under(&[state.master_key().clone()]).await;
+    // A damaged store says nothing against a key, but it was written under some key.
+    let secrets = secrets.unwrap_or(KeyCount { ours: 0, others: usize::from(!has_key) });
+    Ok(KeyCount { ours: segments.ours + secrets.ours, others: segments.others + secrets.others })
+}
+
+/// Decides who may use a folder of which a part is under another key. Release 0.1.0 took any key,
+/// and made a key file wherever the variable was not set.
+fn check_mixed(
+    dir: &Path,
+    given: Option<&MasterKey>,
+    stored: KeyCount,
+    opener: Opener,
+) -> Result<()> {
+    let Some(key) = given else { return Err(refusal(folder_name(dir), None).into()) };
+    let was_used = stored.ours > 0;
+    let is_accepted = match opener {
+        // A gateway may have run without recording anything, beside commands with the other key.
+        Opener::Gateway => was_used || MasterKey::in_folder(dir)?.is_some(),
+        Opener::Command => was_used && key.is_from_variable(),
+    };
+    if is_accepted {
+        Ok(())
+    } else if was_used {
+        Err(KeyError::Mixed { folder: dir.into(), given: key.to_string() }.into())
+    } else {
+        Err(refusal(folder_name(dir), given).into())
     }
 }
 
 /// Whether secrets or segments are under another key, and wait for `mcpbay key repair`.
 pub async fn needs_repair(state: &State) -> Result<bool> {
-    let secrets = Vault::new(state).are_under(&[state.master_key().clone()]).await?;
+    let secrets = Vault::new(state).count_under(&[state.master_key().clone()]).await?;
     let index = Index::new(&state.alone());
-    Ok(secrets.contains(&false)
-        || index.are_under_this_key()?.contains(&false)
+    Ok(secrets.others > 0
+        || index.count_under_this_key()?.others > 0
             && index.verify(|_, _| {}).await?.has_another_key())
 }
 

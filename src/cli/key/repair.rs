@@ -2,7 +2,7 @@
 //!
 //! Nothing is deleted, and every step can be repeated, so a repair that stops is just run again.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
@@ -24,37 +24,35 @@ pub struct Repaired {
     pub unreadable: usize,
 }
 
-/// `earlier` adds to the keys that the folder has. Unless some key `is_lost`, they must open all
+/// `given` adds to the keys that the folder has. Unless some key `is_lost`, they must open all
 /// that is stored, or else nothing is changed.
 pub async fn repair(
     dir: PathBuf,
     store: Option<&Store>,
-    earlier: Vec<MasterKey>,
+    given: Vec<MasterKey>,
     is_lost: bool,
 ) -> Result<Repaired> {
     let key = MasterKey::given(&dir)?.unwrap_or_else(MasterKey::generate);
     let state = State::new(dir.clone(), key.clone())?.sharing_under_any_key(store)?;
     let own_id = MasterKey::id_of_folder(&dir)?;
-    let vouched: BTreeSet<_> = earlier.iter().map(MasterKey::id).chain(own_id.clone()).collect();
-    let (keys, kept) = known_keys(&state, earlier).await?;
+    let index = Index::new(&state);
+    // Anyone who can write to the folder may have put a key file there since.
+    let file = if index.has_had_sole_key()? { None } else { MasterKey::in_folder(&dir)? };
+    let keys = known_keys(&state, given.iter().chain(&file).cloned().collect()).await?;
     let earlier = &keys[1..];
 
-    let is_replaced = |state: &State| {
-        let id = state.master_key().id();
-        kept.contains(&id) && !vouched.contains(&id)
-    };
-    let (replaced, trusted): (Vec<_>, Vec<_>) =
-        earlier.iter().map(|key| state.with_key(key.clone())).partition(is_replaced);
-    let segments = Index::new(&state).plan_adoption(&trusted, &replaced).await?;
-    let are_readable = Vault::new(&state).are_under(&keys).await?;
-    let unreadable = are_readable.into_iter().filter(|is_readable| !is_readable).count();
+    let noted = earlier.iter().filter(|key| key.is_noted_in(&dir));
+    let found: Vec<_> = noted.chain(&file).map(|key| state.with_key(key.clone())).collect();
+    let given: Vec<_> = given.into_iter().map(|key| state.with_key(key)).collect();
+    let segments = index.plan_adoption(&given, &found).await?;
+    let unreadable = Vault::new(&state).count_under(&keys).await?.others;
     let is_own_key_unknown = state.store_has_another_key(&keys).await?
         || own_id.is_some_and(|id| keys.iter().all(|key| key.id() != id));
     ensure!(
         is_lost || !is_own_key_unknown && unreadable == 0 && segments.unchecked.is_empty(),
         "another key is needed, and nothing was changed. Audit segments under it: {}; secrets and \
-         logins: {unreadable}. Set MCPBAY_KEY as the gateway has it, or give the other key with \
-         `--earlier FILE`. If it is lost for good, add `--lost`",
+         logins: {unreadable}. Set MCPBAY_KEY as the gateway has it, or give a key that you have kept \
+         yourself with `--earlier FILE`. If it is lost for good, add `--lost`",
         segments.unchecked.len()
     );
 
@@ -70,23 +68,16 @@ pub async fn repair(
     Ok(Repaired { state, segments, reencrypted, unreadable })
 }
 
-/// The present key first. Then those that were `given`, the key file, and those in the vault.
-/// With them come the ids of those in the vault, which an earlier repair has replaced.
-async fn known_keys(
-    state: &State,
-    given: Vec<MasterKey>,
-) -> Result<(Vec<MasterKey>, BTreeSet<String>)> {
-    let mut waiting = given;
-    waiting.extend(MasterKey::in_folder(state.dir())?);
+/// The present key first. Then the `waiting` ones, and those that earlier repairs put in the vault.
+async fn known_keys(state: &State, mut waiting: Vec<MasterKey>) -> Result<Vec<MasterKey>> {
     waiting.push(state.master_key().clone());
-    let (mut keys, mut kept_ids) = (Vec::<MasterKey>::new(), BTreeSet::new());
+    let mut keys = Vec::<MasterKey>::new();
     while let Some(key) = waiting.pop() {
         if keys.iter().all(|known| known.id() != key.id()) {
-            let kept = Vault::new(&state.with_key(key.clone())).list(Some(GATEWAY)).await?;
-            kept_ids.extend(kept.iter().map(|stored| stored.slot.name.clone()));
-            waiting.extend(kept.into_iter().filter_map(|stored| stored.record));
+            let stored = Vault::new(&state.with_key(key.clone())).list(Some(GATEWAY)).await?;
+            waiting.extend(stored.into_iter().filter_map(|stored| stored.record));
             keys.push(key);
         }
     }
-    Ok((keys, kept_ids))
+    Ok(keys)
 }

@@ -3,9 +3,9 @@ ALTER TABLE audit_segments ADD COLUMN arrival BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX audit_segments_by_arrival ON audit_segments (arrival);
 
 -- The segments that `keep` has deleted, so that none is indexed or shipped again. They are named,
--- because a date would also refuse new records from a machine whose clock is behind.
+-- because a date would also refuse new records from a machine whose clock is behind. The dates in
+-- audit_horizon still hold for the segments that were written before this step.
 CREATE TABLE audit_expired (name TEXT PRIMARY KEY, number BIGINT NOT NULL);
-DROP TABLE audit_horizon;
 
 -- One row: the last revision that was given to calls. It outlasts them, so that it never falls.
 CREATE TABLE audit_revision (revision BIGINT NOT NULL);

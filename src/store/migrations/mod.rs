@@ -28,6 +28,6 @@ pub fn apply(sql: &Sql) -> Result<()> {
     Ok(())
 }
 
-fn version(sql: &Sql) -> Result<usize> {
+pub fn version(sql: &Sql) -> Result<usize> {
     Ok(sql.number("SELECT COUNT(*) FROM migrations", &[])?.unwrap_or(0).try_into()?)
 }

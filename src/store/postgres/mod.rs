@@ -57,25 +57,32 @@ impl Postgres {
         Ok(Self { store: store.clone(), config, tls, pool, key_mark })
     }
 
-    /// Blocks.
+    /// Blocks. The schema is checked each time, since a newer replica may change it.
     pub fn run<T>(&self, access: Access, work: impl FnOnce(&Sql) -> Result<T>) -> Result<T> {
         let unusable = || format!("cannot use the store at {}", self.store);
         let mut client = self.connect().with_context(unusable)?;
+        let sql = Sql(&**client);
+        if migrations::are_applied(&sql) && self.has_our_key(&sql).with_context(unusable)? {
+            return transact(&mut client, access, work);
+        }
+        if self.key_mark.is_none() && access == Access::Read {
+            // The key may yet be refused, so the upgrade is undone, and older replicas can go on.
+            return transact(&mut client, Access::Migrate, |sql| {
+                sql.script("SAVEPOINT before_upgrade")?;
+                self.set_up(sql).with_context(unusable)?;
+                let done = work(sql)?;
+                sql.script("ROLLBACK TO before_upgrade").map(|()| done)
+            });
+        }
+        transact(&mut client, Access::Migrate, |sql| self.set_up(sql)).with_context(unusable)?;
         transact(&mut client, access, work)
     }
 
-    /// The schema is checked each time, since a newer replica may change it.
     fn connect(&self) -> Result<deadpool_postgres::Client> {
-        let mut client =
-            Handle::current().block_on(self.pool.get()).map_err(|error| match error {
-                PoolError::Backend(error) => error.into(),
-                _ => no_answer(),
-            })?;
-        let sql = Sql(&**client);
-        if !(migrations::are_applied(&sql) && self.has_our_key(&sql)?) {
-            transact(&mut client, Access::Migrate, |sql| self.set_up(sql))?;
-        }
-        Ok(client)
+        Handle::current().block_on(self.pool.get()).map_err(|error| match error {
+            PoolError::Backend(error) => error.into(),
+            _ => no_answer(),
+        })
     }
 
     fn set_up(&self, sql: &Sql) -> Result<()> {
@@ -125,7 +132,7 @@ fn transact<T>(
     let (isolation, lanes): (_, &[_]) = match &access {
         Access::Read => (IsolationLevel::RepeatableRead, &[]),
         Access::Write(lane) => (IsolationLevel::ReadCommitted, std::slice::from_ref(lane)),
-        Access::Migrate => (IsolationLevel::ReadCommitted, &[Lane::Main, Lane::Audit]),
+        Access::Migrate => (IsolationLevel::ReadCommitted, &[Lane::Vault, Lane::Audit]),
     };
     let transaction = wait(client.build_transaction().isolation_level(isolation).start())?;
     let sql = Sql(transaction.client());

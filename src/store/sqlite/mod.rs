@@ -40,13 +40,13 @@ pub fn folder(state: &State) -> PathBuf {
 
 fn path(state: &State, lane: Lane) -> PathBuf {
     folder(state).join(match lane {
-        Lane::Main => "vault.sqlite",
+        Lane::Vault => "vault.sqlite",
         Lane::Audit => "mcpbay.sqlite",
     })
 }
 
 pub fn exists(state: &State) -> bool {
-    path(state, Lane::Main).exists() || path(state, Lane::Audit).exists()
+    path(state, Lane::Vault).exists() || path(state, Lane::Audit).exists()
 }
 
 pub fn run<T>(
@@ -59,12 +59,12 @@ pub fn run<T>(
     let done = connect(state, lane)
         .with_context(unusable)
         .and_then(|mut connection| transact(&mut connection, access, work));
-    done.map_err(|error| Damaged::explain(error, state, lane))
+    done.map_err(|error| damage::explain(error, state, lane))
 }
 
 /// Reads whichever file holds the vault now.
 pub fn inspect_vault<T>(state: &State, work: impl FnOnce(&Sql) -> Result<T>) -> Result<T> {
-    let lane = if path(state, Lane::Main).exists() { Lane::Main } else { Lane::Audit };
+    let lane = if path(state, Lane::Vault).exists() { Lane::Vault } else { Lane::Audit };
     transact(&mut open(&path(state, lane))?, Access::Read, work)
 }
 
@@ -75,11 +75,15 @@ fn connect(state: &State, lane: Lane) -> Result<Connection> {
     if !migrations::are_applied(&Sql(&connection)) {
         // SQLite does not wait for its turn to change the journal mode.
         let _lock = lock_files(state)?;
-        // The other file has no write-ahead log, so that it can be read on a full disk.
         if lane == Lane::Audit {
+            // The other file has no write-ahead log, so that it can be read on a full disk.
             connection.pragma_update(None, "journal_mode", "wal")?;
+            transact(&mut connection, Access::Migrate, split::upgrade_index)?;
+        } else {
+            // This file only ever appears with a schema, so one that has been emptied fails here.
+            migrations::version(&Sql(&connection))?;
+            transact(&mut connection, Access::Migrate, migrations::apply)?;
         }
-        transact(&mut connection, Access::Migrate, migrations::apply)?;
     }
     Ok(connection)
 }

@@ -1,22 +1,25 @@
 //! Creates the file for secrets, logins and approvals. Up to schema 4 they were in the index's file.
 
-use std::{fs::File, path::Path};
+use std::path::Path;
 
 use anyhow::Result;
 use tempfile::NamedTempFile;
 
-use super::{damage::is_damage, folder, lock_files, open, path, salvage, transact};
+use super::{
+    damage::{is_damage, is_read_only_file},
+    folder, lock_files, open, path, salvage, transact,
+};
 use crate::store::{
     Sql, State,
     database::{Access, Lane},
-    migrations,
+    migrations, sync_folder,
     tables::{Rows, TABLES},
 };
 
 /// Does nothing if the file exists. It appears only once it is complete and on the disk, and only
 /// then do its rows leave the index's file.
 pub fn create_vault_file(state: &State) -> Result<()> {
-    let (vault, index) = (path(state, Lane::Main), path(state, Lane::Audit));
+    let (vault, index) = (path(state, Lane::Vault), path(state, Lane::Audit));
     if vault.exists() {
         return Ok(());
     }
@@ -30,7 +33,9 @@ pub fn create_vault_file(state: &State) -> Result<()> {
     match move_rows(state, &index) {
         // The rows are safe. What is wrong with the index is reported where the index is used.
         Err(_) if vault.exists() => Ok(()),
-        Err(error) if is_damage(&error) => write(state, salvage::read(&index, &folder(state))?),
+        Err(error) if is_damage(&error) || is_read_only_file(&error, state) => {
+            write(state, salvage::read(&index, &folder(state))?)
+        }
         moved => moved,
     }
 }
@@ -38,10 +43,22 @@ pub fn create_vault_file(state: &State) -> Result<()> {
 /// In one transaction, which also upgrades the schema, so that no older gateway writes in between.
 fn move_rows(state: &State, index: &Path) -> Result<()> {
     transact(&mut open(index)?, Access::Migrate, |sql: &Sql| {
+        if migrations::are_applied(sql) {
+            tracing::error!(
+                "{} was missing, so an empty one takes its place. Restore it from a backup, or set \
+                 all secrets, logins and approvals again",
+                path(state, Lane::Vault).display()
+            );
+        }
         write(state, TABLES.iter().map(|table| table.read(sql)).collect::<Result<_>>()?)?;
-        migrations::apply(sql)?;
-        TABLES.iter().try_for_each(|table| sql.script(&format!("DELETE FROM {}", table.name)))
+        upgrade_index(sql)
     })
+}
+
+/// To be run once the vault's file exists. No copy of its rows stays behind, even after a crash.
+pub fn upgrade_index(sql: &Sql) -> Result<()> {
+    migrations::apply(sql)?;
+    TABLES.iter().try_for_each(|table| sql.script(&format!("DELETE FROM {}", table.name)))
 }
 
 /// `contents` has the rows of each of [`TABLES`].
@@ -51,10 +68,6 @@ fn write(state: &State, contents: Vec<Rows>) -> Result<()> {
         migrations::apply(sql)?;
         TABLES.iter().zip(contents).try_for_each(|(table, rows)| table.insert(sql, rows).map(drop))
     })?;
-    draft.persist(path(state, Lane::Main))?;
-    // Windows cannot open a folder as a file, and needs no such step.
-    if cfg!(unix) {
-        File::open(folder(state))?.sync_all()?;
-    }
-    Ok(())
+    draft.persist(path(state, Lane::Vault))?;
+    Ok(sync_folder(&folder(state))?)
 }

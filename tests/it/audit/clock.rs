@@ -66,10 +66,10 @@ impl Sandbox {
 async fn gateways_that_run_only_briefly_expire_old_days() {
     let sandbox = sandbox(KEEP).with_own_clock();
     sandbox.call_on(0..=6).await;
-    assert_eq!(sandbox.segments().len(), 5);
-    assert_eq!(sandbox.days_on_record().await, [2, 3, 4, 5, 6]);
+    assert_eq!(sandbox.segments().len(), 6);
+    assert_eq!(sandbox.days_on_record().await, [1, 2, 3, 4, 5, 6]);
     sandbox.call_on(7..=13).await;
-    assert_eq!(sandbox.days_on_record().await, [9, 10, 11, 12, 13]);
+    assert_eq!(sandbox.days_on_record().await, [8, 9, 10, 11, 12, 13]);
 }
 
 #[tokio::test]
@@ -80,7 +80,7 @@ async fn a_clock_that_is_ahead_at_the_start_deletes_nothing_however_often() {
     sandbox.call_on([3, 900]).await;
     assert_eq!(sandbox.days_on_record().await, [0, 1, 2, 3, 365, 365, 365, 900]);
     sandbox.call_on(4..=7).await;
-    assert_eq!(sandbox.days_on_record().await, [3, 4, 5, 6, 7, 365, 365, 365, 900]);
+    assert_eq!(sandbox.days_on_record().await, [2, 3, 4, 5, 6, 7, 365, 365, 365, 900]);
 }
 
 #[tokio::test]
@@ -134,9 +134,9 @@ async fn a_call_of_several_rounds_ends_whatever_the_clock_does_between_them() {
 async fn records_from_a_clock_that_was_behind_are_kept_as_long_as_any() {
     let sandbox = sandbox(KEEP).with_own_clock();
     sandbox.call_on((0..=5).chain([-5000, 6, 7, 8])).await;
-    assert_eq!(sandbox.days_on_record().await, [-5000, 4, 5, 6, 7, 8]);
+    assert_eq!(sandbox.days_on_record().await, [-5000, 3, 4, 5, 6, 7, 8]);
     sandbox.call_on(9..=11).await;
-    assert_eq!(sandbox.days_on_record().await, [7, 8, 9, 10, 11]);
+    assert_eq!(sandbox.days_on_record().await, [6, 7, 8, 9, 10, 11]);
 }
 
 #[tokio::test]
@@ -147,4 +147,42 @@ async fn verify_misses_a_segment_after_any_jump_even_without_an_index() {
         sandbox.remove_segment_of(removed);
         assert_contains(sandbox.exits_with(1, &["audit", "verify"]).await, "is missing");
     }
+}
+
+#[tokio::test]
+async fn after_a_long_gap_old_days_go_on_the_third_day_of_use() {
+    let sandbox = sandbox("[audit]\nkeep = '90d'\n").with_own_clock();
+    sandbox.call_on([0, 1, 400, 400, 400, 401]).await;
+    assert_eq!(sandbox.days_on_record().await, [0, 1, 400, 400, 400, 401]);
+    sandbox.call_on([408]).await;
+    assert_eq!(sandbox.days_on_record().await, [400, 400, 400, 401, 408]);
+}
+
+#[tokio::test]
+async fn overdue_days_are_reported_and_can_be_deleted_at_once() {
+    let sandbox = sandbox("[audit]\nkeep = '30d'\n").with_own_clock();
+    sandbox.call_on([0, 1, 100]).await;
+    let days = "2 days, from 2030-01-01 to 2030-01-02";
+    assert_contains(sandbox.exits_with(0, &["check"]).await, days);
+    let said = sandbox.exits_with(1, &["audit", "expire"]).await;
+    assert!(said.contains(days) && said.contains("--yes"), "{said}");
+    assert_eq!(sandbox.days_on_record().await, [0, 1, 100]);
+
+    sandbox.audit(&["expire", "--yes"]).await;
+    assert_eq!((sandbox.days_on_record().await, sandbox.segments().len()), (vec![100], 2));
+    assert_eq!(column(&sandbox.audited(&["--events"]).await, "detail"), [days]);
+    assert!(!sandbox.exits_with(0, &["check"]).await.contains("overdue"));
+}
+
+#[tokio::test]
+async fn days_expire_though_the_index_is_damaged() {
+    let sandbox = sandbox(KEEP).with_own_clock();
+    sandbox.call_on([0]).await;
+    sandbox.audit(&[]).await;
+    fs::write(sandbox.path("state/store/mcpbay.sqlite"), [0; 4096]).unwrap();
+    sandbox.call_on(1..=6).await;
+    sandbox.set_day(7);
+    assert_contains(sandbox.exits_with(0, &["call", "p__count"]).await, "`mcpbay audit rebuild`");
+    sandbox.audit(&["rebuild"]).await;
+    assert_eq!(sandbox.days_on_record().await, [2, 3, 4, 5, 6]);
 }

@@ -4,6 +4,7 @@ use super::*;
 use crate::{credentials::set_secret, release::Released};
 
 const INDEX: &str = "state/store/mcpbay.sqlite";
+const VAULT: &str = "state/store/vault.sqlite";
 const PAGE: usize = 4096;
 
 type Damage = fn(&mut Vec<u8>);
@@ -13,6 +14,13 @@ fn damage(sandbox: &Sandbox, file: &str, change: Damage) -> Vec<u8> {
     change(&mut bytes);
     fs::write(sandbox.path(file), &bytes).unwrap();
     bytes
+}
+
+/// Overwrites the start of each `text` in the `file`.
+fn overwrite(file: &mut [u8], text: &str, with: u8) {
+    let places: Vec<_> = memchr::memmem::find_iter(file, text).collect();
+    assert!(!places.is_empty());
+    places.into_iter().for_each(|at| file[at] = with);
 }
 
 /// `check` names the fix, `verify` goes on, and `rebuild` keeps the damaged file.
@@ -92,11 +100,48 @@ async fn the_upgrade_leaves_no_secret_in_the_index() {
 
 #[tokio::test]
 async fn a_damaged_vault_is_reported_and_no_rebuild_touches_it() {
-    const VAULT: &str = "state/store/vault.sqlite";
     let sandbox = sandbox("");
     set_secret(&sandbox, &["KEY"], b"kept-safe").await.unwrap();
-    let damaged = damage(&sandbox, VAULT, |file| file[..100].fill(0));
-    assert_contains(sandbox.exits_with(1, &["check"]).await, "restore it from a backup");
-    sandbox.audit(&["rebuild"]).await;
-    assert_eq!(fs::read(sandbox.path(VAULT)).unwrap(), damaged);
+    let damages: [Damage; 2] = [|file| file[..100].fill(0), Vec::clear];
+    for change in damages {
+        let damaged = damage(&sandbox, VAULT, change);
+        assert_contains(sandbox.exits_with(1, &["check"]).await, "restore it from a backup");
+        sandbox.audit(&["rebuild"]).await;
+        assert_eq!(fs::read(sandbox.path(VAULT)).unwrap(), damaged);
+    }
+    fs::remove_file(sandbox.path(VAULT)).unwrap();
+    assert_contains(sandbox.exits_with(0, &["check"]).await, "vault.sqlite was missing");
+}
+
+#[tokio::test]
+async fn a_few_changed_bytes_in_the_index_are_noticed_and_rebuilt() {
+    let damages: [Damage; 4] = [
+        |file| overwrite(file, "migrations", b'n'),
+        |file| file[18] = 7,
+        |file| overwrite(file, ".0001.jsonl", b'x'),
+        |file| overwrite(file, "p__sleep", 0xff),
+    ];
+    for (change, is_upgraded) in damages.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let released = Released::copy("sqlite").await;
+        let sandbox = &released.sandbox;
+        if is_upgraded {
+            sandbox.audit(&[]).await;
+        }
+        damage(sandbox, INDEX, change);
+        assert_contains(sandbox.exits_with(1, &["check"]).await, "`mcpbay audit rebuild`");
+        sandbox.audit(&["rebuild"]).await;
+        released.assert_rows().await;
+        assert_contains(sandbox.run(&["call", "p__env"]).await.stdout, "the operator's notes key");
+    }
+}
+
+#[tokio::test]
+async fn an_upgrade_that_was_interrupted_leaves_no_secret_in_the_index() {
+    let Released { sandbox, .. } = &Released::copy("sqlite").await;
+    let before = fs::read(sandbox.path(INDEX)).unwrap();
+    sandbox.audit(&[]).await;
+    fs::write(sandbox.path(INDEX), before).unwrap();
+    sandbox.audit(&[]).await;
+    let index = rusqlite::Connection::open(sandbox.path(INDEX)).unwrap();
+    assert_eq!(index.query_row("SELECT COUNT(*) FROM vault", [], |row| row.get(0)), Ok(0));
 }

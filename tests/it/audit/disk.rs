@@ -100,6 +100,7 @@ async fn on_a_full_disk_the_gateway_is_not_ready_and_users_can_be_revoked() {
     assert_eq!(files_under(disk.sandbox.path("state")), files);
     disk.fill();
     assert_eq!(status(gateway.url("/readyz"), "").await, 503);
+    assert_contains(disk.sandbox.exits_with(1, &["audit"]).await, "is full; free some space");
     assert_revokes(&disk, gateway.url("/mcp")).await;
 
     fs::remove_file(disk.sandbox.path("state/ballast")).unwrap();

@@ -35,8 +35,8 @@ fn contents(sandbox: &Sandbox) -> BTreeMap<PathBuf, Vec<u8>> {
     files.map(|file| (file.clone(), fs::read(file).unwrap())).collect()
 }
 
-/// Each command and call fails in the `shell` with this `cause`, and changes no file of the `sandbox`.
-async fn assert_refused(sandbox: &Sandbox, shell: &Sandbox, cause: &str) {
+/// Each command fails in the `shell` with this `cause`, and changes no file of the `sandbox`.
+async fn assert_commands_refused(sandbox: &Sandbox, shell: &Sandbox, cause: &str) {
     let before = contents(sandbox);
     for command in
         ["check", "call p__env", "secret set A", "user add cy", "remove p", "audit verify"]
@@ -45,6 +45,13 @@ async fn assert_refused(sandbox: &Sandbox, shell: &Sandbox, cause: &str) {
         assert_contains(&said, cause);
         assert_contains(&said, "MCPBAY_KEY");
     }
+    assert!(contents(sandbox) == before);
+}
+
+/// The same, and a gateway refuses calls.
+async fn assert_refused(sandbox: &Sandbox, shell: &Sandbox, cause: &str) {
+    assert_commands_refused(sandbox, shell, cause).await;
+    let before = contents(sandbox);
     let client = shell.stdio(LEGACY).await;
     assert_contains(client.call("p__count", json!({})).await, cause);
     client.close().await;
@@ -58,18 +65,24 @@ async fn assert_refused(sandbox: &Sandbox, shell: &Sandbox, cause: &str) {
 /// As release 0.1.0 left a folder when commands ran without the gateway's `MCPBAY_KEY`: a key file,
 /// and one secret and one segment under it.
 async fn with_two_keys() -> Sandbox {
-    let (gateway, command) = (with_key(Some(KEY)), with_key(None));
-    use_it(&gateway).await;
-    set_secret(&command, &["B"], b"second-secret").await.unwrap();
-    let segment = command.segments().remove(0);
-    fs::copy(&segment, gateway.path("state/audit").join(segment.file_name().unwrap())).unwrap();
-    fs::copy(command.path("state/key"), gateway.path("state/key")).unwrap();
-    let vault = rusqlite::Connection::open(gateway.path("state/store/vault.sqlite")).unwrap();
-    let other = command.path("state/store/vault.sqlite");
-    vault.execute("ATTACH ?1 AS other", [other.to_str().unwrap()]).unwrap();
-    vault.execute("INSERT INTO main.vault SELECT * FROM other.vault", []).unwrap();
-    fs::remove_file(gateway.path("state/key.id")).unwrap();
-    gateway
+    let mut sandbox = with_key(None);
+    set_secret(&sandbox, &["B"], b"second-secret").await.unwrap();
+    fs::remove_file(sandbox.path("state/key.id")).unwrap();
+    sandbox.env("MCPBAY_KEY", KEY);
+    assert_serves_with_a_warning(&sandbox).await;
+    use_it(&sandbox).await;
+    sandbox
+}
+
+async fn assert_serves_with_a_warning(sandbox: &Sandbox) {
+    let client = sandbox.stdio(LEGACY).await;
+    let answer = client.call("sysmon__get_system_info", json!({})).await;
+    assert!(
+        answer["result"]["content"].is_array() && answer["result"]["isError"] != true,
+        "{answer}"
+    );
+    client.close().await;
+    assert_contains(sandbox.stderr(), "run `mcpbay key repair`");
 }
 
 async fn secret_states(sandbox: &Sandbox) -> Vec<String> {
@@ -125,7 +138,7 @@ async fn a_user_is_revoked_without_the_key() {
 async fn a_folder_with_two_keys_is_repaired_without_loss() {
     let sandbox = with_two_keys().await;
     let without_key = shell_of(&sandbox, None);
-    assert_refused(&sandbox, &without_key, "another key").await;
+    assert_commands_refused(&sandbox, &without_key, "another key").await;
     assert_contains(without_key.exits_with(1, &["key", "repair"]).await, "nothing was changed");
 
     assert_contains(sandbox.exits_with(0, &["check"]).await, "run `mcpbay key repair`");
@@ -138,7 +151,8 @@ async fn a_folder_with_two_keys_is_repaired_without_loss() {
     assert_contains(sandbox.exits_with(0, &["key", "repair"]).await, "1 checked, 0 unchecked");
     assert!(before.iter().all(|(bytes, file)| fs::read(file).unwrap() == *bytes));
     assert_eq!(secret_states(&sandbox).await, ["set", "set"]);
-    sandbox.audit(&["verify"]).await;
+    let said = sandbox.audit(&["verify"]).await;
+    assert!(said.contains("adopted them, last at 20") && said.ends_with(": 1.\n"), "{said}");
     assert!(!sandbox.exits_with(0, &["check"]).await.contains("key repair"));
     assert_refused(&sandbox, &without_key, "another key").await;
 }
@@ -168,8 +182,8 @@ async fn neither_another_key_nor_an_earlier_one_lets_a_forger_pass() {
     use_it(&forger).await;
     let forged = forger.segments().remove(0);
     fs::copy(&forged, foreign.with_file_name(forged.file_name().unwrap())).unwrap();
-    assert_contains(sandbox.exits_with(1, &["key", "repair", "--lost"]).await, "had been replaced");
-    assert_contains(sandbox.exits_with(1, &["audit", "verify"]).await, "under another key");
+    assert_contains(sandbox.exits_with(1, &["key", "repair", "--lost"]).await, "as forged");
+    assert_contains(sandbox.exits_with(1, &["audit", "verify"]).await, "as forged");
 }
 
 #[tokio::test]
@@ -207,4 +221,61 @@ async fn the_key_can_be_changed_again_and_again() {
     assert_eq!(released.sandbox.run(&["audit", "verify"]).await.stderr, "");
     released.sandbox.audit(&["verify"]).await;
     released.assert_credentials_work().await;
+}
+
+#[tokio::test]
+async fn a_gateway_of_the_release_that_has_recorded_nothing_serves_under_its_variable() {
+    let Released { sandbox, .. } = &mut Released::copy("sqlite").await;
+    // A command without the variable comes first, and must not settle which key the folder has.
+    sandbox.exits_with(0, &["user", "add", "ci"]).await;
+    sandbox.env("MCPBAY_KEY", KEY);
+    assert_serves_with_a_warning(sandbox).await;
+    let mut shell = Sandbox::new();
+    shell.env("MCPBAY_STATE_DIR", sandbox.path("state").to_str().unwrap());
+    assert_contains(shell.exits_with(1, &["audit"]).await, "`mcpbay key repair`");
+    sandbox.exits_with(0, &["key", "repair"]).await;
+    sandbox.audit(&["verify"]).await;
+}
+
+#[tokio::test]
+async fn a_gateway_on_the_key_file_serves_though_a_command_once_had_the_variable() {
+    let sandbox = with_key(None);
+    shell_of(&sandbox, Some(KEY)).exits_with(0, &["user", "add", "ann"]).await;
+    fs::remove_file(sandbox.path("state/key.id")).unwrap();
+    fs::write(sandbox.path("state/key"), OTHER_KEY).unwrap();
+    assert_serves_with_a_warning(&sandbox).await;
+    sandbox.exits_with(0, &["key", "repair", "--lost"]).await;
+    use_it(&sandbox).await;
+}
+
+#[tokio::test]
+async fn no_repair_adopts_what_was_added_to_a_folder_that_had_one_key() {
+    let (sandbox, released) = (with_key(Some(KEY)), Released::copy("sqlite").await);
+    use_it(&sandbox).await;
+    // It looks just like what release 0.1.0 left after commands without the variable.
+    let segment = released.sandbox.segments().remove(0);
+    fs::copy(&segment, sandbox.path("state/audit").join(segment.file_name().unwrap())).unwrap();
+    fs::copy(released.sandbox.path("state/key"), sandbox.path("state/key")).unwrap();
+    fs::remove_file(sandbox.path("state/key.id")).unwrap();
+    for command in ["audit verify", "key repair", "key repair --lost", "audit verify"] {
+        let said = sandbox.exits_with(1, &command.split(' ').collect::<Vec<_>>()).await;
+        assert!(said.contains("as forged") && !said.contains("--earlier"), "{said}");
+    }
+}
+
+#[tokio::test]
+async fn a_segment_that_is_longer_than_the_index_saw_it_is_not_adopted() {
+    let Released { sandbox, .. } = &mut Released::copy("sqlite").await;
+    sandbox.audit(&[]).await;
+    let segment = sandbox.segments().remove(0);
+    fs::write(&segment, fs::read(&segment).unwrap().repeat(2)).unwrap();
+    fs::remove_file(sandbox.path("state/key")).unwrap();
+    assert_contains(sandbox.exits_with(1, &["key", "repair", "--lost"]).await, "size has changed");
+}
+
+#[tokio::test]
+async fn a_wrong_key_is_refused_also_with_the_audit_log_off() {
+    let sandbox = sandbox("[audit]\nenabled = false\n");
+    set_secret(&sandbox, &["A"], b"first-secret").await.unwrap();
+    assert_refused(&sandbox, &shell_of(&sandbox, Some(OTHER_KEY)), "another key").await;
 }

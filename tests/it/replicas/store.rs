@@ -206,7 +206,7 @@ async fn one_replicas_wrong_clock_deletes_nothing_and_stops_no_record() {
     right.call_on(4..=6).await;
     behind.call_on([-365]).await;
     right.call_on([7]).await;
-    assert_eq!(right.days_on_record().await, [-365, 3, 4, 5, 6, 7, 365, 366, 367, 368]);
+    assert_eq!(right.days_on_record().await, [-365, 1, 2, 3, 4, 5, 6, 7, 365, 366, 367, 368]);
 }
 
 fn machine_with_own_clock(postgres: &Postgres) -> Sandbox {

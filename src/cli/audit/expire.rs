@@ -1,0 +1,75 @@
+//! `mcpbay audit expire`
+
+use std::{
+    collections::BTreeSet,
+    io::{self, IsTerminal},
+    process::ExitCode,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use jiff::{Timestamp, tz::Offset};
+
+use crate::{
+    audit::{Index, Journal, Segment},
+    cli::text::confirm,
+    config::Audit,
+    store::State,
+};
+
+/// In daily use, a day is deleted by itself within this long after `keep`.
+const USUAL_DELAY: Duration = Duration::from_secs(3 * 24 * 3600);
+
+/// Delete the days that are older than `keep` by today's date
+#[derive(clap::Args)]
+pub struct Expire {
+    /// Delete without asking
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Expire {
+    pub async fn run(self, state: &State, settings: &Audit) -> Result<ExitCode> {
+        let keep = settings.keep.context("nothing expires until `keep` is set under [audit]")?;
+        let old = Index::new(state).older_than(keep.0).await?;
+        let today = Offset::UTC.to_datetime(Timestamp::now()).date();
+        let Some(days) = describe(&old) else {
+            eprintln!("Today is {today}, and no day is older than `keep` ({keep}).");
+            return Ok(ExitCode::SUCCESS);
+        };
+        eprintln!("Today is {today}. Older than `keep` ({keep}): {days}.");
+        if !self.yes {
+            ensure!(io::stdin().is_terminal(), "nothing was deleted; add --yes to delete that");
+            if !confirm("Delete that for good?").await? {
+                return Ok(ExitCode::FAILURE);
+            }
+        }
+        let journal = Journal::open(state, settings, Arc::default());
+        journal.event("audit_expired", None, &days);
+        let deleted = journal.delete(old).await;
+        journal.close().await;
+        deleted?;
+        eprintln!("Deleted.");
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// A warning for `mcpbay check`, if days have stayed for longer than they do in daily use.
+pub async fn overdue(state: &State, settings: &Audit) -> Option<String> {
+    let age = settings.keep?.0.saturating_add(USUAL_DELAY);
+    let days = describe(&Index::new(state).older_than(age).await.ok()?)?;
+    Some(format!(
+        "the audit log has records that are overdue for deletion under `keep`: {days}. If today's \
+         date is right, run `mcpbay audit expire`"
+    ))
+}
+
+fn describe(segments: &BTreeSet<Segment>) -> Option<String> {
+    let days: BTreeSet<_> = segments.iter().map(|segment| segment.day).collect();
+    let (first, last) = (days.first()?, days.last()?);
+    Some(match days.len() {
+        1 => format!("1 day, {first}"),
+        count => format!("{count} days, from {first} to {last}"),
+    })
+}
