@@ -117,6 +117,7 @@ async fn record(
                 let call = Call {
                     resumes: None,
                     is_refused: false,
+                    is_hidden: false,
                     user: &users[random.usize(..users.len())],
                     client: "bench/1.0",
                     profile: None,

@@ -14,6 +14,8 @@ pub struct Call<'a> {
     pub resumes: Option<CallId>,
     /// Whether the gateway has decided not to send it.
     pub is_refused: bool,
+    /// Whether it names a tool or prompt that exists, and that the caller's profile hides.
+    pub is_hidden: bool,
     pub user: &'a str,
     pub client: &'a str,
     pub profile: Option<&'a str>,
@@ -23,6 +25,14 @@ pub struct Call<'a> {
     pub tool: &'a str,
     pub arguments: Option<&'a Json>,
     pub trace_id: Option<&'a str>,
+}
+
+impl Call<'_> {
+    /// Whether it names a tool or prompt that a server has. A caller can make up any number of
+    /// other names, and of URIs.
+    pub(super) fn has_known_name(&self) -> bool {
+        *self.method != Method::ReadResource && (self.server.is_some() || self.is_hidden)
+    }
 }
 
 /// Sorts by the time at which the call began.

@@ -4,7 +4,7 @@
 //! What is past the allowance is counted, and the count is recorded in a summary.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fmt::{self, Write},
     net::{IpAddr, Ipv6Addr},
     sync::Arc,
@@ -100,6 +100,8 @@ struct Account {
     restored: Instant,
     summary_delay: Duration,
     omitted: Option<Omitted>,
+    /// The names that have had a record past the allowance since the last summary.
+    recorded_names: HashSet<String>,
 }
 
 struct Omitted {
@@ -114,6 +116,11 @@ impl Flood {
     pub fn has_allowance(&mut self, stream: &Stream, allowance: Allowance) -> bool {
         let used = self.account(stream).restored.saturating_duration_since(Instant::now());
         used <= allowance.interval * (allowance.burst - 1)
+    }
+
+    /// Returns whether this is the first time that `name` is noted since the last summary.
+    pub fn note_name(&mut self, stream: &Stream, name: &str) -> bool {
+        self.account(stream).recorded_names.insert(name.to_owned())
     }
 
     /// Takes a record of this size out of the allowance.
@@ -151,6 +158,7 @@ impl Flood {
         for (stream, account) in &mut self.accounts {
             if let Some(omitted) = account.omitted.take_if(|it| all || it.due <= now) {
                 summaries.push((stream.clone(), omitted.describe(&stream.1)));
+                account.recorded_names.clear();
                 account.summary_delay = (2 * account.summary_delay).min(LONGEST_BETWEEN_SUMMARIES);
                 account.restored = account.restored.max(now + LONGEST_BETWEEN_SUMMARIES);
             }
@@ -174,7 +182,12 @@ impl Flood {
         let stream = if has_place { stream.clone() } else { (stream.0, Source::Others) };
         self.accounts.entry(stream).or_insert_with_key(|stream| {
             self.addresses += usize::from(is_address(stream));
-            Account { restored: Instant::now(), summary_delay: FIRST_SUMMARY, omitted: None }
+            Account {
+                restored: Instant::now(),
+                summary_delay: FIRST_SUMMARY,
+                omitted: None,
+                recorded_names: HashSet::new(),
+            }
         })
     }
 }

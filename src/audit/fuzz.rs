@@ -105,6 +105,7 @@ fn records(rng: &mut Rng, redactor: &Redactor) -> (String, [Record; 2]) {
     let call = Call {
         resumes: None,
         is_refused: false,
+        is_hidden: false,
         user: &user,
         client: &client,
         profile: None,

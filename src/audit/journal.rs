@@ -87,7 +87,7 @@ impl Journal {
             user: call.user.into(),
             masker: self.shared.redactor.load().masker(Some(call.user)),
             is_refused,
-            is_only_counted: is_refused && !limits.may_record_refusal(call.user),
+            is_only_counted: is_refused && !limits.may_record_refusal(&call),
         };
         if entry.is_only_counted {
             self.count(CALLS_REFUSED, &call);
@@ -213,7 +213,7 @@ impl Journal {
     /// Leaves a call that was not sent to the next summary of this `kind`.
     fn count(&self, kind: &'static str, call: &Call) {
         let name = &self.redact_subject(call.user, call.method, call.server, call.tool);
-        let is_known = subject_place(call.method, call.server).is_none();
+        let is_known = call.has_known_name();
         self.shared.limits.omit_call(kind, call.user, Subject { name, is_known });
         self.catch_up();
     }

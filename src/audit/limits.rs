@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 
 use super::{
-    Source,
+    Call, Source,
     disk::Shares,
     flood::{Allowance, Flood, Stream, Subject},
     segment::Folder,
@@ -38,9 +38,12 @@ impl Limits {
         self.shares.lock().add(user, bytes);
     }
 
-    /// Whether a refused call of `user` may still have a record of its own.
-    pub fn may_record_refusal(&self, user: &str) -> bool {
-        self.flood.lock().has_allowance(&refusals_of(user), Allowance::REFUSED_CALLS)
+    /// Whether a refused call may still have a record of its own. The first for each real tool
+    /// always may, so that a flood cannot hide it.
+    pub fn may_record_refusal(&self, call: &Call) -> bool {
+        let (stream, mut flood) = (refusals_of(call.user), self.flood.lock());
+        flood.has_allowance(&stream, Allowance::REFUSED_CALLS)
+            || call.has_known_name() && flood.note_name(&stream, call.tool)
     }
 
     pub fn charge_refusal(&self, user: &str, bytes: u64) {

@@ -22,6 +22,7 @@ use crate::{
 const CALL: Call = Call {
     resumes: None,
     is_refused: false,
+    is_hidden: false,
     user: "ann",
     client: "test",
     profile: None,

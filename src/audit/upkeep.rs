@@ -123,7 +123,7 @@ impl Upkeep {
             }
         }
         if let Ok(Err(error)) = timeout_at(deadline, expire(shared, &index)).await {
-            tracing::warn!("{error:#}");
+            tracing::error!("{error:#}");
         }
     }
 }

@@ -18,6 +18,7 @@ impl Call<'_> {
         let record = audit::Call {
             resumes,
             is_refused,
+            is_hidden: is_refused && self.is_hidden(),
             user: &self.caller.access.user.name,
             client: &self.caller.client.name,
             profile: self.caller.access.profile.as_deref(),
@@ -33,5 +34,10 @@ impl Call<'_> {
         })?;
         self.is_logged = !entry.is_only_counted();
         Ok(entry)
+    }
+
+    fn is_hidden(&self) -> bool {
+        let seat = self.gateway.catalog.last_seat(&self.caller.viewpoint());
+        seat.is_some_and(|seat| seat.view.hides(&self.subject))
     }
 }

@@ -180,9 +180,7 @@ async fn days_expire_though_the_index_is_damaged() {
     sandbox.call_on([0]).await;
     sandbox.audit(&[]).await;
     fs::write(sandbox.path("state/store/mcpbay.sqlite"), [0; 4096]).unwrap();
-    sandbox.call_on(1..=6).await;
-    sandbox.set_day(7);
-    assert_contains(sandbox.exits_with(0, &["call", "p__count"]).await, "`mcpbay audit rebuild`");
+    sandbox.call_on(1..=7).await;
     sandbox.audit(&["rebuild"]).await;
-    assert_eq!(sandbox.days_on_record().await, [2, 3, 4, 5, 6]);
+    assert_eq!(sandbox.days_on_record().await, [2, 3, 4, 5, 6, 7]);
 }

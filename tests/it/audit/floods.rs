@@ -88,3 +88,20 @@ async fn a_strangers_refused_logins_hide_no_users() {
     });
     assert!((100..110).contains(&recorded.await));
 }
+
+#[tokio::test]
+async fn a_flood_of_made_up_names_hides_no_denied_tool() {
+    let sandbox = sandbox("[profiles.default]\ndeny = ['p__env']\n");
+    let client = sandbox.stdio(LEGACY).await;
+    client.ask("p__count").await;
+    for number in 0..600 {
+        client.call(&format!("junk{number}"), json!({ "text": "many words ".repeat(300) })).await;
+    }
+    for _ in 0..20 {
+        client.call("p__env", json!({ "path": "/prod" })).await;
+    }
+    client.close().await;
+    let denied = sandbox.audited(&["--tool", "p__env"]).await;
+    assert_eq!(denied[0]["arguments"]["path"], "/prod");
+    assert_contains(details(&sandbox, &[]).await.concat(), r#" of "p__env""#);
+}

@@ -69,20 +69,20 @@ async fn with_two_keys() -> Sandbox {
     set_secret(&sandbox, &["B"], b"second-secret").await.unwrap();
     fs::remove_file(sandbox.path("state/key.id")).unwrap();
     sandbox.env("MCPBAY_KEY", KEY);
-    assert_serves_with_a_warning(&sandbox).await;
+    assert_serves_with_a_warning(&sandbox, Some(KEY)).await;
     use_it(&sandbox).await;
     sandbox
 }
 
-async fn assert_serves_with_a_warning(sandbox: &Sandbox) {
-    let client = sandbox.stdio(LEGACY).await;
-    let answer = client.call("sysmon__get_system_info", json!({})).await;
-    assert!(
-        answer["result"]["content"].is_array() && answer["result"]["isError"] != true,
-        "{answer}"
-    );
+/// Runs a gateway with this `key` on the state folder of `owner`.
+async fn assert_serves_with_a_warning(owner: &Sandbox, key: Option<&str>) {
+    let mut gateway = sandbox("");
+    gateway.env("MCPBAY_STATE_DIR", owner.path("state").to_str().unwrap());
+    key.inspect(|key| gateway.env("MCPBAY_KEY", key));
+    let client = gateway.stdio(LEGACY).await;
+    assert_eq!(client.ask("p__count").await, "1");
     client.close().await;
-    assert_contains(sandbox.stderr(), "run `mcpbay key repair`");
+    assert_contains(gateway.stderr(), "run `mcpbay key repair`");
 }
 
 async fn secret_states(sandbox: &Sandbox) -> Vec<String> {
@@ -229,7 +229,7 @@ async fn a_gateway_of_the_release_that_has_recorded_nothing_serves_under_its_var
     // A command without the variable comes first, and must not settle which key the folder has.
     sandbox.exits_with(0, &["user", "add", "ci"]).await;
     sandbox.env("MCPBAY_KEY", KEY);
-    assert_serves_with_a_warning(sandbox).await;
+    assert_serves_with_a_warning(sandbox, Some(KEY)).await;
     let mut shell = Sandbox::new();
     shell.env("MCPBAY_STATE_DIR", sandbox.path("state").to_str().unwrap());
     assert_contains(shell.exits_with(1, &["audit"]).await, "`mcpbay key repair`");
@@ -243,7 +243,7 @@ async fn a_gateway_on_the_key_file_serves_though_a_command_once_had_the_variable
     shell_of(&sandbox, Some(KEY)).exits_with(0, &["user", "add", "ann"]).await;
     fs::remove_file(sandbox.path("state/key.id")).unwrap();
     fs::write(sandbox.path("state/key"), OTHER_KEY).unwrap();
-    assert_serves_with_a_warning(&sandbox).await;
+    assert_serves_with_a_warning(&sandbox, None).await;
     sandbox.exits_with(0, &["key", "repair", "--lost"]).await;
     use_it(&sandbox).await;
 }
