@@ -87,13 +87,13 @@ async fn a_moved_store_has_everything_and_answers_alike() {
 async fn any_machine_notices_a_change_to_the_copy_of_a_journal() {
     let (sandbox, postgres) = (Sandbox::new(), Postgres::create().await);
     with_store(&sandbox, &postgres.url(), "");
-    sandbox.run(&["call", "p__sleep", r#"{"text": "true"}"#]).await;
+    sandbox.run(&["call", "p__sleep", r#"{"text": "real"}"#]).await;
     fs::remove_dir_all(sandbox.path("state/audit")).unwrap();
     assert_contains(sandbox.audit(&["verify"]).await, "in the store, is intact. Records: 3");
 
     for (change, fault) in [
         (
-            "UPDATE audit_journal SET lines = replace(encode(lines, 'escape'), 'true', 'fake')::bytea",
+            "UPDATE audit_journal SET lines = replace(encode(lines, 'escape'), 'real', 'fake')::bytea",
             "in the store: record 2 was changed",
         ),
         ("DELETE FROM audit_journal", "bytes were cut after record 0"),
@@ -184,12 +184,12 @@ async fn keep_deletes_the_days_of_a_machine_that_is_gone() {
     let postgres = Postgres::create().await;
     let [gone, running] = [(); 2].map(|()| machine_with_own_clock(&postgres));
     gone.call_on([0, 0, 0, 1]).await;
-    running.call_on(2..=6).await;
-    assert_eq!(running.days_on_record().await, [2, 3, 4, 5, 6]);
+    running.call_on(2..=7).await;
+    assert_eq!(running.days_on_record().await, [2, 3, 4, 5, 6, 7]);
 
     // Nor does that machine ship them again if it comes back.
-    gone.call_on([6]).await;
-    assert_eq!(gone.days_on_record().await, [2, 3, 4, 5, 6, 6]);
+    gone.call_on([7]).await;
+    assert_eq!(gone.days_on_record().await, [2, 3, 4, 5, 6, 7, 7]);
     assert_eq!(gone.segments().len(), 1);
 }
 
