@@ -38,6 +38,8 @@ impl Console {
         eprintln!("This link opens the console once. Ctrl+C stops it.");
         writeln!(io::stdout(), "{link}")?;
         if !self.no_browser {
+            #[cfg(unix)]
+            let _paused = crate::upstream::sweep::pause_starts();
             let _ = open::that_detached(&link);
         }
         // Whoever chose stdio has not asked for MCP on a port.

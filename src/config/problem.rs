@@ -103,8 +103,8 @@ impl<'a> Report<'a> {
     }
 }
 
-/// `text` if it reads like a name, and otherwise a stand-in. A slip can put a secret where a name
-/// belongs, and messages go to the log, the audit log and the model.
+/// `text` if it reads like a name, and otherwise a stand-in. A typing mistake can put a secret where
+/// a name belongs, and messages go to the log, the audit log and the model.
 pub(super) fn quotable(text: &str) -> &str {
     let is_word = |word: &str| {
         let capitals = word.chars().skip(1).filter(char::is_ascii_uppercase).count();

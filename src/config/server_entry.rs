@@ -100,8 +100,7 @@ impl ServerEntry {
         }
 
         let variables: Vec<_> = launch.values().into_iter().flat_map(Template::variables).collect();
-        let secret_variables =
-            variables.iter().filter(|(name, value)| looks_secret(name) || looks_random(value));
+        let secret_variables = variables.iter().filter(|(name, _)| looks_secret(name));
         secrets.extend(secret_variables.map(|(_, value)| value.to_string()));
         let sample =
             launch.try_map(|template| template.fill(|_| Ok::<_, ()>(String::new()))).ok()?;
@@ -184,18 +183,6 @@ impl ServerEntry {
             timeout: self.timeout.unwrap_or(Period::seconds(300)),
         })
     }
-}
-
-/// Whether a value looks like a generated token: one long word, with a long run of letters and digits.
-fn looks_random(value: &str) -> bool {
-    let is_random = |run: &str| {
-        run.len() >= 12
-            && run.contains(|c: char| c.is_ascii_digit())
-            && run.contains(char::is_alphabetic)
-    };
-    value.len() >= 16
-        && !value.contains(['/', '\\', ' '])
-        && value.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)
 }
 
 /// For a value that nothing can do without, in which an unset variable is a mistake like any other.

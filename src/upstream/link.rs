@@ -1,6 +1,9 @@
 //! A way to one server, over any transport.
 
-use std::sync::{Arc, OnceLock, Weak, atomic::AtomicU64};
+use std::sync::{
+    Arc, OnceLock, Weak,
+    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+};
 
 use axum::http::HeaderMap;
 use futures_util::{FutureExt, future::BoxFuture};
@@ -50,6 +53,8 @@ pub(super) struct Link {
     pub closed: CancellationToken,
     /// Counts what came in, which tells a busy server from a dead one.
     pub heard: AtomicU64,
+    /// False while the reader of a pipe waits for a line.
+    pub is_handling_line: AtomicBool,
     pub instance: Weak<Instance>,
     failure: OnceLock<Failure>,
     posts: Arc<Semaphore>,
@@ -76,6 +81,7 @@ impl Link {
             questions: Mutex::default(),
             closed: CancellationToken::new(),
             heard: AtomicU64::new(0),
+            is_handling_line: AtomicBool::new(false),
             instance: Arc::downgrade(instance),
             failure: OnceLock::new(),
             posts: Arc::new(Semaphore::new(MOST_POSTS)),
@@ -89,8 +95,8 @@ impl Link {
         headers: HeaderMap,
         origin: Option<Origin>,
     ) -> BoxFuture<'static, Result<(), Failure>> {
-        if matches!(message, Message::Notification(_)) {
-            self.pending.lock().note_notification();
+        if !matches!(message, Message::Request(_)) {
+            self.pending.lock().note_post();
         }
         let link = self.clone();
         match &self.transport {
@@ -113,7 +119,9 @@ impl Link {
     pub fn post(self: &Arc<Self>, message: Message) {
         let Ok(permit) = self.posts.clone().try_acquire_owned() else { return };
         let permit = (permit, self.share.reserve(message.size()));
-        let sending = self.send(message, HeaderMap::new(), None);
+        let link = self.clone();
+        // It is noted only as it goes out, since later requests may pass it until then.
+        let sending = async move { link.send(message, HeaderMap::new(), None).await };
         let closed = self.closed.clone();
         self.shared.tasks.spawn(closed.run_until_cancelled_owned(sending.map(|_| drop(permit))));
     }
@@ -128,18 +136,25 @@ impl Link {
         // A task of its own, so that a full pipe one way never stalls the other.
         let writing = async move { write_lines(&outbox, input).await };
         tokio::spawn(self.closed.clone().run_until_cancelled_owned(writing));
-        self.throttle.run(self.read_lines(output)).await;
+        self.throttled(self.read_lines(output)).await;
+    }
+
+    /// Runs a future that reads from the server, with pauses if the server floods it.
+    pub async fn throttled<T>(&self, reader: impl Future<Output = T>) -> T {
+        self.throttle.run(reader, || !self.pending.lock().is_empty()).await
     }
 
     async fn read_lines(self: &Arc<Self>, output: impl AsyncRead + Unpin) {
         let mut lines = LineReader::new(output);
         while let Some(line) = lines.next(self.shared.message_limit()).await {
+            self.is_handling_line.store(true, Relaxed);
             match line {
                 Ok(line) => self.receive(&line, None).await,
                 Err(oversized) => self.discard(oversized, None),
             }
             // Lets callers drain a burst before their queues overflow.
             tokio::task::coop::consume_budget().await;
+            self.is_handling_line.store(false, Relaxed);
         }
     }
 
@@ -155,7 +170,7 @@ impl Link {
             (&self.transport, self.failure()),
             (Transport::Streamable(_), Failure::SessionLost | Failure::Unreachable(_))
         ) {
-            self.pending.lock().inboxes().for_each(|inbox| inbox.close());
+            self.pending.lock().close_inboxes();
         }
     }
 

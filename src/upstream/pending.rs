@@ -10,7 +10,7 @@ use std::{
 use rmcp::model::ErrorCode;
 use tokio::time::Instant;
 
-use crate::wire::{Era, Queue, Reply, RpcError};
+use crate::wire::{Era, Message, Queue, Reply, RpcError};
 
 /// How long a cancelled or parked call is suspected of still running, and of being the one that asks.
 const LINGER: Duration = Duration::from_secs(30);
@@ -35,11 +35,12 @@ impl Patron {
 }
 
 pub(super) struct Pending {
+    first_id: u64,
     last_id: u64,
     waiting: BTreeMap<u64, Waiter>,
     abandoned: BTreeMap<u64, (Patron, Instant)>,
-    /// The last id when a notification was sent, while the server may yet answer it.
-    notified_after: Option<u64>,
+    /// The last id when a notification or a response was sent, until a later request is answered.
+    posted_after: Option<u64>,
     /// Errors without an id, and the requests that they may be about.
     unmatched: Vec<RpcError>,
     suspects: BTreeSet<u64>,
@@ -66,12 +67,14 @@ pub(super) enum Ownership<'a> {
 
 impl Pending {
     pub fn new() -> Self {
+        // A server may log the messages of its other connections, whose ids are small.
+        let first_id = fastrand::u64(1_000_000..9_000_000);
         Self {
-            // A server may log the messages of its other connections, whose ids are small.
-            last_id: fastrand::u64(1_000_000..9_000_000),
+            first_id,
+            last_id: first_id - 1,
             waiting: BTreeMap::new(),
             abandoned: BTreeMap::new(),
-            notified_after: None,
+            posted_after: None,
             unmatched: Vec::new(),
             suspects: BTreeSet::new(),
         }
@@ -83,6 +86,15 @@ impl Pending {
             Waiter { inbox, patron, parked_at: None, is_acknowledged: false, fallback: None };
         self.waiting.insert(self.last_id, waiter);
         self.last_id
+    }
+
+    /// Whether a request on this link has had this id.
+    pub fn has_used(&self, id: u64) -> bool {
+        (self.first_id..=self.last_id).contains(&id)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
     }
 
     pub fn inbox(&self, id: u64) -> Option<&Arc<Queue>> {
@@ -111,15 +123,25 @@ impl Pending {
         self.waiting.get_mut(&id)?.fallback.take()
     }
 
-    /// Notes that a notification was sent. Some servers answer those with an error.
-    pub fn note_notification(&mut self) {
-        self.notified_after = Some(self.last_id);
+    /// Gives each request its fallback, if it has one, and then closes its inbox.
+    pub fn close_inboxes(&mut self) {
+        for (&id, Waiter { inbox, fallback, .. }) in &mut self.waiting {
+            if let Some(reply) = fallback.take() {
+                inbox.push(Message::Response { id: id.into(), reply });
+            }
+            inbox.close();
+        }
     }
 
-    /// Notes an error without an id, which is a server's answer to a request that it cannot read.
+    /// Notes that a notification or a response was sent. Some servers answer those with an error.
+    pub fn note_post(&mut self) {
+        self.posted_after = Some(self.last_id);
+    }
+
+    /// Notes an error without an id, if it can only be about a request that the server cannot read.
     pub fn note_unmatched(&mut self, error: RpcError) {
-        let is_about_request =
-            error.is(ErrorCode::PARSE_ERROR) || self.notified_after.take().is_none();
+        let is_about_request = self.posted_after.is_none()
+            && (error.is(ErrorCode::PARSE_ERROR) || error.is(ErrorCode::INVALID_REQUEST));
         if is_about_request && self.unmatched.len() < self.waiting.len() {
             let unread = self.waiting.iter().filter(|(_, waiter)| !waiter.is_acknowledged);
             self.suspects.extend(unread.map(|(id, _)| id));
@@ -146,14 +168,10 @@ impl Pending {
         self.waiting.get(&id).is_some_and(|waiter| waiter.patron.is_some())
     }
 
-    pub fn inboxes(&self) -> impl Iterator<Item = &Arc<Queue>> {
-        self.waiting.values().map(|waiter| &waiter.inbox)
-    }
-
     pub fn finish(&mut self, id: u64) -> Option<Arc<Queue>> {
         self.abandoned.remove(&id);
         self.suspects.remove(&id);
-        self.notified_after.take_if(|before| *before < id);
+        self.posted_after.take_if(|before| *before < id);
         self.waiting.remove(&id).map(|waiter| waiter.inbox)
     }
 

@@ -41,6 +41,9 @@ impl Link {
         for (message, surroundings) in messages {
             match (message, surroundings) {
                 (_, Surroundings::Label) => {}
+                // The server has logged its input.
+                (Message::Request(request), _)
+                    if own_id(&request.id).is_some_and(|id| self.pending.lock().has_used(id)) => {}
                 (Message::Response { id, reply }, Surroundings::Text) => {
                     own_id(&id).into_iter().for_each(|id| self.fall_back(id, reply.clone()));
                 }

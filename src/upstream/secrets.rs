@@ -50,20 +50,25 @@ impl ServerSecrets {
         masker
     }
 
-    /// Masks that, and the values of variables too. It is for failures and the log.
-    pub fn masker(&self) -> Masker {
+    /// Any variable may be a secret, so failures and the log show none.
+    fn known_and_variables(&self) -> Masker {
         let mut masker = self.known();
         masker.add(self.variables.clone());
         masker
     }
 
     pub fn mask<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        self.masker().mask(text, Place::Output)
+        self.known_and_variables().mask(text, Place::Output)
+    }
+
+    /// How many bytes of a text [`Self::excerpt`] looks at.
+    pub fn excerpt_reach(&self, longest: usize) -> usize {
+        longest * char::MAX_LEN_UTF8 + self.known_and_variables().lookahead()
     }
 
     /// The first `longest` characters of the server's text, masked and on one line.
     pub fn excerpt(&self, text: &[u8], longest: usize) -> String {
-        let (masker, bytes) = (self.masker(), longest * char::MAX_LEN_UTF8);
+        let (masker, bytes) = (self.known_and_variables(), longest * char::MAX_LEN_UTF8);
         let text = String::from_utf8_lossy(&text[..text.len().min(bytes + masker.lookahead())]);
         excerpt(&masker.mask_start(&text, bytes, Place::Output), longest)
     }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use regex::bytes::Regex;
 
 use super::{
-    Frame, Message,
+    Frame, Message, Object,
     scan::{Invalid, Scanner},
 };
 
@@ -43,7 +43,7 @@ pub fn embedded_messages(line: &Bytes) -> Vec<(Message, Surroundings)> {
             Ok(text) => {
                 from = start + text.len();
                 if let Ok(Frame::Single(message)) = Frame::parse(&text, usize::MAX) {
-                    found.push(message);
+                    found.push((message, text));
                     gaps.push(gap_start..start);
                     gap_start = from;
                 }
@@ -65,7 +65,13 @@ pub fn embedded_messages(line: &Bytes) -> Vec<(Message, Surroundings)> {
         trust = trust.min(before);
         trust
     });
-    found.into_iter().zip(trusts).collect()
+    // Other JSON in a log may have an `id` and a `result` too.
+    let is_message =
+        |text| is_bare || Object::scan(&mut Scanner::new(&text)).is_ok_and(|it| it.has("jsonrpc"));
+    let found = found.into_iter().zip(trusts);
+    found
+        .filter_map(|((message, text), trust)| is_message(text).then_some((message, trust)))
+        .collect()
 }
 
 /// What `text` is to a message that follows it.
@@ -83,16 +89,30 @@ fn surroundings(text: &[u8]) -> Surroundings {
     }
 }
 
-/// The numeric ids of what look like replies in `line`, however damaged these are.
+/// The numeric ids of what look like JSON-RPC replies in `line`, however damaged these are.
 pub fn reply_ids(line: &[u8]) -> impl Iterator<Item = u64> {
-    const ID: &str = r#""id"\s*:\s*"?(\d+)"?\s*(?:,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?"#;
-    static LEADING: LazyLock<Regex> =
-        LazyLock::new(|| pattern(&format!(r#"{ID},\s*"(?:result|error)""#)));
-    static TRAILING: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"{ID}\}}")));
-    let has = |text: &str| memchr::memmem::find(line, text.as_bytes()).is_some();
-    // A logged request may end in its id as well.
-    let may_trail = (has(r#""result""#) || has(r#""error""#)) && !has(r#""method""#);
-    let trailing = TRAILING.captures_iter(if may_trail { line } else { &[] });
-    let ids = LEADING.captures_iter(line).chain(trailing).take(MOST_MESSAGES);
-    ids.filter_map(|id| str::from_utf8(&id[1]).ok()?.parse().ok())
+    /// For each order of a reply's members: the end that has the id, and the other end.
+    static ORDERS: LazyLock<[(Regex, Option<Regex>); 4]> = LazyLock::new(|| {
+        let id = r#"\s*"id"\s*:\s*"?(\d+)"?\s*"#;
+        let version = r#"\s*"jsonrpc"\s*:\s*"2\.0"\s*"#;
+        let body = r#"\s*"(?:result|error)""#;
+        let both = format!("(?:{version},{id}|{id},{version})");
+        [
+            (format!(r"\{{{both},{body}"), None),
+            (format!(r",{both}\}}"), Some(format!(r"\{{{body}"))),
+            (format!(r",{id}\}}"), Some(format!(r"\{{{version},{body}"))),
+            (format!(r"\{{{id},{body}"), Some(format!(r",{version}\}}"))),
+        ]
+        .map(|(with_id, other)| (pattern(&with_id), other.as_deref().map(pattern)))
+    });
+    let has = move |text: &str| memchr::memmem::find(line, text.as_bytes()).is_some();
+    let orders = if has(r#""jsonrpc""#) { &ORDERS[..] } else { &[] };
+    // One end may belong to a logged request.
+    let orders = orders.iter().filter(move |(_, other)| {
+        other.as_ref().is_none_or(|other| other.is_match(line) && !has(r#""method""#))
+    });
+    let found = orders.flat_map(move |(with_id, _)| with_id.captures_iter(line));
+    found.take(MOST_MESSAGES).filter_map(|groups| {
+        str::from_utf8(groups.iter().flatten().last()?.as_bytes()).ok()?.parse().ok()
+    })
 }

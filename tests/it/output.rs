@@ -60,6 +60,8 @@ async fn a_message_in_a_servers_log_is_never_the_result() {
     let client = sandbox.stdio(LEGACY).await;
     for logged in [
         r#"echo "got $line"; sleep 2"#,
+        r#"echo "WARN retrying {\"id\": $id, \"error\": \"busy\"}"; sleep 2"#,
+        r#"echo "cached...{\"id\": $id, \"result\": {}}"; sleep 2"#,
         "printf 'old: '; (id=$((id - 1)); reply wrong); echo; sleep 2",
         "printf 'sending: %s\n' \"$(reply wrong)\"",
         "printf '%s was cached\n' \"$(reply wrong)\"",
@@ -81,6 +83,8 @@ async fn a_reply_that_cannot_be_trusted_or_read_fails_its_call() {
         (r#"printf 'x{"result":{"n":NaN},"jsonrpc":"2.0","id":%s}\n' $id"#, "is unusable"),
         (r#"yes '{"id":[x' | head -n 100000 | tr -d '\n'; reply lost; echo"#, "is unusable"),
         (r#"printf x; reply "$(head -c 5000000 /dev/zero | tr '\0' x)"; echo"#, "limits.message"),
+        (r#"printf 'x{"jsonrpc":"2.0","result":{"n":NaN},"id":%s}\n' $id"#, "is unusable"),
+        (r#"printf 'x{"id":%s,"result":{"n":NaN},"jsonrpc":"2.0"}\n' $id"#, "is unusable"),
         ("reply wrong | cut -c -60", "is unusable"),
         (r#"id=null; answer '"error":{"code":-32700,"message":"unreadable"}'"#, "unreadable"),
     ] {
@@ -135,4 +139,42 @@ async fn a_flood_is_logged_in_part_and_the_rest_is_counted() {
     assert!(stderr.matches("JUNK").count() < 4000);
     assert!(logged + left_out(" more lines of its output") >= 6000);
     assert!(left_out(" more lines of its stderr") > 0);
+}
+
+#[tokio::test]
+async fn a_request_that_the_server_logs_is_not_answered() {
+    let sandbox = shell_server();
+    let client = sandbox.stdio(LEGACY).await;
+    let script = r#"
+        exec 3<&0
+        (while read -r more <&3; do echo "[stdin]$more"; done) &
+        echo "[stdin]$line"; printf '\033[2m%s\033[0m\n' "$line"; sleep 2; reply right; echo"#;
+    assert_eq!(text(&run(&sandbox, &client, script).await), "right");
+}
+
+#[tokio::test]
+async fn errors_about_other_messages_fail_no_call() {
+    let sandbox = shell_server();
+    let client = sandbox.stdio(LEGACY).await;
+    let pings = r#"echo '{"jsonrpc":"2.0","id":1,"method":"ping"}'; read -r pong"#;
+    for (before, code) in [(":", -32601), (pings, -32600), (pings, -32700)] {
+        let error = format!(r#"(id=null; answer '"error":{{"code":{code},"message":"no"}}')"#);
+        let script = format!("{before}; {before}; {error}; {error}; sleep 2; reply right; echo");
+        assert_eq!(text(&run(&sandbox, &client, &script).await), "right", "{script}");
+    }
+}
+
+#[tokio::test]
+async fn all_that_a_server_wrote_before_it_exited_is_read() {
+    for (script, last) in [
+        ("printf working...; reply right; echo; exit", "right"),
+        ("yes x | head -n 60000; reply right; echo; exit", "right"),
+        ("sleep 60 & yes x | head -n 60000; reply right; echo; exit", "right"),
+        ("yes x | head -n 60000 >&2; echo the cause >&2; exit 1", "the cause"),
+    ] {
+        let sandbox = shell_server();
+        let client = sandbox.stdio(LEGACY).await;
+        let response = run(&sandbox, &client, script).await;
+        assert!(text(&response).ends_with(last), "{script}: {response}");
+    }
 }

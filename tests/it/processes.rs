@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::PermissionsExt, process::Stdio};
 
 use futures_util::future::join_all;
 use rustix::process::{Signal, geteuid};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -17,9 +17,13 @@ exec setsid "$@"
 "#;
 
 fn with_daemon(rest: &str) -> Sandbox {
+    with_launcher(LAUNCHER, json!({ "stubborn": true }), rest)
+}
+
+fn with_launcher(launcher: &str, script: Value, rest: &str) -> Sandbox {
     let sandbox = Sandbox::new();
-    fs::write(sandbox.path("launch.sh"), LAUNCHER).unwrap();
-    let table = sandbox.puppet("p", json!({ "stubborn": true })).replace("'\nargs = [", "', ");
+    fs::write(sandbox.path("launch.sh"), launcher).unwrap();
+    let table = sandbox.puppet("p", script).replace("'\nargs = [", "', ");
     let table = table.replace("command = ", "command = 'sh'\nargs = ['launch.sh', ");
     sandbox.configure(&(table + rest));
     sandbox
@@ -94,5 +98,42 @@ async fn a_child_cannot_read_the_gateways_environment_memory_or_descriptors() {
     let said = String::from_utf8(check.output().await.unwrap().stdout).unwrap();
     for entry in ["environ", "mem", "fd/0"] {
         assert_contains(&said, &format!("{entry} is closed"));
+    }
+}
+
+#[tokio::test]
+async fn a_daemon_has_time_to_save_its_data_when_its_server_leaves_by_itself() {
+    let launcher = r#"
+        save='trap "sleep 0.1; touch saved; exit" TERM; echo $$ >>daemons; sleep 120 & wait'
+        setsid /bin/sh -c "$save" </dev/null >/dev/null 2>&1 &
+        exec "$@""#;
+    let sandbox = with_launcher(launcher, json!({}), "");
+    let client = sandbox.stdio(LEGACY).await;
+    let processes = started(&sandbox, &client).await;
+    client.close().await;
+    join_all(processes.map(gone)).await;
+    assert!(sandbox.path("saved").exists());
+}
+
+#[tokio::test]
+async fn a_gateway_behind_a_gateway_leaves_nothing_running() {
+    for is_killed in [false, true] {
+        let (inner, outer) = (with_daemon(""), Sandbox::new());
+        outer.configure(&format!(
+            "[servers.i]\ncommand = 'sh'\nargs = ['-c', 'echo $$ >pid; exec \"$0\" serve', {:?}]\n\
+             prefix = ''\nenv = {{ MCPBAY_CONFIG = {:?}, MCPBAY_STATE_DIR = {:?} }}\n",
+            env!("CARGO_BIN_EXE_mcpbay"),
+            inner.path("gateway.toml"),
+            inner.path("state"),
+        ));
+        let client = outer.stdio(LEGACY).await;
+        let processes = started(&inner, &client).await;
+        if is_killed {
+            let pid = fs::read_to_string(outer.path("pid")).unwrap();
+            signal(pid.trim().parse().unwrap(), Signal::KILL);
+        } else {
+            client.close().await;
+        }
+        join_all(processes.map(gone)).await;
     }
 }

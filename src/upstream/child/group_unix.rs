@@ -38,6 +38,12 @@ impl ProcessGroup {
         self.child.wait().await
     }
 
+    /// Waits until the child and all its descendants have ended.
+    pub async fn wait_for_all(&mut self) {
+        let _ = self.wait().await;
+        sweep::wait(self.group).await;
+    }
+
     pub async fn ask_to_stop(&self) {
         let _ = kill_process_group(self.group, Signal::TERM);
         sweep::terminate(self.group).await;

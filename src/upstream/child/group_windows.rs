@@ -35,6 +35,11 @@ impl ProcessGroup {
         self.0.inner_mut().wait().await
     }
 
+    /// Descendants cannot be asked to stop, so only the child is waited for.
+    pub async fn wait_for_all(&mut self) {
+        let _ = self.wait().await;
+    }
+
     /// Windows has no polite signal for a process without a console: its closed input must do.
     pub async fn ask_to_stop(&self) {}
 

@@ -9,7 +9,11 @@ mod stderr;
 #[cfg(unix)]
 pub mod sweep;
 
-use std::{process::Stdio, sync::Arc, time::Duration};
+use std::{
+    process::Stdio,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures_util::{FutureExt, future::join};
 use tokio::{
@@ -37,6 +41,8 @@ use crate::{
 const MOMENT: Duration = Duration::from_millis(200);
 /// How long it has after being asked to.
 const GRACE: Duration = Duration::from_secs(1);
+/// How long output is read after the exit, if descendants keep adding to it.
+const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Pipes {
     stdin: ChildStdin,
@@ -81,8 +87,8 @@ fn start(instance: &Arc<Instance>, launch: &ChildLaunch<String>) -> Result<Line,
                 .map_err(|error| format!("cannot run `{}`: {error}", launch.command))
         })
         .map_err(Failure::Unreachable)?;
-    instance.stderr.clear();
-    let outbox = Arc::new(Queue::default());
+    instance.stderr.reset(&instance.secrets);
+    let outbox = Arc::new(Queue::counted_in(&instance.share));
     let link = Link::new(instance, Transport::Pipe(outbox.clone()));
     let line = Line { link: link.clone(), pid: group.pid(), gone: CancellationToken::new() };
     let gone = line.gone.clone().drop_guard();
@@ -134,11 +140,20 @@ async fn attend(
     let output = async move { pumped.pump(outbox, stdout, stdin).await }.map(|()| drop(ended));
     let ended = errors_ended.clone().drop_guard();
     let (drained, tail) = (link.clone(), stderr_tail.clone());
-    let errors = async move { drained.throttle.run(tail.drain(stderr, &drained)).await };
+    let errors = async move { drained.throttled(tail.drain(stderr, &drained)).await };
     let errors = errors.map(|()| drop(ended));
     let _readers = [tokio::spawn(output), tokio::spawn(errors)].map(AbortOnDropHandle::new);
-    let pipes_end_within = async |wait| {
-        timeout(wait, join(output_ended.cancelled(), errors_ended.cancelled())).await.is_ok()
+    let pipes_end = || join(output_ended.cancelled(), errors_ended.cancelled());
+    // A descendant may hold the pipes open, so this also ends once there is nothing more to read.
+    let read_last_output = async {
+        loop {
+            let heard = link.heard.load(Relaxed);
+            if timeout(MOMENT, pipes_end()).await.is_ok()
+                || link.heard.load(Relaxed) == heard && !link.is_handling_line.load(Relaxed)
+            {
+                return;
+            }
+        }
     };
 
     let ending = async {
@@ -146,8 +161,8 @@ async fn attend(
             status = group.wait() => status.ok(),
             () = output_ended.cancelled() => timeout(GRACE, group.wait()).await.ok().and_then(Result::ok),
         };
-        // Its last words may still be in the pipes.
-        pipes_end_within(MOMENT).await;
+        link.throttle.lift();
+        let _ = timeout(LAST_OUTPUT_TIMEOUT, read_last_output).await;
         let what = status
             .map_or("it closed its output".into(), |status| format!("it ended with {status}"));
         link.close(Failure::Broken(format!(
@@ -157,10 +172,9 @@ async fn attend(
     };
     link.closed.run_until_cancelled(ending).await;
 
-    // The pipes tell more than the exit does: a launcher may leave before its server.
-    if !pipes_end_within(MOMENT).await {
-        group.ask_to_stop().await;
-        pipes_end_within(GRACE).await;
-    }
+    // The exit does not tell all: a launcher may leave before its server.
+    let _ = timeout(MOMENT, join(pipes_end(), group.wait())).await;
+    group.ask_to_stop().await;
+    let _ = timeout(GRACE, join(pipes_end(), group.wait_for_all())).await;
     group.kill().await;
 }

@@ -17,6 +17,7 @@ use crate::{
     config::{Backend, Scope},
     upstream::{
         link::Link,
+        secrets::ServerSecrets,
         server_log::{ServerLog, Topic},
     },
 };
@@ -28,7 +29,13 @@ const LONGEST_LINE: usize = 400;
 const LONGEST_READ: u64 = 80 * 1024;
 
 #[derive(Default)]
-pub struct Tail(Mutex<VecDeque<String>>);
+pub struct Tail(Mutex<Option<Unmasked>>);
+
+/// The last lines of one child. Few lines are ever shown, so they are masked only then.
+struct Unmasked {
+    lines: VecDeque<Vec<u8>>,
+    secrets: Arc<ServerSecrets>,
+}
 
 impl Tail {
     pub(super) async fn drain(self: Arc<Self>, stderr: ChildStderr, link: &Link) {
@@ -37,17 +44,21 @@ impl Tail {
         let mut stderr = BufReader::new(stderr);
         let mut piece = Vec::new();
         let mut starts_a_line = true;
+        let reach = link.secrets.excerpt_reach(LONGEST_LINE);
         while let Ok(1..) = (&mut stderr).take(LONGEST_READ).read_until(b'\n', &mut piece).await {
             if starts_a_line && !piece.trim_ascii().is_empty() {
-                let line = link.secrets.excerpt(&COLOURS.replace_all(&piece, b""), LONGEST_LINE);
+                let line = COLOURS.replace_all(&piece, b"");
+                let line = &line[..line.len().min(reach)];
                 if tracing::enabled!(Level::DEBUG) && link.log.admits(Topic::Stderr) {
+                    let line = link.secrets.excerpt(line, LONGEST_LINE);
                     tracing::debug!(server = %link.backend.name, "stderr: {line}");
                 }
-                let mut lines = self.0.lock();
-                if lines.len() == LINES {
-                    lines.pop_front();
+                if let Some(Unmasked { lines, .. }) = &mut *self.0.lock() {
+                    if lines.len() == LINES {
+                        lines.pop_front();
+                    }
+                    lines.push_back(line.to_vec());
                 }
-                lines.push_back(line);
             }
             starts_a_line = piece.ends_with(b"\n");
             tokio::task::coop::consume_budget().await;
@@ -56,12 +67,14 @@ impl Tail {
         }
     }
 
-    pub(super) fn clear(&self) {
-        self.0.lock().clear();
+    /// Forgets the previous child's lines.
+    pub(super) fn reset(&self, secrets: &Arc<ServerSecrets>) {
+        *self.0.lock() = Some(Unmasked { lines: VecDeque::new(), secrets: secrets.clone() });
     }
 
     pub fn lines(&self) -> Vec<String> {
-        self.0.lock().iter().cloned().collect()
+        let Some(Unmasked { lines, secrets }) = &*self.0.lock() else { return Vec::new() };
+        lines.iter().map(|line| secrets.excerpt(line, LONGEST_LINE)).collect()
     }
 
     /// The end of a sentence about a failure; empty if the child said nothing.

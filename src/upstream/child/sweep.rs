@@ -1,13 +1,20 @@
 //! Ends the descendants of a child that have left its process group, as daemons do.
 //!
 //! They are found by a tag that they inherit. While the gateway lives it does that itself. For when
-//! it dies, one small shell waits on a pipe from it, and then runs [`run_if_asked`].
+//! it dies, one small shell, the sweeper, waits on a pipe from it, and then runs
+//! [`run_if_asked`].
 
 #[cfg_attr(target_os = "linux", path = "tag_linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "tag_other.rs")]
 mod tag;
 
-use std::{collections::HashSet, env, io, process::Stdio, sync::LazyLock, time::Instant};
+use std::{
+    collections::HashSet,
+    env, io,
+    process::Stdio,
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, getpgid, getpid};
@@ -25,11 +32,13 @@ const ARGUMENT: &str = "--sweep-children-of";
 const WAIT_AND_SWEEP: &str = r#"trap '' HUP INT TERM; read -r _; exec "$@""#;
 /// Each round kills what was started during the one before.
 const MOST_ROUNDS: usize = 16;
+/// How often descendants that were asked to stop are looked for.
+const SCAN_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Tells this gateway's children from those of any other. No real limit is as high as its tags.
 static GATEWAY: LazyLock<u32> = LazyLock::new(|| fastrand::u32(1 << 20..1 << 31));
 
-/// The waiting shell. It is locked while a process starts, which keeps their tags apart.
+/// The sweeper. It is locked while a process starts, which keeps their tags apart.
 static SWEEPER: Mutex<Option<Child>> = Mutex::new(None);
 
 /// The last list of tagged processes, and when it was begun.
@@ -49,7 +58,15 @@ pub fn shell(script: &str, name: &str) -> Command {
     shell
 }
 
+/// No child starts until the result is dropped. Hold it to start any other program, which could
+/// otherwise get a child's tag and be ended with that child.
+pub fn pause_starts() -> impl Sized {
+    SWEEPER.lock()
+}
+
 /// Starts `leader`, and then `command` in its group and with its tag. This blocks.
+///
+/// The shells get no tag. If this gateway is another one's child, they must outlive it.
 pub fn spawn(leader: &mut Command, command: &mut Command) -> io::Result<(Child, Pid, Child)> {
     let mut sweeper = SWEEPER.lock();
     // Without `/proc` there is no program to run, and no process to find either.
@@ -58,11 +75,11 @@ pub fn spawn(leader: &mut Command, command: &mut Command) -> io::Result<(Child, 
     {
         let mut shell = shell(WAIT_AND_SWEEP, "mcpbay-sweeper");
         shell.arg(program).args([ARGUMENT, &GATEWAY.to_string()]).stdout(stdout);
-        *sweeper = Some(shell.spawn()?);
+        *sweeper = Some(tag::spawn(&mut shell, None)?);
     }
-    let leader = leader.spawn()?;
+    let leader = tag::spawn(leader, None)?;
     let group = leader.id().and_then(|id| Pid::from_raw(id.cast_signed())).expect("not reaped yet");
-    let child = tag::spawn(command.process_group(group.as_raw_pid()), tag_for(group))?;
+    let child = tag::spawn(command.process_group(group.as_raw_pid()), Some(tag_for(group)))?;
     Ok((leader, group, child))
 }
 
@@ -71,12 +88,19 @@ pub async fn terminate(group: Pid) {
     terminate_where(|tag| tag == tag_for(group)).await;
 }
 
+/// Waits until all that began in `group` have ended.
+pub async fn wait(group: Pid) {
+    while !scan(|tag| tag == tag_for(group)).await.is_empty() {
+        sleep(SCAN_INTERVAL).await;
+    }
+}
+
 /// Kills all that began in `group`.
 pub async fn kill(group: Pid) {
     kill_where(|tag| tag == tag_for(group)).await;
 }
 
-/// If the waiting shell has started this process, ends what its gateway left and returns true.
+/// If the sweeper has started this process, ends what its gateway left and returns true.
 pub fn run_if_asked() -> bool {
     let mut arguments = env::args_os().skip(1);
     let is_asked = arguments.next().is_some_and(|first| first == ARGUMENT);

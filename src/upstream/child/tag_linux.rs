@@ -12,10 +12,10 @@ use rustix::process::{
 use tokio::process::{Child, Command};
 
 /// The limit is the whole gateway's for a moment, so it must start nothing else meanwhile.
-pub fn spawn(command: &mut Command, tag: u64) -> io::Result<Child> {
+pub fn spawn(command: &mut Command, tag: Option<u64>) -> io::Result<Child> {
     let usual = getrlimit(Resource::Locks);
     // Under a hard limit this fails, and only the child's process group is within reach.
-    let _ = setrlimit(Resource::Locks, Rlimit { current: Some(tag), ..usual });
+    let _ = setrlimit(Resource::Locks, Rlimit { current: tag, ..usual });
     let child = command.spawn();
     let _ = setrlimit(Resource::Locks, usual);
     child
@@ -38,8 +38,8 @@ pub fn signal(pid: Pid, tag: u64, signal: Signal) {
     }
 }
 
-/// The path by which the guard runs this program, and the guard's stdout. That holds the program
-/// open, in case its file is replaced or deleted.
+/// The path by which the sweeper runs this program, and the sweeper's stdout. That holds the
+/// program open, in case its file is replaced or deleted.
 pub fn own_program() -> io::Result<(std::path::PathBuf, Stdio)> {
     Ok(("/proc/self/fd/1".into(), fs::File::open("/proc/self/exe")?.into()))
 }

@@ -8,8 +8,8 @@ use tokio::process::{Child, Command};
 
 const VARIABLE: &str = "MCPBAY_CHILD";
 
-pub fn spawn(command: &mut Command, tag: u64) -> io::Result<Child> {
-    command.env(VARIABLE, tag.to_string()).spawn()
+pub fn spawn(command: &mut Command, tag: Option<u64>) -> io::Result<Child> {
+    command.envs(tag.map(|tag| (VARIABLE, tag.to_string()))).spawn()
 }
 
 /// Every process that has a tag.
@@ -25,7 +25,7 @@ pub fn signal(pid: Pid, tag: u64, signal: Signal) {
     }
 }
 
-/// The path by which the guard runs this program, and the guard's stdout.
+/// The path by which the sweeper runs this program, and the sweeper's stdout.
 pub fn own_program() -> io::Result<(PathBuf, Stdio)> {
     Ok((env::current_exe()?, Stdio::null()))
 }

@@ -62,6 +62,6 @@ impl Sse {
                 tokio::task::coop::consume_budget().await;
             }
         };
-        link.close(link.throttle.run(reading).await);
+        link.close(link.throttled(reading).await);
     }
 }

@@ -200,7 +200,7 @@ impl Streamable {
             }
             Ok(())
         };
-        link.throttle.run(reading).await
+        link.throttled(reading).await
     }
 
     pub async fn end_session(self: Arc<Self>) {
