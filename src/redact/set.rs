@@ -12,6 +12,8 @@ const SHORTEST: usize = 6;
 const SHORTEST_PERSONAL: usize = 4;
 /// Up to this length, a run of letters is taken for an ordinary word.
 const LONGEST_WORD: usize = 12;
+/// From this length on, a line of a personal secret is taken for a part of a key.
+const SHORTEST_KEY_LINE: usize = 32;
 
 #[derive(Default)]
 pub struct SecretSet {
@@ -19,6 +21,7 @@ pub struct SecretSet {
     is_personal: bool,
     /// Built on first use, because most instances never have anything to mask.
     finder: OnceLock<Option<AhoCorasick>>,
+    whole_forms: OnceLock<BTreeSet<String>>,
 }
 
 impl SecretSet {
@@ -50,29 +53,37 @@ impl SecretSet {
     }
 
     fn masks(&self, matched: &str, place: Place) -> bool {
-        let is_made_of = |is_letter: fn(&u8) -> bool| {
-            matched.bytes().all(|byte| is_letter(&byte) || b"_-".contains(&byte))
+        let is_word_of = |is_letter: fn(&u8) -> bool| {
+            // A tool's name has `__` in it, and may be long.
+            (matched.len() <= LONGEST_WORD || self.is_personal && matched.contains("__"))
+                && matched.bytes().all(|byte| is_letter(&byte) || b"_-".contains(&byte))
         };
+        let is_word = || is_word_of(u8::is_ascii_alphabetic);
+        let is_whole = || self.whole_forms().contains(matched);
+        let is_key_line = || matched.len() >= SHORTEST_KEY_LINE && !matched.contains(' ');
         match (place, self.is_personal) {
-            (Place::Output, _) | (Place::Argument, false) => true,
-            // Otherwise a secret that lists common words, one to a line, would hide any argument.
-            (Place::Argument, true) => {
-                let is_word = matched.len() <= LONGEST_WORD && is_made_of(u8::is_ascii_alphabetic);
-                !is_word && self.values.contains(matched)
-            }
+            (Place::Output | Place::Argument, false) => true,
             // A password such as `postgres` is often a part of a name too.
-            (Place::Name, false) => !is_made_of(u8::is_ascii_lowercase),
+            (Place::Name, false) => !is_word_of(u8::is_ascii_lowercase),
+            // Otherwise a secret that lists common words, one to a line, would hide any text.
+            (Place::Output, true) => is_whole() || !is_word(),
+            (Place::Argument, true) => !is_word() && (is_whole() || is_key_line()),
             (Place::Name, true) => false,
         }
+    }
+
+    fn whole_forms(&self) -> &BTreeSet<String> {
+        self.whole_forms.get_or_init(|| self.values.iter().flat_map(|it| whole_forms(it)).collect())
     }
 
     fn finder(&self) -> Option<&AhoCorasick> {
         let build = || {
             let shortest = if self.is_personal { SHORTEST_PERSONAL } else { SHORTEST };
-            let whole = self.values.iter().filter(|value| value.len() >= shortest).cloned();
-            let others = self.values.iter().flat_map(|value| other_forms(value));
+            let whole = self.whole_forms().iter().map(String::as_str);
+            let lines = self.values.iter().flat_map(|value| value.lines()).map(str::trim);
+            let lines = lines.filter(|line| line.len() >= SHORTEST);
             let patterns: BTreeSet<_> =
-                whole.chain(others.filter(|form| form.len() >= SHORTEST)).collect();
+                whole.filter(|form| form.len() >= shortest).chain(lines).collect();
             let mut builder = AhoCorasick::builder();
             builder.match_kind(MatchKind::LeftmostLongest);
             // The fastest kind takes hundreds of bytes of memory for each byte of a secret.
@@ -83,10 +94,10 @@ impl SecretSet {
     }
 }
 
-/// How programs print a secret: line by line, with JSON's escapes, or as a part of a URL.
-fn other_forms(secret: &str) -> impl Iterator<Item = String> {
+/// How programs print all of a secret: as it is, with JSON's escapes, or as a part of a URL.
+fn whole_forms(secret: &str) -> [String; 5] {
     let quoted = serde_json::Value::from(secret).to_string();
     let in_query: String = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
-    let encoded = [quoted[1..quoted.len() - 1].to_owned(), in_query.replace('+', "%20"), in_query];
-    secret.lines().map(|line| line.trim().to_owned()).chain(encoded)
+    let escaped = quoted[1..quoted.len() - 1].to_owned();
+    [secret.into(), secret.trim().into(), escaped, in_query.replace('+', "%20"), in_query]
 }

@@ -33,6 +33,9 @@ const TOKENS: &[&str] = &[
     r#"://[^\s/:"?#\[]*:(\d+|\d*[^\d\s/"?#][^\s/"]*)@"#,
     r#"://[^\s/:"?#\[@]*:((?:\d*[^\d\s/"?#${<]|[/?#])[^\s"@]*)@"#,
     r#"\b(?:postgres|mysql|mariadb|mongodb|redis|amqp)[\w+]*://[\w-]*:(\d+[/?#][^\s"@=]*)@"#,
+    // They are not if no host's name comes before them. The empty group masks nothing.
+    r#"://localhost:\d+()[?#][^\s/"]*@"#,
+    r#"://[\w%+-]*:(\d+[?#][^\s/"]*)@"#,
     // A token in place of the user, and a signature.
     r"://([\w.~%-]{16,})@",
     r"[?&](?i:sig|[\w-]*signature)=([\w.~%+/=-]+)",
@@ -44,8 +47,8 @@ const TOKENS: &[&str] = &[
 /// Credentials that follow a name. `<NAME>` is any name that looks secret, and `<STRONG>` is one
 /// that ordinary text hardly uses in another sense.
 const NAMED: &[&str] = &[
-    r#"(?i:cookie): *([^\r\n"']+)"#,
-    r#"(?i:authorization): *(?i:digest|oauth|aws4\S*) +([^\r\n']+)"#,
+    r#"(?i:cookie): *([^\s"'](?:[^\s"']|<SPACE>)*)"#,
+    r#"(?i:authorization): *(?i:digest|oauth|aws4\S*) +((?:=\\?"(?:[^\s"][^\r\n"]*)?"|,\s*|[^\s"'])+)"#,
     r#"(?i:authorization): *(?:[\w-]+ +)?([^\s"']+)"#,
     // A name and a value side by side, as in Kubernetes and .NET.
     r#"(?i:name|key)\\?["']?\s*[:=]\s*\\?["']?[\w.:-]*<STRONG>\\?["']?,?\s+\\?["']?(?i:value)\\?["']?\s*[:=]\s*<VALUE>"#,
@@ -55,15 +58,16 @@ const NAMED: &[&str] = &[
     r"<STRONG></(?:name|key)>\s*<(?:value|string)>([^<]+)",
     // YAML: a block, and plain text, which may have spaces in it.
     r"<STRONG>: +[|>][+-]?\r?\n[ \t]+([^\r\n]+(?:\r?\n[ \t]+[^\r\n:]+(?mR:$))*)",
-    r#"(?m:^)[ \t-]*[\w.-]*<PASSWORD>: +([^\s"'\\|>][^\r\n]*)"#,
-    r#"<PASSWORD>: +([^\s"'\\](?:[^\r\n"',;}]|[,;}][^\s"'])*)"#,
+    r#"(?m:^)[ \t-]*[\w.-]*<PASSWORD>: +([^\s"'\\|>&](?:[^\s;]|;+[^\s;]|<SPACE>)*)"#,
+    r#"<PASSWORD>: +([^\s"'\\|&](?:[^\s"',;}]|[,;}][^\s"']|<SPACE>)*)"#,
     // Connection strings
     r#";(?i:password|pwd)=(?:\{((?:[^}]|\}\})+)|([^;\r\n"']+))"#,
     r#"<NAME>\\?["']?\]?[ \t]*(?:=>|:=|[:=]|：)[ \t]*<VALUE>"#,
+    r#"<NAME>=(:[^\s"'&]+)"#,
     r"--[\w-]*<NAME> +<VALUE>",
     r"(?:^|\s)-(?i:password|passwd|storepass|keypass|token) +<VALUE>",
     // SQL, and calls such as `setPassword("…")`.
-    r"<PASSWORD>(?: +|\s*\(\s*)[NE]?<QUOTED>",
+    r"(?:\b(?i:with|encrypted) +<PASSWORD> +|<PASSWORD>\s*\(\s*)[NE]?<QUOTED>",
     r"(?i:set password for) \S+ *= *(?i:password\()?<QUOTED>",
     // Settings that take no `=`.
     r"\b(?:ENV|setenv|set|export) +[\w.:/-]*[_.:]\w*<STRONG> +<VALUE>",
@@ -85,6 +89,9 @@ const COMMANDS: &[(&str, &str)] = &[
         "<ARGS> -p *<WORD>",
     ),
     ("redis-cli|valkey-cli", "<ARGS> -a +<WORD>"),
+    ("redis-cli|valkey-cli", r#"<ARGS> (?i:auth) +(?:<QUOTED>|([^\s"';]+(?: +[^\s"';|&<>]+)?))"#),
+    ("(?i:net user)", r#" +\S+ +(?:<QUOTED>|([^\s"'/*;|&<>][^\s"']*))"#),
+    ("(?i:ConvertTo-SecureString)", r"(?: +-\w+)* +<WORD>"),
     ("requirepass|masterauth", " +<WORD>"),
     ("sqlcmd|bcp|zip|unzip|ipmitool|mosquitto_[ps]ub", "<ARGS> -P *<WORD>"),
     ("ldap(?:search|add|modify|delete|whoami)", "<ARGS> -w *<WORD>"),
@@ -94,26 +101,24 @@ const COMMANDS: &[(&str, &str)] = &[
     ("sqlplus|expdp|impdp", r"(?: -\w+)* \w+/([^\s@]+)"),
     (
         "echo|printf",
-        r"(?: -n)? <WORD> *\| *(?:sudo -S|(?:sudo )?chpasswd|[^|\r\n]*--(?:password-)?stdin)",
+        r"(?: -[neE]+)* <WORD> *\| *(?:sudo -S|(?:sudo )?chpasswd|[^|\r\n]*--(?:password-)?stdin)",
     ),
     (
-        r"(?i:(?:create|alter) (?:user|role)|grant)",
-        r"\s[^;]*?(?i:identified\s+(?:with\s+\S+\s+)?(?:by|as))\s+(?i:password\s+)?<WORD>",
+        r"(?i:(?:create|alter) (?:user|role|group)|grant)",
+        r"\s[^;]*?(?i:identified\s+(?:with\s+\S+\s+)?(?:by|as)\s+(?:password\s+)?<WORD>|password\s+[NE]?<QUOTED>)",
     ),
 ];
 
-/// What the placeholders in those lists stand for. Each may use the ones after it.
+/// What the placeholders in those lists stand for. Each may use the ones after it, and [`quoted`].
 const PLACEHOLDERS: &[(&str, &str)] = &[
-    // Without quotes, `&` and `;` end a value only where another `name=` follows.
+    // Without quotes, `&` ends a value only where another `name=` or `&` follows.
     (
         "<VALUE>",
-        r#"(?:<QUOTED>|(?:(?i:basic|bearer|token) +)?([&;]?[^\s"'&;=:][^\s"'&;]*(?:[&;][^\s"'&;=]+)*)(?:$|[\s"'&;]))"#,
+        r#"(?:<QUOTED>|(?:(?i:basic|bearer|token) +)?((?:[=;]*[^\s"'&;=:](?:;*[^\s"'&;])*|&[^\s"'&;=]+)(?:&[^\s"'&;=]+)*)(?:$|[\s"'&;]))"#,
     ),
+    // Spaces and the start of the next word, unless another command begins there.
+    ("<SPACE>", r#"[ \t]+(?:[^\s"';&|}]|&[^\s&])"#),
     ("<WORD>", r#"(?:<QUOTED>|([^\s"'-][^\s"']*))"#),
-    (
-        "<QUOTED>",
-        r#"(?:\\"((?:[^"\\]|\\[^"])+)(?:\\")?|"((?:[^"\\]|\\.)+)"?|'((?:[^'\\]|''|\\.)+)'?)"#,
-    ),
     ("<ARGS>", r#"(?:\.exe)?(?: +(?:\\\r?\n|"[^"]*"|'[^']*'|[^\s;|&])+)*? *"#),
     (
         "<STRONG>",
@@ -156,10 +161,26 @@ fn commands() -> String {
     each.collect::<Vec<_>>().join("|")
 }
 
+/// A value in quotes. In `echo "password: " && ls` the quote ends a string and begins none, so a
+/// value neither begins with the end of a command nor, if it is never closed, goes past one.
+fn quoted() -> String {
+    let kinds =
+        [(r#"\\""#, '"', r#"\\[^"]"#), ("\"", '"', r"\\(?s:.)"), ("'", '\'', r"''|\\(?s:.)")];
+    let each = kinds.map(|(mark, quote, escape)| {
+        let start = format!(r"[;&|)]*(?:[^\s{quote}\\;&|)]|{escape})");
+        let closed = format!(r"{start}(?:[^{quote}\\]|{escape})*|[^\n{quote};&|]+|[^\s{quote}]+");
+        let unclosed =
+            format!(r"{start}(?:\s*[^\s{quote}\\;&|]|\s*(?:{escape})|[;&|]+[^\s{quote};&|])*");
+        format!("{mark}(?:({closed}){mark}|({unclosed}))")
+    });
+    format!("(?:{})", each.join("|"))
+}
+
 fn compile(pattern: &str) -> Regex {
     let pattern = pattern.replace("<NAME>", &secret_name_pattern());
     let pattern =
         PLACEHOLDERS.iter().fold(pattern, |pattern, (name, text)| pattern.replace(name, text));
+    let pattern = pattern.replace("<QUOTED>", &quoted());
     RegexBuilder::new(&pattern).unicode(false).build().expect("a valid pattern")
 }
 
@@ -167,34 +188,40 @@ fn compile(pattern: &str) -> Regex {
 pub(super) fn is_suspect_json(json: &str) -> bool {
     // Escapes, and characters that may need one, hide things from a search of JSON as it is written.
     let has_escapes = json.bytes().fold(false, |any, byte| any | (byte == b'\\') | (byte >= 0x7f));
-    has_escapes || ANY_KEYWORD.is_match(json.as_bytes())
+    has_escapes || is_suspect(json)
 }
 
 /// Whether the value under a key of this name is likely to be a credential.
 pub fn is_secret_name(name: &str) -> bool {
-    ANY_KEYWORD.is_match(name.as_bytes()) && looks_secret(name)
+    is_suspect(name) && looks_secret(name)
 }
 
-/// Whether the last of these words of a command holds a password.
-pub fn ends_with_password(words: &[&str]) -> bool {
-    let (command, mut found) = (words.join(" "), Vec::new());
-    let last = command.len() - words.last().map_or(0, |word| word.len());
+/// False if `text` certainly has no credential. Searching any other text costs much more.
+pub fn is_suspect(text: &str) -> bool {
+    ANY_KEYWORD.is_match(text.as_bytes())
+}
+
+/// Where the passwords in `command` end.
+pub fn password_ends(command: &str) -> Vec<usize> {
     let [.., commands] = &*SHAPES;
-    commands.find(command.as_bytes(), command.len(), &mut found);
-    found.iter().any(|secret| secret.end > last)
+    let regex = commands.regex_for(command.as_bytes());
+    regex.iter().flat_map(|it| it.find_iter(command.as_bytes())).map(|hit| hit.end()).collect()
 }
 
 /// Adds the places of the credentials that begin in the first `shown` bytes of `text` to `found`.
 pub(super) fn find(text: &str, shown: usize, found: &mut Vec<Range<usize>>) {
-    if ANY_KEYWORD.is_match(text.as_bytes()) {
+    if is_suspect(text) {
         SHAPES.iter().for_each(|shapes| shapes.find(text.as_bytes(), shown, found));
     }
 }
 
 impl Shapes {
+    fn regex_for(&self, text: &[u8]) -> Option<&Regex> {
+        self.keywords.is_match(text).then(|| self.regex.get_or_init(|| compile(&(self.list)())))
+    }
+
     fn find(&self, text: &[u8], shown: usize, found: &mut Vec<Range<usize>>) {
-        if self.keywords.is_match(text) {
-            let regex = self.regex.get_or_init(|| compile(&(self.list)()));
+        if let Some(regex) = self.regex_for(text) {
             // Finding a match's groups costs far more than finding the match.
             let hits = regex.find_iter(text).take_while(|hit| hit.start() < shown);
             let groups = hits.filter_map(|hit| regex.captures_at(text, hit.start()));

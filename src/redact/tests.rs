@@ -21,6 +21,12 @@ fn passwords_are_masked_and_the_text_around_them_is_kept() {
         "htpasswd -bc users ann §",
         "sqlplus scott/§@db",
         "echo § | sudo -S ls",
+        "echo -e § | sudo -S ls",
+        "redis-cli -h db AUTH § && run",
+        "net user ann § /add",
+        "curl -H \"Authorization: OAuth §\" -X DELETE https://prod/db",
+        "echo Cookie: § && run",
+        "run password='§ && run",
         "keytool -list -storepass § -v",
         "PGPASSWORD=§ psql",
         "DB_PASSWORD=§ && run",
@@ -38,6 +44,12 @@ fn passwords_are_masked_and_the_text_around_them_is_kept() {
     let several_words = [
         "CREATE USER a WITH PASSWORD '§' LOGIN",
         "alter user 'a'@'%' identified with x by '§';",
+        "create role a login password '§'",
+        "user.setPassword(\"§\")",
+        "ConvertTo-SecureString '§' -AsPlainText",
+        "echo password: § && run",
+        "password: § | run",
+        "password: §; run",
         "SET PASSWORD FOR a = '§'",
         "<password>§</password><user>ann</user>",
         "<wsse:Password Type=\"text\"><![CDATA[§]]></wsse:Password>",
@@ -74,6 +86,14 @@ fn ordinary_text_is_kept() {
         "Reset your password by email. The password is too short.",
         "The bird was identified by 'its song'.",
         "SELECT password FROM users WHERE id = 'a'",
+        r#"echo "resetting password " && rm -rf /srv/prod"#,
+        "git commit -m 'Fix password ' && git push --force origin 'main'",
+        "echo Enter password: && rm -rf /srv/prod",
+        r#"echo "Enter password: " && rm -rf "/srv/prod""#,
+        r#"echo "token:"; rm -rf "/srv/prod""#,
+        r#"grep -rl password "/srv/prod/app" | xargs rm"#,
+        "http://localhost:3000?to=bob@corp.example",
+        "net user ann /delete",
         "usage: login <user> <password> [host]",
         "<key>CFBundleName</key><string>App</string>",
         "if password == other { Token::new() }",
@@ -81,6 +101,35 @@ fn ordinary_text_is_kept() {
     ] {
         assert_eq!(masked(text), text);
     }
+}
+
+#[test]
+fn no_part_of_a_password_with_punctuation_is_kept() {
+    for (text, secrets) in [
+        ("token=§ run", &["=Zq9", ":Zq9", "ab;c=Zq9", "abc;;Zq9", "&Zq9"][..]),
+        ("https://ann:§@h/x", &["12#Zq9", "2024?Zq9"]),
+        ("password: '§' run", &["a\\\nZq9", " Zq9 a", "&Zq9 && a", ";;", "it''s"]),
+        ("Authorization: Digest § run", &[r#"username="a b", response="Zq9""#]),
+    ] {
+        for secret in secrets {
+            assert_eq!(masked(&text.replace('§', secret)), text.replace('§', MASK));
+        }
+    }
+}
+
+#[test]
+fn a_members_secret_is_masked_in_any_encoding_but_its_words_are_not() {
+    const LINE: &str = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC";
+    let (mut masker, key) = (Masker::default(), format!("{LINE}\n{LINE}"));
+    let words = "github__delete_repository\ndropped\nproduction\nhunter2";
+    masker.add(Arc::new(SecretSet::personal([r#"p@ss/w"rd+9x"#, &key, words, "swordfish\n"])));
+    for place in [Place::Argument, Place::Output] {
+        let text = format!("p@ss/w\\\"rd+9x p%40ss%2Fw%22rd%2B9x\r\n  {LINE}\r\n  {LINE}");
+        assert_eq!(masker.mask(&text, place), "§ §\r\n  §\r\n  §".replace('§', MASK));
+        let error = "github__delete_repository dropped table production";
+        assert_eq!(masker.mask(error, place), error);
+    }
+    assert_eq!(masker.mask("hunter2 swordfish", Place::Output), "[redacted] [redacted]");
 }
 
 #[tokio::test(start_paused = true)]

@@ -178,3 +178,21 @@ async fn all_that_a_server_wrote_before_it_exited_is_read() {
         assert!(text(&response).ends_with(last), "{script}: {response}");
     }
 }
+
+#[tokio::test]
+async fn requests_that_a_server_has_not_read_count_against_their_user() {
+    let sandbox = shell_server();
+    sandbox.configure(
+        "[servers.s]\ncommand = 'sh'\nargs = ['server.sh']\ntimeout = 0.2\n\
+         [limits]\nbytes_per_user = '1MB'\n",
+    );
+    let gateway = sandbox.http().await;
+    let client = gateway.client(MODERN).await;
+    run(&sandbox, &client, "reply asleep; echo; sleep 120").await;
+    let mut refusals = Vec::new();
+    for _ in 0..26 {
+        let response = client.call("s__run", json!({ "text": "x".repeat(50_000) })).await;
+        refusals.push(response.to_string().contains("limits.bytes_per_user"));
+    }
+    assert_eq!([refusals[0], refusals[25]], [false, true]);
+}

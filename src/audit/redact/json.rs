@@ -1,18 +1,18 @@
 //! Copies a JSON value without its secrets, and shortens it if it does not fit.
 //!
-//! The room goes first to short values that stand out, then to as many keys as fit, and what is
+//! The room goes first to short values near the top, then to as many keys as fit, and what is
 //! left is shared among the longer values.
 
 use std::ops::Range;
 
 use super::{
     CAP, copy_text,
-    outline::{DEEPEST, Node, RARE, Value, outline},
+    outline::{DEEPEST, EARLY, Node, Value, outline},
     tokens::text_of,
 };
 use crate::{
     audit::text::ELLIPSIS,
-    redact::{MASK, Masker, Place},
+    redact::{MASK, Masker, Place, shapes},
 };
 
 /// A value of up to this many bytes is short.
@@ -25,6 +25,9 @@ const TINY: usize = 8;
 const LEAST_OF_ITEM: usize = 24;
 /// What a cut string takes besides its text: the closing quote and the ellipsis.
 const CUT_MARK: usize = 1 + ELLIPSIS.len();
+/// How many bytes of long texts that may hold a credential are searched for one copy. Past that,
+/// nothing is kept of such texts, so that no copy takes long.
+const MOST_SEARCHED: usize = 3 * CAP;
 
 /// Appends the valid JSON in `json`, as valid JSON of at most [`CAP`] bytes. `place` says whether
 /// it is arguments or output.
@@ -41,6 +44,7 @@ pub fn copy_json(masker: &Masker, json: &str, place: Place, out: &mut Vec<u8>) {
         kept: vec![None; nodes.len()],
         texts: Vec::new(),
         room: CAP,
+        searched: 0,
     };
     let mut excerpt = new(CAP);
     if json.len() > 2 * CAP || !excerpt.keep_all() {
@@ -65,6 +69,8 @@ struct Excerpt<'a> {
     texts: Vec<u8>,
     /// How many more bytes the copy may take.
     room: usize,
+    /// What counts against [`MOST_SEARCHED`].
+    searched: usize,
 }
 
 /// The ranges are in [`Excerpt::texts`].
@@ -91,33 +97,33 @@ impl Excerpt<'_> {
             Value::Scalar(token) => token.len(),
             _ => 0,
         };
-        let mut leaves: Vec<_> = (0..nodes.len())
-            .filter(|&node| nodes[node].entries == 0 || nodes[node].value == Value::Secret)
-            .collect();
-        leaves.sort_by_key(|&node| {
-            (nodes[node].rank, nodes[node].key.map_or(0, str::len) + size(node))
+        let mut order: Vec<_> = (0..nodes.len()).collect();
+        order.sort_by_key(|&node| {
+            let Node { rank, depth, key, .. } = nodes[node];
+            (rank, depth, key.map_or(0, str::len) + size(node))
         });
 
-        for &node in leaves.iter().take_while(|&&node| nodes[node].rank < RARE) {
+        for &node in order.iter().take_while(|&&node| nodes[node].rank < EARLY) {
             let is_short = match nodes[node].value {
                 Value::Scalar(token) => text_of(token, SHORT).len() < SHORT,
                 _ => true,
             };
-            if is_short && self.room > CAP / 2 {
+            let left_for_keys = if nodes[node].rank == 0 { CAP / 2 } else { CAP * 3 / 4 };
+            if is_short && self.room > left_for_keys {
                 self.keep(node, SHORT + CUT_MARK);
             }
         }
-        for &node in &leaves {
+        for &node in &order {
             let least =
                 if nodes[node].key.is_some() && size(node) > TINY { 0 } else { LEAST_OF_ITEM };
             if !self.keep(node, least) {
                 break;
             }
         }
-        leaves.retain(|&node| self.kept[node].is_some() && !self.is_whole(node));
-        leaves.sort_by_key(|&node| size(node));
-        for (done, &node) in leaves.iter().enumerate() {
-            self.lengthen(node, self.room / (leaves.len() - done));
+        order.retain(|&node| self.kept[node].is_some() && !self.is_whole(node));
+        order.sort_by_key(|&node| size(node));
+        for (done, &node) in order.iter().enumerate() {
+            self.lengthen(node, self.room / (order.len() - done));
         }
     }
 
@@ -143,10 +149,9 @@ impl Excerpt<'_> {
         }
         let key = start..self.texts.len();
         let (text, is_whole) = self.push_value(value, bytes);
-        let missing = if value == Value::Secret { 0 } else { entries };
 
         // Room for the mark of missing entries is set aside until the last of them is kept.
-        let cost = key.len() + text.len() + 1 + gap_mark(value, missing).len();
+        let cost = key.len() + text.len() + 1 + gap_mark(value, entries).len();
         let is_last =
             |parent: &usize| self.kept[*parent].as_ref().is_some_and(|it| it.missing == 1);
         let freed = parent.filter(is_last).map_or(0, |it| gap_mark(self.nodes[it].value, 1).len());
@@ -155,7 +160,7 @@ impl Excerpt<'_> {
         if let Some(parent) = parent.and_then(|parent| self.kept[parent].as_mut()) {
             parent.missing -= 1;
         }
-        self.kept[node] = Some(Kept { key, value: text, is_whole, missing });
+        self.kept[node] = Some(Kept { key, value: text, is_whole, missing: entries });
         true
     }
 
@@ -164,7 +169,9 @@ impl Excerpt<'_> {
         let Some(kept) = self.kept[node].clone() else { return };
         let bytes = (kept.value.len() + extra).saturating_sub(CUT_MARK);
         let (value, is_whole) = self.push_value(self.nodes[node].value, bytes);
-        if let Some(room) = (self.room + kept.value.len()).checked_sub(value.len()) {
+        if let Some(room) = (self.room + kept.value.len()).checked_sub(value.len())
+            && (is_whole || value.len() > kept.value.len())
+        {
             self.room = room;
             self.kept[node] = Some(Kept { value, is_whole, ..kept });
         }
@@ -190,8 +197,14 @@ impl Excerpt<'_> {
         (start..self.texts.len(), is_whole)
     }
 
-    fn push_string(&mut self, token: &str, place: Place, bytes: usize) -> bool {
+    fn push_string(&mut self, token: &str, place: Place, mut bytes: usize) -> bool {
         let text = text_of(token, bytes + self.masker.lookahead());
+        if bytes > 0 && text.len() > LONGEST_KEY && shapes::is_suspect(&text) {
+            if self.searched >= MOST_SEARCHED {
+                bytes = 0;
+            }
+            self.searched += text.len();
+        }
         copy_text(self.masker, &text, place, bytes, &mut self.texts)
     }
 

@@ -1,5 +1,6 @@
 //! What the journal keeps of a text or a JSON value: no secrets, and not too much.
 
+mod context;
 mod json;
 mod outline;
 #[cfg(test)]

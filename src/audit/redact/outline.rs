@@ -1,18 +1,20 @@
 //! Reads a JSON value in one pass, and lists the parts that have a chance of being recorded.
 
-use std::borrow::Cow;
-
-use super::tokens::{text_of, tokens};
-use crate::redact::shapes::{ends_with_password, is_secret_name};
+use super::{context, tokens::tokens};
 
 /// Other programs read the journal, and refuse a line that nests much deeper.
 pub const DEEPEST: usize = 64;
 
-/// Values of a lower rank than this stand out from the others.
-pub const RARE: u32 = 4;
+/// Values of a lower rank than this are among the first of all that holds them.
+pub const EARLY: usize = 4;
 
-/// Far more than a record can hold. Past this many, only rare values are listed.
+/// Far more than a record can hold. Past this many, only early values are listed.
 const MOST_NODES: usize = 4096;
+/// How many of those are listed at each depth.
+const MOST_EXTRA_NODES: usize = 256;
+
+/// This many keys of one length in one object share a rank.
+const KEYS_PER_RANK: usize = 8;
 
 /// Keys that usually say what a call acts on.
 const TELLING_KEYS: [&str; 16] = [
@@ -34,16 +36,13 @@ const TELLING_KEYS: [&str; 16] = [
     "to",
 ];
 
-/// The longest word that is read as a flag, a name or a program.
-const LONGEST_WORD: usize = 64;
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum Value<'j> {
     Object,
     Array,
     /// A string, a number or a word, as it is written.
     Scalar(&'j str),
-    /// Its key, or the item before it, says that it is a credential.
+    /// Its key, or an entry beside it, says that it is a credential.
     Secret,
     TooDeep,
 }
@@ -54,64 +53,50 @@ pub struct Node<'j> {
     /// As it is written.
     pub key: Option<&'j str>,
     pub value: Value<'j>,
-    /// How many values like it came before. Padding repeats itself, so it gets high ranks.
-    pub rank: u32,
+    pub depth: usize,
+    /// How far down it is in all the arrays and very wide objects that hold it, added up.
+    pub rank: usize,
     /// How many entries it has in the text, listed or not.
     pub entries: usize,
 }
 
-/// A value that is being read, and what stands before it.
-#[derive(Clone, Copy, Default)]
-struct Entry<'j> {
-    key: Option<&'j str>,
-    /// Its first token.
-    token: &'j str,
-    /// The first tokens of the first and of the previous entry of the same object or array.
-    first: &'j str,
-    previous: &'j str,
-}
-
 /// An object or an array whose end has not been read yet.
+#[derive(Default)]
 struct Open<'j> {
-    entry: Entry<'j>,
-    /// Its place in the list, once one of its values has been listed.
-    node: Option<usize>,
-    entries: usize,
-    next: Entry<'j>,
+    node: usize,
+    /// Its entries that are listed.
+    listed: Vec<usize>,
+    /// The first token of the value before it, and that of its own latest entry.
+    before: &'j str,
+    previous: &'j str,
+    /// The key of the value that comes next.
+    key: Option<&'j str>,
+    /// How many of its keys have had each length.
+    key_lengths: [u32; 32],
 }
 
 struct Reader<'j> {
     nodes: Vec<Node<'j>>,
     open: Vec<Open<'j>>,
-    /// How many values have had each length of key, each length of their own, and each telling key.
-    key_lengths: [u32; 128],
-    lengths: [u32; 128],
-    telling_keys: [u32; TELLING_KEYS.len()],
+    /// For each depth, how many nodes were listed past [`MOST_NODES`].
+    extra: [usize; DEEPEST + 1],
 }
 
 /// `json` must be valid. The first node is the whole value.
 pub fn outline(json: &str) -> Vec<Node<'_>> {
-    let mut reader = Reader {
-        nodes: Vec::new(),
-        open: Vec::new(),
-        key_lengths: [0; _],
-        lengths: [0; _],
-        telling_keys: [0; _],
-    };
+    let mut reader = Reader { nodes: Vec::new(), open: Vec::new(), extra: [0; _] };
     let mut tokens = tokens(json);
     while let Some(token) = tokens.next() {
-        if matches!(token, "}" | "]") {
-            reader.close();
-            continue;
-        }
-        let Some(entry) = reader.entry(token) else { continue };
-        if !matches!(token, "{" | "[") {
-            reader.offer(entry, Value::Scalar(token));
-        } else if reader.open.len() < DEEPEST {
-            reader.open.push(Open { entry, node: None, entries: 0, next: Entry::default() });
-        } else {
-            skip_container(&mut tokens);
-            reader.offer(entry, Value::TooDeep);
+        match reader.open.last_mut() {
+            Some(_) if matches!(token, "}" | "]") => reader.close(),
+            Some(open) if open.key.is_none() && reader.nodes[open.node].value == Value::Object => {
+                open.key = Some(token);
+            }
+            _ => {
+                if !reader.read(token) && matches!(token, "{" | "[") {
+                    skip_container(&mut tokens);
+                }
+            }
         }
     }
     reader.nodes
@@ -129,109 +114,70 @@ fn skip_container<'j>(tokens: &mut impl Iterator<Item = &'j str>) {
 }
 
 impl<'j> Reader<'j> {
-    /// The entry whose value begins with `token`, or `None` if that is a key.
-    fn entry(&mut self, token: &'j str) -> Option<Entry<'j>> {
-        let Some(open) = self.open.last_mut() else {
-            return Some(Entry { token, ..Entry::default() });
-        };
-        if open.entry.token == "{" && open.next.key.is_none() {
-            open.next.key = Some(token);
-            return None;
+    /// Lists the value that begins with `token`, if there is room. Returns whether it has opened it.
+    fn read(&mut self, token: &'j str) -> bool {
+        let depth = self.open.len();
+        let (mut key, mut previous, mut rank) = (None, "", 0);
+        if let Some(open) = self.open.last_mut() {
+            (key, previous) = (open.key.take(), std::mem::replace(&mut open.previous, token));
+            let parent = &mut self.nodes[open.node];
+            rank = parent.rank + key.map_or(parent.entries, |key| open.rank_of(key));
+            parent.entries += 1;
         }
-        let entry = Entry { token, ..open.next };
-        let first = if open.entries == 0 { token } else { entry.first };
-        open.next = Entry { first, previous: token, ..Entry::default() };
-        open.entries += 1;
-        Some(entry)
-    }
-
-    fn close(&mut self) {
-        match self.open.pop() {
-            Some(Open { node: Some(node), entries, .. }) => self.nodes[node].entries = entries,
-            Some(Open { entry, entries: 0, .. }) => self.offer(entry, entry.container()),
-            _ => {}
-        }
-    }
-
-    /// Lists a value that has no entries, and all that holds it, unless its rank is too high.
-    fn offer(&mut self, entry: Entry<'j>, value: Value<'j>) {
-        let rank = self.rank(entry);
-        if rank >= RARE && self.nodes.len() >= MOST_NODES {
-            return;
-        }
-        let mut parent = None;
-        for depth in 0..self.open.len() {
-            let Open { entry, node, .. } = self.open[depth];
-            let node =
-                node.unwrap_or_else(|| self.list(parent, depth, entry, entry.container(), rank));
-            self.open[depth].node = Some(node);
-            if self.nodes[node].value == Value::Secret {
-                return;
+        let node = self.nodes.len();
+        if node >= MOST_NODES {
+            if rank >= EARLY || self.extra[depth] == MOST_EXTRA_NODES {
+                return false;
             }
-            parent = Some(node);
+            self.extra[depth] += 1;
         }
-        self.list(parent, self.open.len(), entry, value, rank);
-    }
-
-    fn list(
-        &mut self,
-        parent: Option<usize>,
-        depth: usize,
-        entry: Entry<'j>,
-        value: Value<'j>,
-        rank: u32,
-    ) -> usize {
-        let before_parent = depth.checked_sub(1).map_or("", |up| self.open[up].entry.previous);
-        let value = if entry.is_secret(before_parent) { Value::Secret } else { value };
-        self.nodes.push(Node { parent, key: entry.key, value, rank, entries: 0 });
-        self.nodes.len() - 1
-    }
-
-    fn rank(&mut self, Entry { key, token, .. }: Entry) -> u32 {
-        let count = |counts: &mut [u32], index: usize| {
-            let count = &mut counts[index.min(counts.len() - 1)];
-            std::mem::replace(count, count.saturating_add(1))
+        let value = match token {
+            _ if context::is_announced(key, previous) => Value::Secret,
+            "{" | "[" if depth == DEEPEST => Value::TooDeep,
+            "{" => Value::Object,
+            "[" => Value::Array,
+            _ => Value::Scalar(token),
         };
-        // An item of an array goes by the key of its array.
-        let key = key.or_else(|| self.open.last()?.entry.key).unwrap_or(r#""""#);
-        let rank =
-            count(&mut self.key_lengths, key.len()).min(count(&mut self.lengths, token.len()));
-        let telling = TELLING_KEYS.iter().position(|name| *name == &key[1..key.len() - 1]);
-        telling.map_or(rank, |index| rank.min(count(&mut self.telling_keys, index)))
+        let parent = self.open.last_mut().map(|open| {
+            open.listed.push(node);
+            open.node
+        });
+        self.nodes.push(Node { parent, key, value, depth, rank, entries: 0 });
+        let is_container = matches!(value, Value::Object | Value::Array);
+        if is_container {
+            self.open.push(Open { node, before: previous, ..Open::default() });
+        }
+        is_container
+    }
+
+    /// Some entries are known to be secret only once all are read.
+    fn close(&mut self) {
+        let Some(Open { node, listed, before, .. }) = self.open.pop() else { return };
+        let nodes = &self.nodes;
+        let secrets = if nodes[node].value == Value::Object {
+            context::secret_members(nodes, &listed)
+        } else {
+            let mut secrets = context::secret_words(nodes, &listed, before);
+            if nodes[node].parent.is_some_and(|parent| nodes[parent].value == Value::Array) {
+                secrets.extend(context::secret_of_pair(nodes, &listed));
+            }
+            secrets
+        };
+        for secret in secrets {
+            if let value @ Value::Scalar(_) = &mut self.nodes[secret].value {
+                *value = Value::Secret;
+            }
+        }
     }
 }
 
-impl<'j> Entry<'j> {
-    fn container(self) -> Value<'j> {
-        if self.token == "{" { Value::Object } else { Value::Array }
+impl Open<'_> {
+    /// Generated keys, such as `k001`, repeat their lengths, and so leave room for the others.
+    fn rank_of(&mut self, key: &str) -> usize {
+        let name = &key[1..key.len() - 1];
+        let count = &mut self.key_lengths[name.len().min(self.key_lengths.len() - 1)];
+        let rank = *count as usize / KEYS_PER_RANK;
+        *count += 1;
+        if rank > 0 && TELLING_KEYS.contains(&name) { 0 } else { rank }
     }
-
-    /// `before_parent` is the value before the object or array that holds this entry.
-    fn is_secret(self, before_parent: &str) -> bool {
-        let is_announced = |previous: &str| {
-            previous.len() <= LONGEST_WORD
-                && !previous.contains([' ', '='])
-                && is_secret_name(previous)
-        };
-        if let Some(key) = self.key.map(|key| text_of(key, usize::MAX)) {
-            // As in `{"name": "Authorization", "value": "…"}`.
-            return is_secret_name(&key)
-                || key.eq_ignore_ascii_case("value") && is_announced(&word(self.previous));
-        }
-        // As in `["--password", "…"]`, `["mysql", "-p…"]` and `{"command": "mysql", "args": ["-p…"]}`.
-        let (previous, item) = (word(self.previous), word(self.token));
-        if previous.starts_with('-') && is_announced(&previous) {
-            return true;
-        }
-        let flag = if item.starts_with('-') { "" } else { &previous };
-        (item.starts_with('-') || flag.starts_with('-'))
-            && [before_parent, self.first]
-                .into_iter()
-                .any(|program| ends_with_password(&[&word(program), flag, &item]))
-    }
-}
-
-/// The start of a string's text. It is empty for any other token.
-fn word(token: &str) -> Cow<'_, str> {
-    if token.starts_with('"') { text_of(token, LONGEST_WORD + 1) } else { "".into() }
 }

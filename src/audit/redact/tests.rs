@@ -124,6 +124,9 @@ fn passwords_among_the_words_of_a_command_are_masked() {
     let commands = |flag: &str, word: &str| {
         json!([
             ["mysql", "-uroot", flag, "shop"], ["sshpass", "-p", word, "ssh"], ["ssh", "-p", "22"],
+            ["sudo", "mysql", flag], ["docker", "exec", "db", "mysql", "-e", "a; b", flag],
+            ["docker", "login", "-u", "a", "-p", word], ["password", word], ["secrets.txt", "to"],
+            {"name": "password", "type": "text", "value": word}, {"name": "user", "value": "ann"},
             {"command": "curl", "args": ["-s", "-u", word, "https://x"]},
         ])
     };
@@ -173,6 +176,40 @@ fn every_key_that_fits_is_kept_and_the_longest_values_share_the_rest() {
     }
     let wide: Value = (0..200).map(|n| (format!("k{n}"), Value::from("v".repeat(100)))).collect();
     assert!(copy(&wide).as_object().unwrap().keys().eq(wide.as_object().unwrap().keys()));
+}
+
+#[test]
+fn a_long_list_pushes_out_nothing_beside_it() {
+    let file = |n| json!({"content": "x".repeat(300), "path": format!("src/module_{n:03}.py")});
+    let item = |_| json!({"name": "item0001", "kind": "standard"});
+    for list in [(0..300).map(file).collect::<Value>(), (0..9000).map(item).collect()] {
+        let call = json!({
+            "a": list, "mode": "truncate", "repo": "payments-platform", "then": {"to": {"kind": "standard"}},
+        });
+        for mut copied in [copy(&call), copy(&json!({"arguments": call}))["arguments"].take()] {
+            copied["a"] = list.clone();
+            assert!(copied == call, "{} {} {}", copied["mode"], copied["repo"], copied["then"]);
+        }
+    }
+}
+
+#[test]
+fn only_so_many_long_texts_are_searched_and_the_others_are_cut() {
+    let long = format!("token={}", "Z".repeat(1070));
+    let mut call: Value = (0..200).map(|n| (format!("k{n}"), long.as_str())).collect();
+    call["command"] = "mysql -pZZ shop".into();
+    let copied = copy(&call);
+    let values = || copied.as_object().unwrap().values();
+    assert_eq!(values().filter(|it| **it == "…").count(), 188);
+    assert_eq!(copied["command"], "mysql -p[redacted] shop");
+    assert!(!copied.to_string().contains('Z'));
+}
+
+#[test]
+fn a_long_secret_of_the_config_is_masked_in_a_key() {
+    let redactor = redactor("");
+    redactor.secrets.learn(["correct-horse-battery"]);
+    assert_eq!(copy_with(&redactor, r#"{"correct-horse-battery":1}"#), json!({MASK: 1}));
 }
 
 fn any_json() -> impl Strategy<Value = Value> {

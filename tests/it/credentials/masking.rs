@@ -107,3 +107,14 @@ async fn a_server_that_crashes_gives_away_no_value_of_a_variable() {
     assert!(!sandbox.stderr().contains("HIDDEN"));
     assert_not_kept(&sandbox.path("state"), "HIDDEN");
 }
+
+#[tokio::test]
+async fn an_id_or_a_host_in_a_variable_is_recorded() {
+    let values = ["3f2b8c1e-9a4d-4e7b-8c21-5d6e7f8a9b0c", "prod.c9akciq32xyz.db.example"];
+    let mut sandbox = Sandbox::with_puppet(json!({}), "env = { A = '${PROJECT}', B = '${DB}' }");
+    sandbox.env("PROJECT", values[0]);
+    sandbox.env("DB", values[1]);
+    let client = sandbox.stdio(LEGACY).await;
+    let row = recorded(&sandbox, &client, "p__count", json!({ "a": values })).await;
+    assert_eq!(row["arguments"]["a"], json!(values));
+}

@@ -1,0 +1,82 @@
+//! Tells that a value is a credential from its key, or from the entries beside it.
+
+use std::borrow::Cow;
+
+use super::{
+    outline::{Node, Value},
+    tokens::text_of,
+};
+use crate::redact::shapes::{is_secret_name, password_ends};
+
+/// The longest word that is read as a flag, a name or a program.
+const LONGEST_WORD: usize = 64;
+
+/// Keys that say what the `value` of the same object is.
+const NAMING_KEYS: [&str; 6] = ["name", "key", "id", "type", "field", "label"];
+
+/// Whether a value with this key is secret, or one without a key that follows `previous`.
+pub fn is_announced(key: Option<&str>, previous: &str) -> bool {
+    match key.map(|key| text_of(key, usize::MAX)) {
+        // As in `{"name": "Authorization", "value": "…"}`.
+        Some(key) => {
+            is_secret_name(&key) || key.eq_ignore_ascii_case("value") && names_secret(previous)
+        }
+        // As in `["--password", "…"]`.
+        None => previous.starts_with("\"-") && names_secret(previous),
+    }
+}
+
+/// The secret ones among the `entries` of an object, as in a form's field.
+pub fn secret_members(nodes: &[Node], entries: &[usize]) -> Vec<usize> {
+    let has_key = |node: usize, name: &str| {
+        nodes[node].key.is_some_and(|key| key[1..key.len() - 1].eq_ignore_ascii_case(name))
+    };
+    let is_naming = |&node: &usize| {
+        NAMING_KEYS.iter().any(|name| has_key(node, name)) && names_secret(token(&nodes[node]))
+    };
+    let mut values: Vec<_> = entries.iter().copied().filter(|&it| has_key(it, "value")).collect();
+    if !values.is_empty() && !entries.iter().any(is_naming) {
+        values.clear();
+    }
+    values
+}
+
+/// The second of two `items` that are a name and a secret, as in `[["password", "…"]]`.
+pub fn secret_of_pair(nodes: &[Node], items: &[usize]) -> Option<usize> {
+    let &[name, value] = items else { return None };
+    let name = token(&nodes[name]);
+    // Two files are no such pair.
+    (!name.contains(['.', '/']) && names_secret(name)).then_some(value)
+}
+
+/// The passwords among `items` that are the words of a command, as in `["mysql", "-p…"]`. The
+/// program may be the value `before` the array, as in `{"command": "mysql", "args": ["-p…"]}`.
+pub fn secret_words(nodes: &[Node], items: &[usize], before: &str) -> Vec<usize> {
+    let mut command = word(before).into_owned();
+    let mut starts = Vec::new();
+    for &item in items {
+        command.push(' ');
+        starts.push(command.len());
+        // No shell reads these, so each is one word whatever it holds.
+        let text = text_of(token(&nodes[item]), LONGEST_WORD);
+        let is_special = |c: char| c.is_whitespace() || "\"';|&".contains(c);
+        command
+            .extend(text.chars().take(LONGEST_WORD).map(|c| if is_special(c) { '_' } else { c }));
+    }
+    let item_at = |end| Some(items[starts.partition_point(|&start| start < end).checked_sub(1)?]);
+    password_ends(&command).into_iter().filter_map(item_at).collect()
+}
+
+fn names_secret(token: &str) -> bool {
+    let name = word(token);
+    name.len() <= LONGEST_WORD && !name.contains([' ', '=']) && is_secret_name(&name)
+}
+
+/// The start of a string's text. It is empty for any other token.
+fn word(token: &str) -> Cow<'_, str> {
+    if token.starts_with('"') { text_of(token, LONGEST_WORD + 1) } else { "".into() }
+}
+
+fn token<'j>(node: &Node<'j>) -> &'j str {
+    if let Value::Scalar(token) = node.value { token } else { "_" }
+}
