@@ -53,12 +53,12 @@ impl SecretSet {
     }
 
     fn masks(&self, matched: &str, place: Place) -> bool {
-        let is_word_of = |is_letter: fn(&u8) -> bool| {
-            // A tool's name has `__` in it, and may be long.
-            (matched.len() <= LONGEST_WORD || self.is_personal && matched.contains("__"))
-                && matched.bytes().all(|byte| is_letter(&byte) || b"_-".contains(&byte))
+        let is_made_of = |is_letter: fn(&u8) -> bool| {
+            matched.bytes().all(|byte| is_letter(&byte) || b"_-".contains(&byte))
         };
+        let is_word_of = |is_letter| matched.len() <= LONGEST_WORD && is_made_of(is_letter);
         let is_word = || is_word_of(u8::is_ascii_alphabetic);
+        let is_tool_name = || matched.contains("__") && is_made_of(u8::is_ascii_alphanumeric);
         let is_whole = || self.whole_forms().contains(matched);
         let is_key_line = || matched.len() >= SHORTEST_KEY_LINE && !matched.contains(' ');
         match (place, self.is_personal) {
@@ -66,7 +66,7 @@ impl SecretSet {
             // A password such as `postgres` is often a part of a name too.
             (Place::Name, false) => !is_word_of(u8::is_ascii_lowercase),
             // Otherwise a secret that lists common words, one to a line, would hide any text.
-            (Place::Output, true) => is_whole() || !is_word(),
+            (Place::Output, true) => is_whole() || !(is_word() || is_tool_name()),
             (Place::Argument, true) => !is_word() && (is_whole() || is_key_line()),
             (Place::Name, true) => false,
         }

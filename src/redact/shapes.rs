@@ -168,7 +168,9 @@ fn quoted() -> String {
         [(r#"\\""#, '"', r#"\\[^"]"#), ("\"", '"', r"\\(?s:.)"), ("'", '\'', r"''|\\(?s:.)")];
     let each = kinds.map(|(mark, quote, escape)| {
         let start = format!(r"[;&|)]*(?:[^\s{quote}\\;&|)]|{escape})");
-        let closed = format!(r"{start}(?:[^{quote}\\]|{escape})*|[^\n{quote};&|]+|[^\s{quote}]+");
+        let closed = format!(
+            r"{start}(?:[^{quote}\\]|{escape})*|(?:[^\n{quote}\\;&|]|{escape})+|[^\s{quote}\\]+"
+        );
         let unclosed =
             format!(r"{start}(?:\s*[^\s{quote}\\;&|]|\s*(?:{escape})|[;&|]+[^\s{quote};&|])*");
         format!("{mark}(?:({closed}){mark}|({unclosed}))")

@@ -109,6 +109,7 @@ fn no_part_of_a_password_with_punctuation_is_kept() {
         ("token=§ run", &["=Zq9", ":Zq9", "ab;c=Zq9", "abc;;Zq9", "&Zq9"][..]),
         ("https://ann:§@h/x", &["12#Zq9", "2024?Zq9"]),
         ("password: '§' run", &["a\\\nZq9", " Zq9 a", "&Zq9 && a", ";;", "it''s"]),
+        ("password='§", &[r"ab\'Zq9"]),
         ("Authorization: Digest § run", &[r#"username="a b", response="Zq9""#]),
     ] {
         for secret in secrets {

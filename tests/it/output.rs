@@ -1,6 +1,7 @@
 //! Servers whose output is not only proper messages, one to a line.
 #![cfg(unix)]
 
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -187,12 +188,18 @@ async fn requests_that_a_server_has_not_read_count_against_their_user() {
          [limits]\nbytes_per_user = '1MB'\n",
     );
     let gateway = sandbox.http().await;
-    let client = gateway.client(MODERN).await;
-    run(&sandbox, &client, "reply asleep; echo; sleep 120").await;
+    let client = gateway.client(LEGACY).await;
+    let is_asleep = async || {
+        run(&sandbox, &client, "touch asleep; sleep 120").await;
+        sandbox.path("asleep").exists().then_some(())
+    };
+    eventually("it stopped reading", is_asleep).await;
+    let arguments = json!({ "name": "s__run", "arguments": { "text": "x".repeat(100_000) } });
     let mut refusals = Vec::new();
-    for _ in 0..26 {
-        let response = client.call("s__run", json!({ "text": "x".repeat(50_000) })).await;
-        refusals.push(response.to_string().contains("limits.bytes_per_user"));
+    for _ in 0..14 {
+        let call = client.compose("tools/call", arguments.clone()).to_string();
+        let response = client.http_request(Method::POST).body(call).send().await.unwrap();
+        refusals.push(response.text().await.unwrap().contains("limits.bytes_per_user"));
     }
-    assert_eq!([refusals[0], refusals[25]], [false, true]);
+    assert_eq!([refusals[0], refusals[13]], [false, true]);
 }

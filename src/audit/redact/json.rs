@@ -97,18 +97,18 @@ impl Excerpt<'_> {
             Value::Scalar(token) => token.len(),
             _ => 0,
         };
+        let key_size = |node: usize| nodes[node].key.map_or(0, str::len);
         let mut order: Vec<_> = (0..nodes.len()).collect();
-        order.sort_by_key(|&node| {
-            let Node { rank, depth, key, .. } = nodes[node];
-            (rank, depth, key.map_or(0, str::len) + size(node))
-        });
+        order.sort_by_key(|&it| (nodes[it].rank, nodes[it].depth, key_size(it) + size(it)));
 
+        let all_keys: usize = order.iter().map(|&it| key_size(it) + 2 + size(it).min(TINY)).sum();
+        let left_for_keys =
+            if all_keys < CAP - 2 * SHORT { (all_keys + SHORT).max(CAP / 2) } else { CAP / 2 };
         for &node in order.iter().take_while(|&&node| nodes[node].rank < EARLY) {
             let is_short = match nodes[node].value {
                 Value::Scalar(token) => text_of(token, SHORT).len() < SHORT,
                 _ => true,
             };
-            let left_for_keys = if nodes[node].rank == 0 { CAP / 2 } else { CAP * 3 / 4 };
             if is_short && self.room > left_for_keys {
                 self.keep(node, SHORT + CUT_MARK);
             }
