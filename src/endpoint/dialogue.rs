@@ -60,7 +60,14 @@ pub fn take(
             take_malformed(session, malformed).map(|response| ready(Some(response)).boxed())
         }
     });
-    let work: Vec<_> = work.collect();
+    let in_turn = |work: Work| {
+        let share = reservation.share().clone();
+        async move {
+            share.pace_request(0).await;
+            work.await
+        }
+    };
+    let work: Vec<_> = work.map(in_turn).collect();
     let gather = |responses: Vec<Option<Message>>| {
         let responses: Vec<_> = responses.into_iter().flatten().collect();
         (!responses.is_empty()).then_some(Message::Batch(responses))

@@ -20,14 +20,14 @@ use tokio::{
 use super::Share;
 
 /// A heavy user gets one part in this many of all cores.
-const PARTS: u64 = 20;
+const PARTS: u64 = 50;
 /// How much time a quiet user saves up. They may use their part of that at once.
-const SAVED: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const SAVED: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// How long after a light user's request the heavy ones are held back.
 const PROTECTED: Duration = Duration::from_secs(1);
-/// About what the runtime's threads spend on a request, and on each byte that it moves.
-const REQUEST_COST: Duration = Duration::from_micros(50);
+/// About what is spent on moving a request and each of its bytes, which cannot be timed for a user.
+const REQUEST_COST: Duration = Duration::from_micros(25);
 const BYTE_COST: Duration = Duration::from_nanos(1);
 
 /// The time of the last request of a light user: one who had used no more than their part.
@@ -47,24 +47,34 @@ impl Share {
     /// Waits for the turn of a request of about this size.
     pub async fn pace_request(&self, bytes: usize) {
         let (usage, now) = (&self.0, now());
-        if usage.requests.busy_until.load(Relaxed).max(usage.workers.pacer.busy_until.load(Relaxed))
-            <= now
-        {
+        let pacers = [&usage.requests, &usage.workers.pacer];
+        if pacers.iter().all(|pacer| pacer.busy_until.load(Relaxed) <= now) {
             usage.last_light_request.0.store(now, Relaxed);
             usage.common.last_light_request.0.store(now, Relaxed);
         }
-        let _turn = match self.pause(&usage.requests, now) {
-            Some(_) => Some(Box::pin(self.wait(&usage.requests)).await),
-            None => None,
-        };
-        usage.requests.charge(REQUEST_COST + cost_of(bytes), now);
+        self.pace(bytes, now).await;
     }
 
-    /// Counts the sending of a reply against the user's later requests.
+    /// The same, for a request that is refused. Nobody is held back for its sake.
+    pub async fn pace_refusal(&self) {
+        self.pace(0, now()).await;
+    }
+
+    async fn pace(&self, bytes: usize, now: u64) {
+        let _turn = match self.pause(&self.0.requests, now) {
+            Some(_) => Some(Box::pin(self.wait(&self.0.requests)).await),
+            None => None,
+        };
+        self.0.requests.charge(REQUEST_COST + cost_of(bytes), now);
+    }
+
+    /// Counts work that was done for the user against their later requests.
+    pub fn charge(&self, cost: Duration) {
+        self.0.requests.charge(cost, now());
+    }
+
     pub fn charge_reply(&self, bytes: usize) {
-        if cost_of(bytes) > REQUEST_COST {
-            self.0.requests.charge(cost_of(bytes), now());
-        }
+        self.charge(cost_of(bytes));
     }
 
     pub(super) async fn wait<'p>(&self, pacer: &'p Pacer) -> impl Sized + use<'p> {
@@ -94,7 +104,7 @@ impl Pacer {
     }
 }
 
-fn cost_of(bytes: usize) -> Duration {
+pub(super) fn cost_of(bytes: usize) -> Duration {
     BYTE_COST.saturating_mul(bytes.try_into().unwrap_or(u32::MAX))
 }
 

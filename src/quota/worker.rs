@@ -18,7 +18,7 @@ use tokio::{
 
 use super::{
     Reservation, Share,
-    pace::{Pacer, now},
+    pace::{Pacer, cost_of, now},
 };
 
 /// From this size on, a pass over a message takes long enough to delay a small call.
@@ -47,7 +47,12 @@ impl Share {
         bytes: usize,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        if bytes < LARGE { job() } else { Box::pin(self.run_blocking(job)).await }
+        if bytes < LARGE {
+            return job();
+        }
+        // For reading them, which the runtime has done.
+        self.0.workers.pacer.charge(cost_of(bytes), now());
+        Box::pin(self.run_blocking(job)).await
     }
 }
 
@@ -59,9 +64,13 @@ impl Reservation {
     /// Drives the request that this reservation is for. Once that is large, each further step of
     /// the request runs on a worker thread.
     pub async fn drive<T: Send + 'static>(&self, mut request: BoxFuture<'static, T>) -> T {
-        let while_small = poll_fn(|context| match self.is_large() {
-            true => Poll::Ready(None),
-            false => request.poll_unpin(context).map(Some),
+        let while_small = poll_fn(|context| {
+            if self.is_large() {
+                return Poll::Ready(None);
+            }
+            let (began, polled) = (Instant::now(), request.poll_unpin(context));
+            self.share().charge(began.elapsed());
+            polled.map(Some)
         });
         match while_small.await {
             Some(output) => output,

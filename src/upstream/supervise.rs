@@ -18,6 +18,8 @@ use crate::{clock::timeout, config::Period, wire::ListKind};
 const LIST_ONLY_LIFE: Period = Period::seconds(60);
 /// After this long, a failure no longer counts as one in a row.
 const STEADY: Duration = Duration::from_secs(10);
+/// About what the gateway and the OS spend on starting a child.
+const START_COST: Duration = Duration::from_millis(5);
 /// The least time between two listings.
 const LISTING_GAP: Duration = Duration::from_millis(100);
 
@@ -71,6 +73,7 @@ impl Supervisor {
         if instance.is_child() {
             let shared = &instance.shared;
             _slot = Some(shared.start_slots.take(instance).await);
+            instance.share.charge(START_COST);
             shared.capacity.admit(instance, &shared.limits.load_full()).await?;
         }
 

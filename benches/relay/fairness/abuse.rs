@@ -12,6 +12,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+/// Printed when the requests are prepared, and the misbehaviour begins.
+const READY: &str = "ready";
 const LONGEST: Duration = Duration::from_secs(60);
 /// Of a user who sends requests without a pause.
 const CONNECTIONS: usize = 8;
@@ -30,6 +32,8 @@ pub enum Abuse {
     Searches,
     /// 2 MB of paths for a rule to check
     Rules,
+    /// 200 KB of text that looks like passwords
+    Secrets,
     /// Requests of 16 MB
     Large,
     /// Batches of 1,024 lists, never read
@@ -60,6 +64,7 @@ pub async fn run(abuse: Abuse, port: u16) -> Result<()> {
 
 async fn misbehave(abuse: Abuse, port: u16) -> Result<()> {
     let repeat = async |request: Vec<u8>| {
+        println!("{READY}");
         let flood = async |_| {
             let mut client = Client::connect(port).await?;
             loop {
@@ -69,6 +74,7 @@ async fn misbehave(abuse: Abuse, port: u16) -> Result<()> {
         try_join_all((0..CONNECTIONS).map(flood)).await.map(|_: Vec<()>| ())
     };
     let leave_unread = async |count, request: Vec<u8>| loop {
+        println!("{READY}");
         let mut open = Vec::new();
         for _ in 0..count {
             open.push_mut(TcpStream::connect(("127.0.0.1", port)).await?)
@@ -112,6 +118,10 @@ async fn misbehave(abuse: Abuse, port: u16) -> Result<()> {
             let paths = vec![format!("/srv{}", "/a".repeat(2000)); 500];
             repeat(of_eve("", "bad__guarded", json!({ "paths": paths }))).await
         }
+        Abuse::Secrets => {
+            let text = "mysql -u admin password 'token=".repeat(100);
+            repeat(of_eve("", "bad__echo", json!({ "commands": vec![text; 64] }))).await
+        }
         Abuse::Large => {
             repeat(of_eve("", "bad__echo", json!({ "numbers": vec![1; 8_000_000] }))).await
         }
@@ -126,6 +136,7 @@ async fn misbehave(abuse: Abuse, port: u16) -> Result<()> {
         }
         Abuse::Sessions => repeat(request("eve", "", "", &hello())).await,
         Abuse::Subscriptions => {
+            println!("{READY}");
             for number in 0.. {
                 let session = client.session("eve").await?;
                 let subscribe = |n| {
@@ -141,6 +152,7 @@ async fn misbehave(abuse: Abuse, port: u16) -> Result<()> {
             Ok(())
         }
         Abuse::Children => loop {
+            println!("{READY}");
             let start = legacy("tools/call", json!({ "name": "each__echo" }));
             let session = client.session("eve").await?;
             client.exchange(&request("eve", "", &session, &start)).await?;
@@ -198,6 +210,7 @@ impl Client {
         );
         stream.0.write_all(listen.as_bytes()).await?;
         self.exchange(&list).await?;
+        println!("{READY}");
         self.exchange(&request(
             "eve",
             "",

@@ -16,7 +16,10 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use mcpbay::config::TokenHash;
 use tempfile::TempDir;
-use tokio::process::{Child, Command};
+use tokio::{
+    io::AsyncReadExt,
+    process::{Child, Command},
+};
 
 use self::abuse::{Abuse, request};
 use crate::{
@@ -79,8 +82,9 @@ async fn round(fairness: &Fairness, abuse: Abuse, time: Duration) -> Result<[f64
     let name = abuse.to_possible_value().context("it has a name")?;
     let mut abuser = Command::new(WHEN_IDLE[0]);
     abuser.args(&WHEN_IDLE[1..]).arg(env::current_exe()?);
-    let mut abuser =
-        abuser.args(["abuse", name.get_name(), &port.to_string()]).kill_on_drop(true).spawn()?;
+    abuser.args(["abuse", name.get_name(), &port.to_string()]);
+    let mut abuser = abuser.stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+    abuser.stdout.as_mut().context("it is piped")?.read_u8().await?;
     let abused = call_for(port, 2 * time);
     let has_gone_on = abuser.try_wait()?.is_none() || gateway.try_wait()?.is_some();
     ensure!(has_gone_on, "the misbehaviour ended early");

@@ -80,7 +80,7 @@ impl FromRequestParts<Arc<Endpoint>> for Admission {
                     let source = user.map_or(Source::peer(peer), Source::User);
                     endpoint.gateway.journal.event_from(&source, "login_refused", &detail);
                 }
-                endpoint.gateway.quota.share(&STRANGERS.into()).pace_request(0).await;
+                endpoint.gateway.quota.share(&STRANGERS.into()).pace_refusal().await;
                 Err(denial.challenge(endpoint, Some(parts)))
             }
         }
