@@ -57,10 +57,23 @@ pub async fn step<const N: usize>(deadlines: [&mut Deadline; N]) {
     let began = Instant::now();
     let ends = deadlines.iter().map(|deadline| deadline.at.min(began + deadline.length / STEPS));
     let until = ends.min().unwrap_or(began).max(began);
+    let _step = Step { began, until, deadlines };
     sleep_until(until).await;
-    if until.elapsed() > LATE {
-        let suspended = began.elapsed();
-        deadlines.into_iter().for_each(|deadline| deadline.at += suspended);
+}
+
+/// It postpones them in its destructor, since after a suspension other work may end the sleep first.
+struct Step<'d, const N: usize> {
+    began: Instant,
+    until: Instant,
+    deadlines: [&'d mut Deadline; N],
+}
+
+impl<const N: usize> Drop for Step<'_, N> {
+    fn drop(&mut self) {
+        let now = Instant::now();
+        if now > self.until + LATE {
+            self.deadlines.iter_mut().for_each(|deadline| deadline.at += now - self.began);
+        }
     }
 }
 
@@ -91,5 +104,13 @@ mod tests {
         let (outcome, ()) = tokio::join!(timeout(MINUTE, pending::<()>()), advance(10 * MINUTE));
         outcome.unwrap_err();
         assert_eq!(began.elapsed().as_secs(), 11 * 60);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn nor_does_it_if_the_work_is_the_first_to_wake() {
+        let mut deadline = Deadline::after(MINUTE);
+        let work = deadline.limit(tokio::time::sleep(MINUTE / 2));
+        tokio::join!(work, advance(10 * MINUTE)).0.unwrap();
+        assert!(!deadline.has_passed());
     }
 }

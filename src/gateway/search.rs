@@ -10,7 +10,7 @@ use crate::{
         View,
         search::{CALL, CALL_READ_ONLY, HIGHEST_LIMIT, SEARCH, USUAL_LIMIT},
     },
-    config::{Mode, near_miss},
+    config::{ExposedName, Mode, near_miss},
     wire::{Json, ListKind, Method, Object, Reply, RpcError},
 };
 
@@ -109,7 +109,9 @@ impl Gateway {
 }
 
 fn similar_tools(view: &View, name: &str) -> Vec<String> {
-    let misspelled = near_miss(name, view.tools.keys().map(String::as_str));
+    // The cost grows with the length of the name, and no tool has a longer one.
+    let start = &name[..name.floor_char_boundary(ExposedName::LONGEST)];
+    let misspelled = near_miss(start, view.tools.keys().map(String::as_str));
     let related = view.search(name, 3).into_iter().map(|(name, _)| name.as_str());
     let all: IndexSet<_> = misspelled.into_iter().chain(related).collect();
     all.into_iter().map(String::from).collect()

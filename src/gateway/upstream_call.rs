@@ -85,21 +85,22 @@ impl UpstreamCall {
             if self.deadline.has_passed() {
                 return Err(NoReply::Overdue);
             }
+            if silence.has_passed() {
+                // Only a question from this server to this client can be what holds it up.
+                let asked_until =
+                    caller.session.as_ref().and_then(|session| session.waited_until());
+                if let Some(waited_until) = asked_until.min(exchange.waited_until()) {
+                    silence.renew(waited_until);
+                }
+                if silence.has_passed() {
+                    lease.suspect();
+                    return Err(NoReply::Silent);
+                }
+            }
             let event = tokio::select! {
                 biased;
                 event = exchange.next() => event?,
-                () = clock::step([&mut self.deadline, &mut silence]) => {
-                    // Only a question from this server to this client can be what holds it up.
-                    let asked_until = caller.session.as_ref().and_then(|session| session.waited_until());
-                    if let Some(waited_until) = asked_until.min(exchange.waited_until()) {
-                        silence.renew(waited_until);
-                    }
-                    if silence.has_passed() && !self.deadline.has_passed() {
-                        lease.suspect();
-                        return Err(NoReply::Silent);
-                    }
-                    continue;
-                }
+                () = clock::step([&mut self.deadline, &mut silence]) => continue,
             };
             match event {
                 Event::Reply(reply) => {

@@ -12,7 +12,7 @@ use super::{
     instance::{Phase, Status},
     server_log::Topic,
 };
-use crate::{clock::timeout, config::Period, wire::ListKind};
+use crate::{clock::timeout, config::Period, quota::blocking, wire::ListKind};
 
 /// How long a server stays that was started only to be listed.
 const LIST_ONLY_LIFE: Period = Period::seconds(60);
@@ -79,9 +79,14 @@ impl Supervisor {
 
         let limit = instance.backend.start_timeout;
         let starting = async {
-            let mut negotiation = Negotiation { instance, launch, verdict: instance.verdict() };
+            let (reader, writer) = (instance.clone(), instance.clone());
+            let known = blocking(move || reader.verdict()).await;
+            let mut negotiation = Negotiation { instance, launch, verdict: known };
             let connection = Arc::new(negotiation.connect().await?);
-            instance.remember(negotiation.verdict);
+            let verdict = negotiation.verdict;
+            if verdict != known {
+                blocking(move || writer.remember(verdict)).await;
+            }
             tokio::spawn(feed::watch_lists(instance, &connection));
             // Listed before it serves anyone, it holds nothing private, so users can share this.
             self.list(&connection).await.map(|announce| (connection, announce))

@@ -34,7 +34,7 @@ impl Instance {
     }
 
     pub(super) fn remember(&self, verdict: Verdict) {
-        if verdict != self.verdict() && !self.backend.is_builtin() {
+        if !self.backend.is_builtin() {
             self.shared
                 .cache
                 .put(&format!("{}.era", self.fingerprint), Json::of(&verdict).as_bytes());
