@@ -23,7 +23,11 @@ pub struct Deadline {
 
 impl Deadline {
     pub fn after(length: Duration) -> Self {
-        Self { at: Instant::now() + length, length }
+        Self::starting(Instant::now(), length)
+    }
+
+    pub fn starting(start: Instant, length: Duration) -> Self {
+        Self { at: start + length, length }
     }
 
     /// Makes it last its whole length from `start`, unless it ends later than that already.
@@ -31,12 +35,12 @@ impl Deadline {
         self.at = self.at.max(start + self.length);
     }
 
-    pub fn has_passed(self) -> bool {
-        self.at <= Instant::now()
+    pub fn has_passed(self, now: Instant) -> bool {
+        self.at <= now
     }
 
     pub async fn passed(&mut self) {
-        while !self.has_passed() {
+        while !self.has_passed(Instant::now()) {
             step([self]).await;
         }
     }
@@ -111,6 +115,6 @@ mod tests {
         let mut deadline = Deadline::after(MINUTE);
         let work = deadline.limit(tokio::time::sleep(MINUTE / 2));
         tokio::join!(work, advance(10 * MINUTE)).0.unwrap();
-        assert!(!deadline.has_passed());
+        assert!(!deadline.has_passed(Instant::now()));
     }
 }

@@ -12,6 +12,9 @@ use tokio::time::Instant;
 const DAYS_IN_A_ROW: usize = 3;
 const RUNNING_TIME: Duration = Duration::from_secs(25 * 3600);
 
+/// An earlier date comes from a clock that had not been set yet.
+const EARLIEST_TRUE_DATE: Date = jiff::civil::date(2020, 1, 1);
+
 /// The place of a segment in the order of writing, and its day.
 pub type Written = (i64, Date);
 
@@ -52,7 +55,13 @@ impl ClockWatch {
 /// Their clock may have been behind. A segment that is dated after `today` holds nothing back.
 pub fn expired_days(log: &[Written], before: Date, today: Date) -> BTreeSet<Date> {
     let days = || log.iter().map(|it| it.1);
-    let staying: BTreeSet<_> = days().skip_while(|day| !(before..=today).contains(day)).collect();
+    let mut first_staying =
+        days().position(|day| (before..=today).contains(&day)).unwrap_or(log.len());
+    // What was written just before, without a true date, may be as new as that.
+    while first_staying > 0 && log[first_staying - 1].1 < EARLIEST_TRUE_DATE {
+        first_staying -= 1;
+    }
+    let staying: BTreeSet<_> = days().skip(first_staying).collect();
     days().filter(|day| *day < before && !staying.contains(day)).collect()
 }
 
@@ -101,5 +110,12 @@ mod tests {
         let expired = |before| expired_days(&log(&[0, 400, 1, 2, -900, 2, 3]), day(before), day(9));
         assert_eq!(expired(2), [0, 1].map(day).into());
         assert_eq!(expired(3), [-900, 0, 1, 2].map(day).into());
+    }
+
+    #[test]
+    fn a_day_from_before_the_clock_was_set_is_as_old_as_the_next() {
+        let expired = |before| expired_days(&log(&[-20_000, 5, 6]), day(before), day(9));
+        assert_eq!(expired(5), [].into());
+        assert_eq!(expired(6), [-20_000, 5].map(day).into());
     }
 }

@@ -82,17 +82,18 @@ impl UpstreamCall {
         let Some((exchange, lease)) = &mut self.round else { unreachable!("it has been sent") };
         let mut relayed = Relayed { session: caller.session.as_deref(), questions: Vec::new() };
         loop {
-            if self.deadline.has_passed() {
+            let now = Instant::now();
+            if self.deadline.has_passed(now) {
                 return Err(NoReply::Overdue);
             }
-            if silence.has_passed() {
+            if silence.has_passed(now) {
                 // Only a question from this server to this client can be what holds it up.
                 let asked_until =
                     caller.session.as_ref().and_then(|session| session.waited_until());
                 if let Some(waited_until) = asked_until.min(exchange.waited_until()) {
                     silence.renew(waited_until);
                 }
-                if silence.has_passed() {
+                if silence.has_passed(now) {
                     lease.suspect();
                     return Err(NoReply::Silent);
                 }

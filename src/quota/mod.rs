@@ -54,7 +54,10 @@ struct Usage {
     common: Arc<Common>,
     calls: AtomicU64,
     bytes: AtomicU64,
+    /// It is a shared server's. Pausing that would hold up the light users too.
+    is_for_everyone: bool,
     requests: Pacer,
+    held_requests: tokio::sync::Mutex<()>,
     last_light_request: LastLightRequest,
     workers: Workers,
 }
@@ -66,6 +69,15 @@ impl Quota {
     pub fn set_limits(&self, calls: usize, bytes: ByteSize) {
         self.common.most_calls.store(calls as u64, Relaxed);
         self.common.most_bytes.store(bytes.as_u64(), Relaxed);
+    }
+
+    /// A new share for an instance that all users have in common.
+    pub fn share_for_everyone(&self) -> Share {
+        Share(Arc::new(Usage {
+            common: self.common.clone(),
+            is_for_everyone: true,
+            ..Usage::default()
+        }))
     }
 
     pub fn share(&self, user: &Arc<str>) -> Share {

@@ -12,10 +12,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::{
-    sync::Mutex,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 
 use super::Share;
 
@@ -27,7 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// How long after a light user's request the heavy ones are held back.
 const PROTECTED: Duration = Duration::from_secs(1);
 /// About what is spent on moving a request and each of its bytes, which cannot be timed for a user.
-const REQUEST_COST: Duration = Duration::from_micros(25);
+const REQUEST_COST: Duration = Duration::from_micros(50);
 const BYTE_COST: Duration = Duration::from_nanos(1);
 
 /// The time of the last request of a light user: one who had used no more than their part.
@@ -39,8 +36,6 @@ pub(super) struct LastLightRequest(AtomicU64);
 pub(super) struct Pacer {
     /// When the work so far would be done, if it had only ever had its part.
     busy_until: AtomicU64,
-    /// Those who are held back go on one at a time.
-    queue: Mutex<()>,
 }
 
 impl Share {
@@ -61,11 +56,18 @@ impl Share {
     }
 
     async fn pace(&self, bytes: usize, now: u64) {
-        let _turn = match self.pause(&self.0.requests, now) {
-            Some(_) => Some(Box::pin(self.wait(&self.0.requests)).await),
-            None => None,
-        };
+        if self.pause(&self.0.requests, now).is_some() {
+            Box::pin(self.wait_in_line()).await;
+        }
         self.0.requests.charge(REQUEST_COST + cost_of(bytes), now);
+    }
+
+    /// Requests that are held back go on one at a time.
+    async fn wait_in_line(&self) {
+        let _turn = self.0.held_requests.lock().await;
+        if let Some(pause) = self.pause(&self.0.requests, now()) {
+            sleep(pause).await;
+        }
     }
 
     /// Counts work that was done for the user against their later requests.
@@ -74,23 +76,18 @@ impl Share {
     }
 
     pub fn charge_reply(&self, bytes: usize) {
-        self.charge(cost_of(bytes));
-    }
-
-    pub(super) async fn wait<'p>(&self, pacer: &'p Pacer) -> impl Sized + use<'p> {
-        let turn = pacer.queue.lock().await;
-        if let Some(pause) = self.pause(pacer, now()) {
-            sleep(pause).await;
+        if cost_of(bytes) > REQUEST_COST {
+            self.charge(cost_of(bytes));
         }
-        turn
     }
 
-    fn pause(&self, pacer: &Pacer, now: u64) -> Option<Duration> {
+    /// How long the user's next piece of work must wait, if it must.
+    pub(super) fn pause(&self, pacer: &Pacer, now: u64) -> Option<Duration> {
         let light = self.0.common.last_light_request.0.load(Relaxed);
         let is_another = light != self.0.last_light_request.0.load(Relaxed);
         let is_protected = is_another && now < light + nanos(PROTECTED);
         let over = pacer.busy_until.load(Relaxed).checked_sub(now + nanos(SAVED))?;
-        is_protected.then_some(Duration::from_nanos(over))
+        (is_protected && !self.0.is_for_everyone).then_some(Duration::from_nanos(over))
     }
 }
 
@@ -116,4 +113,30 @@ pub(super) fn now() -> u64 {
 
 fn nanos(duration: Duration) -> u64 {
     duration.as_nanos() as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::quota::Quota;
+
+    #[tokio::test]
+    async fn a_heavy_user_is_held_back_only_for_another_who_is_light() {
+        let quota = Quota::default();
+        let [heavy, light] = ["heavy", "light"].map(|name| quota.share(&name.into()));
+        let shared_server = quota.share_for_everyone();
+        let is_held = |share: &Share| share.pause(&share.0.requests, now()).is_some();
+        heavy.pace_request(0).await;
+        quota.share(&"stranger".into()).pace_refusal().await;
+        for share in [&heavy, &shared_server] {
+            share.charge(Duration::from_secs(3600));
+        }
+        assert!(!is_held(&heavy));
+
+        light.pace_request(0).await;
+        let (asked, later) = (light.0.last_light_request.0.load(Relaxed), nanos(PROTECTED));
+        let held_at = |share: &Share, time| share.pause(&share.0.requests, time).is_some();
+        assert!(held_at(&heavy, asked) && !held_at(&heavy, asked + later));
+        assert!(!held_at(&light, asked) && !held_at(&shared_server, asked));
+    }
 }

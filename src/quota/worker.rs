@@ -13,7 +13,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use tokio::{
     sync::{Mutex, Notify},
     task::spawn_blocking,
-    time::Instant,
+    time::{Instant, sleep},
 };
 
 use super::{
@@ -21,8 +21,11 @@ use super::{
     pace::{Pacer, cost_of, now},
 };
 
-/// From this size on, a pass over a message takes long enough to delay a small call.
-const LARGE: usize = 256 * 1024;
+/// From this size on, a pass over a message takes milliseconds. Below it, changing threads costs too much.
+const LARGE: usize = 2 * 1024 * 1024;
+
+/// A smaller request costs about the same whatever is in it.
+const WORTH_TIMING: usize = 8 * 1024;
 
 #[derive(Default)]
 pub(super) struct Workers {
@@ -65,11 +68,12 @@ impl Reservation {
     /// the request runs on a worker thread.
     pub async fn drive<T: Send + 'static>(&self, mut request: BoxFuture<'static, T>) -> T {
         let while_small = poll_fn(|context| {
-            if self.is_large() {
-                return Poll::Ready(None);
-            }
-            let (began, polled) = (Instant::now(), request.poll_unpin(context));
-            self.share().charge(began.elapsed());
+            let began = match self.bytes() {
+                LARGE.. => return Poll::Ready(None),
+                bytes => (bytes >= WORTH_TIMING).then(Instant::now),
+            };
+            let polled = request.poll_unpin(context);
+            began.inspect(|began| self.share().charge(began.elapsed()));
             polled.map(Some)
         });
         match while_small.await {
@@ -107,7 +111,10 @@ async fn in_turn<T: Send + 'static>(
 ) -> T {
     // The job holds the turn, since it runs on even if its caller has gone.
     let turn = turns.clone().lock_owned().await;
-    drop(share.wait(&share.0.workers.pacer).await);
+    // No other lock is held across this: a future that waits here may need a worker to be polled.
+    if let Some(pause) = share.pause(&share.0.workers.pacer, now()) {
+        sleep(pause).await;
+    }
     let share = share.clone();
     blocking(move || {
         let (began, output) = (Instant::now(), job());
@@ -126,5 +133,41 @@ pub async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'stati
         Err(Ok(panic)) => resume_unwind(panic),
         // The runtime is shutting down, and is about to drop the caller too.
         Err(Err(_)) => pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use bytesize::ByteSize;
+    use futures_util::future::join_all;
+
+    use super::*;
+    use crate::quota::Quota;
+
+    #[tokio::test(start_paused = true)]
+    async fn large_requests_of_a_user_who_is_held_back_can_run_jobs_of_their_own() {
+        let quota = Quota::default();
+        quota.set_limits(10, ByteSize::gib(1));
+        let (heavy, light) = (quota.share(&"heavy".into()), quota.share(&"light".into()));
+        let request = async |number: usize| {
+            let share = heavy.clone();
+            let job = async move {
+                share.0.workers.pacer.charge(Duration::from_secs(3600), now());
+                share.run_blocking(move || number).await
+            };
+            heavy.reserve(LARGE).drive(job.boxed()).await
+        };
+        let keep_calling = async {
+            for _ in 0..6000 {
+                sleep(Duration::from_millis(100)).await;
+                light.pace_request(0).await;
+            }
+        };
+        tokio::select! {
+            done = join_all((0..4).map(request)) => assert_eq!(done, [0, 1, 2, 3]),
+            () = keep_calling => panic!("they never ended"),
+        }
     }
 }

@@ -97,13 +97,15 @@ impl Instance {
         let bearer = account.map(|account| Bearer::new(account, login, shared.tasks.clone()));
         let identity = bearer.as_ref().map(|bearer| bearer.identity());
         let sees_processes = backend.is_builtin() && opener.user.is_admin;
-        let owner = match backend.scope {
+        let (owner, share) = match backend.scope {
             // No user has a name with a space in it before any `#`.
-            Scope::Shared => format!("server {}", backend.name).into(),
-            _ => opener.user.name.clone(),
+            Scope::Shared => {
+                (format!("server {}", backend.name).into(), shared.quota.share_for_everyone())
+            }
+            _ => (opener.user.name.clone(), shared.quota.share(&opener.user.name)),
         };
         Arc::new(Self {
-            share: shared.quota.share(&owner),
+            share,
             owner,
             backend: backend.clone(),
             handshake,

@@ -81,7 +81,8 @@ async fn collect(
     admit(announced.unwrap_or(0))?;
 
     let patience = gateway.catalog.config().http.connection_timeout.0;
-    let (began, mut deadline) = (Instant::now(), Deadline::after(patience));
+    let began = Instant::now();
+    let mut deadline = Deadline::starting(began, patience);
     let unfinished = || {
         Refusal::new(
             StatusCode::REQUEST_TIMEOUT,

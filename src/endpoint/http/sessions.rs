@@ -3,7 +3,16 @@
 //! A session's id is its handshake, sealed for its user and profile. So the table here is only a
 //! cache: a gateway that restarts, or makes room, takes a session up again from its id.
 
-use std::{cmp::Reverse, collections::HashMap, ops::Deref, sync::Arc, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::HashMap,
+    ops::Deref,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use axum::http::{HeaderValue, StatusCode};
 use dashmap::DashMap;
@@ -31,6 +40,8 @@ pub(super) struct Sessions {
     /// By the sealed id, which saves opening it for each request.
     live: DashMap<Box<[u8]>, Arc<Live>>,
     ended: Recent<SessionId, ()>,
+    /// The size at which room is next made, so that a table of busy sessions is not scanned each time.
+    next_sweep: AtomicUsize,
 }
 
 pub(super) struct Live {
@@ -50,7 +61,13 @@ struct Handshake(u128, Revision, String, String);
 impl Sessions {
     pub fn new(gateway: &Arc<Gateway>) -> Self {
         let sealer = RequestStateCodec::new_unchecked(gateway.state.key("mcpbay session id"));
-        Self { gateway: gateway.clone(), sealer, live: DashMap::new(), ended: Recent::default() }
+        Self {
+            gateway: gateway.clone(),
+            sealer,
+            live: DashMap::new(),
+            ended: Recent::default(),
+            next_sweep: 0.into(),
+        }
     }
 
     pub fn open(&self, pass: &Pass, client: Client) -> (Visit, HeaderValue) {
@@ -101,8 +118,9 @@ impl Sessions {
 
     fn admit(&self, key: &[u8], id: SessionId, pass: &Pass, client: Client) -> Visit {
         let most = self.gateway.catalog.config().http.sessions;
-        if self.live.len() >= most {
-            self.make_room(most.div_ceil(8));
+        if self.live.len() >= most.max(self.next_sweep.load(Relaxed)) {
+            self.make_room(most);
+            self.next_sweep.store(self.live.len() + most / 8, Relaxed);
         }
         let live = self.live.entry(key.into()).or_insert_with(|| {
             let session = Session::open(&self.gateway, id, pass.access.clone());
@@ -120,8 +138,9 @@ impl Sessions {
     }
 
     /// Drops idle sessions: first the oldest of whoever has the most. It leaves every user at least
-    /// half as many as that. Busy ones stay, since the limit on connections bounds them.
-    fn make_room(&self, count: usize) {
+    /// half as many as that, unless twice the limit are idle. Busy ones stay,
+    /// since the limit on connections bounds them.
+    fn make_room(&self, limit: usize) {
         let mut idle = self.idle();
         idle.sort_by_cached_key(|live| *live.last_used.lock());
         // An idle session's rank is one more than the number of its user's busy and newer ones.
@@ -129,7 +148,8 @@ impl Sessions {
         for live in self.live.iter() {
             *counts.entry(live.session.access.user.name.clone()).or_default() += 1;
         }
-        let most = counts.values().copied().max().unwrap_or_default();
+        let most =
+            counts.values().copied().max().filter(|_| idle.len() < 2 * limit).unwrap_or_default();
         let rank = |live: Arc<Live>| {
             let own = counts.entry(live.session.access.user.name.clone()).or_default();
             (std::mem::replace(own, own.saturating_sub(1)), live)
@@ -142,7 +162,7 @@ impl Sessions {
         let config = self.gateway.catalog.config();
         let has_state = config.servers.iter().any(|server| server.backend.scope == Scope::Session);
         let mut dropped = HashMap::<_, usize>::new();
-        for (_, live) in ranked.iter().take(count) {
+        for (_, live) in ranked.iter().take(limit.div_ceil(8)) {
             *dropped.entry(&live.session.access.user.name).or_default() += 1;
             if has_state { self.end(&live.key) } else { drop(self.live.remove(&live.key)) }
         }

@@ -99,7 +99,7 @@ impl<'a> Call<'a> {
         caller: &'a Caller,
         request: Request,
     ) -> Result<Self, RpcError> {
-        let Request { method, mut params, .. } = request;
+        let (Request { method, mut params, .. }, began) = (request, Instant::now());
         let span = gateway.traces.as_ref().map(|traces| traces.begin(&method, &mut params));
         let key = method.subject_key().unwrap_or_default();
         let nameless = || RpcError::invalid_params(format_args!("`{key}` must be a string"));
@@ -115,8 +115,8 @@ impl<'a> Call<'a> {
             is_answer: false,
             permit: None,
             server: None,
-            began: Instant::now(),
-            deadline: Deadline::after(gateway.catalog.config().limits.call_time.0),
+            began,
+            deadline: Deadline::starting(began, gateway.catalog.config().limits.call_time.0),
             span,
             outcome: Outcome::Cancelled,
             is_logged: false,

@@ -1,5 +1,6 @@
 //! Limits hold for every way in, and for all that a user can make the gateway keep.
 
+#[cfg(unix)]
 use futures_util::future::join_all;
 
 use super::*;
