@@ -136,7 +136,10 @@ async fn records_from_a_clock_that_was_behind_are_kept_as_long_as_any() {
     sandbox.call_on((0..=5).chain([-5000, 6, 7, 8])).await;
     assert_eq!(sandbox.days_on_record().await, [-5000, 3, 4, 5, 6, 7, 8]);
     sandbox.call_on(9..=11).await;
-    assert_eq!(sandbox.days_on_record().await, [6, 7, 8, 9, 10, 11]);
+    // It may have been written as late as day 6.
+    assert_eq!(sandbox.days_on_record().await, [-5000, 6, 7, 8, 9, 10, 11]);
+    sandbox.call_on([12]).await;
+    assert_eq!(sandbox.days_on_record().await, [7, 8, 9, 10, 11, 12]);
 }
 
 #[tokio::test]
