@@ -145,7 +145,7 @@ def test_beyond_loopback_no_config_opens_the_door(tmp_path):
     config.write_text("http.insecure_http = true")
     with serving(local_url(port), command) as url:
         assert status(url) == 401
-        config.write_text("")
+        config.write_text("# Nothing is set.")
         deadline = time.monotonic() + PATIENCE
         while (answer := status(url)) == 401:
             assert time.monotonic() < deadline
