@@ -36,7 +36,7 @@ pub use self::{
     flood::Source,
     index::{Dimension, Event, Filter, Index, Logged, Progress, Revision, Tally, moment},
     journal::Journal,
-    segment::Segment,
+    segment::{Segment, utc_day},
     sheet::{CALL_COLUMNS, csv_cells},
     text::{brief, printable},
     verdict::{Fault, Verdict},

@@ -3,7 +3,7 @@
 
 use indexmap::IndexSet;
 
-use super::{Caller, Gateway, call::CallResult};
+use super::{Caller, Gateway, call::CallResult, content::text_block};
 use crate::{
     audit::Outcome,
     catalog::{
@@ -86,7 +86,7 @@ impl Gateway {
         let found = self.share_of(caller).run_blocking(search).await;
         let found = Object::new().with("tools", found).to_json();
         // Some hosts show the model only the text, and others only the structure.
-        let text = Object::new().with("type", "text").with("text", found.as_str());
+        let text = text_block(found.as_str());
         let reply =
             Ok(Object::new().with("content", Json::array([text])).with("structuredContent", found));
         caller.reserve_reply(&reply)?;

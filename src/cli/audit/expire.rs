@@ -9,10 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use jiff::{Timestamp, tz::Offset};
+use jiff::Timestamp;
 
 use crate::{
-    audit::{Index, Journal, Segment},
+    audit::{Index, Journal, Segment, utc_day},
     cli::text::confirm,
     config::Audit,
     store::State,
@@ -33,7 +33,7 @@ impl Expire {
     pub async fn run(self, state: &State, settings: &Audit) -> Result<ExitCode> {
         let keep = settings.keep.context("nothing expires until `keep` is set under [audit]")?;
         let old = Index::new(state).older_than(keep.0).await?;
-        let today = Offset::UTC.to_datetime(Timestamp::now()).date();
+        let today = utc_day(Timestamp::now());
         let Some(days) = describe(&old) else {
             eprintln!("Today is {today}, and no day is older than `keep` ({keep}).");
             return Ok(ExitCode::SUCCESS);

@@ -11,12 +11,12 @@ mod resolve;
 use std::sync::Arc;
 
 use axum::http::HeaderMap;
-use serde_json::json;
 use tokio::time::Instant;
 
 pub(super) use self::resolve::Target;
 use super::{
     Caller, Gateway,
+    content::text_block,
     pause::{Pause, Resumed, Ticket},
     search::MetaTool,
 };
@@ -140,7 +140,7 @@ impl CallResult {
     /// A failure on the way to a server. For a tool it is a result, which the model gets to read.
     pub fn failed(method: &Method, outcome: Outcome, error: RpcError) -> Self {
         let as_result = || {
-            let content = json!([{ "type": "text", "text": error.message() }]);
+            let content = Json::array([text_block(&error.message())]);
             Object::new().with("content", content).with("isError", Json::of(&true))
         };
         Self::Ended(outcome, if *method == Method::CallTool { Ok(as_result()) } else { Err(error) })
