@@ -53,9 +53,9 @@ pub enum Fault {
     Missing,
     /// No line of it is under this key, and it has not been adopted.
     OtherKey(Contents),
-    ChangedSinceAdoption,
     /// The same, in a log that has been under this key alone, so that no gateway can have written it.
     Forged(Contents),
+    ChangedSinceAdoption,
     /// Found only by a repair.
     NotAsIndexed,
 }
