@@ -1,5 +1,6 @@
-//! Facing clients: stdio, Streamable HTTP, and the older HTTP+SSE.
+//! The transports that clients connect to: stdio, Streamable HTTP, and the older HTTP+SSE.
 
-mod dialogue;
+pub mod auth;
+mod dispatch;
 pub mod http;
 pub mod stdio;

@@ -1,4 +1,4 @@
-//! One client, on standard input and output.
+//! The stdio transport, which serves one client on standard input and output.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -8,19 +8,20 @@ use tokio::{
     time::timeout,
 };
 
-use super::dialogue;
+use super::dispatch;
 use crate::{
     gateway::{Access, Gateway, Outlet, Session},
     wire::{Frame, Json, LineReader, Malformed, Message, RpcError, write_lines},
 };
 
-/// How long requests may still take once the input has ended, as it does at once in a pipeline.
-const LAST_REPLIES: Duration = Duration::from_secs(3);
+/// How long requests may still run after the input has ended. In a shell pipeline, the input ends
+/// before the first reply is ready.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 
 type Streams = (Box<dyn AsyncRead + Unpin>, Box<dyn AsyncWrite + Unpin>);
 
-/// Without a thread in between, where the OS allows. rmcp does that for pipes, but hosts that
-/// are built on Node give their children sockets.
+/// Opens standard input and output for async I/O, without a helper thread where the OS allows it.
+/// rmcp does this for pipes, but hosts that are built on Node give their children sockets.
 pub fn standard_streams() -> Streams {
     #[cfg(unix)]
     if let (Ok(input), Ok(output)) = (as_socket(std::io::stdin()), as_socket(std::io::stdout())) {
@@ -55,22 +56,22 @@ pub async fn serve(
         loop {
             let limit = gateway.catalog.config().limits.message;
             let Some(line) = lines.next(limit).await else { break };
-            if let Some(response) = take_line(&session, line, &outlet)
+            if let Some(response) = handle_line(&session, line, &outlet)
                 .err()
-                .and_then(|flaw| dialogue::take_malformed(&session, flaw))
+                .and_then(|malformed| dispatch::handle_malformed(&session, malformed))
             {
                 outlet.queue.push(response);
             }
-            // A client that reads nothing gets nothing more read.
+            // Backpressure: stop reading while the client does not read its responses.
             outlet.queue.room().await;
             tokio::task::coop::consume_budget().await;
         }
-        gateway.drain(LAST_REPLIES).await;
+        gateway.drain(DRAIN_TIMEOUT).await;
         outlet.queue.close();
     };
     let mut writing = pin!(write_lines(&outlet.queue, output));
     tokio::select! {
-        () = reading => drop(timeout(LAST_REPLIES, writing).await),
+        () = reading => drop(timeout(DRAIN_TIMEOUT, writing).await),
         _ = &mut writing => {}
         () = stop => {}
     }
@@ -78,7 +79,7 @@ pub async fn serve(
     session.end();
 }
 
-fn take_line(
+fn handle_line(
     session: &Arc<Session>,
     line: Result<Bytes, Malformed>,
     outlet: &Outlet,
@@ -92,9 +93,9 @@ fn take_line(
         _ => (None, false),
     };
     let reservation = Arc::new(session.share().reserve(line.len()));
-    let reserved = dialogue::reserve_for(&frame, &reservation).map_err(RpcError::from);
-    let taken = reserved.and_then(|()| {
-        dialogue::take_on_stream(session, frame, outlet, reservation, |work, _| work)
+    let reserved = dispatch::reserve_for(&frame, &reservation).map_err(RpcError::from);
+    let handled = reserved.and_then(|()| {
+        dispatch::handle_on_stream(session, frame, outlet, reservation, |work, _| work)
     });
-    taken.map_err(|error| Malformed { id, is_response, error })
+    handled.map_err(|error| Malformed { id, is_response, error })
 }

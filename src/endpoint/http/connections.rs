@@ -1,7 +1,7 @@
-//! The open connections, and whose they are.
+//! Tracks the open connections and the user of each.
 //!
-//! At the limit a new connection is not turned away, since then whoever holds the most would lock
-//! everyone else out. That holder's oldest connection is closed instead.
+//! At the limit, a new connection is still accepted, and the oldest connection of the user who has
+//! the most is closed. Refusing new connections would let that user lock out everyone else.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -11,10 +11,10 @@ use std::{
 use futures_util::future::{AbortHandle, AbortRegistration};
 use parking_lot::Mutex;
 
-/// Of connections that no user has made a request on. Anyone can open those.
-const MOST_ANONYMOUS: usize = 4096;
+/// The limit on connections that have had no authenticated request yet. Anyone can open those.
+const MAX_ANONYMOUS: usize = 4096;
 
-/// The last user who was let in on a connection.
+/// The user who made the last authenticated request on a connection, if there was one.
 type Owner = Option<Arc<str>>;
 
 #[derive(Clone, Default)]
@@ -28,7 +28,7 @@ struct Table {
     by_owner: HashMap<Owner, BTreeMap<u64, AbortHandle>>,
 }
 
-/// A connection's place in the table, until it is dropped.
+/// Keeps a connection in the table until it is dropped.
 pub(super) struct Registration {
     connections: Connections,
     id: u64,
@@ -36,45 +36,48 @@ pub(super) struct Registration {
 }
 
 impl Connections {
-    /// Makes room for a new connection. It must end when the second value is aborted.
+    /// Registers a new connection, and closes others if the limit is reached. The caller must make
+    /// the connection's task abortable with the returned [`AbortRegistration`].
     pub fn add(&self, limit: usize) -> (Registration, AbortRegistration) {
         let mut table = self.0.lock();
-        if table.by_owner.get(&None).is_some_and(|anonymous| anonymous.len() >= MOST_ANONYMOUS) {
+        if table.by_owner.get(&None).is_some_and(|anonymous| anonymous.len() >= MAX_ANONYMOUS) {
             table.close_oldest(&None);
         }
         while table.count >= limit.max(1) {
-            let largest =
-                table.by_owner.iter().max_by_key(|(owner, own)| (own.len(), owner.is_none()));
+            let largest = table
+                .by_owner
+                .iter()
+                .max_by_key(|(owner, handles)| (handles.len(), owner.is_none()));
             let Some(owner) = largest.map(|(owner, _)| owner.clone()) else { break };
             table.close_oldest(&owner);
         }
         table.last_id += 1;
-        let (id, (close, closed)) = (table.last_id, AbortHandle::new_pair());
-        table.insert(None, id, close);
-        (Registration { connections: self.clone(), id, owner: Mutex::default() }, closed)
+        let (id, (handle, abort)) = (table.last_id, AbortHandle::new_pair());
+        table.insert(None, id, handle);
+        (Registration { connections: self.clone(), id, owner: Mutex::default() }, abort)
     }
 }
 
 impl Table {
-    fn insert(&mut self, owner: Owner, id: u64, close: AbortHandle) {
-        self.by_owner.entry(owner).or_default().insert(id, close);
+    fn insert(&mut self, owner: Owner, id: u64, handle: AbortHandle) {
+        self.by_owner.entry(owner).or_default().insert(id, handle);
         self.count += 1;
     }
 
     fn remove(&mut self, owner: &Owner, id: u64) -> Option<AbortHandle> {
-        let own = self.by_owner.get_mut(owner)?;
-        let close = own.remove(&id)?;
-        if own.is_empty() {
+        let handles = self.by_owner.get_mut(owner)?;
+        let handle = handles.remove(&id)?;
+        if handles.is_empty() {
             self.by_owner.remove(owner);
         }
         self.count -= 1;
-        Some(close)
+        Some(handle)
     }
 
     fn close_oldest(&mut self, owner: &Owner) {
-        let oldest = self.by_owner.get(owner).and_then(|own| own.keys().next().copied());
-        if let Some(close) = oldest.and_then(|id| self.remove(owner, id)) {
-            close.abort();
+        let oldest = self.by_owner.get(owner).and_then(|handles| handles.keys().next().copied());
+        if let Some(handle) = oldest.and_then(|id| self.remove(owner, id)) {
+            handle.abort();
         }
     }
 }
@@ -84,9 +87,9 @@ impl Registration {
         let mut owner = self.owner.lock();
         if owner.as_ref() != Some(user) {
             let mut table = self.connections.0.lock();
-            let close = table.remove(&owner, self.id);
+            let handle = table.remove(&owner, self.id);
             *owner = Some(user.clone());
-            close.into_iter().for_each(|close| table.insert(owner.clone(), self.id, close));
+            handle.into_iter().for_each(|handle| table.insert(owner.clone(), self.id, handle));
         }
     }
 }
@@ -94,5 +97,59 @@ impl Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         self.connections.0.lock().remove(self.owner.get_mut(), self.id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Open {
+        registration: Registration,
+        abort: AbortRegistration,
+    }
+
+    fn open(connections: &Connections, limit: usize, user: Option<&str>) -> Open {
+        let (registration, abort) = connections.add(limit);
+        user.inspect(|user| registration.assign_to(&Arc::from(*user)));
+        Open { registration, abort }
+    }
+
+    fn closed(all: &[Open]) -> Vec<usize> {
+        (0..all.len()).filter(|&index| all[index].abort.handle().is_aborted()).collect()
+    }
+
+    #[test]
+    fn at_the_limit_the_user_with_the_most_loses_their_oldest() {
+        let connections = Connections::default();
+        let all = ["ann", "bob", "bob", "cy"].map(|user| open(&connections, 3, Some(user)));
+        assert_eq!(closed(&all), [1]);
+    }
+
+    #[test]
+    fn an_anonymous_connection_is_closed_before_that_of_a_user_with_as_many() {
+        let connections = Connections::default();
+        let all = [Some("ann"), None, Some("bob")].map(|user| open(&connections, 2, user));
+        assert_eq!(closed(&all), [1]);
+    }
+
+    #[test]
+    fn anonymous_connections_have_a_limit_of_their_own() {
+        let connections = Connections::default();
+        let users = [Some("ann")].into_iter().chain([None; MAX_ANONYMOUS + 1]);
+        let all: Vec<_> = users.map(|user| open(&connections, usize::MAX, user)).collect();
+        assert_eq!(closed(&all), [1]);
+    }
+
+    #[test]
+    fn a_connection_leaves_the_table_once_whether_it_is_dropped_or_closed() {
+        let connections = Connections::default();
+        let [closed, kept] = ["ann", "bob"].map(|user| open(&connections, 1, Some(user)));
+        closed.registration.assign_to(&"cy".into());
+        drop(closed);
+        assert_eq!(connections.0.lock().count, 1);
+        drop(kept);
+        let table = connections.0.lock();
+        assert!(table.count == 0 && table.by_owner.is_empty());
     }
 }

@@ -1,4 +1,4 @@
-//! Accepting connections, expiring them, and stopping in stages.
+//! Accepts connections, applies their timeouts, and shuts down in stages.
 
 use std::{future::ready, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
@@ -28,18 +28,19 @@ use tokio::{
 use super::{
     Endpoint,
     connections::{Connections, Registration},
-    guard,
+    precheck,
 };
 use crate::quota::descriptors;
 
-/// For the last bytes of the last replies.
-const FLUSH: Duration = Duration::from_secs(1);
-/// A replica refuses calls for this long at least, so that the balancer has turned away by the time
-/// the socket closes. A request that met the close itself could not be told from one that ran.
-const NOTICE: Duration = Duration::from_secs(1);
-const HANDSHAKE: Duration = Duration::from_secs(10);
-/// The request line and headers together. A token with many groups takes a quarter of this.
-const LARGEST_HEAD: usize = 64 * 1024;
+/// How long shutdown waits for the last responses to be written.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+/// A replica that is stopping rejects calls for at least this long, so that the load balancer has
+/// stopped using it before the socket closes. If the socket closed during a request, the balancer
+/// could not know whether that request had run.
+const MIN_REPLICA_DRAIN: Duration = Duration::from_secs(1);
+const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The limit on the request line and headers together. A token with many groups takes a quarter.
+const MAX_HEAD_SIZE: usize = 64 * 1024;
 
 pub(super) async fn serve(
     endpoint: &Arc<Endpoint>,
@@ -47,14 +48,15 @@ pub(super) async fn serve(
     router: Router,
     stop: impl Future<Output = ()>,
 ) {
-    let (connections, open) = (GracefulShutdown::new(), Connections::default());
+    let (graceful, connections) = (GracefulShutdown::new(), Connections::default());
     let gateway = &endpoint.gateway;
-    // Connections are still accepted while calls drain, since a call may wait for an answer.
+    // Connections are still accepted while calls drain, because a call may be waiting for the
+    // client's response to a server request.
     let mut drained = pin!(async {
         stop.await;
-        let deadline = gateway.catalog.config().http.drain.0;
-        let notice = if gateway.state.is_replica() { NOTICE } else { Duration::ZERO };
-        tokio::join!(gateway.drain(deadline), sleep(notice));
+        let max_drain = gateway.catalog.config().http.drain.0;
+        let min_drain = if gateway.state.is_replica() { MIN_REPLICA_DRAIN } else { Duration::ZERO };
+        tokio::join!(gateway.drain(max_drain), sleep(min_drain));
     });
     loop {
         let (stream, peer) = tokio::select! {
@@ -68,32 +70,36 @@ pub(super) async fn serve(
                 }
             },
         };
-        let patience = gateway.catalog.config().http.connection_timeout.0;
-        if let Err(error) = tune(&stream, patience) {
+        let connection_timeout = gateway.catalog.config().http.connection_timeout.0;
+        if let Err(error) = set_socket_options(&stream, connection_timeout) {
             tracing::debug!("cannot set a connection's options: {error}");
         }
-        let (endpoint, router, watcher) = (endpoint.clone(), router.clone(), connections.watcher());
+        let (endpoint, router, watcher) = (endpoint.clone(), router.clone(), graceful.watcher());
         let tls = endpoint.socket.acceptor();
-        let most = descriptors::most_connections(gateway.catalog.pool.children());
-        let (registration, closed) = open.add(most.min(gateway.catalog.config().http.connections));
-        let connection = Connection { endpoint, router, watcher, peer, patience, registration };
+        let limit = descriptors::most_connections(gateway.catalog.pool.children());
+        let (registration, abort) =
+            connections.add(limit.min(gateway.catalog.config().http.connections));
+        let connection =
+            Connection { endpoint, router, watcher, peer, connection_timeout, registration };
         match tls {
-            None => tokio::spawn(Abortable::new(connection.serve(stream), closed)),
+            None => tokio::spawn(Abortable::new(connection.serve(stream), abort)),
             Some(tls) => {
                 let serving = async move {
-                    match timeout(patience.min(HANDSHAKE), tls.accept(stream)).await {
+                    match timeout(connection_timeout.min(TLS_HANDSHAKE_TIMEOUT), tls.accept(stream))
+                        .await
+                    {
                         Ok(Ok(stream)) => connection.serve(stream).await,
                         Ok(Err(error)) => tracing::debug!("no TLS with {peer}: {error}"),
                         Err(_) => {}
                     }
                 };
-                tokio::spawn(Abortable::new(serving, closed))
+                tokio::spawn(Abortable::new(serving, abort))
             }
         };
     }
     drop(listener);
     endpoint.closing.cancel();
-    let _ = timeout(FLUSH, connections.shutdown()).await;
+    let _ = timeout(FLUSH_TIMEOUT, graceful.shutdown()).await;
 }
 
 struct Connection {
@@ -101,19 +107,19 @@ struct Connection {
     router: Router,
     watcher: Watcher,
     peer: SocketAddr,
-    patience: Duration,
+    connection_timeout: Duration,
     registration: Registration,
 }
 
 impl Connection {
     async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
-        let Self { endpoint, router, watcher, peer, patience, registration } = self;
+        let Self { endpoint, router, watcher, peer, connection_timeout, registration } = self;
         let (router, registration) = (TowerToHyperService::new(router), Arc::new(registration));
         let service = service_fn(move |mut request: Request<Incoming>| {
-            let (origin, response) = match guard::check(&endpoint, &request) {
-                Err(refusal) => (None, ready(Ok(refusal.into_response())).left_future()),
+            let (origin, response) = match precheck::check(&endpoint, &request) {
+                Err(rejection) => (None, ready(Ok(rejection.into_response())).left_future()),
                 Ok(origin @ Some(_)) if request.method() == Method::OPTIONS => {
-                    (origin, ready(Ok(guard::preflight(request.headers()))).left_future())
+                    (origin, ready(Ok(precheck::preflight(request.headers()))).left_future())
                 }
                 Ok(origin) => {
                     request.extensions_mut().insert(peer);
@@ -121,19 +127,24 @@ impl Connection {
                     (origin, router.call(request).right_future())
                 }
             };
-            response.map_ok(|response| guard::share(response, origin))
+            response.map_ok(|response| precheck::add_cors_headers(response, origin))
         });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(LARGEST_HEAD);
+        http.timer(TokioTimer::new())
+            .header_read_timeout(connection_timeout)
+            .max_buf_size(MAX_HEAD_SIZE);
         let _ = watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await;
     }
 }
 
-/// Has the OS drop a peer that has vanished, or that has stopped taking what is sent to it.
-fn tune(stream: &TcpStream, patience: Duration) -> std::io::Result<()> {
+/// Disables Nagle's algorithm, and makes the OS close the connection if the peer has disappeared
+/// or has stopped reading.
+fn set_socket_options(stream: &TcpStream, connection_timeout: Duration) -> std::io::Result<()> {
     stream.set_nodelay(true)?;
     let socket = SockRef::from(stream);
     #[cfg(target_os = "linux")]
-    socket.set_tcp_user_timeout(Some(patience))?;
-    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(patience.max(Duration::from_secs(1))))
+    socket.set_tcp_user_timeout(Some(connection_timeout))?;
+    socket.set_tcp_keepalive(
+        &TcpKeepalive::new().with_time(connection_timeout.max(Duration::from_secs(1))),
+    )
 }

@@ -1,14 +1,15 @@
 //! The HTTP endpoint: `/mcp` for Streamable HTTP in both eras, and `/sse` for HTTP+SSE.
 
-pub mod auth;
+mod authorized;
 mod body;
+mod challenge;
 mod connections;
-mod guard;
 mod listener;
 mod modern;
-mod operators;
-mod refusal;
-mod respond;
+mod monitoring;
+mod precheck;
+mod rejection;
+mod response;
 mod sessions;
 mod socket;
 mod sse;
@@ -25,29 +26,32 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 pub use self::socket::Socket;
-use self::{auth::Authenticator, refusal::Refusal, sessions::Sessions};
+use self::{rejection::Rejection, sessions::Sessions};
+pub use super::auth;
 use crate::{
+    endpoint::auth::Authenticator,
     gateway::{Gateway, Outlet, Session},
     upstream::SessionId,
 };
 
-const METADATA: &str = "/.well-known/oauth-protected-resource";
+const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 
+/// The state that all HTTP handlers share.
 struct Endpoint {
     gateway: Arc<Gateway>,
     socket: Socket,
     auth: Arc<Authenticator>,
-    /// Given on the command line. It is then the only profile that is served.
+    /// The profile that was named on the command line. If it is set, no other profile is served.
     profile: Option<Arc<str>>,
     sessions: Sessions,
     /// The sessions of the HTTP+SSE transport, each with its one stream.
     streams: DashMap<SessionId, (Arc<Session>, Outlet)>,
-    /// Set once calls have had their time to finish. It ends the streams that are still open.
+    /// Cancelled when draining is over, to end the streams that are still open.
     closing: CancellationToken,
 }
 
-/// Serves until `stop` resolves, and then until calls in flight have finished or `drain` is up.
-/// What it serves is what `routes` makes of the endpoint's own.
+/// Serves until `stop` resolves, and then until the calls in flight have finished or `http.drain`
+/// has passed. `routes` receives the endpoint's router, and returns the router to serve.
 pub async fn serve(
     gateway: &Arc<Gateway>,
     (socket, listener): (Socket, TcpListener),
@@ -55,16 +59,15 @@ pub async fn serve(
     routes: impl FnOnce(Router, Arc<Authenticator>) -> Router,
     stop: impl Future<Output = ()>,
 ) {
-    let closing = CancellationToken::new();
-    let is_locked = !socket.is_loopback() || gateway.catalog.config().requires_auth();
+    let requires_auth = !socket.is_loopback() || gateway.catalog.config().requires_auth();
     let endpoint = Arc::new(Endpoint {
         gateway: gateway.clone(),
         socket,
-        auth: Arc::new(Authenticator::new(is_locked)),
+        auth: Arc::new(Authenticator::new(requires_auth)),
         profile: profile.map(Arc::from),
         sessions: Sessions::new(gateway),
         streams: DashMap::new(),
-        closing,
+        closing: CancellationToken::new(),
     });
     let mcp = post(streamable::post).get(streamable::get).delete(streamable::delete);
     let sse = get(sse::open).post(sse::post);
@@ -74,30 +77,31 @@ pub async fn serve(
         .route("/mcp/{profile}", mcp)
         .route("/sse", sse.clone())
         .route("/sse/{profile}", sse)
-        .route(operators::HEALTH, get(operators::health))
-        .route("/readyz", get(operators::readiness))
-        .route("/metrics", get(operators::metrics))
-        .route(METADATA, get(auth::metadata))
-        .route(&format!("{METADATA}/{{*path}}"), get(auth::metadata))
+        .route(monitoring::HEALTH_PATH, get(monitoring::health))
+        .route("/readyz", get(monitoring::readiness))
+        .route("/metrics", get(monitoring::metrics))
+        .route(METADATA_PATH, get(challenge::metadata))
+        .route(&format!("{METADATA_PATH}/{{*path}}"), get(challenge::metadata))
         .with_state(endpoint.clone());
     let router = routes(router, endpoint.auth.clone());
     tokio::select! {
         () = listener::serve(&endpoint, listener, router, stop) => {}
-        () = endpoint.sessions.expire() => {}
-        () = endpoint.follow_reloads() => {}
+        () = endpoint.sessions.expire_idle() => {}
+        () = endpoint.apply_reloads() => {}
     }
     endpoint.sessions.end_all();
 }
 
 impl Endpoint {
-    /// Requests and streams review themselves. This sees to what outlasts them.
-    async fn follow_reloads(&self) {
+    /// After each reload, reads the certificate again, and ends the sessions and server instances
+    /// of users who have lost access. Requests and streams check their own access.
+    async fn apply_reloads(&self) {
         let mut reloads = self.gateway.reloads.subscribe();
         while reloads.changed().await.is_ok() {
             let config = self.gateway.catalog.config().clone();
-            self.socket.renew(&config);
-            self.sessions.end_those(|pass| pass.review(self).is_err());
-            self.gateway.dismiss(self.auth.roll(&config));
+            self.socket.reload_certificate(&config);
+            self.sessions.end_where(|grant| grant.revalidate(self).is_err());
+            self.gateway.dismiss(self.auth.access_filter(&config));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A modern POST, which stands alone and whose headers must mirror its body.
+//! Serves a POST of the modern era, which has no session. Its headers must match its body.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use axum::{http::HeaderMap, response::Response};
 use futures_util::FutureExt;
 
 use super::{
-    Refusal,
-    respond::{self, Accepted},
+    Rejection,
+    response::{self, Accepted},
 };
 use crate::{
     gateway::{Access, Caller, Client, Gateway},
@@ -21,11 +21,11 @@ pub(super) async fn serve(
     headers: &HeaderMap,
     (request, meta): (Request, Object),
     reservation: Arc<Reservation>,
-) -> Result<Response, Refusal> {
+) -> Result<Response, Rejection> {
     let client = check(headers, &request, &meta)
-        .map_err(|error| Refusal::from(error).of_request(Some(&request.id)))?;
+        .map_err(|error| Rejection::from(error).with_id(Some(&request.id)))?;
     drop(meta);
-    let accepted = Accepted::by(headers);
+    let accepted = Accepted::from_headers(headers);
     let outlet = accepted.outlet(reservation.share());
     let mirrored = Some(headers::params_in(headers));
     let caller = Caller {
@@ -39,14 +39,13 @@ pub(super) async fn serve(
     let (gateway, in_flight) = (gateway.clone(), gateway.calls.token());
     let work = async move {
         let _in_flight = in_flight;
-        Some(Message::Response {
-            id: request.id.detached(),
-            reply: gateway.handle(&caller, request).await,
-        })
+        let id = request.id.detached();
+        Some(Message::Response { id, reply: gateway.handle(&caller, request).await })
     };
-    Ok(respond::to_request(work.boxed(), outlet, accepted, Era::Modern, reservation).await)
+    Ok(response::for_request(work.boxed(), outlet, accepted, Era::Modern, reservation).await)
 }
 
+/// Checks that the headers match the body, and returns the client that the request describes.
 fn check(headers: &HeaderMap, request: &Request, meta: &Object) -> Result<Client, RpcError> {
     if meta.text(meta::VERSION).is_some_and(|version| {
         headers::sole(headers, &headers::VERSION).ok().flatten() != Some(&version)

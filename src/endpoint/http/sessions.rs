@@ -1,7 +1,7 @@
 //! Legacy sessions over Streamable HTTP.
 //!
-//! A session's id is its handshake, sealed for its user and profile. So the table here is only a
-//! cache: a gateway that restarts, or makes room, takes a session up again from its id.
+//! A session id contains the session's handshake, sealed for its user and profile. The table here
+//! is therefore only a cache: after a restart or an eviction, a session is restored from its id.
 
 use std::{
     cmp::Reverse,
@@ -22,218 +22,208 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{Refusal, auth::Pass};
+use super::{Rejection, authorized::Grant};
 use crate::{
     audit::Source,
     config::Scope,
     gateway::{Access, Client, Gateway, Recent, Session},
     upstream::SessionId,
-    wire::{Json, Offers, Revision, RpcError},
+    wire::{Json, Offers, Revision},
 };
 
-/// How long an id is honoured by a gateway that does not have its session.
-const ID_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
+/// How long a session can be restored from its id by a gateway that does not have it in its table.
+const ID_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
 
 pub(super) struct Sessions {
     gateway: Arc<Gateway>,
-    sealer: RequestStateCodec,
-    /// By the sealed id, which saves opening it for each request.
-    live: DashMap<Box<[u8]>, Arc<Live>>,
+    codec: RequestStateCodec,
+    /// The open sessions. The key is the sealed id, so that a request does not have to unseal it.
+    entries: DashMap<Box<[u8]>, Arc<Entry>>,
+    /// Sessions that have ended, and must not be restored.
     ended: Recent<SessionId, ()>,
-    /// The size at which room is next made, so that a table of busy sessions is not scanned each time.
-    next_sweep: AtomicUsize,
+    /// The table size at which the next eviction runs. This avoids scanning a table that is full
+    /// of busy sessions for every new session.
+    next_eviction: AtomicUsize,
 }
 
-pub(super) struct Live {
+pub(super) struct Entry {
     pub session: Arc<Session>,
+    /// The sealed id.
     pub key: Box<[u8]>,
-    /// That of the request which opened it.
-    pass: Pass,
+    /// The grant of the request that opened the session.
+    grant: Grant,
     last_used: Mutex<Instant>,
 }
 
-/// A request or a stream in a session, which does not expire while it has any.
-pub(super) struct Visit(Arc<Live>);
+/// Held by each request and stream of a session. A session is idle only while it has no handle.
+pub(super) struct SessionHandle(Arc<Entry>);
 
+/// The contents of a sealed id: session id, revision, client name, and capabilities as JSON.
 #[derive(Serialize, Deserialize)]
 struct Handshake(u128, Revision, String, String);
 
 impl Sessions {
     pub fn new(gateway: &Arc<Gateway>) -> Self {
-        let sealer = RequestStateCodec::new_unchecked(gateway.state.key("mcpbay session id"));
+        let codec = RequestStateCodec::new_unchecked(gateway.state.key("mcpbay session id"));
         Self {
             gateway: gateway.clone(),
-            sealer,
-            live: DashMap::new(),
+            codec,
+            entries: DashMap::new(),
             ended: Recent::default(),
-            next_sweep: 0.into(),
+            next_eviction: 0.into(),
         }
     }
 
-    pub fn open(&self, pass: &Pass, client: Client) -> (Visit, HeaderValue) {
+    /// Opens a session, and returns it with the value for the `Mcp-Session-Id` header.
+    pub fn open(&self, grant: &Grant, client: Client) -> (SessionHandle, HeaderValue) {
         let id = Session::new_id();
-        // Only what the gateway acts on, since the id travels in every request.
+        // Keep only the capabilities that the gateway uses, because every request carries the id.
         let capabilities = Offers::declared(&client.capabilities).to_capabilities().to_json();
-        let handshake = Handshake(
-            id.0,
-            client.revision,
-            client.name.chars().take(64).collect(),
-            capabilities.to_string(),
-        );
-        let binding = binding(&pass.access);
-        let options = SealOptions::new().associated_data(binding.as_bytes()).ttl(ID_LIFE);
-        let sealed = self.sealer.seal_with(Json::of(&handshake).as_bytes(), &options);
-        (
-            self.admit(sealed.as_bytes(), id, pass, client),
-            sealed.try_into().expect("base64 is a valid header"),
-        )
+        let name = client.name.chars().take(64).collect();
+        let handshake = Handshake(id.0, client.revision, name, capabilities.to_string());
+        let bound_to = associated_data(&grant.access);
+        let options = SealOptions::new().associated_data(bound_to.as_bytes()).ttl(ID_TTL);
+        let sealed = self.codec.seal_with(Json::of(&handshake).as_bytes(), &options);
+        let handle = self.insert(sealed.as_bytes(), id, grant, client);
+        (handle, sealed.try_into().expect("base64 is a valid header"))
     }
 
-    pub fn visit(&self, pass: &Pass, key: &[u8]) -> Result<Visit, Refusal> {
-        let access = &pass.access;
-        if let Some(live) = self.live.get(key) {
-            return (live.session.access == *access)
-                .then(|| Visit(live.clone()))
-                .ok_or_else(unknown);
+    /// Finds a session by its sealed id, and restores it if it is not in the table.
+    pub fn get(&self, grant: &Grant, key: &[u8]) -> Result<SessionHandle, Rejection> {
+        let access = &grant.access;
+        if let Some(entry) = self.entries.get(key) {
+            return (entry.session.access == *access)
+                .then(|| SessionHandle(entry.clone()))
+                .ok_or_else(not_found);
         }
-        let sealed = str::from_utf8(key).map_err(|_| unknown())?;
+        let sealed = str::from_utf8(key).map_err(|_| not_found())?;
         let Handshake(id, revision, name, capabilities) = self
-            .sealer
-            .open_json_with(sealed, binding(access).as_bytes())
-            .map_err(|_| unknown())?;
+            .codec
+            .open_json_with(sealed, associated_data(access).as_bytes())
+            .map_err(|_| not_found())?;
         if self.ended.get(&access.user, &SessionId(id)).is_some() {
-            return Err(unknown());
+            return Err(not_found());
         }
         let capabilities =
             Json::parse(capabilities).ok().and_then(|all| all.object()).unwrap_or_default();
-        let client = Client::new(
-            revision,
-            Some(json!({ "name": name, "version": "" }).into()),
-            capabilities,
-        );
-        let visit = self.admit(key, SessionId(id), pass, client);
-        visit.session.assume_stale_lists();
-        Ok(visit)
+        let info = json!({ "name": name, "version": "" });
+        let client = Client::new(revision, Some(info.into()), capabilities);
+        let handle = self.insert(key, SessionId(id), grant, client);
+        handle.session.assume_stale_lists();
+        Ok(handle)
     }
 
-    fn admit(&self, key: &[u8], id: SessionId, pass: &Pass, client: Client) -> Visit {
-        let most = self.gateway.catalog.config().http.sessions;
-        if self.live.len() >= most.max(self.next_sweep.load(Relaxed)) {
-            self.make_room(most);
-            self.next_sweep.store(self.live.len() + most / 8, Relaxed);
+    fn insert(&self, key: &[u8], id: SessionId, grant: &Grant, client: Client) -> SessionHandle {
+        let limit = self.gateway.catalog.config().http.sessions;
+        if self.entries.len() >= limit.max(self.next_eviction.load(Relaxed)) {
+            self.evict(limit);
+            self.next_eviction.store(self.entries.len() + limit / 8, Relaxed);
         }
-        let live = self.live.entry(key.into()).or_insert_with(|| {
-            let session = Session::open(&self.gateway, id, pass.access.clone());
+        let entry = self.entries.entry(key.into()).or_insert_with(|| {
+            let session = Session::open(&self.gateway, id, grant.access.clone());
             session.greet(client);
             let last_used = Mutex::new(Instant::now());
-            Arc::new(Live { session, key: key.into(), pass: pass.clone(), last_used })
+            Arc::new(Entry { session, key: key.into(), grant: grant.clone(), last_used })
         });
-        Visit(live.clone())
+        SessionHandle(entry.clone())
     }
 
     pub fn end(&self, key: &[u8]) {
-        let Some((_, live)) = self.live.remove(key) else { return };
-        live.session.end();
-        self.ended.insert(&live.session.access.user, live.session.id, ());
+        let Some((_, entry)) = self.entries.remove(key) else { return };
+        entry.session.end();
+        self.ended.insert(&entry.session.access.user, entry.session.id, ());
     }
 
-    /// Drops idle sessions: first the oldest of whoever has the most. It leaves every user at least
-    /// half as many as that, unless twice the limit are idle. Busy ones stay,
-    /// since the limit on connections bounds them.
-    fn make_room(&self, limit: usize) {
+    /// Evicts up to an eighth of `limit` idle sessions, starting with the oldest of the user who
+    /// has the most.
+    ///
+    /// Every user keeps at least half as many sessions as that user has, unless twice `limit` are
+    /// idle. Busy sessions are never evicted, because the limit on connections bounds them.
+    fn evict(&self, limit: usize) {
         let mut idle = self.idle();
-        idle.sort_by_cached_key(|live| *live.last_used.lock());
+        idle.sort_by_cached_key(|entry| *entry.last_used.lock());
         // An idle session's rank is one more than the number of its user's busy and newer ones.
         let mut counts = HashMap::<_, usize>::new();
-        for live in self.live.iter() {
-            *counts.entry(live.session.access.user.name.clone()).or_default() += 1;
+        for entry in self.entries.iter() {
+            *counts.entry(entry.session.access.user.name.clone()).or_default() += 1;
         }
-        let most =
+        let largest =
             counts.values().copied().max().filter(|_| idle.len() < 2 * limit).unwrap_or_default();
-        let rank = |live: Arc<Live>| {
-            let own = counts.entry(live.session.access.user.name.clone()).or_default();
-            (std::mem::replace(own, own.saturating_sub(1)), live)
+        let rank = |entry: Arc<Entry>| {
+            let count = counts.entry(entry.session.access.user.name.clone()).or_default();
+            (std::mem::replace(count, count.saturating_sub(1)), entry)
         };
         let mut ranked: Vec<_> =
-            idle.into_iter().map(rank).filter(|(rank, _)| 2 * rank > most).collect();
+            idle.into_iter().map(rank).filter(|(rank, _)| 2 * rank > largest).collect();
         ranked.sort_by_key(|(rank, _)| Reverse(*rank));
-        // A session that has lost its servers must not go on as if it had them. Its client starts
-        // a new one when it is told that this one has ended.
+        // Eviction stops a session's own servers, so such a session must not be restored as if it
+        // still had them. It is ended instead, and its client then starts a new one.
         let config = self.gateway.catalog.config();
         let has_state = config.servers.iter().any(|server| server.backend.scope == Scope::Session);
         let mut dropped = HashMap::<_, usize>::new();
-        for (_, live) in ranked.iter().take(limit.div_ceil(8)) {
-            *dropped.entry(&live.session.access.user.name).or_default() += 1;
-            if has_state { self.end(&live.key) } else { drop(self.live.remove(&live.key)) }
+        for (_, entry) in ranked.iter().take(limit.div_ceil(8)) {
+            *dropped.entry(&entry.session.access.user.name).or_default() += 1;
+            if has_state { self.end(&entry.key) } else { drop(self.entries.remove(&entry.key)) }
         }
         for (user, count) in dropped {
             let detail = format!("{count} idle sessions, because http.sessions is reached");
-            self.gateway.journal.event_from(
-                &Source::User(user.clone()),
-                "sessions_dropped",
-                &detail,
-            );
+            let source = Source::User(user.clone());
+            self.gateway.journal.event_from(&source, "sessions_dropped", &detail);
         }
     }
 
-    pub fn end_those(&self, is_void: impl Fn(&Pass) -> bool) {
-        let void = self.live.iter().filter(|live| is_void(&live.pass));
-        let keys: Vec<_> = void.map(|live| live.key.clone()).collect();
+    pub fn end_where(&self, should_end: impl Fn(&Grant) -> bool) {
+        let matching = self.entries.iter().filter(|entry| should_end(&entry.grant));
+        let keys: Vec<_> = matching.map(|entry| entry.key.clone()).collect();
         keys.iter().for_each(|key| self.end(key));
     }
 
-    /// Ends abandoned sessions, for as long as the future runs.
-    pub async fn expire(&self) {
+    /// Ends sessions that have been idle for `http.session_timeout`. Never returns.
+    pub async fn expire_idle(&self) {
         loop {
-            let life = self.gateway.catalog.config().http.session_timeout.0;
-            sleep(life / 4).await;
-            let idle = self.idle();
-            for Live { key, .. } in idle
-                .iter()
-                .map(|live| &**live)
-                .filter(|live| live.last_used.lock().elapsed() >= life)
-            {
-                // One that is idle here may be busy on another replica, and come back.
+            let timeout = self.gateway.catalog.config().http.session_timeout.0;
+            sleep(timeout / 4).await;
+            let is_expired = |entry: &&Arc<Entry>| entry.last_used.lock().elapsed() >= timeout;
+            for entry in self.idle().iter().filter(is_expired) {
+                // A session that is idle here may be in use on another replica, and may return.
                 if self.gateway.state.is_replica() {
-                    self.live.remove(key);
+                    self.entries.remove(&entry.key);
                 } else {
-                    self.end(key);
+                    self.end(&entry.key);
                 }
             }
         }
     }
 
     pub fn end_all(&self) {
-        self.live.iter().for_each(|live| live.session.end());
-        self.live.clear();
+        self.entries.iter().for_each(|entry| entry.session.end());
+        self.entries.clear();
     }
 
-    fn idle(&self) -> Vec<Arc<Live>> {
-        let idle = self.live.iter().filter(|live| Arc::strong_count(live.value()) == 1);
-        idle.map(|live| live.clone()).collect()
+    fn idle(&self) -> Vec<Arc<Entry>> {
+        let idle = self.entries.iter().filter(|entry| Arc::strong_count(entry.value()) == 1);
+        idle.map(|entry| entry.clone()).collect()
     }
 }
 
-fn binding(access: &Access) -> Json {
+/// The data that binds a sealed id to one user and profile.
+fn associated_data(access: &Access) -> Json {
     Json::of(&(&access.user.name, &access.profile))
 }
 
-pub(super) fn unknown() -> Refusal {
-    Refusal::new(
-        StatusCode::NOT_FOUND,
-        RpcError::invalid_request("Session not found: send `initialize` again"),
-    )
+pub(super) fn not_found() -> Rejection {
+    Rejection::invalid(StatusCode::NOT_FOUND, "Session not found: send `initialize` again")
 }
 
-impl Deref for Visit {
-    type Target = Live;
+impl Deref for SessionHandle {
+    type Target = Entry;
 
-    fn deref(&self) -> &Live {
+    fn deref(&self) -> &Entry {
         &self.0
     }
 }
 
-impl Drop for Visit {
+impl Drop for SessionHandle {
     fn drop(&mut self) {
         *self.0.last_used.lock() = Instant::now();
     }

@@ -1,4 +1,4 @@
-//! The listening socket: where it is, and whether it speaks TLS. A reload changes neither.
+//! The listening socket: its address, and whether it uses TLS. A reload changes neither.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -25,15 +25,16 @@ pub struct Socket {
 }
 
 impl Socket {
-    /// Fails where listening would not be safe.
+    /// Loads the certificate, but does not bind yet. Fails if tokens would cross the network
+    /// unencrypted.
     pub fn plan(address: SocketAddr, config: &Config) -> anyhow::Result<Self> {
-        let tls = config.http.tls.as_ref().map(|tls| load(tls, &config.source)).transpose()?;
+        let tls = config.http.tls.as_ref().map(|tls| load_tls(tls, &config.source)).transpose()?;
         let socket = Self { address, tls: tls.map(ArcSwap::from_pointee) };
         ensure!(socket.protects_tokens(&config.http), "{address} is not loopback, so {NEEDS_TLS}");
         Ok(socket)
     }
 
-    /// On loopback and without TLS, whatever the config says. Port 0 is any.
+    /// Describes a loopback socket without TLS, whatever the config says. Port 0 means any port.
     pub fn private(port: u16) -> Self {
         Self { address: (std::net::Ipv4Addr::LOCALHOST, port).into(), tls: None }
     }
@@ -57,6 +58,7 @@ impl Socket {
         if self.is_encrypted() { "https" } else { "http" }
     }
 
+    /// Whether tokens stay off the network or are encrypted, or the config accepts the risk.
     pub(super) fn protects_tokens(&self, http: &Http) -> bool {
         self.is_loopback()
             || self.is_encrypted()
@@ -68,11 +70,11 @@ impl Socket {
         self.tls.as_ref().map(|tls| tls.load_full().into())
     }
 
-    /// Reads the certificate again, for the connections to come.
-    pub(super) fn renew(&self, config: &Config) {
+    /// Reads the certificate again. Only new connections use it.
+    pub(super) fn reload_certificate(&self, config: &Config) {
         match (&self.tls, &config.http.tls) {
-            (Some(current), Some(tls)) => match load(tls, &config.source) {
-                Ok(renewed) => current.store(Arc::new(renewed)),
+            (Some(current), Some(tls)) => match load_tls(tls, &config.source) {
+                Ok(reloaded) => current.store(Arc::new(reloaded)),
                 Err(error) => tracing::error!("the old certificate stays in use: {error:#}"),
             },
             (None, None) => {}
@@ -81,19 +83,19 @@ impl Socket {
     }
 }
 
-fn load(tls: &Tls, source: &Source) -> anyhow::Result<ServerConfig> {
+fn load_tls(tls: &Tls, source: &Source) -> anyhow::Result<ServerConfig> {
     let (cert, key) = tls.files(source);
     let unreadable = || format!("cannot read a PEM certificate from {}", cert.display());
     let chain: Vec<_> = CertificateDer::pem_file_iter(&cert)
         .and_then(Iterator::collect)
         .with_context(unreadable)?;
     ensure!(!chain.is_empty(), unreadable());
-    let secret = PrivateKeyDer::from_pem_file(&key)
+    let private_key = PrivateKeyDer::from_pem_file(&key)
         .with_context(|| format!("cannot read an unencrypted PEM key from {}", key.display()))?;
     let server = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(chain, secret);
+        .with_single_cert(chain, private_key);
     let mut server = server
         .with_context(|| format!("{} is not the key of {}", key.display(), cert.display()))?;
     server.alpn_protocols = vec![b"http/1.1".into()];

@@ -1,4 +1,4 @@
-//! The HTTP+SSE transport of 2024-11-05: a GET opens the session, and carries all its replies.
+//! The HTTP+SSE transport of 2024-11-05: a GET opens the session and streams all its replies.
 
 use std::sync::Arc;
 
@@ -13,24 +13,23 @@ use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Endpoint, Refusal, auth::Admission, body, respond, sessions};
+use super::{Endpoint, Rejection, authorized::Authorized, body, response, sessions};
 use crate::{
-    endpoint::dialogue,
+    endpoint::dispatch,
     gateway::{Outlet, Session},
     upstream::SessionId,
-    wire::RpcError,
 };
 
 #[derive(Deserialize)]
-pub(super) struct Address {
+pub(super) struct SessionQuery {
     #[serde(rename = "sessionId")]
     session: Option<String>,
 }
 
-/// Ends the session with its stream.
-struct Open(Arc<Endpoint>, SessionId);
+/// Ends a session when its stream is dropped.
+struct EndOnDrop(Arc<Endpoint>, SessionId);
 
-impl Drop for Open {
+impl Drop for EndOnDrop {
     fn drop(&mut self) {
         if let Some((_, (session, _))) = self.0.streams.remove(&self.1) {
             session.end();
@@ -38,54 +37,50 @@ impl Drop for Open {
     }
 }
 
-pub(super) async fn open(admission: Admission, uri: Uri) -> Response {
-    let (endpoint, access) = (admission.endpoint.clone(), admission.pass.access.clone());
+pub(super) async fn open(authorized: Authorized, uri: Uri) -> Response {
+    let (endpoint, access) = (authorized.endpoint.clone(), authorized.grant.access.clone());
     let id = Session::new_id();
     let session = Session::open(&endpoint.gateway, id, access);
     let outlet = Outlet::new(session.share());
     endpoint.streams.insert(id, (session, outlet.clone()));
     let config = endpoint.gateway.catalog.config();
     let path = [config.http.public_url.as_ref().map_or("", |url| url.path()), uri.path()].concat();
-    let first = Bytes::from(format!("event: endpoint\ndata: {path}?sessionId={:032x}\n\n", id.0));
-    // Closing the queue, rather than the stream, lets the last replies out.
+    let endpoint_event =
+        Bytes::from(format!("event: endpoint\ndata: {path}?sessionId={:032x}\n\n", id.0));
+    // Shutdown closes the queue and not the stream, so that the last replies are still sent.
     let (closing, queue) = (endpoint.closing.clone(), outlet.queue.clone());
     let closer = tokio::spawn(async move {
         closing.cancelled().await;
         queue.close();
     });
-    let guards = (Open(endpoint, id), AbortOnDropHandle::new(closer));
-    let chunks = stream::iter([first]).chain(respond::queued(outlet, guards));
-    admission.limit(Admission::standing(respond::events(chunks)))
+    let guards = (EndOnDrop(endpoint, id), AbortOnDropHandle::new(closer));
+    let chunks = stream::iter([endpoint_event]).chain(response::queue_events(outlet, guards));
+    authorized.end_stream_with_access(Authorized::long_lived(response::events(chunks)))
 }
 
 pub(super) async fn post(
-    admission: Admission,
-    Query(address): Query<Address>,
+    authorized: Authorized,
+    Query(query): Query<SessionQuery>,
     headers: HeaderMap,
     body: Body,
-) -> Result<Response, Refusal> {
-    let (endpoint, access) = (&admission.endpoint, &admission.pass.access);
-    let Some(id) = address.session else {
-        let why = "This is the HTTP+SSE transport: GET it first. Streamable HTTP is at /mcp";
-        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, RpcError::invalid_request(why)));
+) -> Result<Response, Rejection> {
+    let (endpoint, access) = (&authorized.endpoint, &authorized.grant.access);
+    let Some(id) = query.session else {
+        let reason = "This is the HTTP+SSE transport: GET it first. Streamable HTTP is at /mcp";
+        return Err(Rejection::invalid(StatusCode::METHOD_NOT_ALLOWED, reason));
     };
     let found = u128::from_str_radix(&id, 16)
         .ok()
         .and_then(|id| Some(endpoint.streams.get(&SessionId(id))?.clone()));
     let (session, outlet) =
-        found.filter(|(session, _)| session.access == *access).ok_or_else(sessions::unknown)?;
-    let taking = async {
+        found.filter(|(session, _)| session.access == *access).ok_or_else(sessions::not_found)?;
+    let handling = async {
         let (frame, reservation) = body::read(&endpoint.gateway, access, &headers, body).await?;
-        // A client that reads nothing gets nothing more taken.
+        // Backpressure: handle no more messages while the client does not read its stream.
         outlet.queue.room().await;
-        dialogue::take_on_stream(
-            &session,
-            frame,
-            &outlet,
-            reservation,
-            dialogue::on_worker_if_large,
-        )?;
+        let wrap = dispatch::offload_if_large;
+        dispatch::handle_on_stream(&session, frame, &outlet, reservation, wrap)?;
         Ok(StatusCode::ACCEPTED.into_response())
     };
-    admission.oversee(taking).await
+    authorized.until_revoked(handling).await
 }

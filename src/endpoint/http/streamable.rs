@@ -1,4 +1,4 @@
-//! Streamable HTTP: telling the eras apart, and the legacy era's sessions.
+//! The Streamable HTTP transport. This file finds a request's era, and serves the legacy era.
 
 use axum::{
     extract::Request as HttpRequest,
@@ -9,114 +9,130 @@ use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 
 use super::{
-    Endpoint, Refusal,
-    auth::{Admission, Pass},
+    Endpoint, Rejection,
+    authorized::{Authorized, Grant},
     body, modern,
-    respond::{self, Accepted},
-    sessions::Visit,
+    response::{self, Accepted},
+    sessions::SessionHandle,
 };
 use crate::{
-    endpoint::dialogue,
+    endpoint::dispatch,
     gateway::{Client, Outlet},
     wire::{Era, Frame, Message, Method, Revision, RpcError, headers},
 };
 
-pub(super) async fn post(admission: Admission, request: HttpRequest) -> Result<Response, Refusal> {
-    let Admission { endpoint, pass, .. } = &admission;
-    admission.oversee(take(endpoint, pass, request)).await
+pub(super) async fn post(
+    authorized: Authorized,
+    request: HttpRequest,
+) -> Result<Response, Rejection> {
+    let Authorized { endpoint, grant, .. } = &authorized;
+    authorized.until_revoked(handle_post(endpoint, grant, request)).await
 }
 
-async fn take(endpoint: &Endpoint, pass: &Pass, request: HttpRequest) -> Result<Response, Refusal> {
+async fn handle_post(
+    endpoint: &Endpoint,
+    grant: &Grant,
+    request: HttpRequest,
+) -> Result<Response, Rejection> {
     let (parts, body) = request.into_parts();
     let (gateway, headers) = (&endpoint.gateway, &parts.headers);
-    let (frame, reservation) = body::read(gateway, &pass.access, headers, body).await?;
+    let (frame, reservation) = body::read(gateway, &grant.access, headers, body).await?;
     let (frame, id, handshake) = match frame {
         Frame::Single(Message::Request(request)) => match Client::modern_meta(&request.params) {
             Some(meta) => {
-                let (is_standing, access) = (request.method == Method::Listen, pass.access.clone());
+                let (is_long_lived, access) =
+                    (request.method == Method::Listen, grant.access.clone());
                 let response =
                     modern::serve(gateway, access, headers, (request, meta), reservation).await?;
-                return Ok(if is_standing { Admission::standing(response) } else { response });
+                return Ok(if is_long_lived { Authorized::long_lived(response) } else { response });
             }
             None => {
-                let (id, handshake) = (
-                    request.id.clone(),
-                    (request.method == Method::Initialize)
-                        .then(|| Client::of_handshake(&request.params)),
-                );
+                let (id, is_handshake) = (request.id.clone(), request.method == Method::Initialize);
+                let handshake = is_handshake.then(|| Client::of_handshake(&request.params));
                 (Frame::Single(Message::Request(request)), Some(id), handshake)
             }
         },
         other => (other, None, None),
     };
-    let about_request = |refusal: Refusal| refusal.of_request(id.as_ref());
+    let with_id = |rejection: Rejection| rejection.with_id(id.as_ref());
 
-    // A client may name its newest revision in the header of the handshake that falls back from it.
-    if handshake.is_none() && stated_era(headers).map_err(about_request)? == Era::Modern {
+    // The header is ignored for `initialize`, because a client that falls back to the legacy era
+    // may still name its newest revision there.
+    if handshake.is_none() && era_in_header(headers).map_err(with_id)? == Era::Modern {
         return match (frame, &id) {
-            (Frame::Batch(_), _) => Err(dialogue::no_batches().into()),
-            (_, Some(_)) => Err(about_request(Client::anonymous().into())),
+            (Frame::Batch(_), _) => Err(dispatch::unsupported_batch().into()),
+            (_, Some(_)) => Err(with_id(Client::anonymous().into())),
             (_, None) => Ok(StatusCode::ACCEPTED.into_response()),
         };
     }
-    let (visit, new_id) = match handshake {
+    let (handle, new_id) = match handshake {
         Some(client) => {
-            let (visit, id) =
-                endpoint.sessions.open(pass, client.map_err(|error| about_request(error.into()))?);
-            (visit, Some(id))
+            let (handle, id) =
+                endpoint.sessions.open(grant, client.map_err(|error| with_id(error.into()))?);
+            (handle, Some(id))
         }
-        None => (visit(endpoint, pass, headers).map_err(about_request)?, None),
+        None => (find_session(endpoint, grant, headers).map_err(with_id)?, None),
     };
 
-    let accepted = Accepted::by(headers);
+    let accepted = Accepted::from_headers(headers);
     let outlet = accepted.outlet(reservation.share());
-    let Some(work) = dialogue::take(&visit.session, frame, &outlet, &reservation)? else {
+    let Some(work) = dispatch::handle_frame(&handle.session, frame, &outlet, &reservation)? else {
         return Ok(StatusCode::ACCEPTED.into_response());
     };
-    let in_flight = (visit, gateway.calls.token());
+    let in_flight = (handle, gateway.calls.token());
     let work = work.inspect(|_| drop(in_flight)).boxed();
-    let mut response = respond::to_request(work, outlet, accepted, Era::Legacy, reservation).await;
+    let mut response =
+        response::for_request(work, outlet, accepted, Era::Legacy, reservation).await;
     response.headers_mut().extend(new_id.map(|id| (headers::SESSION_ID, id)));
     Ok(response)
 }
 
-/// The stream on which a legacy client hears what belongs to no call.
-pub(super) async fn get(admission: Admission, headers: HeaderMap) -> Result<Response, Refusal> {
-    let visit = legacy_visit(&admission, &headers)?;
-    let outlet = Outlet::new(visit.session.share());
-    visit.session.listen_on(outlet.clone());
+/// Opens the stream on which a legacy client receives the messages that belong to no request.
+pub(super) async fn get(authorized: Authorized, headers: HeaderMap) -> Result<Response, Rejection> {
+    let handle = session_for_get_or_delete(&authorized, &headers)?;
+    let outlet = Outlet::new(handle.session.share());
+    handle.session.listen_on(outlet.clone());
     // Some clients do not count a stream as open until its first bytes.
-    let chunks = stream::iter([Bytes::from_static(b":\n\n")]).chain(respond::queued(outlet, visit));
-    let chunks = chunks.take_until(admission.endpoint.closing.clone().cancelled_owned());
-    Ok(admission.limit(Admission::standing(respond::events(chunks))))
+    let chunks =
+        stream::iter([Bytes::from_static(b":\n\n")]).chain(response::queue_events(outlet, handle));
+    let chunks = chunks.take_until(authorized.endpoint.closing.clone().cancelled_owned());
+    Ok(authorized.end_stream_with_access(Authorized::long_lived(response::events(chunks))))
 }
 
 pub(super) async fn delete(
-    admission: Admission,
+    authorized: Authorized,
     headers: HeaderMap,
-) -> Result<StatusCode, Refusal> {
-    admission.endpoint.sessions.end(&legacy_visit(&admission, &headers)?.key);
+) -> Result<StatusCode, Rejection> {
+    authorized.endpoint.sessions.end(&session_for_get_or_delete(&authorized, &headers)?.key);
     Ok(StatusCode::OK)
 }
 
-fn legacy_visit(admission: &Admission, headers: &HeaderMap) -> Result<Visit, Refusal> {
-    if stated_era(headers)? == Era::Modern || !headers.contains_key(headers::SESSION_ID) {
-        let why =
+fn session_for_get_or_delete(
+    authorized: &Authorized,
+    headers: &HeaderMap,
+) -> Result<SessionHandle, Rejection> {
+    if era_in_header(headers)? == Era::Modern || !headers.contains_key(headers::SESSION_ID) {
+        let reason =
             "Only POST is served here outside a legacy session. The HTTP+SSE transport is at /sse";
-        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, RpcError::invalid_request(why)));
+        return Err(Rejection::invalid(StatusCode::METHOD_NOT_ALLOWED, reason));
     }
-    visit(&admission.endpoint, &admission.pass, headers)
+    find_session(&authorized.endpoint, &authorized.grant, headers)
 }
 
-fn visit(endpoint: &Endpoint, pass: &Pass, headers: &HeaderMap) -> Result<Visit, Refusal> {
+fn find_session(
+    endpoint: &Endpoint,
+    grant: &Grant,
+    headers: &HeaderMap,
+) -> Result<SessionHandle, Rejection> {
     let id = headers.get(headers::SESSION_ID);
     let id = id.ok_or_else(|| {
         RpcError::invalid_request("Send `initialize` first, and then its Mcp-Session-Id")
     })?;
-    endpoint.sessions.visit(pass, id.as_bytes())
+    endpoint.sessions.get(grant, id.as_bytes())
 }
 
-fn stated_era(headers: &HeaderMap) -> Result<Era, Refusal> {
+/// Returns the era of the `MCP-Protocol-Version` header, or the legacy era if there is no header.
+fn era_in_header(headers: &HeaderMap) -> Result<Era, Rejection> {
     let Some(version) = headers::sole(headers, &headers::VERSION)? else { return Ok(Era::Legacy) };
     Ok(Revision::parse(version).ok_or_else(|| Client::unsupported(version))?.era())
 }

@@ -1,4 +1,4 @@
-//! The identity provider's signing keys, fetched when they are needed and followed as they rotate.
+//! Fetches and caches the identity provider's signing keys, and fetches them again as they rotate.
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,84 +18,87 @@ use url::Url;
 use super::Denial;
 use crate::config::{Provider, SecureUrl, is_loopback};
 
-/// How long the keys, and a token checked with them, are trusted before they are looked at again.
-pub const KEY_LIFE: Duration = Duration::from_secs(300);
-/// Between fetches. Any stranger can ask for one, by making up a key.
-const PAUSE: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(10);
-const LARGEST_DOCUMENT: usize = 1 << 20;
+/// How long the keys, and a token checked with them, are trusted before they are checked again.
+pub const KEY_TTL: Duration = Duration::from_secs(300);
+/// The shortest time between two fetches. Anyone can cause a fetch by naming an unknown key.
+const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(1);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_DOCUMENT_SIZE: usize = 1 << 20;
 
-pub struct Keys {
+pub struct KeyCache {
     pub provider: Arc<Provider>,
     latest: Mutex<Option<Arc<Fetched>>>,
     fetching: Arc<tokio::sync::Mutex<()>>,
 }
 
+/// The outcome of one fetch.
 struct Fetched {
-    /// After a failure, those from before.
+    /// The fetched keys, or the previous ones if the fetch failed.
     keys: Vec<Key>,
-    began: Instant,
+    started: Instant,
     has_failed: bool,
 }
 
+/// A key with its id (`kid`).
 type Key = (Option<String>, DecodingKey);
 
-impl Keys {
+impl KeyCache {
     pub fn new(provider: Arc<Provider>) -> Self {
         Self { provider, latest: Mutex::default(), fetching: Arc::default() }
     }
 
-    /// Tries the keys that may have signed a token, and if none has, those that the provider has now.
+    /// Calls `try_key` with each cached key that may have signed a token, until it returns `Some`.
+    /// If no key matches, fetches the keys and tries again.
     pub async fn find<T>(
         self: Arc<Self>,
         header: &Header,
         try_key: impl Fn(&DecodingKey) -> Option<T>,
     ) -> Result<Option<T>, Denial> {
-        let among = |fetched: &Fetched| {
+        let find_in = |fetched: &Fetched| {
             let named =
                 fetched.keys.iter().filter(|(id, _)| header.kid.is_none() || *id == header.kid);
             let keys = named.map(|(_, key)| key);
             keys.filter(|key| key.family() == header.alg.family()).find_map(&try_key)
         };
-        let asked = Instant::now();
+        let now = Instant::now();
         loop {
             let latest = self.latest.lock().clone();
-            if let Some(latest) = latest.as_ref().filter(|it| asked < it.began + KEY_LIFE) {
-                match among(latest) {
-                    None if latest.began < asked => {}
+            if let Some(latest) = latest.as_ref().filter(|it| now < it.started + KEY_TTL) {
+                match find_in(latest) {
+                    None if latest.started < now => {}
                     None if latest.has_failed => return Err(Denial::ProviderDown),
                     found => return Ok(found),
                 }
             }
-            self.clone().replace(latest).await?;
+            self.clone().refresh(latest).await?;
         }
     }
 
-    /// All who wait at the same time share one fetch.
-    async fn replace(self: Arc<Self>, before: Option<Arc<Fetched>>) -> Result<(), Denial> {
-        let turn = self.fetching.clone().lock_owned().await;
-        if self.latest.lock().as_ref().map(Arc::as_ptr) != before.as_ref().map(Arc::as_ptr) {
+    /// Replaces `previous` with newly fetched keys. Concurrent callers share one fetch.
+    async fn refresh(self: Arc<Self>, previous: Option<Arc<Fetched>>) -> Result<(), Denial> {
+        let lock = self.fetching.clone().lock_owned().await;
+        if self.latest.lock().as_ref().map(Arc::as_ptr) != previous.as_ref().map(Arc::as_ptr) {
             return Ok(());
         }
-        if let Some(before) = &before {
-            sleep_until(before.began + PAUSE).await;
+        if let Some(previous) = &previous {
+            sleep_until(previous.started + MIN_FETCH_INTERVAL).await;
         }
-        // A task of its own, or a caller could get round the pause by hanging up.
+        // The fetch is spawned, so that a caller cannot avoid the interval by disconnecting.
         let fetching = tokio::spawn(async move {
-            let (_turn, began) = (turn, Instant::now());
+            let (_lock, started) = (lock, Instant::now());
             let fetched = fetch(&self.provider).await.inspect_err(|error| {
                 tracing::warn!("cannot fetch the identity provider's keys: {error:#}");
             });
             let has_failed = fetched.is_err();
             let keys =
-                fetched.ok().or(before.map(|before| before.keys.clone())).unwrap_or_default();
-            *self.latest.lock() = Some(Arc::new(Fetched { keys, began, has_failed }));
+                fetched.ok().or(previous.map(|previous| previous.keys.clone())).unwrap_or_default();
+            *self.latest.lock() = Some(Arc::new(Fetched { keys, started, has_failed }));
         });
         fetching.await.map_err(|_| Denial::ProviderDown)
     }
 }
 
-/// How many keys the provider signs with.
+/// Fetches the provider's signing keys, and returns how many of them are usable.
 pub async fn check_provider(provider: &Provider) -> anyhow::Result<usize> {
     let keys = fetch(provider).await?;
     ensure!(!keys.is_empty(), "it publishes no RSA, EC or Ed25519 key for signatures");
@@ -111,7 +114,7 @@ async fn fetch(provider: &Provider) -> anyhow::Result<Vec<Key>> {
         Some(address) => address.clone(),
         None => discover(&provider.issuer).await?.jwks_uri,
     };
-    // A key of a kind that we lack must not cost us the others.
+    // A key of an unsupported type is skipped, so that the others can still be used.
     let usable = |key| {
         let key: Jwk = serde_json::from_value(key).ok()?;
         let decoding = DecodingKey::from_jwk(&key).ok()?;
@@ -119,7 +122,12 @@ async fn fetch(provider: &Provider) -> anyhow::Result<Vec<Key>> {
         (signs && decoding.family() != AlgorithmFamily::Hmac)
             .then_some((key.common.key_id, decoding))
     };
-    Ok(ask::<KeySet>(address.url, None).await?.keys.into_iter().filter_map(usable).collect())
+    Ok(request_json::<KeySet>(address.url, None)
+        .await?
+        .keys
+        .into_iter()
+        .filter_map(usable)
+        .collect())
 }
 
 #[derive(Deserialize)]
@@ -130,18 +138,19 @@ pub(super) struct Metadata {
     pub token_endpoint: Option<String>,
 }
 
+/// Fetches the issuer's OpenID Connect metadata, or else its OAuth metadata (RFC 8414).
 pub(super) async fn discover(issuer: &SecureUrl) -> anyhow::Result<Metadata> {
     let path = issuer.url.path().trim_end_matches('/');
-    let at = |path: String| {
+    let get_at = |path: String| {
         let mut url = issuer.url.clone();
         url.set_path(&path);
-        ask::<Metadata>(url, None)
+        request_json::<Metadata>(url, None)
     };
-    let metadata = match at(format!("{path}/.well-known/openid-configuration")).await {
+    let metadata = match get_at(format!("{path}/.well-known/openid-configuration")).await {
         Ok(metadata) => metadata,
-        Err(first) => {
-            at(format!("/.well-known/oauth-authorization-server{path}")).await.map_err(|_| first)?
-        }
+        Err(first) => get_at(format!("/.well-known/oauth-authorization-server{path}"))
+            .await
+            .map_err(|_| first)?,
     };
     ensure!(
         metadata.issuer == issuer.written,
@@ -151,11 +160,14 @@ pub(super) async fn discover(issuer: &SecureUrl) -> anyhow::Result<Metadata> {
     Ok(metadata)
 }
 
-/// Gets a document from the provider, or posts it a `form`.
-pub(super) async fn ask<T: DeserializeOwned>(url: Url, form: Option<String>) -> anyhow::Result<T> {
+/// Requests a JSON document from the provider: with POST if there is a `form`, otherwise with GET.
+pub(super) async fn request_json<T: DeserializeOwned>(
+    url: Url,
+    form: Option<String>,
+) -> anyhow::Result<T> {
     let mut builder = Client::builder()
         .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
-        .timeout(PATIENCE);
+        .timeout(FETCH_TIMEOUT);
     builder = if is_loopback(&url) { builder.no_proxy() } else { builder };
     builder = match url.scheme() {
         "https" => builder.https_only(true),
@@ -171,7 +183,7 @@ pub(super) async fn ask<T: DeserializeOwned>(url: Url, form: Option<String>) -> 
             .body(form),
     };
     let response = request.send().await?.error_for_status()?;
-    let body = Limited::new(reqwest::Body::from(response), LARGEST_DOCUMENT).collect().await;
+    let body = Limited::new(reqwest::Body::from(response), MAX_DOCUMENT_SIZE).collect().await;
     let body = body.map_err(anyhow::Error::from_boxed)?.to_bytes();
     serde_json::from_slice(&body).with_context(|| format!("{url} is not what a provider publishes"))
 }

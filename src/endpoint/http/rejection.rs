@@ -1,23 +1,31 @@
-//! A request that is turned away before it reaches the gateway.
+//! The error response for a request that is rejected before it reaches the gateway.
+
+use std::fmt::Display;
 
 use axum::{
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
 
-use super::respond;
+use super::response;
 use crate::wire::{Json, Malformed, Message, RpcError};
 
-pub struct Refusal {
+/// An HTTP status, with a JSON-RPC error as its body.
+pub struct Rejection {
     status: StatusCode,
     id: Json,
     error: RpcError,
+    /// The value of the `WWW-Authenticate` header.
     challenge: Option<HeaderValue>,
 }
 
-impl Refusal {
+impl Rejection {
     pub(super) fn new(status: StatusCode, error: RpcError) -> Self {
         Self { status, id: Json::NULL, error, challenge: None }
+    }
+
+    pub(super) fn invalid(status: StatusCode, reason: impl Display) -> Self {
+        Self::new(status, RpcError::invalid_request(reason))
     }
 
     pub(super) fn with_challenge(self, challenge: String) -> Self {
@@ -25,34 +33,32 @@ impl Refusal {
     }
 
     pub(super) fn stopping() -> Self {
-        Self::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            RpcError::internal("The gateway is stopping; nothing was run"),
-        )
+        let error = RpcError::internal("The gateway is stopping; nothing was run");
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, error)
     }
 
-    pub(super) fn of_request(self, id: Option<&Json>) -> Self {
+    pub(super) fn with_id(self, id: Option<&Json>) -> Self {
         Self { id: id.cloned().unwrap_or(self.id), ..self }
     }
 }
 
-impl From<RpcError> for Refusal {
+impl From<RpcError> for Rejection {
     fn from(error: RpcError) -> Self {
         Self::new(StatusCode::BAD_REQUEST, error)
     }
 }
 
-impl From<Malformed> for Refusal {
+impl From<Malformed> for Rejection {
     fn from(malformed: Malformed) -> Self {
         Self::from(malformed.error)
-            .of_request(malformed.id.as_ref().filter(|_| !malformed.is_response))
+            .with_id(malformed.id.as_ref().filter(|_| !malformed.is_response))
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for Rejection {
     fn into_response(self) -> Response {
         let challenge = self.challenge.map(|challenge| [(header::WWW_AUTHENTICATE, challenge)]);
         let message = Message::Response { id: self.id, reply: Err(self.error) };
-        (challenge, respond::json(self.status, &message, ())).into_response()
+        (challenge, response::json(self.status, &message, ())).into_response()
     }
 }

@@ -1,4 +1,4 @@
-//! Checking the signature of a token, which costs more than a call and so is done once in a while.
+//! Verifies the signatures of tokens. That costs more than a call, so the results are cached.
 
 use std::sync::Arc;
 
@@ -12,18 +12,20 @@ use tokio::time::Instant;
 use super::{
     Denial,
     claims::Claims,
-    keys::{KEY_LIFE, Keys},
+    keys::{KEY_TTL, KeyCache},
 };
 use crate::config::{Provider, TokenHash};
 
-const MOST_TOKENS: usize = 16_384;
+const MAX_CACHED_TOKENS: usize = 16_384;
+/// Expired tokens are removed whenever the size of the cache is a multiple of this.
 const SWEEP_EVERY: usize = 256;
 const BAD_SIGNATURE: Denial = Denial::BadToken("The token is not signed by the identity provider");
 
 #[derive(Default)]
 pub(super) struct Verifier {
-    keys: Mutex<Option<Arc<Keys>>>,
-    /// Each with the time at which it must be checked again, in case its key has been withdrawn.
+    keys: Mutex<Option<Arc<KeyCache>>>,
+    /// The verified tokens, each with the time at which it must be verified again in case its key
+    /// has been withdrawn.
     verified: DashMap<TokenHash, (Arc<Claims>, Instant)>,
 }
 
@@ -34,8 +36,8 @@ impl Verifier {
         hash: TokenHash,
         provider: &Arc<Provider>,
     ) -> Result<Arc<Claims>, Denial> {
-        if let Some((claims, until)) = self.verified.get(&hash).as_deref()
-            && Instant::now() < *until
+        if let Some((claims, valid_until)) = self.verified.get(&hash).as_deref()
+            && Instant::now() < *valid_until
             && claims.provider == *provider
         {
             return Ok(claims.clone());
@@ -46,19 +48,19 @@ impl Verifier {
             let now = Timestamp::now();
             self.verified.retain(|_, (claims, _)| claims.expires > now);
         }
-        if self.verified.len() >= MOST_TOKENS {
+        if self.verified.len() >= MAX_CACHED_TOKENS {
             self.verified.clear();
         }
-        self.verified.insert(hash, (claims.clone(), Instant::now() + KEY_LIFE));
+        self.verified.insert(hash, (claims.clone(), Instant::now() + KEY_TTL));
         Ok(claims)
     }
 
-    pub fn known(&self) -> Vec<Arc<Claims>> {
+    pub fn cached_claims(&self) -> Vec<Arc<Claims>> {
         self.verified.iter().map(|entry| entry.0.clone()).collect()
     }
 
     async fn decode(&self, token: &str, provider: &Arc<Provider>) -> Result<Claims, Denial> {
-        // A shared secret is no signature: anyone who can check it can make it.
+        // HMAC is rejected, because anyone who can verify such a token can also create one.
         let header = jsonwebtoken::decode_header(token).ok();
         let header = header.filter(|header| header.alg.family() != AlgorithmFamily::Hmac);
         let header = header.ok_or(BAD_SIGNATURE)?;
@@ -66,7 +68,7 @@ impl Verifier {
         validation.set_required_spec_claims(&["iss", "exp"]);
         validation.set_issuer(&[&provider.issuer.written]);
         validation.validate_nbf = true;
-        // These two are judged at each request.
+        // The audience and the expiry are checked for each request instead.
         (validation.validate_aud, validation.validate_exp) = (false, false);
 
         let try_key = |key: &_| match jsonwebtoken::decode::<Value>(token, key, &validation) {
@@ -79,15 +81,15 @@ impl Verifier {
                 _ => return None,
             }))),
         };
-        let all = self.keys_of(provider).find(&header, try_key).await?.ok_or(BAD_SIGNATURE)??;
+        let all = self.key_cache(provider).find(&header, try_key).await?.ok_or(BAD_SIGNATURE)??;
         let seconds = all["exp"].as_f64().unwrap_or_default() as i64;
         let expires = Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX);
         Ok(Claims { provider: provider.clone(), expires, all })
     }
 
-    fn keys_of(&self, provider: &Arc<Provider>) -> Arc<Keys> {
+    fn key_cache(&self, provider: &Arc<Provider>) -> Arc<KeyCache> {
         let mut keys = self.keys.lock();
         keys.take_if(|keys| keys.provider != *provider);
-        keys.get_or_insert_with(|| Arc::new(Keys::new(provider.clone()))).clone()
+        keys.get_or_insert_with(|| Arc::new(KeyCache::new(provider.clone()))).clone()
     }
 }

@@ -1,4 +1,4 @@
-//! What a token from the identity provider says, and what the config makes of it.
+//! Maps the claims of an identity provider's token to a user and profiles.
 
 use std::{slice, sync::Arc};
 
@@ -11,7 +11,7 @@ use crate::{
     upstream::User,
 };
 
-/// Those of a token whose signature, issuer and start have been checked.
+/// The claims of a token whose signature, issuer and start time (`nbf`) have been verified.
 pub struct Claims {
     pub(super) provider: Arc<Provider>,
     pub(super) expires: Timestamp,
@@ -27,7 +27,7 @@ impl Claims {
         }
         let subject = self.get(&oidc.user_claim).as_str().filter(|subject| !subject.is_empty());
         let subject = subject.ok_or(Denial::BadToken("The token does not name its user"))?;
-        // Some providers write it as text.
+        // Some providers write this boolean as a string.
         let verified = &self.all["email_verified"];
         if oidc.user_claim == "email" && (*verified == false || verified == "false") {
             return Err(Denial::BadToken("The email address in the token is not verified"));
@@ -51,12 +51,14 @@ impl Claims {
         })
     }
 
-    /// By its whole name, which may be a URL, or else by a path such as `realm_access.roles`.
+    /// Finds a claim by its whole name, which may be a URL, or else by a path such as
+    /// `realm_access.roles`.
     fn get(&self, name: &str) -> &Value {
         self.all.get(name).unwrap_or_else(|| name.split('.').fold(&self.all, |at, key| &at[key]))
     }
 
-    /// A claim is a text or a list of them. Only scopes are told apart by spaces.
+    /// Returns the values of a claim that is a string or a list of strings. Only scopes are also
+    /// split at spaces.
     fn values(&self, name: &str) -> impl Iterator<Item = &str> + Clone + use<'_> {
         let is_spaced = matches!(name, "scope" | "scp");
         let claim = self.get(name);

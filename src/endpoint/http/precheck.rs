@@ -1,5 +1,7 @@
-//! Keeping web pages out, but for those that are allowed. Under DNS rebinding a page's Host and
-//! Origin agree with each other, so each is checked against what it may be.
+//! The checks that every request passes before routing, and CORS.
+//!
+//! Web pages are rejected unless their origin is allowed. Under DNS rebinding, a page's `Host` and
+//! `Origin` headers agree with each other, so it is not enough to compare the two.
 
 use std::net::IpAddr;
 
@@ -10,28 +12,28 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use super::{Endpoint, Refusal, operators, socket::NEEDS_TLS};
-use crate::{config::Http, wire::RpcError};
+use super::{Endpoint, Rejection, monitoring, socket::NEEDS_TLS};
+use crate::config::Http;
 
-/// What a reverse proxy or a tunnel adds.
-const FORWARDED: [HeaderName; 3] = [
+/// The headers that a reverse proxy or a tunnel adds.
+const PROXY_HEADERS: [HeaderName; 3] = [
     header::FORWARDED,
     HeaderName::from_static("x-forwarded-for"),
     HeaderName::from_static("x-real-ip"),
 ];
 
-/// Returns the origin of the page that is calling, if it is one of `allowed_origins`.
+/// Checks for draining, a missing TLS layer, and the `Host` and `Origin` headers. Returns the
+/// origin if it is in `http.allowed_origins`, since the response then needs CORS headers.
 pub(super) fn check<B>(
     endpoint: &Endpoint,
     request: &Request<B>,
-) -> Result<Option<HeaderValue>, Refusal> {
-    let forbid =
-        |why: &str| Err(Refusal::new(StatusCode::FORBIDDEN, RpcError::invalid_request(why)));
+) -> Result<Option<HeaderValue>, Rejection> {
+    let forbid = |reason: &str| Err(Rejection::invalid(StatusCode::FORBIDDEN, reason));
     if endpoint.gateway.draining.is_cancelled()
         && request.method() == Method::GET
-        && request.uri().path() != operators::HEALTH
+        && request.uri().path() != monitoring::HEALTH_PATH
     {
-        return Err(Refusal::stopping());
+        return Err(Rejection::stopping());
     }
     let (config, headers) = (endpoint.gateway.catalog.config(), request.headers());
     if !endpoint.socket.protects_tokens(&config.http) {
@@ -42,7 +44,7 @@ pub(super) fn check<B>(
         if !host().is_some_and(|host| is_loopback(&host)) {
             return forbid("The Host header must name localhost or a loopback address");
         }
-        if FORWARDED.iter().any(|name| headers.contains_key(name)) {
+        if PROXY_HEADERS.iter().any(|name| headers.contains_key(name)) {
             return forbid(
                 "A gateway without users takes nothing from a proxy: run `mcpbay user add`",
             );
@@ -53,47 +55,54 @@ pub(super) fn check<B>(
         Some(origin) if config.http.allowed_origins.iter().any(|allowed| *origin == allowed.0) => {
             Ok(Some(origin.clone()))
         }
-        Some(origin) if is_own(origin, host(), endpoint, &config.http) => Ok(None),
+        Some(origin) if is_same_origin(origin, host(), endpoint, &config.http) => Ok(None),
         Some(_) => forbid("This Origin is not in http.allowed_origins"),
     }
 }
 
-fn is_own(origin: &HeaderValue, host: Option<Authority>, endpoint: &Endpoint, http: &Http) -> bool {
+/// Whether the origin is the gateway itself, as it is for the console's pages.
+fn is_same_origin(
+    origin: &HeaderValue,
+    host: Option<Authority>,
+    endpoint: &Endpoint,
+    http: &Http,
+) -> bool {
     let page = origin.to_str().ok().and_then(|origin| {
         origin.strip_prefix(endpoint.socket.scheme())?.strip_prefix("://")?.parse().ok()
     });
-    let is_at_host = page.zip(host).is_some_and(|(page, host): (Authority, _)| {
-        // Neither an address nor a name on our certificate can be pointed here by a stranger.
-        page == host && (endpoint.socket.is_encrypted() || address(&host).is_some())
+    let matches_host = page.zip(host).is_some_and(|(page, host): (Authority, _)| {
+        // An attacker cannot rebind an IP address, or a name that is on our certificate.
+        page == host && (endpoint.socket.is_encrypted() || ip_address(&host).is_some())
             || is_loopback(&page) && is_loopback(&host) && page.port() == host.port()
     });
-    is_at_host || http.public_url.as_ref().is_some_and(|url| origin == url.origin())
+    matches_host || http.public_url.as_ref().is_some_and(|url| origin == url.origin())
 }
 
 fn is_loopback(authority: &Authority) -> bool {
     let host = authority.host();
     host == "127.0.0.1"
         || host.eq_ignore_ascii_case("localhost")
-        || address(authority).is_some_and(|address| address.is_loopback())
+        || ip_address(authority).is_some_and(|ip_address| ip_address.is_loopback())
 }
 
-fn address(authority: &Authority) -> Option<IpAddr> {
+fn ip_address(authority: &Authority) -> Option<IpAddr> {
     authority.host().trim_matches(['[', ']']).parse().ok()
 }
 
-/// Any header may be sent, since the names of `Mcp-Param-*` come from the tools.
+/// Answers a CORS preflight request. Every header is allowed, because the tools choose the names
+/// of the `Mcp-Param-*` headers.
 pub(super) fn preflight(request: &HeaderMap) -> Response {
-    let terms = [
+    let headers = [
         (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, DELETE"),
         (header::ACCESS_CONTROL_MAX_AGE, "600"),
     ];
-    let asked = request.get(header::ACCESS_CONTROL_REQUEST_HEADERS);
-    let allowed = asked.map(|names| [(header::ACCESS_CONTROL_ALLOW_HEADERS, names.clone())]);
-    (StatusCode::NO_CONTENT, terms, allowed, ()).into_response()
+    let requested = request.get(header::ACCESS_CONTROL_REQUEST_HEADERS);
+    let allowed = requested.map(|names| [(header::ACCESS_CONTROL_ALLOW_HEADERS, names.clone())]);
+    (StatusCode::NO_CONTENT, headers, allowed, ()).into_response()
 }
 
-/// Lets the page read the response. It is never allowed to send cookies.
-pub(super) fn share(mut response: Response, origin: Option<HeaderValue>) -> Response {
+/// Allows the page at `origin` to read the response. The page is never allowed to send cookies.
+pub(super) fn add_cors_headers(mut response: Response, origin: Option<HeaderValue>) -> Response {
     if let Some(origin) = origin {
         let exposed = HeaderValue::from_static("mcp-session-id, www-authenticate");
         let headers = response.headers_mut();

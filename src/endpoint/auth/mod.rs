@@ -1,11 +1,10 @@
-//! Who is calling.
+//! Authentication: finds out who is calling, and which profiles they may use.
 //!
-//! A request's token becomes a [`Credential`] once. What that is worth is worked out from the config
-//! in force, for the request and again after each reload, so nothing here can go stale.
+//! A request's token becomes a [`Credential`] once. The credential's user and profiles are looked
+//! up in the config in force, for the request and again after each reload, so they are never stale.
 
-mod admission;
-mod challenge;
 mod claims;
+mod error;
 mod keys;
 mod login;
 mod verifier;
@@ -18,41 +17,40 @@ use std::{
     },
 };
 
-use axum::http::{HeaderMap, header};
 use jiff::Timestamp;
 
-pub(super) use self::{
-    admission::{Admission, Pass},
-    challenge::metadata,
-};
-pub use self::{challenge::Denial, keys::check_provider, login::Login};
 use self::{claims::Claims, verifier::Verifier};
+pub use self::{error::Denial, keys::check_provider, login::Login};
 use crate::{
     config::{Config, DEFAULT_PROFILE, TokenHash},
     gateway::Access,
     upstream::User,
 };
 
+/// What a caller presented as proof of identity.
 #[derive(Clone)]
 pub enum Credential {
     None,
-    /// Perhaps that of a user in the config.
+    /// The hash of a token that may belong to a user in the config.
     Token(TokenHash),
-    /// Signed by the identity provider.
+    /// The claims of a token that the identity provider signed.
     Signed(Arc<Claims>),
 }
 
-/// The holder of a credential.
+/// An authenticated user, with the profiles that they may use.
 #[derive(Clone)]
 pub struct Member {
     pub user: User,
-    /// The first is served where none is asked for. `None` is the whole catalog, and so any profile.
+    /// The allowed profiles. The first is the default. `None` allows the whole catalog, and
+    /// therefore any profile.
     pub profiles: Option<Vec<Arc<str>>>,
     pub expires: Option<Timestamp>,
 }
 
+/// Turns tokens into credentials, and credentials into members.
 pub struct Authenticator {
-    /// Never cleared: a file that is emptied or edited by mistake must not open the door.
+    /// Whether requests need a token. It is never cleared, because a config that is emptied or
+    /// edited by mistake must not switch authentication off.
     is_required: AtomicBool,
     verifier: Verifier,
 }
@@ -63,11 +61,10 @@ impl Authenticator {
     }
 
     pub fn is_required(&self, config: &Config) -> bool {
+        if !self.is_required.load(Relaxed) && config.requires_auth() {
+            self.is_required.store(true, Relaxed);
+        }
         self.is_required.load(Relaxed)
-            || config.requires_auth() && {
-                self.is_required.store(true, Relaxed);
-                true
-            }
     }
 
     pub async fn credential(&self, token: &str, config: &Config) -> Result<Credential, Denial> {
@@ -80,7 +77,7 @@ impl Authenticator {
         }
     }
 
-    /// Whether the credential has expired is for the caller to see, in the member.
+    /// Looks up who holds a credential. The caller must check [`Member::has_expired`].
     pub fn member(&self, credential: &Credential, config: &Config) -> Result<Member, Denial> {
         match credential {
             Credential::None if self.is_required(config) => Err(Denial::NoToken),
@@ -89,13 +86,13 @@ impl Authenticator {
             }
             Credential::Token(hash) => {
                 let account = config.users.holding(hash).ok_or(Denial::UNKNOWN_TOKEN)?;
-                let by_default = || {
+                let default_profiles = || {
                     let exists = config.profiles.contains_key(DEFAULT_PROFILE);
                     exists.then(|| vec![DEFAULT_PROFILE.into()])
                 };
                 Ok(Member {
                     user: User::from(&**account),
-                    profiles: account.profiles.clone().or_else(by_default),
+                    profiles: account.profiles.clone().or_else(default_profiles),
                     expires: account.expires,
                 })
             }
@@ -103,11 +100,12 @@ impl Authenticator {
         }
     }
 
-    /// Tells who still has a place under `config`, as far as can be known without their token.
-    pub(super) fn roll(&self, config: &Arc<Config>) -> impl Fn(&User) -> bool + use<> {
-        // Of each name, the roles that its tokens still give access in.
+    /// Returns a function that says whether a user still has access under `config`, as far as that
+    /// can be known without their token.
+    pub(super) fn access_filter(&self, config: &Arc<Config>) -> impl Fn(&User) -> bool + use<> {
+        // For each user name, the `is_admin` values of the cached tokens that still give access.
         let mut roles = HashMap::<_, Vec<_>>::new();
-        for claims in self.verifier.known() {
+        for claims in self.verifier.cached_claims() {
             if let Ok(Member { user, profiles, .. }) = claims.member(config.oidc.as_ref()) {
                 let has_access = profiles.is_some_and(|profiles| !profiles.is_empty());
                 roles.entry(user.name).or_default().extend(has_access.then_some(user.is_admin));
@@ -130,26 +128,15 @@ impl Member {
         self.expires.is_some_and(|expires| expires <= Timestamp::now())
     }
 
-    /// Under the profile that is `asked` for, or else under their first.
-    pub fn access(self, asked: Option<&str>, config: &Config) -> Result<Access, Denial> {
+    /// Returns the member's access under the `requested` profile, or else under their first one.
+    pub fn access(self, requested: Option<&str>, config: &Config) -> Result<Access, Denial> {
         let profile = match self.profiles {
-            None => config.profile(asked).map(|_| asked.map(Arc::from)).ok(),
-            Some(own) if own.is_empty() => return Err(Denial::NoProfile),
-            Some(own) => {
-                own.into_iter().find(|own| asked.is_none_or(|asked| asked == &**own)).map(Some)
+            None => config.profile(requested).map(|_| requested.map(Arc::from)).ok(),
+            Some(allowed) if allowed.is_empty() => return Err(Denial::NoProfile),
+            Some(allowed) => {
+                allowed.into_iter().find(|name| requested.is_none_or(|it| it == &**name)).map(Some)
             }
         };
         Ok(Access { user: self.user, profile: profile.ok_or(Denial::UnknownProfile)? })
-    }
-}
-
-/// Only ever from the header: a URL ends up in logs.
-fn bearer_token(headers: &HeaderMap) -> Result<Option<&str>, Denial> {
-    let mut values = headers.get_all(header::AUTHORIZATION).iter();
-    let Some(value) = values.next() else { return Ok(None) };
-    let words = value.to_str().ok().and_then(|value| value.split_once(' '));
-    match words.filter(|_| values.next().is_none()) {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(Some(token.trim())),
-        _ => Err(Denial::BadToken("Send one header, Authorization: Bearer TOKEN")),
     }
 }

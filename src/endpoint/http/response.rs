@@ -1,4 +1,4 @@
-//! Responses: plain JSON where the reply is all that there is to say, and otherwise a stream.
+//! Builds responses: plain JSON if the reply is the only message, and otherwise an event stream.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -17,16 +17,17 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    endpoint::dialogue::{self, Work},
+    endpoint::dispatch::{self, ResponseFuture},
     gateway::Outlet,
     quota::{Reservation, Share},
     wire::{Chunks, Era, Message, Queue},
 };
 
-/// Proxies and some clients give up on a response that is silent for much longer.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
+/// How often an idle stream sends a comment. Proxies and some clients close a response that is
+/// silent for much longer.
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(15);
 
-/// `guard` lives until the client has taken all of it.
+/// Builds a JSON response. `guard` is dropped when the whole body has been sent.
 pub(super) fn json(status: StatusCode, message: &Message, guard: impl Send + 'static) -> Response {
     let mut text = Chunks::for_size(message.size());
     message.write(&mut text);
@@ -39,12 +40,12 @@ pub(super) fn json(status: StatusCode, message: &Message, guard: impl Send + 'st
         }
     };
     *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    let content_type = HeaderValue::from_static("application/json");
+    response.headers_mut().insert(header::CONTENT_TYPE, content_type);
     response
 }
 
+/// Builds a `text/event-stream` response.
 pub(super) fn events(chunks: impl Stream<Item = Bytes> + Send + 'static) -> Response {
     let headers = [
         ("content-type", "text/event-stream"),
@@ -54,21 +55,24 @@ pub(super) fn events(chunks: impl Stream<Item = Bytes> + Send + 'static) -> Resp
     (headers, Body::from_stream(chunks.map(Ok::<_, Infallible>))).into_response()
 }
 
-/// Streams a queue until it closes. `guard` lives as long as the response.
-pub(super) fn queued(outlet: Outlet, guard: impl Send + 'static) -> impl Stream<Item = Bytes> {
-    let bursts = stream::unfold((CloseOnDrop(outlet), guard), |state| async move {
+/// Turns queued messages into events until the queue closes. `guard` is dropped with the stream.
+pub(super) fn queue_events(
+    outlet: Outlet,
+    guard: impl Send + 'static,
+) -> impl Stream<Item = Bytes> {
+    let batches = stream::unfold((CloseOnDrop(outlet), guard), |state| async move {
         let queue = &state.0.0.queue;
-        let chunks = match timeout(KEEP_ALIVE, queue.has_more()).await {
+        let chunks = match timeout(KEEP_ALIVE_INTERVAL, queue.has_more()).await {
             Ok(true) => queue.take_text(b"event: message\ndata: ", b"\n\n"),
             Ok(false) => return None,
             Err(_) => vec![Bytes::from_static(b":\n\n")],
         };
         Some((stream::iter(chunks), state))
     });
-    bursts.flatten()
+    batches.flatten()
 }
 
-/// The forms of response that a client takes.
+/// The kinds of response that a client's `Accept` header allows.
 #[derive(Clone, Copy)]
 pub(super) struct Accepted {
     json: bool,
@@ -76,17 +80,18 @@ pub(super) struct Accepted {
 }
 
 impl Accepted {
-    pub fn by(headers: &HeaderMap) -> Self {
-        let lists = |media_type| {
+    pub fn from_headers(headers: &HeaderMap) -> Self {
+        let accepts = |media_type| {
             let mut values =
                 headers.get_all(header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
             values.any(|value| value.contains(media_type) || value.contains("*/*"))
         };
-        let (json, events) = (lists("application/json"), lists("text/event-stream"));
+        let (json, events) = (accepts("application/json"), accepts("text/event-stream"));
         Self { json: json || !events, events: events || !json }
     }
 
-    /// Closed from the start for a client that takes no stream, so its questions fail at once.
+    /// Creates the destination for the messages that precede the reply. It starts closed if the
+    /// client accepts no stream, so that server requests to this client fail at once.
     pub fn outlet(self, share: &Share) -> Outlet {
         let outlet = Outlet::new(share);
         if !self.events {
@@ -96,40 +101,43 @@ impl Accepted {
     }
 }
 
-/// The status waits for the first thing to say, because an error may need a 400.
-pub(super) async fn to_request(
-    work: Work,
+/// Runs a request, and responds with JSON or with an event stream.
+///
+/// The status is not sent before the first message or keep-alive, because an error may need a 400.
+pub(super) async fn for_request(
+    work: ResponseFuture,
     outlet: Outlet,
     accepted: Accepted,
     era: Era,
     reservation: Arc<Reservation>,
 ) -> Response {
-    let work = dialogue::on_worker_if_large(work, reservation.clone());
-    let mut running = Running { work: Some(work), outlet: outlet.clone(), era };
+    let work = dispatch::offload_if_large(work, reservation.clone());
+    let mut inline = InlineRequest { work: Some(work), outlet: outlet.clone(), era };
     let queue = &outlet.queue;
+    let fits_json = |response: &_| accepted.json || status(response, era) != StatusCode::OK;
     tokio::select! {
         biased;
-        response = running.finish() => match response {
-            Some(response) if queue.is_empty() && (accepted.json || status(&response, era) != StatusCode::OK) => {
+        response = inline.finish() => match response {
+            Some(response) if queue.is_empty() && fits_json(&response) => {
                 return json(status(&response, era), &response, reservation);
             }
             None if queue.is_empty() => return StatusCode::ACCEPTED.into_response(),
             response => {
-                end_with(response, queue);
-                return events(queued(outlet, ()));
+                close_with(response, queue);
+                return events(queue_events(outlet, ()));
             }
         },
         () = queue.filled(), if accepted.events => {}
-        () = sleep(KEEP_ALIVE), if accepted.events => {}
+        () = sleep(KEEP_ALIVE_INTERVAL), if accepted.events => {}
     }
-    // A task of its own keeps the call's timeouts running while its client is slow to read.
-    let (work, queue) = (running.work.take(), queue.clone());
+    // The call moves to its own task, so that its timeouts still fire if the client reads slowly.
+    let (work, queue) = (inline.work.take(), queue.clone());
     let task =
-        tokio::spawn(async move { end_with(OptionFuture::from(work).await.flatten(), &queue) });
-    events(queued(outlet, (era == Era::Modern).then(|| AbortOnDropHandle::new(task))))
+        tokio::spawn(async move { close_with(OptionFuture::from(work).await.flatten(), &queue) });
+    events(queue_events(outlet, (era == Era::Modern).then(|| AbortOnDropHandle::new(task))))
 }
 
-fn end_with(response: Option<Message>, queue: &Queue) {
+fn close_with(response: Option<Message>, queue: &Queue) {
     if let Some(response) = response {
         queue.push(response);
     }
@@ -151,15 +159,15 @@ fn status(response: &Message, era: Era) -> StatusCode {
     }
 }
 
-/// A request that is served on its connection's task. When the client hangs up, a modern one is
-/// cancelled; for a legacy one that means nothing, and it runs on.
-struct Running {
-    work: Option<Work>,
+/// A request that runs on its connection's task. If the client disconnects, a modern request is
+/// cancelled. A legacy request continues, because in that era a disconnect does not cancel.
+struct InlineRequest {
+    work: Option<ResponseFuture>,
     outlet: Outlet,
     era: Era,
 }
 
-impl Running {
+impl InlineRequest {
     async fn finish(&mut self) -> Option<Message> {
         let response = self.work.as_mut()?.await;
         self.work = None;
@@ -167,7 +175,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for InlineRequest {
     fn drop(&mut self) {
         let Some(work) = self.work.take() else { return };
         self.outlet.queue.close();
@@ -177,6 +185,7 @@ impl Drop for Running {
     }
 }
 
+/// Closes and empties a queue when the stream that reads it is dropped.
 struct CloseOnDrop(Outlet);
 
 impl Drop for CloseOnDrop {
@@ -185,3 +194,6 @@ impl Drop for CloseOnDrop {
         self.0.queue.take_all();
     }
 }
+
+#[cfg(test)]
+mod tests;

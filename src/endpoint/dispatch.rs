@@ -1,4 +1,4 @@
-//! What a client says within a session, whichever transport brought it.
+//! Passes the messages of a session from any transport to the gateway.
 
 use std::sync::Arc;
 
@@ -13,79 +13,82 @@ use crate::{
     wire::{Frame, Malformed, Message, Method, Object, Reply, Request, RpcError},
 };
 
-/// Yields the response, or nothing if the request was cancelled.
-pub type Work = BoxFuture<'static, Option<Message>>;
+/// Resolves to the response, or to `None` if the request was cancelled.
+pub type ResponseFuture = BoxFuture<'static, Option<Message>>;
 
-/// The memory that a request takes while it is served, beside its text.
-const REQUEST_BYTES: usize = 4096;
-/// How many opened copies of a request's `params` exist at once.
+/// The bytes of memory that a request uses while it is served, in addition to its text.
+const REQUEST_OVERHEAD: usize = 4096;
+/// How many parsed copies of a request's `params` exist at once.
 const COPIES_OF_PARAMS: usize = 3;
 
-/// Counts what serving a frame will take beside its text, before any of it is served.
+/// Reserves the memory that serving a frame needs in addition to its text. Call this before any
+/// message in the frame is handled.
 pub fn reserve_for(frame: &Frame, reservation: &Reservation) -> Result<(), OverQuota> {
-    let cost = |message: &Message| REQUEST_BYTES + COPIES_OF_PARAMS * message.overhead();
+    let cost = |message: &Message| REQUEST_OVERHEAD + COPIES_OF_PARAMS * message.overhead();
     reservation.add_request(match frame {
         Frame::Single(message) => cost(message),
         Frame::Batch(members) => members.iter().flatten().map(cost).sum(),
     })
 }
 
-/// Takes in a frame at once, so that the next can depend on it. Returns what is left to do, if a
-/// response is owed.
-pub fn take(
+/// Applies a frame to the session, and returns the future of its response if it needs one.
+///
+/// The session changes before this function returns, because the next frame may depend on the
+/// change. For example, the next frame may cancel this request.
+pub fn handle_frame(
     session: &Arc<Session>,
     frame: Frame,
     outlet: &Outlet,
     reservation: &Arc<Reservation>,
-) -> Result<Option<Work>, RpcError> {
+) -> Result<Option<ResponseFuture>, RpcError> {
     let members = match frame {
-        Frame::Single(message) => return Ok(take_one(session, message, outlet, reservation)),
+        Frame::Single(message) => return Ok(handle_message(session, message, outlet, reservation)),
         Frame::Batch(members) => members,
     };
     if !session.client().is_some_and(|client| client.revision.has_batches()) {
-        return Err(no_batches());
+        return Err(unsupported_batch());
     }
     let work = members.into_iter().filter_map(|member| match member {
         Ok(Message::Request(request))
             if request.method == Method::Initialize
                 || Client::modern_meta(&request.params).is_some() =>
         {
-            Some(refuse(
-                request,
-                RpcError::invalid_request("This request cannot be part of a batch"),
-            ))
+            let error = RpcError::invalid_request("This request cannot be part of a batch");
+            Some(ready_response(request, Err(error)))
         }
-        Ok(message) => take_one(session, message, outlet, reservation),
+        Ok(message) => handle_message(session, message, outlet, reservation),
         Err(malformed) => {
-            take_malformed(session, malformed).map(|response| ready(Some(response)).boxed())
+            handle_malformed(session, malformed).map(|response| ready(Some(response)).boxed())
         }
     });
-    let in_turn = |work: Work| {
+    let paced = |work: ResponseFuture| {
         let share = reservation.share().clone();
         async move {
             share.pace_request(0).await;
             work.await
         }
     };
-    let work: Vec<_> = work.map(in_turn).collect();
-    let gather = |responses: Vec<Option<Message>>| {
+    let work: Vec<_> = work.map(paced).collect();
+    let into_batch = |responses: Vec<Option<Message>>| {
         let responses: Vec<_> = responses.into_iter().flatten().collect();
         (!responses.is_empty()).then_some(Message::Batch(responses))
     };
-    Ok((!work.is_empty()).then(|| join_all(work).map(gather).boxed()))
+    Ok((!work.is_empty()).then(|| join_all(work).map(into_batch).boxed()))
 }
 
-/// For an endpoint with many users: the work moves to a worker thread if it turns out large.
-pub fn on_worker_if_large(work: Work, reservation: Arc<Reservation>) -> Work {
+/// Moves the request to its user's worker thread if it becomes large, so that it does not delay
+/// other users.
+pub fn offload_if_large(work: ResponseFuture, reservation: Arc<Reservation>) -> ResponseFuture {
     async move { reservation.drive(work).await }.boxed()
 }
 
-pub fn no_batches() -> RpcError {
+pub fn unsupported_batch() -> RpcError {
     RpcError::invalid_request("Batches are part of revision 2025-03-26 only")
 }
 
-/// The error that the client is owed. An unreadable answer fails its question instead.
-pub fn take_malformed(session: &Session, malformed: Malformed) -> Option<Message> {
+/// Returns the error response for a malformed message. A malformed response gets no reply: the
+/// server request that it answers fails instead.
+pub fn handle_malformed(session: &Session, malformed: Malformed) -> Option<Message> {
     match malformed {
         Malformed { id: Some(id), is_response: true, error } => {
             session.answered(&id, Err(error));
@@ -95,15 +98,15 @@ pub fn take_malformed(session: &Session, malformed: Malformed) -> Option<Message
     }
 }
 
-fn take_one(
+fn handle_message(
     session: &Arc<Session>,
     message: Message,
     outlet: &Outlet,
     reservation: &Arc<Reservation>,
-) -> Option<Work> {
+) -> Option<ResponseFuture> {
     match message {
         Message::Request(request) => {
-            return Some(take_request(session, request, outlet, reservation));
+            return Some(handle_request(session, request, outlet, reservation));
         }
         Message::Notification(notification) => session.notice(notification),
         Message::Response { id, reply } => session.answered(&id, reply),
@@ -112,58 +115,55 @@ fn take_one(
     None
 }
 
-fn take_request(
+fn handle_request(
     session: &Arc<Session>,
     request: Request,
     outlet: &Outlet,
     reservation: &Arc<Reservation>,
-) -> Work {
+) -> ResponseFuture {
     let client = match (Client::modern_meta(&request.params), &request.method, session.client()) {
         (Some(meta), ..) => Client::of_modern_request(&meta).map(Arc::new),
         (None, Method::Initialize, _) => {
             Client::of_handshake(&request.params).map(|client| session.greet(client).clone())
         }
         (None, _, Some(client)) => Ok(client.clone()),
-        (None, Method::Ping, None) => return respond(request, Ok(Object::new())),
+        (None, Method::Ping, None) => return ready_response(request, Ok(Object::new())),
         (None, _, None) => Err(Client::anonymous()),
     };
     let caller = match client {
         Ok(client) => session.caller(client, outlet.clone(), Some(reservation.clone())),
-        Err(error) => return refuse(request, error),
+        Err(error) => return ready_response(request, Err(error)),
     };
     let (gateway, id) = (session.gateway().clone(), request.id.detached());
-    session
-        .track(&id.clone(), async move {
-            Message::Response { id, reply: gateway.handle(&caller, request).await }
-        })
-        .boxed()
+    let track_id = id.clone();
+    let work =
+        async move { Message::Response { id, reply: gateway.handle(&caller, request).await } };
+    session.track(&track_id, work).boxed()
 }
 
-fn refuse(request: Request, error: RpcError) -> Work {
-    respond(request, Err(error))
-}
-
-fn respond(request: Request, reply: Reply) -> Work {
+fn ready_response(request: Request, reply: Reply) -> ResponseFuture {
     ready(Some(Message::Response { id: request.id.detached(), reply })).boxed()
 }
 
-/// Takes in a frame from a client whose responses all go to one stream. `prepare` may wrap the work.
-pub fn take_on_stream(
+/// Handles a frame on a transport that sends all responses on one stream: stdio or HTTP+SSE.
+/// `wrap` is applied to the response's future before it is spawned.
+pub fn handle_on_stream(
     session: &Arc<Session>,
     frame: Frame,
     outlet: &Outlet,
     reservation: Arc<Reservation>,
-    prepare: fn(Work, Arc<Reservation>) -> Work,
+    wrap: fn(ResponseFuture, Arc<Reservation>) -> ResponseFuture,
 ) -> Result<(), RpcError> {
-    let is_handshake = matches!(&frame, Frame::Single(Message::Request(request)) if request.method == Method::Initialize);
-    if let Some(work) = take(session, frame, outlet, &reservation)? {
-        let work = prepare(work, reservation.clone());
+    let is_handshake =
+        matches!(&frame, Frame::Single(Message::Request(it)) if it.method == Method::Initialize);
+    if let Some(work) = handle_frame(session, frame, outlet, &reservation)? {
+        let work = wrap(work, reservation.clone());
         let (session, outlet) = (session.clone(), outlet.clone());
         session.gateway().calls.clone().spawn(async move {
             if let Some(response) = work.await {
                 outlet.queue.send(response).await;
             }
-            // Only now, so that no notification comes before the handshake's result.
+            // Notifications start only now, so that none comes before the result of `initialize`.
             if is_handshake {
                 session.listen_on(outlet);
             }
