@@ -1,4 +1,4 @@
-//! `[audit]`: what the journal records, and for how long.
+//! The `[audit]` section: what the audit log records, and how long it is kept.
 
 use std::sync::Arc;
 
@@ -29,7 +29,8 @@ impl Default for Audit {
     }
 }
 
-/// `90` and `"6m"` are seconds and minutes, and would wipe a log that was meant to last months.
+/// Rejects a retention period of less than a day. `90` and `"6m"` mean seconds and minutes, and
+/// would delete a log that was meant to be kept for months.
 fn at_least_a_day<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Period>, D::Error> {
     let keep = Period::deserialize(deserializer)?;
     if keep < Period::seconds(24 * 3600) {
@@ -38,6 +39,7 @@ fn at_least_a_day<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<P
     Ok(Some(keep))
 }
 
+// A regular expression for text that the audit log must mask.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
@@ -48,7 +50,8 @@ impl TryFrom<String> for Redaction {
 
     fn try_from(pattern: String) -> Result<Self, String> {
         Regex::new(&pattern).map(Self).map_err(|error| {
-            // The lines before the last quote the pattern, which may spell out a secret.
+            // Only the last line is shown. The others quote the pattern, which may contain a
+            // secret.
             let error = error.to_string();
             let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
             format!("not a regular expression: {why}")

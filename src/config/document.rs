@@ -1,9 +1,9 @@
-//! Edits to the file's tables and lists, which lose no comment that is about something else.
+//! Helpers that edit the tables and lists of a TOML document and keep unrelated comments.
 
 use anyhow::{Context, Result};
 use toml_edit::{DocumentMut, Item, RawString, Table, TableLike};
 
-/// The top-level table of this name, which is added if there is none.
+/// Returns the top-level table with this name, and adds it first if it is missing.
 pub fn section<'f>(file: &'f mut DocumentMut, name: &str) -> Result<&'f mut dyn TableLike> {
     let section = file.entry(name).or_insert_with(|| {
         let mut table = Table::new();
@@ -13,7 +13,8 @@ pub fn section<'f>(file: &'f mut DocumentMut, name: &str) -> Result<&'f mut dyn 
     section.as_table_like_mut().with_context(|| format!("`{name}` in the config is not a table"))
 }
 
-/// `None` if there is no `[section.name]`. Only the comment that touches it goes with it.
+/// Removes the table `[section.name]`, or returns `None` if there is none. The comment directly
+/// above the table is removed too. Comments that a blank line separates from it are kept.
 pub fn remove_table(file: &mut DocumentMut, section: &str, name: &str) -> Option<()> {
     let removed = file.get_mut(section)?.as_table_like_mut()?.remove(name)?;
     let Some(removed) = removed.as_table() else { return Some(()) };
@@ -33,7 +34,8 @@ pub fn remove_table(file: &mut DocumentMut, section: &str, name: &str) -> Option
     Some(())
 }
 
-/// Takes `item` out of the list at `key`, and the list too if not even a comment is left of it.
+/// Removes `item` from the list at `key`. The list is removed too if it is then empty and has no
+/// comments.
 pub fn remove_item(table: &mut dyn TableLike, key: &str, item: &str) {
     let above = table.key(key).map_or("", |key| text(key.leaf_decor().prefix()));
     let is_explained = above.contains('#');
@@ -42,7 +44,7 @@ pub fn remove_item(table: &mut dyn TableLike, key: &str, item: &str) {
         if list.get(at).and_then(|it| it.as_str()) != Some(item) {
             continue;
         }
-        // What stands around an item includes the comment at the end of the line before it.
+        // An item's decor includes the comment at the end of the previous line, so it must be kept.
         let removed = list.remove(at);
         let around = [removed.decor().prefix(), removed.decor().suffix()].map(text).concat();
         if !around.contains('#') {
@@ -65,7 +67,7 @@ pub fn remove_item(table: &mut dyn TableLike, key: &str, item: &str) {
     }
 }
 
-/// The table whose header comes next in the text.
+/// Finds the table whose header is the first after `position` in the text.
 fn header_after(table: &mut Table, position: Option<isize>) -> Option<&mut Table> {
     if table.position() > position {
         return Some(table);

@@ -1,4 +1,4 @@
-//! Changing `gateway.toml` for its owner, who wrote it by hand and wants it to stay that way.
+//! Edits to `gateway.toml` that keep its comments and layout, because people write it by hand.
 
 use std::{
     fs,
@@ -14,19 +14,22 @@ use super::{Config, Location, Problems, Source, paths};
 
 const BOM: &str = "\u{feff}";
 
-/// A change that has been checked and not yet saved. Until it drops, no other edit can begin.
+/// A validated change to the config that is not saved yet. No other edit can begin until this one
+/// is dropped.
 pub struct Edit {
     pub before: Source,
     pub after: Config,
-    /// Those in `after`, also of the servers that lack a variable here.
+    /// The secrets in `after`, including those of servers that have an unset variable here.
     pub secrets: Vec<String>,
-    /// Whether the file is to be its owner's alone. It is if it gains a secret.
+    /// Whether to make the file readable only by its owner. An edit that adds a secret sets this.
     pub is_private: bool,
     _lock: Option<fs::File>,
 }
 
 impl Location {
-    /// Comments, order and line endings are kept. A file that is not there yet counts as empty.
+    /// Applies `change` to the file's text and validates the result, without saving it.
+    ///
+    /// Comments, order and line endings are kept. A missing file counts as empty.
     pub fn edit(
         &self,
         change: impl FnOnce(&mut DocumentMut) -> anyhow::Result<()>,
@@ -45,7 +48,7 @@ impl Location {
         change(&mut document)?;
 
         let mut text = document.to_string();
-        // A running gateway does not take up an empty file.
+        // A running gateway does not reload an empty file.
         if text.trim().is_empty() && !before.text.trim().is_empty() {
             text = "# There are no servers. Add one with `mcpbay add`.\n".into();
         }
@@ -60,8 +63,11 @@ impl Location {
     }
 }
 
-/// The config itself is replaced, so a file in the state folder carries the lock. Where that file
-/// cannot be made, edits go without, because a user must be revocable on a full or read-only disk.
+/// Takes the lock that lets only one edit run at a time.
+///
+/// The lock is on a file in the state folder, because saving replaces the config file. If the lock
+/// file cannot be created, the edit runs without a lock: it must be possible to revoke a user even
+/// on a full or read-only disk.
 fn lock_edits() -> io::Result<Option<fs::File>> {
     let state = paths::state_dir()?;
     let path = state.join("config.lock");
@@ -73,7 +79,8 @@ fn lock_edits() -> io::Result<Option<fs::File>> {
 pub(super) const STAND_IN: &str = "-unset-";
 
 impl Source {
-    /// The config with nothing left out, as a server's launch and secrets are for an unset variable.
+    /// Parses the config with a placeholder for each unset variable. A normal parse leaves out the
+    /// launch settings and the secrets of a server that has such a variable.
     pub fn as_if_variables_were_set(&self) -> Result<Config, Problems> {
         Config::parse(self.clone(), &|name| std::env::var(name).ok().or(Some(STAND_IN.into())))
     }
@@ -102,10 +109,10 @@ impl Edit {
     }
 }
 
-/// Writes over the file's own blocks, for when the disk has no room for a second copy.
+/// Overwrites the file in place. This is the fallback when the disk has no room for a second copy.
 ///
-/// The text is padded to the old length and the file to the new one, so that between the steps the
-/// file is a whole config, and a step that fails for want of room has changed no setting.
+/// The text is padded to the old length and the file to the new one. So the file is a complete
+/// config after each step, and a step that fails on a full disk has changed no setting.
 fn overwrite_file(path: &Path, text: &str) -> io::Result<()> {
     let mut file = fs::File::options().write(true).open(path)?;
     let old_length = file.seek(io::SeekFrom::End(0))? as usize;
@@ -118,16 +125,18 @@ fn overwrite_file(path: &Path, text: &str) -> io::Result<()> {
     file.set_len(text.len() as u64)
 }
 
-/// In one step. A new file, or one that `is_private`, is its owner's alone.
+/// Replaces a file atomically. If the file is new or `is_private` is set, only its owner can read
+/// it.
 pub fn replace_file(path: &Path, text: &str, is_private: bool) -> anyhow::Result<()> {
     let write = || {
-        // Through a link, to leave the link in place.
+        // Resolve a symbolic link, so that its target is replaced and the link stays.
         let path = fs::canonicalize(path).unwrap_or(path.to_owned());
         let folder = path.parent().unwrap_or(&path);
         fs::create_dir_all(folder)?;
         let mut file = NamedTempFile::new_in(folder)?;
         if let Ok(old) = fs::metadata(&path) {
-            // An administrator's edit must leave it readable to the service's account.
+            // Keep the owner, so that the service's account can still read the file after an
+            // administrator has edited it.
             #[cfg(unix)]
             let _ = {
                 use std::os::unix::fs::{MetadataExt, fchown};
@@ -145,7 +154,7 @@ pub fn replace_file(path: &Path, text: &str, is_private: bool) -> anyhow::Result
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// `text` with the line endings and the byte order mark of `original`.
+/// Returns `text` with the line endings and the byte order mark of `original`.
 pub fn in_style_of(original: &str, text: &str) -> String {
     let mark = if original.starts_with(BOM) { BOM } else { "" };
     let text = format!("{mark}{}", text.trim_start_matches(BOM));

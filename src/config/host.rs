@@ -1,4 +1,4 @@
-//! Patterns over the hosts of URLs.
+//! Patterns that match the host of a URL.
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ use url::{Host, Url};
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
 pub struct HostPattern {
-    /// As a parsed URL has it: in lower case, and in ASCII.
+    /// The host name, normalized as in a parsed URL: lower case and ASCII.
     name: String,
     is_suffix: bool,
     port: Option<u16>,

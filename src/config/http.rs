@@ -1,4 +1,4 @@
-//! `[http]`: the endpoint that `serve --http` opens.
+//! The `[http]` section: the endpoint that `serve --http` opens.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -70,7 +70,7 @@ pub struct Tls {
 }
 
 impl Tls {
-    /// The certificate chain, and its key.
+    /// Returns the paths of the certificate chain and of its private key.
     pub fn files(&self, source: &Source) -> (PathBuf, PathBuf) {
         let file = |path| source.folder().join(expand_home(path));
         (file(&self.cert), file(&self.key))
@@ -87,7 +87,7 @@ pub struct PublicUrl {
 }
 
 impl PublicUrl {
-    /// Without a slash on its end.
+    /// The whole URL, without a trailing slash.
     pub fn base(&self) -> &str {
         &self.base
     }
@@ -96,7 +96,7 @@ impl PublicUrl {
         &self.base[..self.path_start]
     }
 
-    /// What a reverse proxy takes off each path.
+    /// The path prefix that a reverse proxy removes from each request.
     pub fn path(&self) -> &str {
         &self.base[self.path_start..]
     }

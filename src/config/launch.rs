@@ -1,4 +1,4 @@
-//! How a server is reached. `T` is each value: as written, as a template, or as final text.
+//! The settings for starting a server or connecting to it.
 
 use std::path::PathBuf;
 
@@ -9,6 +9,10 @@ use url::Url;
 
 use super::{OAuth, Scope, Template, looks_secret, problem::quotable};
 
+/// How to start a server or connect to it.
+///
+/// `T` is the type of each value that may contain `${…}`. It is first the raw value from the file,
+/// then a [`Template`], and finally a `String`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum Launch<T> {
     Child(ChildLaunch<T>),
@@ -16,19 +20,21 @@ pub enum Launch<T> {
     Sysmon,
 }
 
+/// The settings of a server that runs as a child process.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ChildLaunch<T> {
     pub command: T,
     pub args: Vec<T>,
     pub env: Vec<(String, T)>,
     pub cwd: Option<T>,
-    /// Patterns over the names of further variables that the child inherits.
+    /// Name patterns for additional environment variables that the child inherits.
     pub inherit_env: Vec<String>,
     pub proxy: Option<T>,
-    /// The config's folder, which relative paths start from.
+    /// The config's folder, which is the base of relative paths.
     pub base: PathBuf,
 }
 
+/// The settings of a server that is reached over HTTP.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct RemoteLaunch<T> {
     pub url: T,
@@ -47,6 +53,7 @@ pub enum Transport {
 }
 
 impl<T> Launch<T> {
+    /// Returns every value that may contain `${…}`.
     pub fn values(&self) -> Vec<&T> {
         match self {
             Self::Child(ChildLaunch { command, args, env, cwd, proxy, .. }) => {
@@ -63,6 +70,7 @@ impl<T> Launch<T> {
         }
     }
 
+    /// Converts each of [`Self::values`] with `f`, and stops at the first error.
     pub fn try_map<U, E>(&self, mut f: impl FnMut(&T) -> Result<U, E>) -> Result<Launch<U>, E> {
         let mut pairs = |pairs: &[(String, T)]| {
             pairs.iter().map(|(key, value)| Ok((key.clone(), f(value)?))).collect::<Result<_, E>>()
@@ -90,12 +98,12 @@ impl<T> Launch<T> {
 }
 
 impl Launch<Template> {
-    /// The names of the caller's secrets in it.
+    /// Returns the name in each `${user:NAME}`.
     pub fn user_secrets(&self) -> impl Iterator<Item = &str> {
         self.values().into_iter().flat_map(Template::user_secrets)
     }
 
-    /// What is wrong with its credentials, as the end of a sentence about its server, and the fix.
+    /// Looks for a mistake in the use of credentials.
     pub(super) fn flaw(&self, scope: Scope) -> Option<(&'static str, &'static str)> {
         let destinations = match self {
             Self::Child(child) => [Some(&child.command), child.cwd.as_ref(), child.proxy.as_ref()],
@@ -125,7 +133,8 @@ impl Launch<Template> {
 }
 
 impl Launch<String> {
-    /// The values that look like credentials, by their names or by their place in a URL.
+    /// Returns the values that look like credentials, judged by their names or their place in a
+    /// URL.
     pub fn secrets(&self) -> Vec<String> {
         let mut named: Vec<(&str, &str)> = Vec::new();
         let pairs = match self {
@@ -147,7 +156,7 @@ impl Launch<String> {
         named.extend(pairs.iter().map(|(name, value)| (&**name, &**value)));
 
         let by_name = named.into_iter().filter(|(name, _)| looks_secret(name));
-        // A credential may show up without its scheme: `Bearer …`.
+        // A credential may also appear without its scheme, such as `Bearer`.
         let words =
             by_name.flat_map(|(_, value)| [value, value.rsplit(' ').next().unwrap_or(value)]);
         let mut secrets: Vec<_> = words.map(str::to_owned).collect();
@@ -159,6 +168,7 @@ impl Launch<String> {
     }
 }
 
+/// Returns the parts of a URL that look like credentials. Text that is not a URL has none.
 pub fn secrets_in_url(value: &str) -> Vec<String> {
     let Some(url) = Url::parse(value).ok().filter(Url::has_host) else { return Vec::new() };
     let is_random = |part: &str| part.len() >= 20 && part.contains(|c: char| c.is_ascii_digit());
@@ -168,7 +178,7 @@ pub fn secrets_in_url(value: &str) -> Vec<String> {
 }
 
 impl RemoteLaunch<String> {
-    /// The errors leave the values out, since they may hold keys.
+    /// Parses the URL and the headers. An error never quotes a value, which may contain a key.
     pub fn request_parts(&self) -> Result<(Url, HeaderMap), String> {
         let url = Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or("`url` is not a URL that starts with http:// or https://")?;

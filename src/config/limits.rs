@@ -1,4 +1,5 @@
-//! `[limits]`: past one of these, that request alone gets an error that names it.
+//! The `[limits]` section. A request that exceeds a limit gets an error that names the limit, and
+//! other requests are not affected.
 
 use std::num::NonZeroUsize;
 

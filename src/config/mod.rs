@@ -1,4 +1,10 @@
-//! From `gateway.toml` to validated settings.
+//! Reads `gateway.toml`, validates it and edits it.
+//!
+//! `sections` has a file for each table of the config, `values` has the value types that several
+//! tables use, and `edit` changes the file.
+//!
+//! On a type that derives `JsonSchema`, doc comments become the descriptions that users see in
+//! `mcpbay schema`. Notes for developers on those types are plain `//` comments.
 
 mod audit;
 mod document;
@@ -68,6 +74,7 @@ use self::{
 /// The profile that applies when none is chosen.
 pub const DEFAULT_PROFILE: &str = "default";
 
+/// The validated settings of one version of the config file.
 pub struct Config {
     pub source: Source,
     /// The enabled servers: sysmon, then the others in the file's order.
@@ -77,13 +84,14 @@ pub struct Config {
     pub http: Http,
     pub oidc: Option<Oidc>,
     pub audit: Audit,
-    /// Set for a replica.
+    /// The shared database. It is set only when the gateway is one of several replicas.
     pub store: Option<Store>,
     pub limits: Limits,
-    /// The values in it that must never be shown.
+    /// The values in the config that must never be shown.
     pub secrets: Vec<String>,
 }
 
+// The whole file as it is written, before validation.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct File {
@@ -100,16 +108,17 @@ struct File {
 /// Looks up an environment variable.
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-/// Where the config is.
+/// The location of the config file.
 #[derive(Clone, Debug)]
 pub struct Location {
     pub path: PathBuf,
-    /// Nobody named this file, so it need not exist.
+    /// Whether this is the default path. Unlike a file that the user named, it may be missing.
     pub is_default: bool,
 }
 
 impl Location {
-    /// Never the working folder: hosts start the gateway inside untrusted checkouts.
+    /// Uses the `named` file, or else the one in the platform's config folder. The working folder
+    /// is never searched, because hosts start the gateway inside untrusted checkouts.
     pub fn find(named: Option<PathBuf>) -> io::Result<Self> {
         Ok(match named {
             Some(path) => Self { path: paths::absolute(&path)?, is_default: false },
@@ -130,11 +139,13 @@ impl Location {
         Ok(Source { path: self.path.clone(), text: text.map_err(unreadable)? })
     }
 
+    /// Reads and parses the file. See [`Source::parse_for`].
     pub fn load_for(&self, profile: Option<&str>) -> Result<Config, Problems> {
         self.read()?.parse_for(profile)
     }
 
-    /// A mistake need not keep the audit log from being read, unless the log may be elsewhere.
+    /// Loads only the `[store]` setting, so that the audit log can be read while the config is
+    /// invalid. It fails only if the invalid file may name a store, which would then hold the log.
     pub fn load_store(&self) -> Result<Option<Store>, Problems> {
         let names_store = |line: &str| {
             line.trim_start_matches(|c: char| !c.is_alphanumeric() && c != '#').starts_with("store")
@@ -151,7 +162,8 @@ impl Location {
 }
 
 impl Source {
-    /// A file without the profile that is to be served is as good as broken.
+    /// Parses the config with the process's environment. It is an error if the config lacks the
+    /// `profile` that is to be served.
     pub fn parse_for(self, profile: Option<&str>) -> Result<Config, Problems> {
         let config = Config::parse(self, &|name| std::env::var(name).ok())?;
         let problem = |unknown| Problems(vec![Problem::in_file(&config.source.path, unknown)]);
@@ -161,7 +173,7 @@ impl Source {
 }
 
 impl Config {
-    /// Reports every mistake at once.
+    /// Parses and validates the config. The error lists every mistake, not only the first.
     pub fn parse(source: Source, environment: Environment) -> Result<Self, Problems> {
         let mut report = Report::new(&source);
         let mut file: File = parse::salvage(&mut report);
@@ -196,7 +208,8 @@ impl Config {
         Ok(Self { source, servers, profiles, users, http, oidc, audit, store, limits, secrets })
     }
 
-    /// What is served in place of a broken file: the one tool that tells what is wrong with it.
+    /// Returns the config that is served when the file is invalid. Its only tool is
+    /// `get_gateway_status`, which reports the mistakes.
     pub fn status_only(location: &Location, profile: Option<&str>) -> Self {
         let text = "sysmon.allow = ['get_gateway_status']".to_owned();
         let source = Source { path: location.path.clone(), text };
@@ -204,7 +217,7 @@ impl Config {
         Self { profiles, ..Self::parse(source, &|_| None).expect("it is valid") }
     }
 
-    /// Whether it is meant for a team, so that each HTTP request must say who makes it.
+    /// Whether each HTTP request must be authenticated, because the config is meant for a team.
     pub fn requires_auth(&self) -> bool {
         let Http { auth, public_url, listen, .. } = &self.http;
         auth.is_some()
@@ -214,14 +227,14 @@ impl Config {
             || !listen.0.ip().is_loopback()
     }
 
-    /// Whether any caller could go by this name.
+    /// Whether a caller could have this user name.
     pub fn may_have_user(&self, name: &str) -> bool {
         name == LOCAL_USER
             || self.users.named(name).is_some()
             || self.oidc.as_ref().is_some_and(|oidc| oidc.is_user_name(name))
     }
 
-    /// The servers that use each `${user:NAME}`.
+    /// Maps the name in each `${user:NAME}` to the servers that use it.
     pub fn users_of_secrets(&self) -> IndexMap<&str, Vec<&str>> {
         let mut users = IndexMap::<_, Vec<_>>::new();
         for server in &self.servers {
@@ -233,7 +246,7 @@ impl Config {
         users
     }
 
-    /// The named profile, or without a name the default one if there is any.
+    /// Returns the named profile. Without a name, it returns the default profile if there is one.
     pub fn profile(&self, name: Option<&str>) -> Result<Option<&Arc<Profile>>, String> {
         let Some(name) = name else { return Ok(self.profiles.get(DEFAULT_PROFILE)) };
         self.profiles.get(name).map(Some).ok_or_else(|| {

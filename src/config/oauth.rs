@@ -1,4 +1,4 @@
-//! `[servers.NAME.oauth]`: how the gateway presents itself to a server's authorization server.
+//! The `[servers.NAME.oauth]` section: the gateway's settings as an OAuth client of a server.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -50,7 +50,7 @@ impl<T> OAuth<T> {
         self.client_id.iter().chain(self.proofs())
     }
 
-    /// What proves that the gateway is the client.
+    /// Returns the values that authenticate the client: its secret and its private key.
     pub(super) fn proofs(&self) -> impl Iterator<Item = &T> {
         self.client_secret.iter().chain(&self.private_key)
     }
@@ -72,7 +72,7 @@ impl<T> OAuth<T> {
         })
     }
 
-    /// What is wrong with it, as the end of a sentence about its server, and the fix.
+    /// Looks for an invalid URL, or for settings that do not fit together.
     pub(super) fn flaw(&self) -> Option<(&'static str, &'static str)> {
         let is_url =
             |url: &str| Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));

@@ -1,4 +1,5 @@
-//! `[http.oidc]`: whose tokens are accepted, and what their claims are worth.
+//! The `[http.oidc]` section: the identity provider whose tokens are accepted, and the access that
+//! their claims grant.
 
 use std::sync::Arc;
 
@@ -15,24 +16,27 @@ use super::{
     profile::{Profiles, known_profiles},
 };
 
+/// The validated `[http.oidc]` settings.
 #[derive(Debug)]
 pub struct Oidc {
     pub provider: Arc<Provider>,
-    /// A token must be meant for one of these.
+    /// The accepted audiences. A token must name at least one of them.
     pub audiences: Vec<String>,
-    /// A token must have all of these.
+    /// The scopes that every token must have.
     pub scopes: Vec<String>,
+    /// The claim that identifies the user.
     pub user_claim: String,
+    /// The claim whose values select profiles and administrators, such as `groups`.
     pub claim: String,
-    /// For each value of the claim, in the file's order.
+    /// The profiles that each value of `claim` grants, in the file's order.
     pub profiles: Vec<(String, Vec<Arc<str>>)>,
-    /// The values of the claim that make an administrator.
+    /// The values of `claim` that make a user an administrator.
     pub admins: Vec<String>,
-    /// The public client as which the console logs people in.
+    /// The id of the public OAuth client that the console uses to sign people in.
     pub console_client_id: Option<String>,
 }
 
-/// Where the signing keys come from.
+/// The identity provider that publishes the signing keys.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Provider {
     pub issuer: SecureUrl,
@@ -40,11 +44,13 @@ pub struct Provider {
 }
 
 impl Oidc {
-    /// A subject is unique only within its issuer, whose address never has a `#`.
+    /// Builds the user name `ISSUER#SUBJECT`. A subject is unique only within its issuer, and an
+    /// issuer's URL never contains `#`.
     pub fn user_name(&self, subject: &str) -> String {
         [&self.provider.issuer.written, "#", subject].concat()
     }
 
+    /// Whether `name` is the name of a user of this provider.
     pub fn is_user_name(&self, name: &str) -> bool {
         name.split_once('#').is_some_and(|(issuer, _)| issuer == self.provider.issuer.written)
     }
@@ -114,7 +120,8 @@ impl OidcEntry {
     }
 }
 
-/// A client asks for a token for the very address that it was given.
+/// Returns the default audiences, which are the URLs of all endpoints. A client requests a token
+/// for exactly the URL that it was given.
 fn endpoints(url: &PublicUrl, profiles: &Profiles) -> Vec<String> {
     let below = profiles.keys().flat_map(|name| [format!("/mcp/{name}"), format!("/sse/{name}")]);
     let paths = ["/mcp", "/mcp/", "/sse", "/"].map(String::from).into_iter().chain(below);
@@ -128,7 +135,7 @@ fn endpoints(url: &PublicUrl, profiles: &Profiles) -> Vec<String> {
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
 pub struct SecureUrl {
-    /// Issuers are compared letter by letter.
+    /// The URL as it is written, because issuers are compared as exact strings.
     pub written: String,
     pub url: Url,
 }

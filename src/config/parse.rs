@@ -1,4 +1,4 @@
-//! TOML to plain data, past any number of mistakes.
+//! Deserializes TOML, and continues after a mistake so that all mistakes are reported together.
 
 use std::{ops::Range, sync::LazyLock};
 
@@ -14,7 +14,10 @@ use super::problem::{Report, near_miss, quotable};
 pub(super) const WINDOWS_PATH_FIX: &str =
     r"put a Windows path in single quotes, where a backslash is just that: 'C:\Tools\server.exe'";
 
-/// Serde stops at the first mistake, so each is reported and cut out, until the rest loads.
+/// Deserializes the report's source, and adds each mistake to the report.
+///
+/// Serde stops at the first mistake. So the key with the mistake is removed and the rest is tried
+/// again, until it loads.
 pub(super) fn salvage<T: DeserializeOwned + Default>(report: &mut Report) -> T {
     let text = &report.source.text;
     if text.trim_start_matches('\u{feff}').trim_start().starts_with('{') {
@@ -24,7 +27,7 @@ pub(super) fn salvage<T: DeserializeOwned + Default>(report: &mut Report) -> T {
     let (mut table, syntax_errors) = DeTable::parse_recoverable(text);
     for error in syntax_errors {
         let offset = error.span().unwrap_or_default().start;
-        // One slip on a line tends to set off several errors.
+        // One typing mistake often causes several errors on its line.
         if !report.lines().contains(&report.source.line(offset)) {
             report.add(offset, error.message(), syntax_fix(text, offset));
         }
@@ -47,7 +50,8 @@ pub(super) fn salvage<T: DeserializeOwned + Default>(report: &mut Report) -> T {
     }
 }
 
-/// Removes the innermost member that holds `span`, and returns its key.
+/// Removes the innermost member that contains `span`, and returns its key. `start` is the offset of
+/// `table`. The offset of the table that loses the member is added to `incomplete`.
 fn cut(
     table: &mut DeTable,
     start: usize,
@@ -85,7 +89,7 @@ fn cut_within(
     }
 }
 
-/// Serde's message in the words of this file, and a fix.
+/// Rewrites serde's error message in the terms of the config file, and suggests a fix.
 fn explain(message: &str, key: &str) -> (String, String) {
     let key = quotable(key);
     let (complaint, expected) = message.rsplit_once(", expected ").unwrap_or((message, ""));
@@ -104,7 +108,7 @@ fn explain(message: &str, key: &str) -> (String, String) {
         let typed = quotable(typed.trim_matches('`'));
         (format!("`{key}` cannot be `{typed}`"), choose(typed))
     } else if complaint.starts_with("invalid type") || complaint.starts_with("invalid value") {
-        // The complaint quotes the value, which may be a secret.
+        // Serde's message is not shown, because it quotes the value, which may be a secret.
         let expected = match expected {
             "a sequence" => r#"a list, such as ["one", "two"]"#,
             "a boolean" => "true or false, without quotes",
@@ -125,7 +129,8 @@ fn explain(message: &str, key: &str) -> (String, String) {
     }
 }
 
-/// For a syntax error at `offset`, the usual cause if there is one.
+/// Suggests a fix for the syntax error at `offset`. The result is empty unless the error has one of
+/// the common causes.
 pub fn syntax_fix(text: &str, offset: usize) -> &'static str {
     let start = text[..text.floor_char_boundary(offset)].rfind('\n').map_or(0, |at| at + 1);
     let line = text[start..].lines().next().unwrap_or_default();
@@ -147,8 +152,8 @@ pub fn syntax_fix(text: &str, offset: usize) -> &'static str {
     }
 }
 
-/// Whether a string that was written as `spelled` lost the backslashes of a Windows path to
-/// escapes that happen to be valid, as in "C:\new\tools".
+/// Whether the string literal `raw` is a Windows path whose backslashes were read as valid escapes,
+/// as in `"C:\new\tools"`.
 pub fn is_mangled_path(spelled: &str) -> bool {
     static PATH_THEN_ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"^"((.*[ =;])?[A-Za-z]:|\.\.?|~)(\\\\[^\\]*)*\\[befnrt]"#)

@@ -1,4 +1,4 @@
-//! The platform's folders.
+//! The platform's config and state folders, and helpers for paths.
 
 use std::{
     env, fs, io,
@@ -29,7 +29,8 @@ pub fn state_dir() -> io::Result<PathBuf> {
     Ok(platform.state_dir().map_or(data.join(NAME).join("state"), |state| state.join(NAME)))
 }
 
-/// Of a path that was typed. Hosts, and the shells of Windows, pass a `~` on as it is.
+/// Makes a path from the user absolute, and expands a leading `~`. Hosts and Windows shells do not
+/// expand it.
 pub fn absolute(path: &Path) -> io::Result<PathBuf> {
     std::path::absolute(path.to_str().map_or(path.to_owned(), |text| expand_home(text).into()))
 }
@@ -53,7 +54,7 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
     builder.recursive(true).create(path)
 }
 
-/// Wakes `touched` when something in these folders changes, until the watcher is dropped.
+/// Notifies `changed` when something in these folders changes, until the watcher is dropped.
 pub fn watch(folders: &[PathBuf], touched: Arc<Notify>) -> notify::Result<RecommendedWatcher> {
     let settings = notify::Config::default().with_event_kinds(EventKindMask::CORE);
     let mut watcher = RecommendedWatcher::new(move |_| touched.notify_one(), settings)?;

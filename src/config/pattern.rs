@@ -1,4 +1,4 @@
-//! Patterns over the names of tools and prompts.
+//! Patterns that match the names of tools and prompts, and the `allow` and `deny` lists of them.
 
 use std::fmt;
 
@@ -7,11 +7,11 @@ use wildmatch::WildMatch;
 
 use super::Spanned;
 
-/// `*` stands for any characters, and `?` for one.
+/// A name pattern, in which `*` matches any characters and `?` matches one.
 #[derive(Clone, Debug)]
 pub struct Pattern {
     matcher: WildMatch,
-    /// Where it stands in the file.
+    /// The byte offset of the pattern in the config file.
     pub offset: usize,
 }
 
@@ -20,7 +20,7 @@ impl Pattern {
         self.matcher.matches(name)
     }
 
-    /// Whether it might match some name that starts with `start`.
+    /// Whether the pattern might match some name that starts with `prefix`.
     pub fn may_match_from(&self, start: &str) -> bool {
         let text = self.matcher.pattern();
         let (literal, has_wildcard) =
@@ -46,7 +46,8 @@ impl fmt::Display for Pattern {
     }
 }
 
-/// An `allow` and a `deny` list. No `allow` means all, and `deny` wins.
+/// An `allow` list and a `deny` list. Without `allow`, everything is allowed. `deny` takes
+/// priority.
 #[derive(Clone, Copy, Default)]
 pub struct Filter<'a> {
     pub allow: Option<&'a Spanned<Vec<Pattern>>>,
@@ -54,12 +55,13 @@ pub struct Filter<'a> {
 }
 
 impl<'a> Filter<'a> {
-    /// `allow` ignores the `alias`, so that a rename cannot let a tool in.
+    /// Whether the item with this name and alias passes the filter. `deny` applies to both, but
+    /// `allow` ignores the alias, so that renaming a tool cannot make it allowed.
     pub fn admits(self, name: &str, alias: &str) -> bool {
         self.objection(name, alias).is_none()
     }
 
-    /// Why it does not admit this, and where that setting stands in the file.
+    /// Returns why the filter excludes an item, and the byte offset of the setting that does so.
     pub fn objection(self, name: &str, alias: &str) -> Option<(String, usize)> {
         let denial =
             self.deny.iter().find(|pattern| pattern.matches(name) || pattern.matches(alias));
@@ -71,14 +73,14 @@ impl<'a> Filter<'a> {
         })
     }
 
-    /// Whether it might admit some name that starts with `start`.
+    /// Whether the filter might allow some name that starts with `prefix`.
     pub fn may_admit_from(self, start: &str) -> bool {
         self.allow
             .is_none_or(|allow| allow.get_ref().iter().any(|pattern| pattern.may_match_from(start)))
             && !self.deny.iter().any(|pattern| pattern.matches_all_from(start))
     }
 
-    /// The patterns that match none of these pairs of name and alias.
+    /// Returns the patterns that match none of these pairs of name and alias.
     pub fn unmatched(self, names: &[(&str, &str)]) -> Vec<&'a Pattern> {
         let misses = |pattern: &Pattern, aliases: bool| {
             !names

@@ -1,4 +1,4 @@
-//! A length of time, as people write one.
+//! Durations in the config.
 
 use std::{fmt, str::FromStr, time::Duration};
 
@@ -7,12 +7,13 @@ use serde::{Deserialize, Deserializer, de::Error};
 
 use super::template::Scalar;
 
-/// Seconds, or a text such as `"90s"`, `"5m"`, `"1h 30m"` or `"30d"`.
+/// A duration, written as a number of seconds or as text: `"90s"`, `"5m"`, `"1h 30m"` or `"30d"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Period(pub Duration);
 
 impl Period {
-    /// Longer than any process runs, and short enough to add to any clock.
+    /// A period that is longer than any process runs, but can be added to any clock without
+    /// overflow.
     pub const FOREVER: Self = Self::seconds(100 * 365 * 24 * 3600);
 
     pub const fn seconds(seconds: u64) -> Self {

@@ -1,12 +1,13 @@
-//! Mistakes in the config, each with its line and a fix.
+//! Mistakes in the config, each with its line number and a fix.
 //!
-//! The line itself is never quoted: it may hold a secret.
+//! The line itself is never quoted, because it may contain a secret.
 
 use std::{
     fmt,
     path::{Path, PathBuf},
 };
 
+/// The path and the text of a config file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Source {
     pub path: PathBuf,
@@ -23,6 +24,7 @@ impl Source {
         1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
     }
 
+    /// Creates a problem on the line of `offset`. An empty `fix` means that there is no advice.
     pub fn problem(
         &self,
         offset: usize,
@@ -34,6 +36,7 @@ impl Source {
     }
 }
 
+/// One mistake in the config.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
     path: PathBuf,
@@ -43,6 +46,7 @@ pub struct Problem {
 }
 
 impl Problem {
+    /// Creates a problem that concerns the whole file, and so has no line.
     pub fn in_file(path: &Path, what: impl fmt::Display) -> Self {
         Self { path: path.to_owned(), line: None, what: what.to_string(), fix: None }
     }
@@ -57,6 +61,7 @@ impl fmt::Display for Problem {
     }
 }
 
+/// The error for a config that cannot be used, with all of its mistakes.
 #[derive(Clone, Debug)]
 pub struct Problems(pub Vec<Problem>);
 
@@ -73,7 +78,7 @@ impl std::error::Error for Problems {}
 pub(super) struct Report<'a> {
     pub source: &'a Source,
     problems: Vec<Problem>,
-    /// Where each table begins that lost a key to a mistake.
+    /// The offsets of the tables from which the parser removed an invalid key.
     pub damaged_tables: Vec<usize>,
 }
 
@@ -92,7 +97,7 @@ impl<'a> Report<'a> {
         }
     }
 
-    /// The lines that have a problem so far.
+    /// Returns the numbers of the lines that have a problem so far.
     pub fn lines(&self) -> Vec<usize> {
         self.problems.iter().filter_map(|problem| problem.line).collect()
     }
@@ -103,8 +108,8 @@ impl<'a> Report<'a> {
     }
 }
 
-/// `text` if it reads like a name, and otherwise a stand-in. A typing mistake can put a secret where
-/// a name belongs, and messages go to the log, the audit log and the model.
+/// Returns `text` if it looks like a name, and `…` otherwise. A typing mistake can put a secret
+/// where a name belongs, and messages go to the log, the audit log and the model.
 pub(super) fn quotable(text: &str) -> &str {
     let is_word = |word: &str| {
         let capitals = word.chars().skip(1).filter(char::is_ascii_uppercase).count();
@@ -117,13 +122,14 @@ pub(super) fn quotable(text: &str) -> &str {
     if text.len() <= 40 && text.split(['_', '-', '.']).all(is_word) { text } else { "…" }
 }
 
-/// The end of a sentence that says that there is no `typed`. It is empty if nothing comes close.
+/// Returns a suggestion to append to the message that `typed` does not exist. The result is empty
+/// if no candidate is similar.
 pub fn did_you_mean<'c>(typed: &str, candidates: impl IntoIterator<Item = &'c str>) -> String {
     let near = near_miss(typed, candidates).filter(|near| *near != typed);
     near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default()
 }
 
-/// The candidate that `typed` was most likely meant to be.
+/// Returns the candidate that is most similar to `typed`, if any is similar enough.
 pub fn near_miss<'c>(
     typed: &str,
     candidates: impl IntoIterator<Item = &'c str>,

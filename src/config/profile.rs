@@ -1,4 +1,4 @@
-//! `[profiles.NAME]`: what one kind of caller may see and do.
+//! The `[profiles.NAME]` section: what one kind of caller may see and do.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -41,11 +41,12 @@ pub enum Mode {
 }
 
 impl Profile {
-    /// Where the file says so, if only read-only tools are shown.
+    /// Returns the byte offset of `read_only = true`, if the profile has that setting.
     pub fn read_only(&self) -> Option<usize> {
         self.read_only.as_ref().filter(|flag| *flag.get_ref()).map(|flag| flag.span().start)
     }
 
+    /// Whether this tool is listed even in search mode.
     pub fn lists(&self, uncut: &str, exposed: &str) -> bool {
         self.listed.iter().any(|pattern| pattern.matches(uncut) || pattern.matches(exposed))
     }
@@ -58,6 +59,7 @@ impl Profile {
         self.resources.iter().any(|name| name.get_ref() == server)
     }
 
+    /// Validates the profile and builds its rules. `servers` are the names of all servers.
     pub(super) fn resolve<'s>(
         mut self,
         name: &str,
@@ -81,6 +83,7 @@ impl Profile {
     }
 }
 
+/// Converts a list of profile names, and reports each one that is not defined.
 pub(super) fn known_profiles(
     names: &[Spanned<String>],
     profiles: &Profiles,
@@ -93,6 +96,7 @@ pub(super) fn known_profiles(
     names.iter().map(known).collect()
 }
 
+/// Reports `name` if it is not among `known`. `kind` is `server` or `profile`.
 fn expect_among<'k>(
     name: &Spanned<String>,
     kind: &str,

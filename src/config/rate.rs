@@ -1,4 +1,4 @@
-//! A number of calls in a length of time, such as `"120/minute"`.
+//! Rate limits in the config: a number of calls in a period, such as `"120/minute"`.
 
 use std::{
     fmt,
@@ -17,11 +17,12 @@ use super::{Period, template::Scalar};
 pub struct Rate {
     pub calls: NonZeroU64,
     pub period: Period,
-    /// Tells its count from those of other limits, and stays the same over a reload.
+    /// Identifies the limit's counter. The id stays the same across a reload.
     pub id: u64,
 }
 
 impl Rate {
+    /// Sets the id, from the limit's numbers and from `scope`, which is what the limit applies to.
     pub(super) fn counting(self, what: impl Hash) -> Self {
         let mut hasher = DefaultHasher::new();
         (what, self.calls, self.period.0).hash(&mut hasher);

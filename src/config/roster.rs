@@ -1,4 +1,4 @@
-//! The edits behind `mcpbay user`.
+//! Edits that add a user, rotate a user's token or remove a user.
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -20,7 +20,7 @@ pub fn add(
     let is_first = !file.contains_key("users");
     let mut user = Table::new();
     if is_first && !text(Some(file.trailing())).trim().is_empty() {
-        // The comments that end the file belong to what is above them.
+        // Comments at the end of the file describe what is above them, so they stay above the user.
         user.decor_mut().set_prefix(format!("{}\n", text(Some(file.trailing()))));
         file.set_trailing("");
     }
@@ -42,7 +42,7 @@ pub fn add(
     require_auth(file)
 }
 
-/// Without `expires`, the expiry stays as it is.
+/// Replaces a user's token. If `expires` is `None`, the expiry is not changed.
 pub fn rotate(
     file: &mut DocumentMut,
     name: &str,
@@ -60,13 +60,13 @@ pub fn remove(file: &mut DocumentMut, name: &str) -> Result<()> {
     require_auth(file)
 }
 
-/// Written down, so that the endpoint stays locked when no user is left.
+/// Sets `auth = "required"`, so that the endpoint stays closed after the last user is removed.
 fn require_auth(file: &mut DocumentMut) -> Result<()> {
     set(section(file, "http")?, "auth", "required");
     Ok(())
 }
 
-/// Keeps the comments around a value that is there.
+/// Sets `key`, and keeps the comments around its old value.
 fn set(table: &mut dyn TableLike, key: &str, value: impl Into<Value>) {
     let mut value = value.into();
     match table.get_mut(key).and_then(Item::as_value_mut) {

@@ -1,4 +1,4 @@
-//! `[[profiles.NAME.rules]]`: what an argument of some tools may be, or how often they may be called.
+//! The `[[profiles.NAME.rules]]` sections, which restrict the arguments or the call rate of tools.
 
 use std::convert::Infallible;
 
@@ -12,15 +12,17 @@ use super::{
     server_entry, template::Scalar,
 };
 
+/// A validated rule for the tools that match `tool`.
 #[derive(Debug)]
 pub struct Rule {
     pub tool: Pattern,
-    /// Keys from the outside in, joined by dots. Empty if there are no conditions.
+    /// The path of the argument: its keys joined by dots. It is empty if there are no conditions.
     pub argument: String,
     pub conditions: Vec<Condition>,
     pub rate_limit: Option<Rate>,
 }
 
+/// A requirement on the value of an argument.
 #[derive(Debug)]
 pub enum Condition {
     Hosts(Vec<HostPattern>),
@@ -32,7 +34,8 @@ pub enum Condition {
 }
 
 impl Rule {
-    /// Under either name, so that a rename cannot detach it.
+    /// Whether the rule applies to this tool. Both of the tool's names are checked, so that
+    /// renaming the tool does not remove the rule.
     pub fn covers(&self, uncut: &str, exposed: &str) -> bool {
         self.tool.matches(uncut) || self.tool.matches(exposed)
     }
@@ -53,7 +56,7 @@ pub(super) struct RuleEntry {
 }
 
 impl RuleEntry {
-    /// `None` if it is invalid, which is then in the report.
+    /// Validates the rule. If it is invalid, this reports the problem and returns `None`.
     pub fn resolve(
         entry: Spanned<Self>,
         profile: &str,
@@ -93,7 +96,6 @@ impl RuleEntry {
                 return Some(Rule { tool, argument, conditions, rate_limit });
             }
         };
-        // A key that was cut out as a mistake is not missing as well.
         if !report.damaged_tables.contains(&offset) {
             report.add(offset, format_args!("this rule {what}"), fix);
         }
@@ -101,6 +103,7 @@ impl RuleEntry {
     }
 }
 
+/// Parses one folder of `under`, and reports a folder that would defeat the rule.
 fn folder(
     written: &Spanned<Scalar>,
     environment: Environment,
@@ -112,7 +115,7 @@ fn folder(
     if template.fill(only_folder).is_err() {
         report.add(offset, "a user could choose this folder", "use ${user_dir}");
     }
-    // `${DATA}/` would be the root folder.
+    // With an empty variable, `${DATA}/` would be the root folder.
     if template.fill(|_| Ok::<_, Infallible>("/".into())).is_ok_and(|path| path.is_empty())
         || template.variables().any(|(_, value)| value.is_empty())
     {
@@ -121,6 +124,7 @@ fn folder(
     Some(template)
 }
 
+// One value of `one_of`: a string, a number or a boolean.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(with = "Scalar")]
 #[serde(try_from = "toml::Value")]
@@ -149,7 +153,7 @@ impl TryFrom<String> for Expression {
     type Error = regex::Error;
 
     fn try_from(written: String) -> Result<Self, Self::Error> {
-        // On its own first, since `a)|(b` would slip out of the anchors.
+        // Compile the expression alone first, because `a)|(b` would escape the anchors.
         Regex::new(&written)?;
         Ok(Self { whole: Regex::new(&format!(r"\A(?:{written})\z"))?, written })
     }

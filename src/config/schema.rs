@@ -1,4 +1,4 @@
-//! The JSON Schema of the file, from the same types that read it.
+//! The JSON Schema of the config file, generated from the types that deserialize it.
 
 use std::{borrow::Cow, ops::Deref};
 
@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{Config, File, Pattern, Period, template::Scalar};
 
-/// A value and its place in the file. toml's own type has no schema.
+/// A value with its position in the file. This wraps `toml::Spanned`, which has no JSON Schema.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(transparent)]
 pub struct Spanned<T>(toml::Spanned<T>);
@@ -27,7 +27,7 @@ impl<T> Deref for Spanned<T> {
 }
 
 impl Config {
-    /// In draft 7, which is what TOML editors know.
+    /// Generates the schema in draft 7, which is the version that TOML editors support.
     pub fn json_schema() -> serde_json::Value {
         SchemaSettings::draft07().into_generator().into_root_schema_for::<File>().into()
     }
@@ -47,7 +47,7 @@ impl<T: JsonSchema> JsonSchema for Spanned<T> {
     }
 }
 
-/// For a type that is read by hand from one plain value.
+/// Implements `JsonSchema` for a type that is deserialized from a single value of these JSON types.
 macro_rules! written_as {
     ($type:ty, $($kind:literal),+) => {
         impl JsonSchema for $type {

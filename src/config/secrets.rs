@@ -1,6 +1,7 @@
-//! The names that suggest a credential.
+//! Recognizes names that suggest a credential, such as `API_KEY`.
 
-/// The words that make a name look secret. In them, `_` is any separator, or the start.
+/// Words that mark a name as secret wherever they occur in it. In these words and in `AT_THE_END`,
+/// `_` matches any separator or the start of the name.
 const ANYWHERE: [&str; 13] = [
     "secret",
     "password",
@@ -16,6 +17,7 @@ const ANYWHERE: [&str; 13] = [
     "秘钥",
     "令牌",
 ];
+/// Words that mark a name as secret only at its end.
 const AT_THE_END: [&str; 9] =
     ["token", "_key", "accesskey", "privatekey", "_pass", "_pwd", "_auth", "_pat", "_jwt"];
 
@@ -26,7 +28,7 @@ pub fn looks_secret(name: &str) -> bool {
         || AT_THE_END.iter().any(|end| name.ends_with(end))
 }
 
-/// The telling part of such a name, as a regular expression for finding it within text.
+/// Returns a regular expression that finds the secret word of such a name within text.
 pub fn secret_name_pattern() -> String {
     let (anywhere, at_the_end) = (ANYWHERE.join("|").replace('_', "[_. -]"), AT_THE_END.join("|"));
     format!(r"(?i:(?:{anywhere})[\w.-]*|(?:{})\b)", at_the_end.replace('_', r"(?:\b|_)"))

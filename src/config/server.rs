@@ -1,4 +1,4 @@
-//! A configured server.
+//! The validated settings of a server.
 
 use std::sync::Arc;
 
@@ -9,19 +9,20 @@ use serde::Deserialize;
 use super::{Filter, Launch, Pattern, Period, Spanned, Template};
 use crate::wire::{Method, Revision};
 
-/// A server, and how it appears in the catalog. These settings change without a restart.
+/// A server, and how it appears in the catalog. Except for `backend`, these settings can change
+/// without restarting the server.
 #[derive(Debug)]
 pub struct Server {
     pub backend: Arc<Backend>,
-    /// Where it stands in the file.
+    /// The byte offset of the server's table in the config file.
     pub offset: usize,
     pub prefix: Option<String>,
     pub(super) allow: Option<Spanned<Vec<Pattern>>>,
     pub(super) deny: Vec<Pattern>,
-    /// The tools that `install` has the host ask about before each call.
+    /// The tools for which `install` tells the host to ask the user before each call.
     pub confirm: Vec<Pattern>,
     pub tools: IndexMap<String, Spanned<ToolOverride>>,
-    /// Its tools are served only as they were approved.
+    /// Whether a new or changed tool is withheld until it is approved.
     pub is_pinned: bool,
     /// How long a call may go without progress.
     pub timeout: Period,
@@ -31,7 +32,7 @@ pub struct Server {
 #[derive(Debug, PartialEq)]
 pub struct Backend {
     pub name: Arc<str>,
-    /// A variable that is not set fails this server and no other.
+    /// The error is for a problem with an environment variable, which fails only this server.
     pub launch: Result<Launch<Template>, String>,
     pub scope: Scope,
     pub roots: bool,
@@ -42,7 +43,8 @@ pub struct Backend {
 }
 
 impl Backend {
-    /// Whether this kind of question may be passed on. A server can ask what it was never offered.
+    /// Whether the server may send a request of this method to a client. The check is needed
+    /// because a server can use a capability that it was never offered.
     pub fn may_ask(&self, method: &Method) -> bool {
         self.scope != Scope::Shared && (self.roots || *method != Method::ListRoots)
     }
@@ -51,7 +53,7 @@ impl Backend {
         matches!(self.launch, Ok(Launch::Sysmon))
     }
 
-    /// Any remote server may turn out to want a login.
+    /// Whether the server may need a user's secret or login. Any remote server may ask for a login.
     pub fn may_need_credentials(&self) -> bool {
         self.launch.as_ref().is_ok_and(|launch| {
             matches!(launch, Launch::Remote(_)) || launch.user_secrets().next().is_some()

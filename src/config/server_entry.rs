@@ -1,4 +1,4 @@
-//! `[servers.NAME]` and `[sysmon]` as they are written.
+//! The `[servers.NAME]` and `[sysmon]` sections as they are written, and their validation.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -65,7 +65,8 @@ impl SysmonEntry {
 }
 
 impl ServerEntry {
-    /// `None` if it is invalid, which is then in the report, or disabled.
+    /// Validates the server, and adds its secrets to `secrets`. Returns `None` if the server is
+    /// disabled, or if it is invalid, in which case the problem is reported.
     pub fn resolve(
         &self,
         name: &str,
@@ -108,7 +109,7 @@ impl ServerEntry {
         if let (Launch::Remote(remote), Some(url)) = (&sample, &self.url)
             && let Err(why) = remote.request_parts()
         {
-            // A bad value from the environment is no mistake in the file.
+            // A bad value that comes from the environment fails only this server.
             let problem = report.source.problem(url.span().start, &why, "");
             if !variables.is_empty() {
                 return self.server(name, offset, Err(problem.to_string()));
@@ -118,6 +119,7 @@ impl ServerEntry {
         self.server(name, offset, Ok(launch))
     }
 
+    /// Decides whether the server is a child or remote. `base` is the config's folder.
     fn launch(&self, base: PathBuf) -> Result<Launch<Written>, (&'static str, &'static str)> {
         let pairs = |map: &IndexMap<String, Written>| map.clone().into_iter().collect();
         let is_child = !self.args.is_empty()
@@ -156,6 +158,7 @@ impl ServerEntry {
         }
     }
 
+    /// Builds the server with the defaults filled in, or returns `None` if it is disabled.
     fn server(
         &self,
         name: &str,

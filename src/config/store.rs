@@ -1,4 +1,4 @@
-//! `[store]`: the PostgreSQL database that replicas share.
+//! The `[store]` section: the PostgreSQL database that replicas share.
 
 use std::{fmt, net::IpAddr, path::PathBuf};
 
@@ -22,10 +22,11 @@ pub(super) struct StoreEntry {
     url: Option<Spanned<Scalar>>,
 }
 
+/// The validated settings for connecting to PostgreSQL.
 #[derive(Clone, PartialEq)]
 pub struct Store {
     pub connection: Config,
-    /// Who may vouch for the server's certificate, if not those that the system trusts.
+    /// A file of root certificates to trust in place of the system's.
     pub authorities: Option<PathBuf>,
 }
 
@@ -44,7 +45,7 @@ impl StoreEntry {
 }
 
 impl Store {
-    /// The errors leave the password out.
+    /// Parses a connection URL. An error never contains the password.
     fn parse(url: &str, source: &Source) -> Result<Self, String> {
         let after_login = url.find('@').unwrap_or(0);
         let query = url[after_login..].find('?').map_or(url.len(), |at| after_login + at);
@@ -54,7 +55,7 @@ impl Store {
             return Err(FORM.into());
         }
 
-        // The client library knows neither `sslrootcert` nor the modes that verify.
+        // The client library supports neither `sslrootcert` nor the `verify-*` modes.
         let (mut mode, mut authorities, mut rest) = ("prefer", None, Vec::new());
         for pair in query.trim_start_matches('?').split_terminator('&') {
             match pair.split_once('=') {
@@ -98,7 +99,7 @@ fn is_local(host: &Host) -> bool {
     }
 }
 
-/// Where it is, and nothing of the login.
+/// Shows the host, the port and the database, but not the user or the password.
 impl fmt::Display for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.connection.get_hosts()[0] {

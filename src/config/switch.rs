@@ -1,4 +1,4 @@
-//! Switching one tool on or off in an `allow` and a `deny` list, and no other tool with it.
+//! Edits that turn exactly one tool on or off through an `allow` and a `deny` list.
 
 use anyhow::{Context, Result};
 use toml_edit::{Array, DocumentMut, Item, TableLike};
@@ -8,22 +8,26 @@ use super::{
     document::{remove_item, section},
 };
 
+/// The place in the config where one tool can be turned on or off.
 pub struct Switch {
-    /// The keys that lead to the table with the lists.
+    /// The path of the table that has the lists.
     table: Vec<String>,
-    /// The tool, as those lists name it.
+    /// The tool's name in those lists.
     name: String,
+    /// Whether `allow` already includes the tool.
     is_allowed: bool,
 }
 
 impl Switch {
-    /// For all profiles. `None` where it would take more than the tool's own name.
+    /// Returns the switch in the server's own lists, which applies to all profiles. Returns `None`
+    /// if adding or removing the tool's exact name would not switch just this tool.
     pub fn of_server(server: &Server, original: &str) -> Option<Self> {
         let table =
             if server.backend.is_builtin() { &["sysmon"][..] } else { &["servers", server.name()] };
         Self::new(table, server.filter(), original)
     }
 
+    /// Like [`Self::of_server`], but for the lists of one profile.
     pub fn of_profile(profile: &str, filter: Filter, uncut: &str) -> Option<Self> {
         Self::new(&["profiles", profile], filter, uncut)
     }

@@ -1,10 +1,10 @@
-//! Values with `${…}` in them.
+//! Config values that may contain `${…}`.
 
 use serde::Deserialize;
 
 use super::Environment;
 
-/// Text, or a number or boolean that stands for its text: `PORT = 8080`.
+/// A string, or a number or boolean that is read as a string, as in `PORT = 8080`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub struct Scalar(pub String);
@@ -21,7 +21,7 @@ impl TryFrom<toml::Value> for Scalar {
     }
 }
 
-/// A value in which the environment is filled in, and what depends on the caller is not yet.
+/// A value whose environment variables are filled in, but whose per-user values are not yet.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template(Vec<Part>);
 
@@ -32,7 +32,7 @@ enum Part {
     Personal(Personal),
 }
 
-/// What differs from one caller to the next.
+/// A placeholder whose value depends on the user who calls.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Personal {
     /// `${user_dir}`
@@ -42,7 +42,8 @@ pub enum Personal {
 }
 
 impl Personal {
-    /// The error leaves the name out, in case it is a secret in the wrong place.
+    /// Validates the name of a secret. The error does not quote the name, because the user may have
+    /// typed the secret in its place.
     pub fn check_secret_name(name: &str) -> Result<(), &'static str> {
         let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
         let is_name = is_plain && (1..=128).contains(&name.len()) && !name.starts_with('-');
@@ -73,6 +74,7 @@ impl Template {
         Ok(Self(parts))
     }
 
+    /// Returns the final text. `user_value` supplies the value of each per-user placeholder.
     pub fn fill<E>(&self, personal: impl Fn(&Personal) -> Result<String, E>) -> Result<String, E> {
         let text = |part: &Part| match part {
             Part::Text(text) | Part::Variable { value: text, .. } => Ok(text.clone()),
@@ -81,18 +83,18 @@ impl Template {
         self.0.iter().map(text).collect()
     }
 
-    /// The names of the caller's secrets in it.
+    /// Returns the name in each `${user:NAME}`.
     pub fn user_secrets(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(Part::user_secret)
     }
 
-    /// The name of the caller's secret that it starts with, if it does.
+    /// Returns the name of the `${user:NAME}` that the value starts with, if there is one.
     pub fn leading_secret(&self) -> Option<&str> {
         let is_empty = |part: &&Part| matches!(part, Part::Text(text) | Part::Variable { value: text, .. } if text.is_empty());
         self.0.iter().find(|part| !is_empty(part))?.user_secret()
     }
 
-    /// The environment variables in it, and their values.
+    /// Returns the environment variables that the template uses, with their values.
     pub fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().filter_map(|part| match part {
             Part::Variable { name, value } => Some((name.as_str(), value.as_str())),

@@ -1,4 +1,4 @@
-//! `[users.NAME]`: the holder of a token.
+//! The `[users.NAME]` sections: the users who authenticate with a token.
 
 use std::{str::FromStr, sync::Arc};
 
@@ -15,23 +15,26 @@ use super::{
     template::Scalar,
 };
 
-/// The caller where nobody is asked who they are.
+/// The name of the user when there is no authentication.
 pub const LOCAL_USER: &str = "local";
 const LONGEST_NAME: usize = 64;
 
+/// The validated settings of one user.
 #[derive(Debug)]
 pub struct Account {
     pub name: Arc<str>,
-    /// `None` is what a caller gets who chooses no profile.
+    /// The profiles that the user may use. With `None`, they get the same as a caller who chooses
+    /// no profile.
     pub profiles: Option<Vec<Arc<str>>>,
     pub is_admin: bool,
     pub expires: Option<Timestamp>,
     pub rate_limit: Option<Rate>,
-    /// Tells them from an earlier user of the name, for a gateway that never saw that one leave.
+    /// When the user was added. This distinguishes them from an earlier user of the same name, even
+    /// for a gateway that did not see the earlier user being removed.
     pub added: Option<Timestamp>,
 }
 
-/// In the file's order.
+/// All users, in the file's order, indexed by name and by token.
 #[derive(Default)]
 pub struct Users {
     by_name: IndexMap<Arc<str>, Arc<Account>>,
@@ -66,7 +69,8 @@ impl Users {
         self.by_name.is_empty()
     }
 
-    /// No such name can be that of the local user, or of anyone from the identity provider.
+    /// Validates a user name. A valid name cannot be confused with the local user, or with a user
+    /// of the identity provider.
     pub fn check_name(name: &str) -> Result<(), String> {
         if name.eq_ignore_ascii_case(LOCAL_USER) {
             return Err(format!("`{LOCAL_USER}` is the name of whoever runs the gateway"));

@@ -1,4 +1,4 @@
-//! The programs that the gateway can be moved into, and where they keep their settings.
+//! The MCP hosts that mcpbay supports, and the locations of their config files.
 
 use std::{
     env, fmt, fs,
@@ -28,12 +28,13 @@ impl Host {
         Self::value_variants().iter().copied()
     }
 
-    /// As the command line spells it.
+    /// Returns the host's name on the command line.
     pub fn id(self) -> String {
         self.to_possible_value().expect("none is skipped").get_name().to_owned()
     }
 
-    /// The file with the user's servers. Cherry Studio's is a database, and only to be read.
+    /// Returns the path of the file with the user's servers. For Cherry Studio this is a database,
+    /// which must only be read.
     pub fn file(self) -> anyhow::Result<PathBuf> {
         let platform = choose_native_strategy()?;
         let home = platform.home_dir();
@@ -53,7 +54,7 @@ impl Host {
         })
     }
 
-    /// The file with a project's servers, from the project's folder.
+    /// Returns the path of the file with a project's servers, relative to the project's folder.
     pub fn project_file(self) -> Option<&'static Path> {
         let path = match self {
             Self::ClaudeCode => ".mcp.json",
@@ -66,7 +67,7 @@ impl Host {
         Some(Path::new(path))
     }
 
-    /// The member of its file that holds the servers.
+    /// Returns the key under which the host's file lists its servers.
     pub(super) fn servers_key(self) -> &'static str {
         match self {
             Self::VsCode => "servers",
@@ -91,7 +92,7 @@ impl fmt::Display for Host {
     }
 }
 
-/// Where Claude Code keeps the user's permissions.
+/// Returns the path of the file in which Claude Code keeps the user's permissions.
 pub(super) fn claude_settings() -> PathBuf {
     let usual = env::home_dir().unwrap_or_default().join(".claude");
     folder_or("CLAUDE_CONFIG_DIR", &usual).join("settings.json")
@@ -101,7 +102,8 @@ fn folder_or(variable: &str, usual: &Path) -> PathBuf {
     env::var_os(variable).filter(|set| !set.is_empty()).map_or(usual.into(), Into::into)
 }
 
-/// On Windows, a packaged app has a roaming folder of its own, and then ignores the usual one.
+/// Finds the config folder of Claude Desktop when it is installed as a Windows package. A packaged
+/// app has its own roaming folder, and ignores the usual one.
 fn packaged_claude(local_app_data: &Path) -> Option<PathBuf> {
     let packages = fs::read_dir(local_app_data.join("Packages")).ok()?.flatten();
     packages

@@ -1,4 +1,4 @@
-//! JSON as people keep it: with comments and trailing commas, which an edit leaves alone.
+//! Reads and edits JSON that may have comments and trailing commas. An edit keeps both.
 
 use anyhow::{Context, anyhow, ensure};
 use jsonc_parser::{
@@ -9,14 +9,15 @@ use jsonc_parser::{
 };
 use serde_json::{Map, Value};
 
+/// The members of a JSON object or a TOML table.
 pub type Members = Map<String, Value>;
 
-/// JSON5's escapes would read "C:\Users" as `C:Users`.
+/// Turns off JSON5's escapes, which would read `"C:\Users"` as `C:Users`.
 fn options() -> ParseOptions {
     ParseOptions { allow_extended_string_escapes: false, ..ParseOptions::default() }
 }
 
-/// An empty text counts as an empty object.
+/// Parses a JSON object. An empty text counts as an empty object.
 pub fn parse(text: &str) -> anyhow::Result<Members> {
     let parsed = jsonc_parser::parse_to_serde_value::<Option<Value>>(text, &options());
     match parsed.map_err(|error| explain(&error, text))? {
@@ -26,7 +27,7 @@ pub fn parse(text: &str) -> anyhow::Result<Members> {
     }
 }
 
-/// Also takes what people copy from a page: members without their braces.
+/// Like [`parse`], but also accepts members without braces, as people copy them from a web page.
 pub fn parse_fragment(text: &str) -> anyhow::Result<Members> {
     let mut scanner = jsonc_parser::Scanner::new(text, &Default::default());
     let first = std::iter::from_fn(|| scanner.scan().ok()?)
@@ -37,7 +38,8 @@ pub fn parse_fragment(text: &str) -> anyhow::Result<Members> {
     }
 }
 
-/// The line itself is never quoted: it may hold a secret.
+/// Describes a syntax error and suggests a fix. The line is never quoted, because it may contain a
+/// secret.
 fn explain(error: &ParseError, text: &str) -> anyhow::Error {
     let line = text.lines().nth(error.line_display() - 1).unwrap_or_default();
     let fix = if matches!(error.kind(), ParseErrorKind::String(_)) && line.contains('\\') {
@@ -56,12 +58,12 @@ fn explain(error: &ParseError, text: &str) -> anyhow::Error {
     )
 }
 
-/// `text`, which says `old`, with as little changed as makes it say `new`.
+/// Changes `text` from the data `old` to the data `new`, with as few edits as possible.
 pub fn rewrite(text: &str, old: &Members, new: &Members) -> anyhow::Result<String> {
     let root = CstRootNode::parse(text, &options())?;
     update(&root.object_value_or_create().context("it is not a JSON object")?, old, new);
     let text = root.to_string();
-    // The edit goes to the first, and a host reads the last.
+    // If a key is repeated, the edit changes the first one, but a host reads the last.
     ensure!(parse(&text)? == *new, "it has a key such as `mcpServers` twice; merge the two");
     Ok(text)
 }
@@ -97,12 +99,12 @@ fn input(value: &Value) -> CstInputValue {
     }
 }
 
-/// The texts in what may be an array.
+/// Returns the strings in `value` if it is an array, and nothing otherwise.
 pub fn texts(value: &Value) -> impl Iterator<Item = &str> + Clone {
     value.as_array().into_iter().flatten().filter_map(Value::as_str)
 }
 
-/// Adds to the array at `key` those of `items` that it lacks.
+/// Appends to the array at `key` each of `items` that it does not contain yet.
 pub fn unite(members: &mut Members, key: &str, items: impl IntoIterator<Item = impl Into<Value>>) {
     for item in items.into_iter().map(Into::into) {
         let list = members.entry(key).or_insert(Value::Array(Vec::new()));
@@ -112,7 +114,7 @@ pub fn unite(members: &mut Members, key: &str, items: impl IntoIterator<Item = i
     }
 }
 
-/// The object at `key`, which is added if there is none.
+/// Returns the object at `key`, and adds it first if it is missing.
 pub fn object_at<'m>(members: &'m mut Members, key: &str) -> anyhow::Result<&'m mut Members> {
     let member = members.entry(key).or_insert(Members::new().into());
     member.as_object_mut().with_context(|| format!("`{key}` should hold names and their settings"))

@@ -1,4 +1,4 @@
-//! Other programs' config formats: their servers in, and the gateway's one entry out.
+//! The config formats of MCP hosts: importing their servers, and installing the gateway in them.
 
 mod host;
 pub mod import;
@@ -9,7 +9,8 @@ mod toml;
 
 pub use self::host::Host;
 
-/// What the gateway is called in a host. It is part of each tool's name there, so it is short.
+/// The default name of the gateway's entry in a host. It is short, because the host makes it part
+/// of each tool's name.
 pub const ENTRY_NAME: &str = "mcpbay";
 
 /// Whether this command line starts the gateway, by itself or through a launcher.

@@ -13,9 +13,9 @@ use crate::{
     config::{ExposedName, did_you_mean, remove_table},
 };
 
-/// Words that say nothing about a server.
+/// Words that do not distinguish one server from another.
 const FILLER: [&str; 5] = ["mcp", "server", "servers", "modelcontextprotocol", "latest"];
-/// It leaves most of a tool's name to the tool.
+/// The limit on a generated prefix, which leaves most of an exposed name for the tool's own name.
 const LONGEST_PREFIX: usize = 16;
 
 /// Lets `change` work on the servers as plain data, and writes back only what it changed.
@@ -41,7 +41,8 @@ pub fn add(document: &mut DocumentMut, name: &str, settings: Members) -> anyhow:
     })
 }
 
-/// A name that hosts do not accept in a tool's name gets a `prefix` that they do.
+/// Inserts a server. If its name has characters that hosts reject in a tool name, it is given a
+/// `prefix` that they accept.
 pub(super) fn insert(servers: &mut Members, name: &str, mut settings: Members) {
     if !name.chars().all(ExposedName::allows) && !settings.contains_key("prefix") {
         let in_use = |prefix: &str| {
@@ -54,12 +55,14 @@ pub(super) fn insert(servers: &mut Members, name: &str, mut settings: Members) {
     servers.insert(name.to_owned(), settings.into());
 }
 
+/// Returns the first of `name`, `name-2`, `name-3` and so on that is not taken.
 pub(super) fn first_free(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
     let mut candidates = [name.to_owned()].into_iter().chain((2..).map(|n| format!("{name}-{n}")));
     candidates.find(|name| !is_taken(name)).expect("there is no end to the numbers")
 }
 
-/// From the English in the name, else from the package that is run, else by the name's sound.
+/// Derives an ASCII prefix for a server. It tries the ASCII words in the name, then the name of the
+/// package that is run, then a transliteration of the name.
 pub(super) fn readable_prefix(name: &str, settings: &Members) -> String {
     let args = super::json::texts(settings.get("args").unwrap_or(&Value::Null));
     let mut packages =
@@ -76,8 +79,10 @@ pub(super) fn readable_prefix(name: &str, settings: &Members) -> String {
     prefixes.find(is_readable).unwrap_or("server".into())
 }
 
+/// Joins the distinctive words of `text` with `_`, up to the length limit of a prefix.
 fn telling_words(text: &str) -> String {
-    // An alphabet spells the same word in ASCII. What follows in Unicode only sounds like it.
+    // Letters below U+2000 belong to alphabets, and have an ASCII spelling of the same word. Later
+    // scripts can only be transliterated by sound, so they are dropped here.
     let spelled = |c: char| deunicode::deunicode_char(c).filter(|_| c < '\u{2000}').unwrap_or(" ");
     let text = text.chars().map(spelled).collect::<String>().to_ascii_lowercase();
     let words = text.split(|c: char| !c.is_ascii_alphanumeric());

@@ -1,4 +1,4 @@
-//! TOML, read and edited as the same plain data as JSON.
+//! Reads and edits TOML through the same data model as JSON.
 
 use anyhow::anyhow;
 use serde_json::Value;
@@ -7,7 +7,7 @@ use toml_edit::{DocumentMut, InlineTable, Item, Table, TableLike};
 use super::json::Members;
 use crate::config::syntax_fix;
 
-/// The error does not quote the line: it may hold a secret.
+/// Parses a TOML document. The error does not quote the line, because it may contain a secret.
 pub fn parse(text: &str) -> anyhow::Result<Members> {
     toml::from_str(text).map_err(|error| {
         let offset = error.span().unwrap_or_default().start;
@@ -17,8 +17,8 @@ pub fn parse(text: &str) -> anyhow::Result<Members> {
     })
 }
 
-/// Changes as little as makes `document`, which says `old`, say `new`. What is new in a top-level
-/// table is a server, and gets a `[section]` at the end of the file.
+/// Changes `document` from the data `old` to the data `new`, with as few edits as possible. A new
+/// table inside a top-level table is a server, and gets a `[section]` at the end of the file.
 pub fn update(document: &mut DocumentMut, old: &Members, new: &Members) {
     let mut last_comments = document.trailing().as_str().unwrap_or_default().to_owned();
     let mut is_first = document.iter().next().is_none();
@@ -26,7 +26,7 @@ pub fn update(document: &mut DocumentMut, old: &Members, new: &Members) {
         let mut table = Table::new();
         table.set_implicit(depth == 0);
         if depth == 1 {
-            // The comments that end the file belong to what is above them.
+            // Comments at the end of the file describe what is above them, so they stay there.
             let comments = std::mem::take(&mut last_comments);
             table.decor_mut().set_prefix(match (comments.trim_end(), is_first) {
                 ("", true) => String::new(),
@@ -42,7 +42,8 @@ pub fn update(document: &mut DocumentMut, old: &Members, new: &Members) {
     document.set_trailing(last_comments);
 }
 
-/// `section` is asked for each new table that gets a header, if the parent can have such.
+/// Updates one table recursively. `section` creates each new table that gets a header, where the
+/// parent allows headers.
 fn update_table(
     table: &mut dyn TableLike,
     old: &Members,
@@ -78,7 +79,8 @@ fn update_table(
 
 fn written(value: &Value) -> toml_edit::Value {
     match value {
-        // On one line, so that the file's line endings cannot become part of it.
+        // Write the string on one line, so that converting the file's line endings cannot change
+        // it.
         Value::String(text) if text.contains('\n') => {
             value.to_string().parse().unwrap_or(text.into())
         }

@@ -1,15 +1,17 @@
-//! Servers through which one member of a team could reach what is the gateway's, or the others'.
+//! Finds servers through which a user could reach the gateway's files, or those of other users.
 //!
-//! Children run as the gateway's own OS account, so no file permission stands in their way.
+//! Children run under the gateway's own OS account, so file permissions do not stop them.
 
 use std::{convert::Infallible, path::Path};
 
 use super::paths::resolved;
 use crate::config::{ChildLaunch, Config, Launch, Problem, paths::expand_home};
 
-/// Stands for `${user_dir}` and the like. No path has it.
+/// Replaces `${user_dir}` and `${user:NAME}` in a value. No real path contains this character.
 const PERSONAL: &str = "\0";
 
+/// Returns a problem for each child server that is given a path that contains the config, the state
+/// folder, the TLS key or all users' folders.
 pub fn exposures(config: &Config, state: &Path) -> Vec<Problem> {
     let key = config.http.tls.as_ref().map(|tls| tls.files(&config.source).1);
     let guarded = [
@@ -17,7 +19,7 @@ pub fn exposures(config: &Config, state: &Path) -> Vec<Problem> {
         (Some(state), "the state folder"),
         (key.as_deref(), "the TLS key"),
     ];
-    // Whoever can replace a link to a file can replace the file.
+    // Both a link and its target are protected, because replacing the link replaces the file.
     let guarded = guarded.into_iter().filter_map(|(path, what)| {
         let path = path?;
         Some([(resolved(path)?, what), (resolved(path.parent()?)?.join(path.file_name()?), what)])

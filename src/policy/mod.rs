@@ -1,4 +1,4 @@
-//! What a caller may do with what they can see: argument rules and rate limits.
+//! Argument rules and rate limits, which restrict how a caller may use the tools that they can see.
 
 mod exposure;
 mod paths;

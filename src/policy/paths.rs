@@ -1,4 +1,4 @@
-//! Paths in arguments.
+//! Checks whether a path in an argument stays within a folder.
 
 use std::{
     fs, io,
@@ -7,8 +7,8 @@ use std::{
 
 const LONGEST: usize = 4096;
 
-/// Whether `text` stays within `folder`, however the server goes about reading it. Links can be
-/// followed only if it `is_local`.
+/// Whether the path `text` stays within `folder`, in every way that a server might interpret it.
+/// Symbolic links can be checked only if the server `is_local`.
 pub fn is_under(text: &str, folder: &Path, is_local: bool) -> bool {
     if !is_plain(text) {
         return false;
@@ -26,7 +26,7 @@ pub fn is_under(text: &str, folder: &Path, is_local: bool) -> bool {
         && (path == written || stays(written))
 }
 
-/// Whether it means the same to a server that trims, unquotes or decodes it.
+/// Whether the path means the same to a server that trims, unquotes or decodes it.
 fn is_plain(text: &str) -> bool {
     let may_become_parent =
         |part: &str| part != ".." && part.contains("..") && !part.contains(char::is_alphanumeric);
@@ -42,14 +42,15 @@ fn is_plain(text: &str) -> bool {
         && !text.match_indices('%').any(is_encoded)
 }
 
+/// Removes `.` and `..` from a path, without reading the disk.
 fn normalized(path: &Path) -> PathBuf {
     walk(path, |_| Some(())).unwrap_or_default()
 }
 
-/// With every link followed, though its end need not exist. `None` if that cannot be told, as with
-/// a link to nothing, through which a server would create a file.
+/// Resolves every symbolic link in `path`, whose last components need not exist. Returns `None` if
+/// the result is uncertain, as for a dangling link, through which a server would create a file.
 pub fn resolved(path: &Path) -> Option<PathBuf> {
-    // The length of a start that does not exist. Nothing below it can be a link.
+    // The length of a prefix of the path that does not exist. Nothing below it can be a link.
     let mut missing_at = None;
     walk(path, |so_far| {
         use io::ErrorKind::{NotADirectory, NotFound};
@@ -70,6 +71,8 @@ pub fn resolved(path: &Path) -> Option<PathBuf> {
     })
 }
 
+/// Rebuilds `path` one component at a time. `visit` is called after each name, and may replace the
+/// path so far.
 fn walk(path: &Path, mut arrive: impl FnMut(&mut PathBuf) -> Option<()>) -> Option<PathBuf> {
     let mut so_far = PathBuf::with_capacity(path.as_os_str().len());
     for component in path.components() {

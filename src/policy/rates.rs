@@ -1,4 +1,5 @@
-//! Rate limits. No stretch of a limit's period, wherever it starts, holds more calls than it allows.
+//! Sliding-window rate limits. No interval of a limit's period, wherever it starts, has more calls
+//! than the limit allows.
 
 use std::{
     collections::VecDeque,
@@ -14,7 +15,8 @@ use tokio::time::Instant;
 
 use crate::config::{Period, Rate};
 
-/// Calls within one such part of a period are kept as one entry, which bounds a window's memory.
+/// The number of parts that a period is divided into. The calls within one part are stored as one
+/// batch, which bounds a window's memory.
 const GRAINS: u32 = 256;
 const FIRST_SWEEP: usize = 1024;
 
@@ -25,9 +27,11 @@ pub struct RateExceeded {
     wait: Period,
 }
 
+/// Counts each user's calls against their rate limits.
 #[derive(Default)]
 pub struct Meter {
     users: DashMap<Arc<str>, Vec<Window>>,
+    /// The number of users that the last sweep left.
     after_sweep: AtomicUsize,
 }
 
@@ -38,6 +42,7 @@ struct Window {
     calls: u64,
 }
 
+/// Calls that were made close together. They all expire one period after the last of them.
 struct Batch {
     began: Instant,
     expires: Instant,
@@ -45,7 +50,7 @@ struct Batch {
 }
 
 impl Meter {
-    /// Says what [`Self::admit`] would say now, and counts nothing.
+    /// Returns what [`Self::admit`] would return now, without counting a call.
     pub fn check(
         &self,
         user: &Arc<str>,
@@ -56,7 +61,8 @@ impl Meter {
         windows.map_or(Ok(()), |mut windows| check(&mut windows, all, Instant::now()))
     }
 
-    /// Counts a call against all of `rates`, or against none and says when to retry.
+    /// Counts a call against all of `rates`. If one of them is used up, nothing is counted, and the
+    /// error says when to retry.
     pub fn admit(
         &self,
         user: &Arc<str>,
@@ -81,7 +87,7 @@ impl Meter {
         Ok(())
     }
 
-    /// Forgets users with nothing on record, each time that their number has doubled.
+    /// Removes the users who have no recent calls, each time that the number of users has doubled.
     fn sweep(&self) {
         if self.users.len() >= FIRST_SWEEP.max(2 * self.after_sweep.load(Relaxed)) {
             let now = Instant::now();
@@ -118,6 +124,7 @@ fn expire(windows: &mut Vec<Window>, now: Instant) {
 }
 
 impl Window {
+    /// Returns the time until the next call is allowed, or `None` if it is allowed now.
     fn wait(&self, now: Instant) -> Option<Duration> {
         let oldest = self.batches.front().filter(|_| self.calls >= self.rate.calls.get())?;
         Some(oldest.expires - now)

@@ -1,4 +1,4 @@
-//! Holding a call's arguments to its rules. Whatever cannot be read for certain fails.
+//! Checks a call's arguments against its rules. An argument that is ambiguous fails the check.
 
 use std::{cmp::Ordering, fmt::Display, path::Path, path::PathBuf, sync::Arc};
 
@@ -11,24 +11,25 @@ use crate::{
     wire::{Json, Object},
 };
 
-/// What `under` needs to know of a call.
+/// The facts about a call that are needed to check an `under` condition.
 pub struct Setting<'a> {
-    /// The config's folder, which relative folders start from.
+    /// The config's folder, which is the base of relative folders.
     pub base: &'a Path,
     pub state: &'a State,
-    /// Whose `${user_dir}` is meant.
+    /// The user whose folder `${user_dir}` refers to.
     pub user: &'a str,
-    /// The server sees this machine's files.
+    /// Whether the server sees this machine's files.
     pub is_local: bool,
 }
 
+/// The way in which an argument breaks a rule.
 enum Breach<'r> {
     Missing,
     Ambiguous(&'r str),
     Unmet,
 }
 
-/// The error tells the model what is allowed.
+/// Checks the arguments in `params` against `rules`. The error tells the model what is allowed.
 pub fn check_arguments(
     rules: &[Arc<Rule>],
     params: &Object,
@@ -48,14 +49,15 @@ pub fn reads_disk(rules: &[Arc<Rule>]) -> bool {
     conditions.any(|condition| matches!(condition, Condition::Under(_)))
 }
 
-/// The ways to read `path` as a key and a path within its value. A dot goes one level in, but it
-/// may also be part of a key.
+/// Returns every way to split `path` into a key and a path within that key's value. A dot usually
+/// goes one level deeper, but it may also be part of a key.
 pub(super) fn readings(path: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
     let splits = path.match_indices('.').map(|(at, _)| (&path[..at], Some(&path[at + 1..])));
     splits.chain([(path, None)])
 }
 
-/// Checks every reading of `path`. It recurses on the rule's dots, and never on the arguments.
+/// Checks that `path` leads to at least one value, and that every such value is allowed. The depth
+/// of recursion depends on the dots in the rule, and never on the arguments.
 fn within<'r>(
     object: &Object,
     path: &'r str,
@@ -67,7 +69,7 @@ fn within<'r>(
             return Err(Breach::Ambiguous(key));
         }
         for value in object.get(key).into_iter().flat_map(Json::leaves) {
-            // To many a server, an empty list means everything.
+            // Many servers take an empty list to mean everything.
             if value.as_bytes().starts_with(b"[") {
                 return Err(Breach::Missing);
             }
@@ -143,7 +145,8 @@ impl Setting<'_> {
     }
 }
 
-/// Whole numbers are compared exactly, since ids outgrow what a float can tell apart.
+/// Compares a value with a number, or returns `None` if the order is uncertain. Integers are
+/// compared exactly, because ids can be too large for a float to tell apart.
 fn compare(value: &Json, bound: &Number) -> Option<Ordering> {
     let value = value.as_str();
     match (value.parse::<i128>(), bound.as_i128()) {

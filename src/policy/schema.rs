@@ -1,4 +1,4 @@
-//! Whether a tool takes the argument that a rule is about.
+//! Checks whether a tool takes the argument that a rule is about.
 //!
 //! If it does not, a caller could meet the rule with a harmless value that the tool ignores.
 
@@ -12,7 +12,8 @@ use crate::wire::{Json, Object};
 /// The keywords whose schemas describe the same value, or the members of it if it is an array.
 const COMBINING: [&str; 7] = ["allOf", "anyOf", "oneOf", "then", "else", "items", "prefixItems"];
 
-/// False if the definition of a tool or prompt lists its arguments, and `path` is not among them.
+/// Whether a tool or prompt may take the argument at `path`. The answer is false only if its
+/// definition lists its arguments and `path` is not among them.
 pub fn may_take(definition: &Object, path: &str) -> bool {
     match definition.get("inputSchema") {
         Some(schema) => schema.decode().is_none_or(|root| may_have(vec![&root], path, &root)),
@@ -32,8 +33,8 @@ fn may_have(schemas: Vec<&Value>, path: &str, root: &Value) -> bool {
     })
 }
 
-/// The `properties` of these schemas and of all that they combine. `None` if they name none, or if
-/// there may be others that cannot be seen.
+/// Returns the `properties` of these schemas and of all schemas that they combine. Returns `None`
+/// if they name no properties, or if there may be others that cannot be seen.
 fn property_lists<'s>(
     mut schemas: Vec<&'s Value>,
     root: &'s Value,

@@ -1,9 +1,10 @@
-//! URLs in arguments.
+//! Parses URLs in arguments strictly.
 
 use url::Url;
 
-/// `None` unless it is a web address that every parser takes to the same host. They disagree over
-/// `user@`, backslashes, missing slashes and encoded hosts, so the host must be written as it parses.
+/// Parses a web URL, if every parser would find the same host in it. Parsers disagree about
+/// `user@`, backslashes, missing slashes and encoded hosts, so the host must be written in its
+/// parsed form.
 pub fn unambiguous(text: &str) -> Option<Url> {
     let url = Url::parse(text).ok()?;
     let (scheme, rest) = text.split_once("://")?;

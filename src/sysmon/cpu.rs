@@ -1,4 +1,4 @@
-//! The processor.
+//! CPU use, model and load average.
 
 use std::{
     fmt::{self, Display, Formatter},
@@ -72,7 +72,7 @@ impl CpuStatus {
 
 impl Core {
     fn read(cpu: &Cpu) -> Self {
-        // Without cpufreq, sysinfo passes off an ARM kernel's BogoMIPS as the frequency.
+        // Without cpufreq, sysinfo reports an ARM kernel's BogoMIPS as the frequency.
         let bogus =
             cfg!(all(target_os = "linux", any(target_arch = "aarch64", target_arch = "arm")))
                 && !Path::new("/sys/devices/system/cpu/cpu0/cpufreq").exists();

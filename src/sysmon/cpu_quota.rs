@@ -18,7 +18,7 @@ pub struct CpuQuota {
     pub throttled: Option<bool>,
 }
 
-/// The control group whose quota binds, as it was when it was found.
+/// The control group with the lowest CPU quota, and its throttle count at the time it was found.
 pub struct Cgroup {
     folder: PathBuf,
     limit_cores: f64,
@@ -30,8 +30,9 @@ impl Cgroup {
         Self::tightest(Path::new("/sys/fs/cgroup"), &fs::read_to_string("/proc/self/cgroup").ok()?)
     }
 
-    /// A quota on any ancestor binds too. Walking up also finds a container's own group where it
-    /// is mounted as the root but still listed under the host's path.
+    /// Finds the group with the lowest quota among the process's groups and their ancestors, whose
+    /// quotas apply too. Checking ancestors also finds a container's own group when it is mounted
+    /// as the root but still listed under the host's path.
     fn tightest(mount: &Path, memberships: &str) -> Option<Self> {
         memberships
             .lines()
@@ -49,6 +50,7 @@ impl Cgroup {
             .min_by(|a, b| a.limit_cores.total_cmp(&b.limit_cores))
     }
 
+    /// Returns the quota, and whether the group has been throttled since it was found.
     pub fn quota(self) -> CpuQuota {
         let counts = self.times_throttled.zip(times_throttled(&self.folder));
         CpuQuota { limit_cores: self.limit_cores, throttled: counts.map(|(then, now)| now > then) }

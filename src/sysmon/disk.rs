@@ -38,7 +38,8 @@ impl DiskStatus {
     pub fn measure() -> Option<Self> {
         let mut disks = Disks::new_with_refreshed_list().ok()?;
         let elapsed = Window::open().close();
-        // Each disk, not the list: one mounted just now would report its whole history as a rate.
+        // Refresh each disk and not the list. A disk that was mounted just now would report its
+        // lifetime total as a rate.
         for disk in &mut disks {
             disk.refresh_specifics(DiskRefreshKind::nothing().with_io_usage());
         }
@@ -56,7 +57,7 @@ impl Volume {
     fn read(disk: &Disk, elapsed: Duration) -> Option<Self> {
         let total = Some(disk.total_space()).filter(|&total| total > 0)?;
         let traffic = disk.usage();
-        // A volume with no device of its own (overlay, FUSE) has counters that never left zero.
+        // A volume without its own device (overlay, FUSE) has counters that are always zero.
         let counted = traffic.total_read_bytes > 0 || traffic.total_written_bytes > 0;
         let rate = |bytes| counted.then(|| Rate::over(elapsed, bytes));
         Some(Self {
@@ -73,7 +74,8 @@ impl Volume {
     }
 }
 
-/// Linux file systems reserve blocks, which total minus available would count as used.
+/// Returns the bytes in use. Total minus available would be wrong on Linux, because it counts
+/// reserved blocks as used.
 #[cfg(target_os = "linux")]
 fn used_space(disk: &Disk) -> Option<u64> {
     let stat = rustix::fs::statvfs(disk.mount_point()).ok()?;

@@ -1,4 +1,4 @@
-//! What stands out in a sample, in sentences that a model can pass on.
+//! Describes the unusual readings of a sample, in sentences that a model can pass on.
 
 use super::{
     cpu::CpuSummary,
@@ -10,7 +10,7 @@ use super::{
 };
 
 const NEARLY_ALL: Percent = Percent(90.0);
-/// Tasks per core from which work waits longer than it runs.
+/// The number of tasks per core at which work waits longer than it runs.
 const LONG_QUEUE: f64 = 2.0;
 const HOT_CELSIUS: u32 = 85;
 

@@ -1,4 +1,4 @@
-//! The gateway's account of itself, with what each of its servers costs.
+//! The status of the gateway and its servers, with each server's CPU and memory use.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -11,6 +11,7 @@ use super::{
     text::{Label, list, reading},
 };
 
+/// The status that the gateway supplies for `get_gateway_status`.
 #[derive(Clone, Debug, Default)]
 pub struct GatewayStatus {
     /// The path of the config file.
@@ -33,6 +34,7 @@ pub struct ServerStatus {
     pub pid: Option<u32>,
 }
 
+// A `GatewayStatus` with the resource use of each server added.
 #[derive(Serialize, JsonSchema)]
 pub struct GatewayReport {
     /// The path of the config file.
@@ -68,7 +70,8 @@ impl GatewayReport {
 impl Display for GatewayReport {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         self.config.iter().try_for_each(|path| writeln!(f, "Config file: {path}"))?;
-        // Not a label: this is the gateway's own diagnostic, and its lines point at the mistake.
+        // The error is not escaped as a `Label`, because the gateway wrote it and its line breaks
+        // matter.
         self.config_error.iter().try_for_each(|error| writeln!(f, "Config error:\n{error}"))?;
         list(f, "Servers", &self.servers, "none")
     }

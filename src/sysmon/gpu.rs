@@ -43,10 +43,10 @@ pub struct GpuProcess {
 
 impl GpuStatus {
     pub fn measure() -> Option<Self> {
-        // Windows counts use between two refreshes.
+        // Windows measures GPU use between two refreshes.
         let mut cards = Gpus::new_with_refreshed_list().ok();
         let window = Window::open();
-        // Held to the end, so that sysinfo's refresh finds the driver already awake.
+        // NVML stays open until the end, so that the driver is already awake for sysinfo's refresh.
         let nvml = Nvml::init().ok();
         let mut gpus = nvml.as_ref().map(nvidia_gpus).unwrap_or_default();
         window.close();
@@ -61,7 +61,8 @@ impl GpuStatus {
         Some(Self { gpus })
     }
 
-    /// Names the GPUs' processes from `visible`, or with `None` leaves them out.
+    /// Returns a copy in which the GPUs' processes are named from `visible`. With `None`, the
+    /// processes are left out.
     pub fn showing(&self, visible: Option<&Processes>) -> Self {
         let mut status = self.clone();
         for gpu in &mut status.gpus {
@@ -108,7 +109,7 @@ impl Gpu {
     }
 }
 
-/// Largest first. A process that both computes and draws is listed once.
+/// Lists a GPU's processes, largest first. A process that both computes and draws is listed once.
 fn nvidia_processes(device: &Device) -> Option<Vec<GpuProcess>> {
     let lists = [device.running_compute_processes(), device.running_graphics_processes()];
     let mut running = lists.into_iter().flatten().reduce(|a, b| [a, b].concat())?;

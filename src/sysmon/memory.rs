@@ -37,7 +37,7 @@ pub struct MemoryLimit {
 }
 
 impl MemoryStatus {
-    /// `system` must already list this process.
+    /// Reads the memory status. `system` must already list this process.
     pub fn read(system: &mut System) -> Self {
         system.refresh_memory();
         let this_process = system.process(Pid::from_u32(std::process::id()));
@@ -57,8 +57,8 @@ impl MemoryStatus {
     }
 }
 
-/// Whether the machine, or this process's container, has less than a tenth of its memory left.
-/// On a large machine 2 GiB is enough. It blocks.
+/// Whether the machine, or this process's container, has less than a tenth of its memory left. On a
+/// large machine 2 GiB is enough. This function blocks.
 pub fn is_short_of_memory() -> bool {
     let is_short = |left: u64, total: u64| left < (total / 10).min(2 << 30);
     let (Ok(mut system), pid) = (System::new(), Pid::from_u32(std::process::id())) else {

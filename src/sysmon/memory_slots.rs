@@ -61,7 +61,8 @@ fn from_smbios(device: &smbioslib::SMBiosMemoryDevice) -> Slot {
     }
 }
 
-/// Only root may read the SMBIOS table on Linux, but udev publishes its copy to everyone.
+/// Reads the slots from udev's copy of the SMBIOS table. On Linux only root may read the table
+/// itself.
 #[cfg(not(windows))]
 pub fn read() -> Option<Vec<Slot>> {
     std::fs::read_to_string("/run/udev/data/+dmi:id").ok().as_deref().map(from_udev)

@@ -13,8 +13,9 @@ use tokio::{
 
 use super::{disk::DiskStatus, gpu::GpuStatus, system::SystemStatus};
 
-/// How long a sample is served from its start: its window, and a second more.
+/// How long a sample is reused, counted from its start. This is its window plus one second.
 const FRESH_FOR: Duration = Duration::from_millis(1200);
+/// How long a tool waits for a measurement.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// The source of readings, shared by every [`Sysmon`](super::Sysmon) of the process.
@@ -24,7 +25,7 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// The current sample, started now unless a fresh one exists.
+    /// Returns the current sample, and starts a new one if the last has expired.
     pub(super) fn sample(&self) -> Sample {
         let mut latest = self.latest.lock();
         let sample = match latest.take() {
@@ -36,6 +37,7 @@ impl Monitor {
     }
 }
 
+/// The measurements that were started at the same time.
 #[derive(Clone)]
 pub struct Sample {
     pub started: Instant,
@@ -64,7 +66,7 @@ impl Sample {
     }
 }
 
-/// A blocking measurement, under way or finished.
+/// A blocking measurement on its own thread, which may still be running.
 pub struct Probe<T> {
     measure: fn() -> Option<T>,
     result: watch::Receiver<Option<Arc<T>>>,
@@ -87,6 +89,7 @@ impl<T: Send + Sync + 'static> Probe<T> {
         if finished { Self::start(self.measure) } else { self }
     }
 
+    /// Waits for the result. Returns `None` if the measurement fails or times out.
     pub async fn get(&self) -> Option<Arc<T>> {
         self.get_by(Instant::now() + PATIENCE).await
     }

@@ -1,4 +1,5 @@
-//! Network interfaces and their traffic. Addresses are left out: they identify, and explain no load.
+//! Network interfaces and their traffic. Addresses are left out, because they identify the machine
+//! and say nothing about its load.
 
 use std::{
     ffi::OsStr,
@@ -33,6 +34,7 @@ pub struct Interface {
 }
 
 impl NetworkStatus {
+    /// Reads the traffic since `networks` was last refreshed, which was `elapsed` ago.
     pub fn since(mut networks: Networks, elapsed: Duration) -> Self {
         networks.refresh(true);
         let mut interfaces: Vec<_> =
@@ -55,7 +57,8 @@ impl Interface {
         }
     }
 
-    /// Now, then ever: among idle interfaces, the ones in real use come first.
+    /// Returns the sort key: the current rate, then the total. So among idle interfaces, those in
+    /// real use come first.
     fn traffic(&self) -> (u64, u64) {
         (
             self.received_bytes_per_second.0 + self.sent_bytes_per_second.0,

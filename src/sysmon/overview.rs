@@ -1,4 +1,4 @@
-//! Every reading in brief, led by what stands out.
+//! A summary of all readings, with the unusual ones first.
 
 use std::{
     fmt::{self, Display, Formatter},
@@ -23,7 +23,7 @@ use super::{
 /// How long after the start of a sample the overview stops waiting for disks and GPUs.
 const DEADLINE: Duration = Duration::from_millis(280);
 const LATE: &str = "not available in time; ask the tool for them";
-/// The length of a list in brief.
+/// The limit on each list in the overview.
 const FEW: usize = 3;
 
 #[derive(Serialize, JsonSchema)]

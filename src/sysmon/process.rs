@@ -65,6 +65,7 @@ impl CpuTimes {
     }
 }
 
+/// All processes, with their CPU use during one window.
 pub struct Processes(Vec<Process>);
 
 impl Processes {
@@ -106,7 +107,7 @@ impl Processes {
         TopProcesses { sort_by, total_processes: self.0.len(), processes }
     }
 
-    /// What a process and its descendants use together.
+    /// Returns the combined usage of a process and its descendants.
     pub fn tree_usage(&self, root: u32) -> Option<Usage> {
         let mut unvisited = vec![self.get(root)?];
         let (mut cpu, mut memory) = (0.0, 0);

@@ -1,4 +1,4 @@
-//! The tools.
+//! The system monitor's MCP server and its tools.
 
 use std::{
     fmt::Display,
@@ -43,12 +43,13 @@ static ALL_TOOLS: LazyLock<ToolRouter<Sysmon>> = LazyLock::new(|| {
 static TOOLS_WITHOUT_PROCESSES: LazyLock<ToolRouter<Sysmon>> =
     LazyLock::new(|| ALL_TOOLS.clone().with_disabled("get_top_processes"));
 
-/// Who is asking.
+/// The caller that a [`Sysmon`] serves, and what that caller may see.
 #[derive(Clone)]
 pub struct Viewer {
-    /// Without it, `get_top_processes` does not exist and no result names a process.
+    /// Whether the caller may see processes. If not, `get_top_processes` does not exist and no
+    /// result names a process.
     pub sees_processes: bool,
-    /// The gateway as this viewer may see it.
+    /// Returns the gateway's status as this caller may see it.
     pub gateway: Arc<dyn Fn() -> BoxFuture<'static, GatewayStatus> + Send + Sync>,
 }
 
@@ -183,7 +184,8 @@ impl Sysmon {
 #[tool_handler(router = self.tools(), name = "sysmon")]
 impl ServerHandler for Sysmon {}
 
-/// The report twice over, since some hosts give the model only the text and some only the data.
+/// Builds a result with the report as both text and structured content, because some hosts give the
+/// model only one of them.
 fn reply(report: Option<impl Display + Serialize>) -> CallToolResult {
     let Some(report) = report else {
         let text = "Not available: the operating system did not answer.";

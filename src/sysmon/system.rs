@@ -1,4 +1,4 @@
-//! The readings that the kernel answers from its own counters, all over one window.
+//! The readings that come from the kernel's own counters, all measured over one window.
 
 use sysinfo::{Networks, System};
 
@@ -22,10 +22,12 @@ pub struct SystemStatus {
 }
 
 impl SystemStatus {
-    /// Keeps nothing of sysinfo's afterwards, so an idle gateway holds no handles or counters.
+    /// Measures for one window. All sysinfo state is dropped afterwards, so that an idle gateway
+    /// holds no handles or counters.
     pub fn measure() -> Option<Self> {
         let mut system = System::new().ok()?;
-        // The process scans enclose the window, to keep their own work out of the CPU figures.
+        // Processes are scanned before and after the window, to keep that work out of the CPU
+        // figures.
         let cpu_times = CpuTimes::read(&mut system);
         let networks = Networks::new_with_refreshed_list().ok();
         let cgroup = Cgroup::limiting_this_process();

@@ -1,4 +1,4 @@
-//! The pieces that readable results are made of.
+//! Helpers that format readings as text.
 
 use std::{
     ffi::OsStr,
@@ -10,6 +10,7 @@ use serde::Serialize;
 
 pub const NOT_AVAILABLE: &str = "not available";
 
+// Text from outside the gateway, which is escaped when it is displayed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 pub struct Label(String);
 
@@ -33,10 +34,12 @@ impl Display for Label {
     }
 }
 
+/// Displays a value, or "not available".
 pub fn reading(value: &Option<impl Display>) -> impl Display {
     measure(value, "")
 }
 
+/// Displays a value followed by its unit, or "not available".
 pub fn measure(value: &Option<impl Display>, unit: &str) -> impl Display {
     fmt::from_fn(move |f| match value {
         Some(value) => write!(f, "{value}{unit}"),
@@ -44,7 +47,7 @@ pub fn measure(value: &Option<impl Display>, unit: &str) -> impl Display {
     })
 }
 
-/// A heading and an item a line, or the heading and `if_empty` on one line.
+/// Writes a heading and one item per line. Without items, it writes the heading and `if_empty`.
 pub fn list(
     f: &mut Formatter,
     heading: &str,

@@ -18,6 +18,7 @@ impl Display for Bytes {
     }
 }
 
+// Bytes per second.
 #[derive(Clone, Copy, Serialize, JsonSchema)]
 pub struct Rate(pub u64);
 
@@ -61,7 +62,7 @@ pub struct Space {
 }
 
 impl Space {
-    /// As in `df`, the percentage leaves out what is reserved: neither used nor available.
+    /// Computes the percentage as `df` does: reserved space counts as neither used nor available.
     pub fn new(total: u64, used: u64, available: u64) -> Self {
         Self {
             total_bytes: Bytes(total),
@@ -71,7 +72,8 @@ impl Space {
         }
     }
 
-    /// `None` for a total of zero, which is how platforms say that there is no such thing.
+    /// Creates a space in which nothing is reserved. Returns `None` for a total of zero, which is
+    /// how platforms report that the resource does not exist.
     pub fn unreserved(total: u64, used: u64) -> Option<Self> {
         (total > 0).then(|| Self::new(total, used, total.saturating_sub(used)))
     }

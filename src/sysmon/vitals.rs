@@ -9,14 +9,15 @@ use super::{
     units::{Percent, Space},
 };
 
-/// How long after the start of a sample a sleeping graphics driver is given up on.
+/// How long after the start of a sample the dashboard stops waiting for a graphics driver.
 const DEADLINE: Duration = Duration::from_secs(1);
 
+/// The machine's CPU, memory and GPU use, for the console.
 pub struct Vitals {
     pub cpu: Percent,
     pub cores: usize,
     pub memory: Option<Space>,
-    /// `None` if a driver was slow to answer.
+    /// The GPUs, or `None` if a driver was slow to answer.
     pub gpus: Option<Vec<Gpu>>,
     system: Arc<SystemStatus>,
 }
@@ -35,7 +36,7 @@ impl Vitals {
         })
     }
 
-    /// In bytes, with all its descendants.
+    /// Returns the bytes of memory that a process and its descendants use.
     pub fn memory_of(&self, pid: u32) -> Option<u64> {
         Some(self.system.processes.tree_usage(pid)?.memory_bytes.0)
     }

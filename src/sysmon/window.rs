@@ -1,4 +1,4 @@
-//! The stretch of time over which rates are measured.
+//! The time interval over which rates are measured.
 
 use std::{
     thread,

@@ -1,4 +1,4 @@
-//! What a client can do, and how much it wants logged.
+//! Client capabilities and log levels.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -18,6 +18,7 @@ pub struct Offers {
 }
 
 impl Offers {
+    /// Reads the features from a client's `capabilities` object.
     pub fn declared(capabilities: &Object) -> Self {
         let sampling = capabilities.object("sampling");
         let elicitation = capabilities.object("elicitation");
@@ -26,7 +27,7 @@ impl Offers {
             sampling: sampling.is_some(),
             sampling_tools: has(&sampling, "tools"),
             sampling_context: has(&sampling, "context"),
-            // Before there were modes, an empty object meant forms.
+            // Before elicitation had modes, an empty object meant forms.
             forms: has(&elicitation, "form") || elicitation.is_some() && !has(&elicitation, "url"),
             urls: has(&elicitation, "url"),
             roots: capabilities.has("roots"),

@@ -1,7 +1,8 @@
-//! Finds the messages in a line that is not one message, in time linear in its length.
+//! Finds the messages in a line that is not exactly one message, in time linear in its length.
 //!
-//! A server that prints without a line break joins its text to the next message. But a server
-//! that logs a message writes much the same line, so each find says how far it can be trusted.
+//! When a server prints text without a line break, the text is joined to the next message. But a
+//! server that logs a message writes a very similar line. So each message is returned with its
+//! [`Surroundings`], which tell how far it can be trusted.
 
 use std::{ops::Range, sync::LazyLock};
 
@@ -13,13 +14,13 @@ use super::{
     scan::{Invalid, Scanner},
 };
 
-/// No more messages than this are looked for in one line, so that no line takes long.
+/// The limit on messages in one line, which bounds the time that a line takes.
 const MOST_MESSAGES: usize = 1024;
 
-/// What surrounds a message on its line.
+/// What surrounds a message on its line, ordered from least to most trustworthy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Surroundings {
-    /// Text that introduces it, such as `sending: `. It is probably a part of a log.
+    /// Text that introduces the message, such as `sending: `. The line is probably a log entry.
     Label,
     /// Other text, such as `working...`.
     Text,
@@ -31,7 +32,7 @@ fn pattern(pattern: &str) -> Regex {
     Regex::new(&format!("(?-u){pattern}")).expect("a valid pattern")
 }
 
-/// The whole messages in `line`, in order.
+/// Returns the complete messages in `line`, in order.
 pub fn embedded_messages(line: &Bytes) -> Vec<(Message, Surroundings)> {
     static START: LazyLock<Regex> =
         LazyLock::new(|| pattern(r#"\{\s*"(?:jsonrpc|id|result|error|method|params)"\s*:"#));
@@ -48,7 +49,8 @@ pub fn embedded_messages(line: &Bytes) -> Vec<(Message, Surroundings)> {
                     gap_start = from;
                 }
             }
-            // If it was cut off within a string, the next message's `{"` has ended that string.
+            // If the message was truncated inside a string, the next message's `{"` has ended that
+            // string. So the search resumes two bytes before the error.
             Err(Invalid::At(offset)) => from = start + offset.saturating_sub(2).max(1),
             Err(_) => break,
         }
@@ -59,7 +61,7 @@ pub fn embedded_messages(line: &Bytes) -> Vec<(Message, Surroundings)> {
     let before: Vec<_> = gaps.into_iter().map(|gap| surroundings(&line[gap])).collect();
     let is_bare = before.iter().all(|it| *it == Surroundings::Nothing)
         && surroundings(&line[gap_start..]) == Surroundings::Nothing;
-    // What follows a logged message may be logged too.
+    // A message that follows a logged message may be part of the log too.
     let mut trust = if is_bare { Surroundings::Nothing } else { Surroundings::Text };
     let trusts = before.into_iter().map(|before| {
         trust = trust.min(before);
@@ -74,7 +76,7 @@ pub fn embedded_messages(line: &Bytes) -> Vec<(Message, Surroundings)> {
         .collect()
 }
 
-/// What `text` is to a message that follows it.
+/// Classifies the text that comes before a message.
 fn surroundings(text: &[u8]) -> Surroundings {
     static INVISIBLE: LazyLock<Regex> = LazyLock::new(|| {
         pattern(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b]*\x07|\xef\xbb\xbf|[\x00-\x08]+")
@@ -89,9 +91,11 @@ fn surroundings(text: &[u8]) -> Surroundings {
     }
 }
 
-/// The numeric ids of what look like JSON-RPC replies in `line`, however damaged these are.
+/// Returns the numeric ids of everything in `line` that looks like a JSON-RPC reply, even if the
+/// reply is not valid JSON.
 pub fn reply_ids(line: &[u8]) -> impl Iterator<Item = u64> {
-    /// For each order of a reply's members: the end that has the id, and the other end.
+    /// Two patterns for each order of a reply's members. The first matches the end of the reply
+    /// that has the id, and the second matches its other end.
     static ORDERS: LazyLock<[(Regex, Option<Regex>); 4]> = LazyLock::new(|| {
         let id = r#"\s*"id"\s*:\s*"?(\d+)"?\s*"#;
         let version = r#"\s*"jsonrpc"\s*:\s*"2\.0"\s*"#;

@@ -8,7 +8,8 @@ use rmcp::{ErrorData, model::ErrorCode};
 use super::{Json, Object};
 use crate::quota::OverQuota;
 
-/// Raw like any payload, so that a server's own errors pass unchanged.
+/// A JSON-RPC error object. It stays raw like any payload, so that a server's errors pass
+/// unchanged.
 #[derive(Clone, Debug)]
 pub struct RpcError(pub Object);
 

@@ -1,4 +1,4 @@
-//! Reading JSON-RPC envelopes.
+//! Parses JSON-RPC messages and batches.
 
 use std::sync::LazyLock;
 
@@ -13,21 +13,22 @@ use super::{
 };
 
 const LARGEST_BATCH: usize = 1024;
-/// Opening the members of a batch may take about as much memory as opening one message may.
+/// The limit on the memory for parsing all messages of a batch. It is about what one message may
+/// use.
 const MOST_BATCH_OVERHEAD: usize = 8 << 20;
 
-/// One line or one HTTP body.
+/// The contents of one line or one HTTP body.
 #[derive(Debug)]
 pub enum Frame {
     Single(Message),
     Batch(Vec<Result<Message, Malformed>>),
 }
 
-/// What could not be read, with as much as is known of whom it concerns.
+/// A message that could not be parsed, with its id if that could be recovered.
 #[derive(Debug)]
 pub struct Malformed {
     pub id: Option<Json>,
-    /// It was itself a response, so the request `id` has failed and nothing is owed in return.
+    /// Whether the message was a response. If so, the request `id` has failed and needs no reply.
     pub is_response: bool,
     pub error: RpcError,
 }
@@ -87,6 +88,7 @@ impl Message {
     }
 }
 
+/// The top-level members of a message, before they are validated.
 #[derive(Default)]
 struct Envelope {
     jsonrpc: Option<Json>,
@@ -95,12 +97,14 @@ struct Envelope {
     params: Option<Object>,
     result: Option<Object>,
     error: Option<Object>,
+    /// Whether there is a `result` or an `error` key, whatever its value.
     has_outcome: bool,
     flaw: Option<&'static str>,
 }
 
 impl Envelope {
-    /// Opens the body in the same pass, so that a large payload is scanned once.
+    /// Reads the envelope and the members of its body in one pass, so that a large payload is
+    /// scanned only once.
     fn scan(&mut self, scanner: &mut Scanner) -> Result<(), Invalid> {
         scanner.object(|scanner, key| {
             let key = unescape(scanner, key).0;
@@ -165,7 +169,7 @@ impl Envelope {
 }
 
 impl Malformed {
-    /// How much of each end of a message [`Self::salvage`] needs.
+    /// The number of bytes from each end of a message that [`Self::from_ends`] needs.
     pub(super) const ENDS: usize = 512;
 
     fn syntax(source: &[u8], why: &str) -> Self {
@@ -174,19 +178,20 @@ impl Malformed {
         Self::salvage(&source[..ends], &source[source.len() - ends..], error)
     }
 
-    /// Finds the id of an unreadable message, so that one call fails at once and no other does.
-    /// Some SDKs write it before the body, and some after.
+    /// Recovers the id from the start and the end of an unreadable message, so that its call fails
+    /// at once and no other call is affected. Some SDKs write the id before the body, and some
+    /// after.
     pub(super) fn salvage(head: &[u8], tail: &[u8], error: RpcError) -> Self {
         static TRAILING_ID: LazyLock<Regex> = LazyLock::new(|| {
             let pattern =
                 r#"(?-u),\s*"id"\s*:\s*(-?\d+|"[\w.:-]*")\s*(,\s*"\w+"\s*:\s*"[\w./]*"\s*)*}\s*$"#;
             Regex::new(pattern).expect("a valid pattern")
         });
-        // A number at the end of the head may go on, and its start would be another call's id.
+        // Drop digits at the end of the head. A truncated number would be another call's id.
         let head =
             &head[..head.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |at| at + 1)];
         let mut envelope = Envelope::default();
-        // The scan is bound to fail; what it read until then is what we are after.
+        // The scan always fails, but it keeps the members that it has read until then.
         let _ = envelope.scan(&mut Scanner::new(&Bytes::copy_from_slice(head)));
         let leading = envelope.id.as_ref().map(Json::as_bytes);
         let trailing = || Some(TRAILING_ID.captures(tail)?.get(1)?.as_bytes());
@@ -194,7 +199,7 @@ impl Malformed {
         Self { error, ..Envelope { id, ..envelope }.refuse("") }
     }
 
-    /// The error that its sender is owed.
+    /// Returns the error response for the message's sender.
     pub fn into_response(self) -> Message {
         let id = self.id.filter(|_| !self.is_response).unwrap_or(Json::NULL);
         Message::Response { id, reply: Err(self.error) }

@@ -1,7 +1,7 @@
 //! The HTTP headers that mirror a modern request's body.
 //!
-//! Incoming ones are checked against the body, and outgoing ones are built anew from it, because
-//! the gateway renames what they mirror.
+//! Incoming headers are checked against the body. Outgoing headers are rebuilt from the body,
+//! because the gateway changes the names that they mirror.
 
 use std::borrow::Cow;
 
@@ -21,7 +21,7 @@ pub const METHOD: HeaderName = HeaderName::from_static("mcp-method");
 pub const NAME: HeaderName = HeaderName::from_static("mcp-name");
 const PARAM_PREFIX: &str = "mcp-param-";
 const ANNOTATION: &str = "x-mcp-header";
-/// Far more than HTTP servers take.
+/// The limit on mirrored arguments of one tool. It is far more headers than HTTP servers accept.
 const MOST_PARAMS: usize = 1024;
 
 /// An argument that its tool's schema asks to have mirrored in a header.
@@ -33,14 +33,14 @@ pub struct Param {
 }
 
 impl Param {
-    /// The annotations in an input schema, or why they are invalid.
+    /// Returns the arguments that an input schema annotates. Fails if an annotation is invalid.
     pub fn all_in(schema: &Value) -> Result<Vec<Self>, String> {
         let mut params = Vec::new();
         collect(schema, Some(Vec::new()), &mut params)?;
         Ok(params)
     }
 
-    /// The argument as text, unless it is null or absent.
+    /// Returns the argument as text, or `None` if it is missing, null, an object or an array.
     fn value(&self, params: &Object) -> Result<Option<String>, RpcError> {
         let mut value = params.get("arguments").cloned();
         for key in &self.path {
@@ -58,7 +58,8 @@ impl Param {
     }
 }
 
-/// `path` is known only while the way from the root has led through `properties` alone.
+/// Adds the annotated arguments in `schema` to `found`. `path` is `Some` only if `schema` was
+/// reached from the root through `properties` alone.
 fn collect(
     schema: &Value,
     path: Option<Vec<String>>,
@@ -122,6 +123,7 @@ pub fn mirror(headers: &mut HeaderMap, method: &Method, params: &Object) {
     }
 }
 
+/// Checks that `Mcp-Method` and `Mcp-Name` agree with the body.
 pub fn check(headers: &HeaderMap, method: &Method, params: &Object) -> Result<(), RpcError> {
     if sole(headers, &METHOD)? != Some(method.as_str()) {
         return Err(mismatch(&METHOD));
@@ -134,14 +136,14 @@ pub fn check(headers: &HeaderMap, method: &Method, params: &Object) -> Result<()
     }
 }
 
-/// The `Mcp-Param-*` headers among `headers`.
+/// Returns the `Mcp-Param-*` headers among `headers`.
 pub fn params_in(headers: &HeaderMap) -> HeaderMap {
     let params = headers.iter().filter(|(name, _)| name.as_str().starts_with(PARAM_PREFIX));
     params.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
-/// The `Mcp-Param-*` headers for a call. Those `received` from a modern HTTP client must agree
-/// with the body, and the ones among them that we do not know are passed on.
+/// Builds the `Mcp-Param-*` headers for a call. The headers `received` from a modern HTTP client
+/// must agree with the body. Received headers that match no annotation are passed on.
 pub fn for_call(
     annotated: &[Param],
     params: &Object,
@@ -168,7 +170,7 @@ pub fn for_call(
     Ok(headers)
 }
 
-/// `42.0` is `42`.
+/// Whether two texts are the same integer. `42.0` equals `42`.
 fn same_integer(left: &str, right: &str) -> bool {
     let integer = |text: &str| {
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
@@ -177,7 +179,8 @@ fn same_integer(left: &str, right: &str) -> bool {
     integer(left).is_some_and(|left| Some(left) == integer(right))
 }
 
-/// A header's one value. With two, a proxy might have routed on the one that we did not check.
+/// Returns the value of a header, and fails if the header is repeated. A proxy might have routed
+/// the request by the value that we did not check.
 pub fn sole<'h>(headers: &'h HeaderMap, name: &HeaderName) -> Result<Option<&'h str>, RpcError> {
     let mut values = headers.get_all(name).iter();
     match (values.next(), values.next()) {
@@ -192,6 +195,7 @@ pub fn mismatch(name: &HeaderName) -> RpcError {
     RpcError::new(ErrorCode::HEADER_MISMATCH, message)
 }
 
+/// Converts text to a header value, in MCP's Base64 form unless it is plain printable ASCII.
 pub fn encode(text: &str) -> HeaderValue {
     let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
         && text.trim() == text

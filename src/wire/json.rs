@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Object, scan::Scanner};
 
-/// Valid UTF-8 and valid JSON, on one line. Clones share the bytes.
+/// The text of a JSON value. It is valid UTF-8 and valid JSON, on one line. Clones share the bytes.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Json(pub(super) Bytes);
 
@@ -43,7 +43,7 @@ impl Json {
         simdutf8::basic::from_utf8(&self.0).expect("checked when it was read")
     }
 
-    /// The unescaped contents, if this is a string.
+    /// Returns the unescaped contents, if the value is a string.
     pub fn text(&self) -> Option<Cow<'_, str>> {
         let contents = self.as_str().strip_prefix('"')?.strip_suffix('"')?;
         if contents.contains('\\') { self.decode().map(Cow::Owned) } else { Some(contents.into()) }
@@ -61,14 +61,14 @@ impl Json {
         Scanner::new(&self.0).array(|scanner| scanner.value().map(Self)).ok()
     }
 
-    /// The value itself, or for an array its items, through any arrays within it. An empty array
-    /// counts as an item. It takes no memory, however many there are.
+    /// Returns the items of an array, with nested arrays flattened, or else the value itself. An
+    /// empty array counts as an item. Memory use does not grow with the number of items.
     pub fn leaves(&self) -> impl Iterator<Item = Self> {
         let mut scanner = Scanner::new(&self.0);
         std::iter::from_fn(move || scanner.next_leaf().map(Self))
     }
 
-    /// How many objects and arrays deep it goes.
+    /// Returns the greatest depth of nested objects and arrays.
     pub fn nesting(&self) -> usize {
         let mut scanner = Scanner::new(&self.0);
         scanner.value().map_or(0, |_| scanner.deepest)
@@ -90,7 +90,7 @@ impl Json {
         matches!(self.0[0], b'"' | b'-' | b'0'..=b'9')
     }
 
-    /// A copy that does not keep the whole message alive, for values that are stored.
+    /// Copies the value, so that storing it does not keep the whole message in memory.
     pub fn detached(&self) -> Self {
         Self(Bytes::copy_from_slice(&self.0))
     }

@@ -1,4 +1,4 @@
-//! Messages over a pipe, one to a line.
+//! Reads and writes messages on a pipe, one message per line.
 
 use std::io;
 
@@ -9,13 +9,13 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use super::{Malformed, Queue, RpcError};
 
 const CHUNK: usize = 16 * 1024;
-/// A larger buffer is not used for the next line.
+/// A buffer that has grown beyond this size is not reused for the next line.
 const KEPT_CAPACITY: usize = 256 * CHUNK;
 
 pub struct LineReader<R> {
     pipe: R,
     buffer: BytesMut,
-    /// How much of the buffer is known to hold no line break.
+    /// The number of bytes at the start of the buffer that are known to have no line break.
     searched: usize,
     /// The start of the oversized line that is being discarded.
     oversized: Option<Bytes>,
@@ -26,8 +26,10 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
         Self { pipe, buffer: BytesMut::new(), searched: 0, oversized: None }
     }
 
-    /// The next line that is not blank, or `None` at the end. A line over `limit` is an error,
-    /// is never held whole, and does not disturb the next. Cancel safe.
+    /// Returns the next line that is not blank, or `None` at the end of the pipe. Cancel safe.
+    ///
+    /// A line over `limit` is an error. It is never buffered whole, and does not affect the next
+    /// line.
     pub async fn next(&mut self, limit: ByteSize) -> Option<Result<Bytes, Malformed>> {
         let max = limit.as_u64() as usize;
         loop {
@@ -41,7 +43,8 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
             self.searched = 0;
             let whole = self.buffer.split_to(end).freeze();
             if end > KEPT_CAPACITY {
-                // Or the next line would fill the rest of an allocation that this one keeps alive.
+                // Otherwise the next line would share the large allocation that this line keeps
+                // alive.
                 self.buffer = BytesMut::from(&self.buffer[..]);
             }
             let line = whole.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&whole).trim_ascii();
@@ -56,7 +59,7 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
         }
     }
 
-    /// Passes over a run of blank lines at once, and lets other tasks run after a long one.
+    /// Skips all leading blank lines at once, and yields to other tasks if there were many.
     async fn skip_blank_lines(&mut self) {
         if self.searched == 0 && self.oversized.is_none() {
             let blank = self.buffer.len() - self.buffer.trim_ascii_start().len();
@@ -67,7 +70,7 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
         }
     }
 
-    /// Reads more of an unfinished line. False at the end of the pipe.
+    /// Reads more of an unfinished line. Returns false at the end of the pipe.
     async fn fill(&mut self, max: usize) -> bool {
         if self.buffer.len() > max || self.oversized.is_some() {
             self.oversized.get_or_insert_with(|| head_of(&self.buffer));
@@ -84,7 +87,7 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
     }
 }
 
-/// The start of the message in `line`, without any stray text that was printed before it.
+/// Returns the start of the message in `line`, without any text that was printed before it.
 fn head_of(line: &[u8]) -> Bytes {
     let start = memchr::memmem::find(&line[..line.len().min(CHUNK)], b"{\"");
     let start = start.filter(|&at| !matches!(line[..at].trim_ascii(), [b'{', ..] | [b'[']));
@@ -92,7 +95,8 @@ fn head_of(line: &[u8]) -> Bytes {
     Bytes::copy_from_slice(&line[..line.len().min(Malformed::ENDS)])
 }
 
-/// Writes all that `queue` yields until it closes. Messages that wait together share one write.
+/// Writes the messages of `queue` until it closes. Messages that are queued together share one
+/// write.
 pub async fn write_lines(queue: &Queue, mut pipe: impl AsyncWrite + Unpin) -> io::Result<()> {
     while queue.has_more().await {
         for chunk in queue.take_text(b"", b"\n") {

@@ -12,7 +12,8 @@ pub enum Message {
         id: Json,
         reply: Reply,
     },
-    /// The responses to a batch: at least one. A batch that comes in is a [`Frame`](super::Frame), and never this.
+    /// The responses to a batch, of which there is at least one. This variant is only sent: a
+    /// received batch is a [`Frame`](super::Frame).
     Batch(Vec<Self>),
 }
 
@@ -34,7 +35,7 @@ impl Message {
         Self::Notification(Notification { method, params })
     }
 
-    /// A little more than the length of its text, in bytes.
+    /// Estimates the length of the message's text in bytes, slightly too high.
     pub fn size(&self) -> usize {
         const ENVELOPE: usize = 96;
         ENVELOPE
@@ -48,7 +49,7 @@ impl Message {
             }
     }
 
-    /// The memory that it takes beside its text. See [`Object::overhead`].
+    /// Returns the memory that the message uses in addition to its text. See [`Object::overhead`].
     pub fn overhead(&self) -> usize {
         match self {
             Self::Request(Request { params: body, .. })

@@ -1,4 +1,4 @@
-//! The keys of `_meta`, and who the gateway says it is.
+//! The keys of `_meta`, and the name and version that the gateway reports.
 
 use std::sync::LazyLock;
 
@@ -22,7 +22,7 @@ pub static GATEWAY_INFO: LazyLock<Json> = LazyLock::new(|| {
     Json::of(&Implementation::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION")))
 });
 
-/// Changes the `_meta` of `body`, which ends up with none if nothing is left in it.
+/// Changes the `_meta` of `body`. If the change leaves `_meta` empty, it is removed.
 pub fn edit(body: &mut Object, change: impl FnOnce(&mut Object)) {
     let before = body.object(META).unwrap_or_default();
     let mut after = before.clone();

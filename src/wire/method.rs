@@ -1,4 +1,4 @@
-//! The methods of every revision.
+//! The method names of all MCP revisions, and the kinds of lists.
 
 use std::fmt;
 
@@ -68,7 +68,7 @@ methods! {
 }
 
 impl Method {
-    /// The parameter that says what a request is about.
+    /// Returns the key of the parameter that names the request's tool, prompt, resource or task.
     pub fn subject_key(&self) -> Option<&'static str> {
         match self {
             Self::CallTool | Self::GetPrompt => Some("name"),
@@ -92,7 +92,7 @@ impl fmt::Display for Method {
     }
 }
 
-/// The four things that a server lists.
+/// The four kinds of items that a server lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ListKind {
     Tools,
@@ -129,7 +129,7 @@ impl ListKind {
         }
     }
 
-    /// The member of a list result that holds the items.
+    /// Returns the key of the items in a list result.
     pub fn key(self) -> &'static str {
         match self {
             Self::Templates => "resourceTemplates",
@@ -145,7 +145,7 @@ impl ListKind {
         }
     }
 
-    /// The member of a `subscriptions/listen` filter that asks for its changes.
+    /// Returns the key in a `subscriptions/listen` filter that subscribes to changes of this list.
     pub fn filter(self) -> &'static str {
         match self {
             Self::Tools => "toolsListChanged",

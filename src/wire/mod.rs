@@ -1,7 +1,7 @@
-//! MCP as it travels: envelopes, framing, headers and revisions.
+//! MCP's wire format: JSON-RPC envelopes, framing, HTTP headers and protocol revisions.
 //!
-//! Payloads stay the bytes they arrived as. They are validated once, opened only as deep as the
-//! gateway must read, and never hold a line break.
+//! Payloads are kept as the bytes that arrived. They are validated once, are parsed only as deep as
+//! the gateway needs to read, and never contain a line break.
 
 mod capabilities;
 mod embedded;

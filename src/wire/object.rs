@@ -1,4 +1,4 @@
-//! A JSON object opened one level deep, so that a member can change and the rest stay as written.
+//! JSON objects that are parsed only one level deep.
 
 use std::{borrow::Cow, fmt};
 
@@ -9,6 +9,8 @@ use super::{
     scan::{Invalid, Scanner},
 };
 
+/// A JSON object whose values stay raw, so that one member can change and the others keep their
+/// exact bytes.
 #[derive(Clone, Default, PartialEq)]
 pub struct Object {
     members: Vec<Member>,
@@ -16,7 +18,7 @@ pub struct Object {
 
 #[derive(Clone, PartialEq)]
 struct Member {
-    /// Unescaped, because that is how the other side will compare it.
+    /// The unescaped key, because that is what the receiver compares.
     key: Bytes,
     /// The key with its quotes, if it needs or came with escapes.
     spelling: Option<Json>,
@@ -50,11 +52,13 @@ impl Object {
         Ok(Self { members })
     }
 
-    /// Of a repeated key the last value counts, as in JavaScript and Python.
+    /// Returns the value at `key`. If the key is repeated, the last value wins, as in JavaScript
+    /// and Python.
     pub fn get(&self, key: &str) -> Option<&Json> {
         self.members.iter().rfind(|member| member.key == key).map(|member| &member.value)
     }
 
+    /// Whether `key` is present and not null.
     pub fn has(&self, key: &str) -> bool {
         self.get(key).is_some_and(|value| !value.is_null())
     }
@@ -63,10 +67,12 @@ impl Object {
         self.get(key)?.text()
     }
 
+    /// Whether the value at `key` is the string `text`.
     pub fn is(&self, key: &str, text: &str) -> bool {
         self.text(key).is_some_and(|found| found == text)
     }
 
+    /// Whether the value at `key` is `true`.
     pub fn flag(&self, key: &str) -> bool {
         self.get(key).is_some_and(Json::is_true)
     }
@@ -75,7 +81,7 @@ impl Object {
         self.get(key)?.object()
     }
 
-    /// The members of the array at `key`; none if there is no such array.
+    /// Returns the items of the array at `key`, or no items if there is no such array.
     pub fn items(&self, key: &str) -> Vec<Json> {
         self.get(key).and_then(Json::items).unwrap_or_default()
     }
@@ -88,7 +94,8 @@ impl Object {
         self.members.iter_mut().map(|member| &mut member.value)
     }
 
-    /// The memory that opening it has taken, which for short members is many times its text.
+    /// Returns the memory that the member table uses. For short members it is many times their
+    /// text.
     pub fn overhead(&self) -> usize {
         self.members.capacity() * size_of::<Member>()
     }
@@ -97,8 +104,8 @@ impl Object {
         self.members.is_empty()
     }
 
-    /// The first of `keys` that another parser might read differently than we do: one that is
-    /// repeated, or spelled in another case, which Go's parser takes for the same key.
+    /// Returns the first of `keys` that another parser might read differently. That is a key that
+    /// is repeated, or is spelled in another case, which Go's parser treats as the same key.
     pub fn ambiguous<'k>(&self, keys: &[&'k str]) -> Option<&'k str> {
         keys.iter().copied().find(|key| {
             let mut alike = self.members.iter().filter(|member| same_but_for_case(member, key));
@@ -141,7 +148,7 @@ impl Object {
         self.members.extract_if(.., |member| member.key == key).last().map(|member| member.value)
     }
 
-    /// Changes the object at `key`, if there is one. Left unchanged, it keeps its exact bytes.
+    /// Changes the object at `key`, if there is one. An unchanged object keeps its exact bytes.
     pub fn edit(&mut self, key: &str, change: impl FnOnce(&mut Self)) {
         if let Some(changed) = self.object(key).and_then(|object| edited(&object, change)) {
             self.set(key, changed);
@@ -151,7 +158,7 @@ impl Object {
     /// Like [`Self::edit`], for each object in the array at `key`.
     pub fn edit_each(&mut self, key: &str, mut change: impl FnMut(&mut Self)) {
         let mut any_changed = false;
-        // Each is opened as the array is, so that a large one is scanned only once.
+        // Each object is parsed during the scan of the array, so that it is scanned only once.
         let edit = |scanner: &mut Scanner| {
             if scanner.peek() != Some(b'{') {
                 return scanner.value().map(Json);
@@ -167,7 +174,7 @@ impl Object {
         }
     }
 
-    /// The length of its text, in bytes.
+    /// Returns the length of the object's text in bytes.
     pub fn size(&self) -> usize {
         let size = |member: &Member| {
             let key = member.spelling.as_ref().map_or(member.key.len() + 2, |key| key.0.len());
@@ -199,13 +206,14 @@ impl Object {
     }
 }
 
+/// Returns the text of a quoted key. If the key has escapes, its quoted form is returned too.
 pub(super) fn unescape(scanner: &Scanner, quoted: &[u8]) -> (Bytes, Option<Json>) {
     let contents = &quoted[1..quoted.len() - 1];
     if !contents.contains(&b'\\') {
         return (scanner.share(contents), None);
     }
     let spelling = Json(scanner.share(quoted));
-    // Half a surrogate pair has no text, and so equals no key that we look for.
+    // A key with half a surrogate pair cannot be decoded. It stays raw, and matches no known key.
     let key = spelling.decode::<String>().map_or_else(|| scanner.share(contents), Bytes::from);
     (key, Some(spelling))
 }
@@ -214,18 +222,19 @@ fn same_but_for_case(member: &Member, key: &str) -> bool {
     if member.key.is_ascii() && key.is_ascii() {
         return member.key.eq_ignore_ascii_case(key.as_bytes());
     }
-    // Through upper case first, so that the long s and the Kelvin sign meet their ASCII twins.
+    // Convert to upper case first, so that the long s and the Kelvin sign equal ASCII `s` and `k`.
     let fold = |c: char| c.to_uppercase().flat_map(char::to_lowercase);
     member.key().chars().flat_map(fold).eq(key.chars().flat_map(fold))
 }
 
+/// Applies `change` to a copy of the object, and returns the new text if anything changed.
 fn edited(before: &Object, change: impl FnOnce(&mut Object)) -> Option<Json> {
     let mut after = before.clone();
     change(&mut after);
     (after != *before).then(|| after.to_json())
 }
 
-/// Unlike [`Object::with`], this takes linear time. The keys must differ.
+/// Builds an object in linear time, unlike repeated [`Object::with`]. The keys must be distinct.
 impl<K: AsRef<str>, V: Into<Json>> FromIterator<(K, V)> for Object {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(members: I) -> Self {
         let member = |(key, value): (K, V)| Member::new(key.as_ref(), value.into());
@@ -234,7 +243,7 @@ impl<K: AsRef<str>, V: Into<Json>> FromIterator<(K, V)> for Object {
 }
 
 impl Json {
-    /// Changes it if it is an object. Left unchanged, it keeps its exact bytes.
+    /// Changes the value if it is an object. An unchanged object keeps its exact bytes.
     pub fn edit(&mut self, change: impl FnOnce(&mut Object)) {
         if let Some(changed) = self.object().and_then(|object| edited(&object, change)) {
             *self = changed;

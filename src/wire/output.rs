@@ -1,4 +1,4 @@
-//! Where the text of a message is written.
+//! The buffers that messages are serialized into.
 
 use bytes::Bytes;
 
@@ -22,27 +22,28 @@ impl Output for Vec<u8> {
     }
 }
 
-/// Text in which large values are shared and not copied. So a list takes its memory once, however
-/// many clients it is on its way to.
+/// An output that shares large values instead of copying them. So a list is in memory only once,
+/// however many clients it is being sent to.
 pub struct Chunks {
     finished: Vec<Bytes>,
     last: Vec<u8>,
 }
 
 impl Chunks {
-    /// For text of about this many bytes.
+    /// Creates an output for text of about this many bytes.
     pub fn for_size(bytes: usize) -> Self {
         Self { finished: Vec::new(), last: Vec::with_capacity(bytes.min(LARGE)) }
     }
 
-    /// `guard` is dropped with the last chunk, and so once all of them have been sent.
+    /// Returns the chunks. `guard` is dropped with the last chunk, which is after all have been
+    /// sent.
     pub fn finish(mut self, guard: impl Send + 'static) -> Vec<Bytes> {
         self.finished.push(guarded(self.last, guard));
         self.finished
     }
 }
 
-/// Bytes that keep `guard` alive for as long as they are in memory.
+/// Wraps `bytes` so that `guard` stays alive for as long as they are in memory.
 pub fn guarded(bytes: impl AsRef<[u8]> + Send + 'static, guard: impl Send + 'static) -> Bytes {
     struct Guarded<B, G>(B, G);
     impl<B: AsRef<[u8]>, G> AsRef<[u8]> for Guarded<B, G> {

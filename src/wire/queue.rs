@@ -1,4 +1,4 @@
-//! Messages on their way to one reader, bounded in bytes.
+//! A message queue that is bounded in bytes.
 
 use std::collections::VecDeque;
 
@@ -9,15 +9,16 @@ use tokio::sync::Notify;
 use super::{Chunks, Message, Output};
 use crate::quota::{Reservation, Share};
 
-/// A queue is full from this many bytes on, so a message of any size fits an empty one.
+/// The number of bytes at which a queue is full. A queue below this takes a message of any size.
 const CAPACITY: usize = 1024 * 1024;
 
+/// The messages that are waiting for one reader.
 #[derive(Default)]
 pub struct Queue {
     state: Mutex<State>,
     filled: Notify,
     drained: Notify,
-    /// Counts what it holds against a user's share.
+    /// Counts the queued bytes against a user's share.
     reservation: Option<Reservation>,
 }
 
@@ -39,6 +40,7 @@ impl State {
 }
 
 impl Queue {
+    /// Creates a queue whose bytes count against `share`.
     pub fn counted_in(share: &Share) -> Self {
         Self { reservation: Some(share.reserve(0)), ..Self::default() }
     }
@@ -47,7 +49,7 @@ impl Queue {
         self.reservation.as_ref().map(Reservation::share)
     }
 
-    /// Waits for room. False if the queue closed first.
+    /// Waits for space, then adds the message. Returns false if the queue closed first.
     pub async fn send(&self, message: Message) -> bool {
         self.room().await;
         self.push(message)
@@ -64,8 +66,8 @@ impl Queue {
         }
     }
 
-    /// Drops the message if the reader is behind, or its share is used up: for floods, which must
-    /// delay nobody.
+    /// Adds the message without waiting, or drops it if the queue is full or the share is used up.
+    /// This is for messages that may come in floods, which must not delay anyone.
     pub fn offer(&self, message: Message) -> bool {
         let (has_room, held) = {
             let state = self.state.lock();
@@ -75,7 +77,8 @@ impl Queue {
         has_room && self.share().is_none_or(fits) && self.push(message)
     }
 
-    /// Adds the message even to a full queue: for those whose number is bounded elsewhere.
+    /// Adds the message even if the queue is full. This is for messages whose number is limited
+    /// elsewhere. Returns false if the queue is closed.
     pub fn push(&self, message: Message) -> bool {
         let mut state = self.state.lock();
         if state.closed {
@@ -90,7 +93,7 @@ impl Queue {
         true
     }
 
-    /// The next message, or `None` once the queue is closed and empty. Cancel safe.
+    /// Returns the next message, or `None` once the queue is closed and empty. Cancel safe.
     pub async fn next(&self) -> Option<Message> {
         self.filled().await;
         self.try_next()
@@ -103,7 +106,7 @@ impl Queue {
         }
     }
 
-    /// Waits until there is a message. False once the queue is closed and empty.
+    /// Waits until there is a message. Returns false once the queue is closed and empty.
     pub async fn has_more(&self) -> bool {
         self.filled().await;
         !self.is_empty()

@@ -22,7 +22,8 @@ pub enum Revision {
     V2026_07_28,
 }
 
-/// Legacy revisions begin with a handshake. In modern ones each request stands alone.
+/// The two families of revisions. A legacy session begins with a handshake, whereas each modern
+/// request stands alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Era {
     Legacy,

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::string::closing_quote;
 
-/// An opened entry takes many times the memory of its text, so only this many are opened.
+/// A parsed entry uses many times the memory of its text, so the number of entries is limited.
 const MOST_MEMBERS: usize = 1 << 16;
 const MOST_ITEMS: usize = 1 << 20;
 
@@ -19,7 +19,8 @@ pub enum Invalid {
 pub struct Scanner<'a> {
     source: &'a Bytes,
     at: usize,
-    /// The closing bracket of each open container. A stack of our own keeps any depth safe.
+    /// The closing bracket of each open container. This stack replaces recursion, so any depth is
+    /// safe.
     closers: Vec<u8>,
     pub deepest: usize,
     pub saw_line_break: bool,
@@ -30,7 +31,7 @@ impl<'a> Scanner<'a> {
         Self { source, at: 0, closers: Vec::new(), deepest: 0, saw_line_break: false }
     }
 
-    /// The next byte that is not white space.
+    /// Skips white space, and returns the next byte without consuming it.
     #[inline]
     pub fn peek(&mut self) -> Option<u8> {
         loop {
@@ -44,11 +45,12 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    /// Consumes the next value, and returns its text.
     pub fn value(&mut self) -> Result<Bytes, Invalid> {
         self.with_text(Self::skip_value).map(|((), text)| text)
     }
 
-    /// What `scan` makes of the next value, and that value as it is written.
+    /// Runs `scan` on the next value, and returns its result together with the value's text.
     #[inline]
     pub fn with_text<T>(
         &mut self,
@@ -59,7 +61,7 @@ impl<'a> Scanner<'a> {
         Ok((scan(self)?, self.source.slice(start..self.at)))
     }
 
-    /// Calls `member` with each key, still quoted. It must consume that key's value.
+    /// Scans an object. `member` is called with each key, still quoted, and must consume its value.
     pub fn object(
         &mut self,
         mut member: impl FnMut(&mut Self, &'a [u8]) -> Result<(), Invalid>,
@@ -70,7 +72,7 @@ impl<'a> Scanner<'a> {
         })
     }
 
-    /// Calls `item` before each item, which it must consume.
+    /// Scans an array. `item` is called before each item, and must consume it.
     pub fn array<T>(
         &mut self,
         mut item: impl FnMut(&mut Self) -> Result<T, Invalid>,
@@ -80,7 +82,8 @@ impl<'a> Scanner<'a> {
         Ok(items)
     }
 
-    /// In valid JSON, the next value that is not an array with items in it.
+    /// Returns the next value, and steps into any array that has items. The source must be valid
+    /// JSON.
     pub fn next_leaf(&mut self) -> Option<Bytes> {
         loop {
             let (byte, start) = (self.peek()?, self.at);
@@ -94,11 +97,12 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    /// Checks that only white space is left.
     pub fn end(&mut self) -> Result<(), Invalid> {
         self.peek().map_or(Ok(()), |_| Err(self.invalid()))
     }
 
-    /// Shares a part of the source.
+    /// Returns a part of the source as `Bytes`, without copying it.
     pub fn share(&self, part: &[u8]) -> Bytes {
         self.source.slice_ref(part)
     }

@@ -1,13 +1,14 @@
-//! Finding the end of a JSON string, a block of bytes at a time.
+//! Finds the end of a JSON string, a block of bytes at a time.
 //!
 //! Text such as source code has an escape every dozen bytes. A branch for each would be
-//! mispredicted, so the usual ones are checked in masks, which have one bit for each byte.
+//! mispredicted, so the common escapes are checked with masks that have one bit for each byte.
 
 use wide::u8x32;
 
 const BLOCK: usize = 32;
 
-/// Where the closing quote is in `rest`, which follows an opening one; or else where the flaw is.
+/// Returns the offset of the closing quote in `rest`, which is the text after an opening quote. The
+/// error is the offset at which the string is invalid.
 #[inline]
 pub fn closing_quote(rest: &[u8]) -> Result<usize, usize> {
     // Most strings are short and plain.
@@ -44,14 +45,16 @@ fn closing_quote_of_any(text: &[u8]) -> Result<usize, usize> {
     }
 }
 
-/// The bytes that a backslash escapes, and whether the first of the next block is one.
+/// Returns a mask of the bytes that a backslash escapes, and whether the first byte of the next
+/// block is escaped.
 #[inline]
 fn escaped_by(backslashes: u32, begins_escaped: bool) -> (u32, bool) {
     const EVEN: u64 = 0x5555_5555_5555_5555;
     let first = u64::from(begins_escaped);
     let runs = u64::from(backslashes) & !first;
     let starts = runs & !(runs << 1);
-    // Adding its start to a run carries through it, which clears the runs that start at even places.
+    // Adding the start bit to a run carries through the run. This clears the runs that start at
+    // even positions.
     let odd_runs = (runs + (starts & EVEN)) & runs;
     // Every other backslash of a run, from its first on, escapes the byte after it.
     let escaped = (odd_runs & !EVEN | runs & !odd_runs & EVEN) << 1 | first;
@@ -61,7 +64,8 @@ fn escaped_by(backslashes: u32, begins_escaped: bool) -> (u32, bool) {
 struct Block(u8x32);
 
 impl Block {
-    /// Past the end of the text come control characters, which end an unterminated string.
+    /// Loads a block. A short text is padded with control characters, which stop the scan of an
+    /// unterminated string.
     #[inline]
     fn of(rest: &[u8]) -> Self {
         Self(u8x32::from_array(rest.first_chunk().copied().unwrap_or_else(|| {
@@ -71,7 +75,7 @@ impl Block {
         })))
     }
 
-    /// Quotes, backslashes and control characters.
+    /// Returns a mask of the quotes, backslashes and control characters.
     #[inline]
     fn specials(&self) -> u32 {
         let controls = self.0.simd_eq(self.0.min(u8x32::splat(0x1f)));

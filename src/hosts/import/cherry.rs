@@ -1,4 +1,4 @@
-//! What is particular to Cherry Studio: its database, its mirrors and its names for tools.
+//! Support for Cherry Studio: its database, its package mirrors and its tool names.
 
 use std::path::Path;
 
@@ -11,11 +11,11 @@ use crate::hosts::json::Members;
 const JSON_COLUMNS: [&str; 5] =
     ["args", "env", "headers", "disabledTools", "disabledAutoApproveTools"];
 const FLAG_COLUMNS: [&str; 2] = ["isActive", "longRunning"];
-/// 2.x cuts a name here, and adds `_` and a hash.
+/// Cherry Studio 2.x truncates a tool name at this length, and appends `_` and a hash.
 const READABLE_LENGTH: usize = 42;
 const HASH_DIGITS: usize = 20;
 
-/// The servers in 2.x's database, as 1.x exports them.
+/// Reads the servers from the database of 2.x, and returns them in the export format of 1.x.
 pub fn read_database(path: &Path) -> anyhow::Result<Value> {
     let read = || {
         let database = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
@@ -27,6 +27,7 @@ pub fn read_database(path: &Path) -> anyhow::Result<Value> {
     Ok(json!({ "mcpServers": servers }))
 }
 
+/// Converts a row to a server entry. `keys` are the column names in camel case.
 fn entry(keys: &[String], row: &Row) -> rusqlite::Result<Members> {
     let member = |(index, key): (usize, &String)| {
         let value = match row.get_ref(index)? {
@@ -56,7 +57,7 @@ fn camel_case(column: &str) -> String {
     key
 }
 
-/// The variables through which it gives `registryUrl` to this command.
+/// Returns the environment variables through which Cherry Studio passes `registryUrl` to `command`.
 pub fn mirror_variables(command: &str) -> &'static [&'static str] {
     match command {
         "npx" => &["NPM_CONFIG_REGISTRY"],
@@ -65,8 +66,9 @@ pub fn mirror_variables(command: &str) -> &'static [&'static str] {
     }
 }
 
-/// A pattern for the tool that the model knew as `mcp__entry__moveFile`. That name has lost its
-/// separators, so each capital stands for any one.
+/// Converts a name that Cherry Studio showed to the model, such as `mcp__entry__moveFile`, to a
+/// pattern for the tool's original name. The separators are lost, so the pattern accepts any
+/// character before each capital.
 pub fn own_name(model_facing: &str) -> Option<String> {
     let is_hash =
         |end: &str| end.len() == HASH_DIGITS && end.chars().all(|c| c.is_ascii_hexdigit());

@@ -1,5 +1,6 @@
-//! Claude Code keeps what it denies and asks about apart from its servers, under names that
-//! moving in changes.
+//! Imports Claude Code's `deny` and `ask` permissions.
+//!
+//! Claude Code keeps them in separate files, under tool names that change behind the gateway.
 
 use std::{fs, io, path::Path};
 
@@ -14,9 +15,11 @@ use crate::{
     },
 };
 
+/// The contents of the user's and the project's settings files.
 #[derive(Default)]
 pub struct Permissions {
     settings: Vec<Value>,
+    /// A note for each file that could not be read.
     unreadable: Vec<String>,
 }
 
@@ -42,6 +45,7 @@ impl Permissions {
         permissions
     }
 
+    /// Adds the permissions that concern `server` to its `deny` and `confirm` lists.
     pub fn apply(&self, server: &mut Candidate) {
         let Ok(table) = &mut server.settings else { return };
         let whole = format!("mcp__{}", server.name.replace(|c| !ExposedName::allows(c), "_"));

@@ -1,4 +1,4 @@
-//! One entry of any host, as a server's table.
+//! Converts a server entry of any host to a `[servers.NAME]` table.
 
 use std::path::Path;
 
@@ -21,6 +21,7 @@ use crate::{
 
 pub const URL_KEYS: [&str; 4] = ["httpUrl", "url", "serverUrl", "baseUrl"];
 
+/// Converts the entry that a host's file has under `key`.
 pub fn candidate(key: &str, entry: &Value, origin: Origin) -> Candidate {
     // Cherry Studio's keys are internal ids.
     let named = entry["name"]
@@ -42,7 +43,7 @@ pub fn candidate(key: &str, entry: &Value, origin: Origin) -> Candidate {
     Candidate { name, host: origin.host, settings: converted.map(|()| table), notes }
 }
 
-/// By itself, since one bad entry must not keep the others out.
+/// Validates one server alone, so that a bad entry does not prevent the import of the others.
 fn validate(name: &str, table: &Members) -> Converted {
     let file = json!({ "sysmon": { "enabled": false }, "servers": { name: table } });
     let text = toml::to_string(&file).map_err(|error| error.to_string())?;
@@ -50,8 +51,10 @@ fn validate(name: &str, table: &Members) -> Converted {
     loaded.map(drop).map_err(|mut problems| problems.0.remove(0).what)
 }
 
+/// The state of converting one entry.
 struct Conversion<'a> {
     origin: Origin<'a>,
+    /// The keys of the entry that have not been converted yet.
     rest: Fields,
     table: Members,
     values: Translator<'a>,
@@ -104,7 +107,7 @@ impl Conversion<'_> {
                 }
                 (cwd, project) => cwd.or(project),
             };
-        // The host started it in a folder of its own choosing.
+        // A relative path changes its meaning, because the host chose the working folder before.
         let is_relative = |path: &str| matches!(path.split(['/', '\\']).next(), Some("." | ".."));
         let is_adrift = match &cwd {
             Some(cwd) => is_relative(cwd),
@@ -126,7 +129,8 @@ impl Conversion<'_> {
         {
             env.extend(mirrored.iter().map(|&name| (name.into(), literal(&mirror).into())));
         }
-        // Passed on if it is set, as in the host, where `${NAME}` would insist on it.
+        // `NAME = "${NAME}"` becomes `inherit_env`. Like the host, that passes the variable on if
+        // it is set, whereas `${NAME}` would require it.
         let mut inherited = self.rest.list(&["env_vars"])?.unwrap_or_default();
         env.retain(|name, value| {
             let is_passed_on = *value == format!("${{{name}}}");
@@ -158,7 +162,8 @@ impl Conversion<'_> {
         let per_second = match (self.origin.host, self.rest.0.get("timeout").and_then(number)) {
             (Some(Host::CherryStudio), _) | (None, Some(..1000.0)) => Some(1.0),
             (Some(_), _) | (None, None | Some(10_000.0..)) => Some(1000.0),
-            // It could be either, so it is left to be named.
+            // The unit could be seconds or milliseconds, so the key is reported as not carried
+            // over.
             (None, Some(_)) => None,
         };
         let fixed = [
@@ -210,6 +215,7 @@ impl Conversion<'_> {
         self.values.notes.insert(note);
     }
 
+    /// Takes the name-value pairs at `key`, and translates the placeholders in the values.
     fn translated(&mut self, key: &str) -> Converted<Members> {
         let pairs = self.rest.pairs(key)?.into_iter();
         Ok(pairs.map(|(name, value)| (name, self.values.value(&value).into())).collect())

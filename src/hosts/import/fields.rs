@@ -1,17 +1,18 @@
-//! An entry's keys. Each is taken as it is understood, so that those left over can be named.
+//! Typed access to the keys of a server entry.
 
 use serde_json::Value;
 
 use crate::{config::is_mangled_path, hosts::json::Members};
 
-/// These change nothing about how a server runs.
+/// Keys that do not affect how a server runs.
 const LABELS: &str = "id name description tags provider providerUrl logoUrl reference searchKey \
     configSample shouldConfig sortOrder installSource installedAt isTrusted trustedAt createdAt \
     updatedAt dxtVersion gallery version longRunning";
 
-/// The error says why the entry is skipped.
 pub type Converted<T = ()> = Result<T, String>;
 
+/// The keys of an entry. Reading a key removes it, so that the unsupported keys can be reported at
+/// the end. An error says why the entry is skipped.
 pub struct Fields(pub Members);
 
 impl Fields {
@@ -25,7 +26,7 @@ impl Fields {
         Self(members)
     }
 
-    /// Those that were doing something, quoted.
+    /// Returns the remaining keys in backticks, except those whose value is `false` or empty.
     pub fn left_over(&self) -> Vec<String> {
         let is_idle = |value: &Value| matches!(&*value.to_string(), "false" | "[]" | "{}");
         self.0
@@ -35,7 +36,7 @@ impl Fields {
             .collect()
     }
 
-    /// The first of these keys that is there.
+    /// Removes and returns the first of these keys that is present.
     fn take<'k>(&mut self, keys: &[&'k str]) -> Option<(&'k str, Value)> {
         keys.iter().find_map(|&key| Some((key, self.0.shift_remove(key)?)))
     }
@@ -54,7 +55,7 @@ impl Fields {
     pub fn list(&mut self, keys: &[&str]) -> Converted<Option<Vec<String>>> {
         let items = |(key, value): (&str, Value)| {
             let items = value.as_array().ok_or(format!("`{key}` should be a list"))?;
-            // Codex also spells a name as `{ name = "…" }`.
+            // Codex also accepts a name in the form `{ name = "…" }`.
             items.iter().map(|item| text(key, item.get("name").unwrap_or(item))).collect()
         };
         self.take(keys).map(items).transpose()

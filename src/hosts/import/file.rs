@@ -1,4 +1,4 @@
-//! Reading a host's file, and telling whose it is.
+//! Reads a host's config file, and detects which host it belongs to.
 
 use std::{
     fs,
@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-/// Keys that only one host has, in its file or in one of its entries.
+/// Keys that only one host uses, at the top of its file or in a server entry.
 const TELLTALES: [(Host, &str); 6] = [
     (Host::Codex, "mcp_servers"),
     (Host::CherryStudio, "isActive longRunning registryUrl disabledAutoApproveTools baseUrl"),
@@ -30,13 +30,14 @@ const TELLTALES: [(Host, &str); 6] = [
     (Host::ClaudeDesktop, "globalShortcut"),
 ];
 
+/// The servers in one config file of a host.
 pub struct HostFile {
-    /// `None` for the plain `mcpServers` that many hosts share.
+    /// The host, or `None` for the plain `mcpServers` format that many hosts share.
     pub host: Option<Host>,
     pub servers: Vec<Candidate>,
 }
 
-/// What an entry's meaning depends on.
+/// Where an entry comes from, which affects how it is read.
 #[derive(Clone, Copy)]
 pub(super) struct Origin<'a> {
     pub host: Option<Host>,
@@ -46,7 +47,7 @@ pub(super) struct Origin<'a> {
 }
 
 impl HostFile {
-    /// `host` overrules what the path and the content suggest.
+    /// Reads the file at `path`. A given `host` overrides detection by path and content.
     pub fn open(path: &Path, host: Option<Host>) -> anyhow::Result<Self> {
         let read = || {
             let path = paths::absolute(path)?;
@@ -102,14 +103,14 @@ impl HostFile {
 }
 
 impl Origin<'_> {
-    /// Gemini CLI turns servers off in lists of their own.
+    /// Whether Gemini CLI's `mcp.excluded` or `mcp.allowed` list disables this server.
     pub fn excludes(self, name: &str) -> bool {
         let listed = |key| texts(&self.root["mcp"][key]).any(|listed| listed == name);
         listed("excluded") || self.root["mcp"]["allowed"].is_array() && !listed("allowed")
     }
 }
 
-/// Whose file this is by its path, and which project's if it is not the user's own.
+/// Detects the host from a file's path. For a project's file, it also returns the project's folder.
 fn place(path: &Path) -> Option<(Host, Option<PathBuf>)> {
     let real = |path: &Path| fs::canonicalize(path).ok();
     let name = path.file_name()?.to_string_lossy();
@@ -131,7 +132,7 @@ fn parse(input: impl Read) -> anyhow::Result<Value> {
         io::ErrorKind::InvalidData => anyhow!("it is not UTF-8; save it as UTF-8"),
         _ => error.into(),
     })?;
-    // A code fence comes along when people copy from a page.
+    // Text that is copied from a web page often includes a Markdown code fence.
     let unfenced = |line| if str::trim_start(line).starts_with("```") { "" } else { line };
     let text = text.lines().map(unfenced).collect::<Vec<_>>().join("\n");
     let starts = || text.split(['\n', '\r']).map(|line| line.trim_start().trim_start_matches('['));
@@ -146,7 +147,8 @@ fn parse(input: impl Read) -> anyhow::Result<Value> {
     Ok(if is_entry(&root) { json!({ "": root }) } else { root.into() })
 }
 
-/// By name: from where a host keeps them, or else from the top, as in a pasted fragment.
+/// Returns the server entries with their names. They are under the host's usual key, or at the top
+/// level in a pasted fragment.
 fn entries(root: &Value) -> Vec<(&str, &Value)> {
     let places =
         [&root["mcpServers"], &root["mcp_servers"], &root["servers"], &root["mcp"]["servers"]];

@@ -1,4 +1,4 @@
-//! Adding imported servers to those that are there, so that importing again changes nothing.
+//! Merges imported servers into the config. Importing the same servers again changes nothing.
 
 use serde_json::Value;
 use toml_edit::DocumentMut;
@@ -15,32 +15,35 @@ use crate::{
     },
 };
 
-/// What is run or reached.
+/// The keys that say which program is run, or which URL is called.
 const TARGET: [&str; 4] = ["command", "args", "cwd", "url"];
-/// As whom.
+/// The keys that carry a server's credentials.
 const IDENTITY: [&str; 2] = ["env", "headers"];
-/// A second host's copy of a server adds to these, so that nothing it guarded is let through.
+/// The lists to which another host's copy of a server adds, so that no restriction of it is lost.
 const GUARDS: [&str; 2] = ["deny", "confirm"];
 
+/// An imported server, and what the import did with it.
 pub struct Arrival {
     pub server: Candidate,
     pub outcome: Outcome,
 }
 
 pub enum Outcome {
-    /// Under this name, and with this `prefix` if any.
+    /// The server was added under this name, with this `prefix` if it needs one.
     Added(String, Option<String>),
-    /// It was there already, under this name.
+    /// The config already has the server, under this name.
     Present(String),
+    /// The server was not imported, for this reason.
     Skipped(String),
 }
 
+/// Adds the servers that `document` does not have yet.
 pub fn merge(
     document: &mut DocumentMut,
     mut found: Vec<Candidate>,
 ) -> anyhow::Result<Vec<Arrival>> {
     let http = toml::parse(&document.to_string())?.remove("http").unwrap_or_default();
-    // Of two copies of a server, the one in use is taken.
+    // If there are two copies of a server, the enabled one is imported.
     found.sort_by_key(|server| !server.is_enabled());
     servers::edit(document, |servers| {
         let earlier = servers.clone();
@@ -67,7 +70,9 @@ pub fn merge(
     })
 }
 
-/// The same server by any name, or else the one of this name whose owner has since edited it.
+/// Finds the name of a server that is the same as the imported one. That is a server of any name
+/// with the same target and credentials, or else a server from before this import with the same
+/// name and target, whose credentials the user has edited.
 fn twin(name: &str, settings: &Members, servers: &Members, earlier: &Members) -> Option<String> {
     let agrees =
         |other: &Value, keys: &[&str]| keys.iter().all(|&key| other.get(key) == settings.get(key));
@@ -76,6 +81,7 @@ fn twin(name: &str, settings: &Members, servers: &Members, earlier: &Members) ->
     same.or_else(edited).map(|(name, _)| name.clone())
 }
 
+/// Adds an imported server's restrictions to its duplicate `name`, and notes the other differences.
 fn join(
     name: String,
     settings: Members,
@@ -100,6 +106,7 @@ fn join(
     Outcome::Present(name)
 }
 
+/// Whether the entry starts the gateway or connects to it. `http` is the config's `[http]` table.
 fn is_gateway(name: &str, settings: &Members, http: &Value) -> bool {
     let text = |key| settings.get(key).and_then(Value::as_str);
     let args = texts(settings.get("args").unwrap_or(&Value::Null));

@@ -1,7 +1,7 @@
-//! From a host's config to servers in `gateway.toml`.
+//! Imports the servers of a host's config into `gateway.toml`.
 //!
-//! A [`HostFile`] is read as plain data, each of its entries becomes a [`Candidate`] in the
-//! gateway's terms, and [`merge`] adds those that are new. Whatever is lost on the way is named.
+//! A [`HostFile`] is read as plain data, each of its entries is converted to a [`Candidate`], and
+//! [`merge()`] adds the new ones. Every setting that cannot be converted is reported.
 
 mod cherry;
 mod claude_code;
@@ -19,24 +19,24 @@ pub use self::{
 };
 use super::{Host, json::Members};
 
-/// One of a host's servers.
+/// A host's server, converted for import.
 pub struct Candidate {
     pub name: String,
     pub host: Option<Host>,
-    /// Its table in `gateway.toml`, or why it can have none.
+    /// The server's table for `gateway.toml`, or the reason why it cannot be converted.
     settings: Result<Members, String>,
-    /// What did not carry over, or needs a look.
+    /// Notes for the user on settings that were not imported or should be checked.
     pub notes: Vec<String>,
 }
 
 impl Candidate {
-    /// Whether the host was running it.
+    /// Whether the server can be imported and is not disabled.
     pub fn is_enabled(&self) -> bool {
         self.settings.as_ref().is_ok_and(|settings| !settings.contains_key("enabled"))
     }
 }
 
-/// The hosts' files that exist: the user's own, and those of the project in the working folder.
+/// Finds the hosts' config files: the user's own, and those of the project in the working folder.
 pub fn find() -> anyhow::Result<Vec<(Host, PathBuf)>> {
     let mut found = Vec::new();
     for host in Host::all() {

@@ -1,4 +1,4 @@
-//! Each host's placeholders, in the gateway's spelling.
+//! Translates each host's placeholders to the gateway's `${…}` syntax.
 
 use std::{env, path::MAIN_SEPARATOR_STR, sync::LazyLock};
 
@@ -16,14 +16,16 @@ static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
 /// Translates the values of one entry.
 pub struct Translator<'a> {
     origin: Origin<'a>,
-    /// Set by the entry's own `env`, for a program such as `mcp-remote` to fill in.
+    /// The variables that the entry's own `env` sets. A program such as `mcp-remote` expands them
+    /// itself, so they are not translated.
     own_variables: Vec<String>,
     pub notes: IndexSet<String>,
-    /// A value depends on the project that is open, which the gateway cannot know.
+    /// Whether a value depends on the project that is open in the host, which the gateway cannot
+    /// know.
     pub lacks_project: bool,
 }
 
-/// So that the gateway reads it as it stands.
+/// Escapes `text` so that the gateway does not expand it.
 pub fn literal(text: &str) -> String {
     text.replace("${", "$${")
 }
@@ -37,7 +39,8 @@ impl<'a> Translator<'a> {
         self.translate(text, true)
     }
 
-    /// What runs or where requests go, which no user's secret may decide.
+    /// Translates a command, a folder or a URL. Unlike other values, these may not contain a user's
+    /// secret, which would let the user choose what runs or where requests go.
     pub fn destination(&mut self, text: &str) -> String {
         self.translate(text, false)
     }
@@ -65,7 +68,7 @@ impl<'a> Translator<'a> {
         translated.into_owned()
     }
 
-    /// `None` for what is no placeholder.
+    /// Translates the text inside `${…}`. Returns `None` if it is not a placeholder.
     fn braced(&mut self, inside: &str, takes_secrets: bool) -> Option<String> {
         let project = self.origin.project;
         let path = match (inside, project) {
@@ -93,7 +96,7 @@ impl<'a> Translator<'a> {
                 Some(format!("${{user:{id}}}"))
             }
             Some((kind @ ("input" | "file" | "config" | "command"), what)) => {
-                // An input's id is a word such as `path`, which by itself is another variable.
+                // Keep the `input` prefix. An id such as `path` alone would name another variable.
                 let what = if kind == "input" { inside } else { what };
                 let what = what.rsplit(['/', '\\']).next().unwrap_or(what);
                 let name = what.replace(|c: char| !c.is_alphanumeric(), "_").to_uppercase();
@@ -114,7 +117,8 @@ impl<'a> Translator<'a> {
             .then(|| format!("${{{name}{default}}}"))
     }
 
-    /// A variable in place of what only the host can fill in.
+    /// Returns the variable `name` as a replacement for a placeholder that only the host can fill
+    /// in, and adds a note about it.
     fn stand_in(&mut self, theirs: &str, name: &str) -> String {
         self.notes.insert(format!(
             "only the host knows `${{{theirs}}}`: write the value in place of `${{{name}}}`, or set that variable"

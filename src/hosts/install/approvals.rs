@@ -1,4 +1,4 @@
-//! The tools that `confirm` covers, under the names that a host sees.
+//! Finds the exposed names of the tools that the servers' `confirm` lists match.
 
 use indexmap::IndexMap;
 use toml_edit::DocumentMut;
@@ -8,16 +8,18 @@ use crate::{
     config::{Config, Server, Source},
 };
 
-/// Each tool, with whether it is read-only if that is known.
+/// The tools that a host must ask the user about before each call.
 #[derive(Default)]
 pub struct Approvals {
+    /// Maps each tool's exposed name to whether the tool is read-only, if that is known.
     pub tools: IndexMap<String, Option<bool>>,
-    /// Servers with a pattern in `confirm` that cannot be turned into names until they have run.
+    /// The servers whose `confirm` has a wildcard, but whose tools have not been listed yet.
     pub unlisted: Vec<String>,
 }
 
 impl Approvals {
-    /// Also those that are down, disabled or not approved yet, which may well be served tomorrow.
+    /// Collects the tools to confirm. This includes the tools of servers that are down or disabled,
+    /// and tools that are not approved yet, because they may be served later.
     pub fn of(view: &View) -> anyhow::Result<Self> {
         let mut approvals = Self::default();
         let is_confirmed = |mount: usize, own: &str| {
@@ -43,6 +45,7 @@ impl Approvals {
         Ok(approvals)
     }
 
+    /// Adds the exact names in the `confirm` of a server whose tools have not been listed.
     fn foresee(&mut self, server: &Server) {
         let patterns = server.confirm.iter().map(ToString::to_string);
         let (wild, plain): (Vec<_>, _) = patterns.partition(|own| own.contains(['*', '?']));
@@ -57,7 +60,8 @@ impl Approvals {
         self.tools.insert(names::Namer::default().claim(&wanted, &names::uncut(server, own)), None);
     }
 
-    /// In search mode, a host sees only the call tool that a call goes through.
+    /// Returns the tool names for the host's config. In search mode these include the call tools,
+    /// because the host sees only the call tool that a call goes through.
     pub fn names(&self, is_search_mode: bool) -> Vec<String> {
         let is_unknown = !self.unlisted.is_empty();
         let may_be_read_only = is_unknown || self.tools.values().any(|it| *it != Some(false));
@@ -67,7 +71,7 @@ impl Approvals {
         ];
         let call_tools =
             call_tools.into_iter().filter(|(_, is_needed)| is_search_mode && *is_needed);
-        // A profile may keep some tools listed beside them.
+        // A profile in search mode may still list some tools directly.
         call_tools.map(|(name, _)| name.to_owned()).chain(self.tools.keys().cloned()).collect()
     }
 }

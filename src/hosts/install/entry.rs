@@ -1,4 +1,4 @@
-//! The entry in each host's own words. Nothing here touches a file or the environment.
+//! Builds the gateway's entry in each host's format. This module reads no files and no environment.
 
 use std::time::Duration;
 
@@ -11,24 +11,26 @@ use crate::{
     hosts::{ENTRY_NAME, Host, json::Members, toml},
 };
 
+/// The gateway's server entry in a host's config.
 pub struct Entry {
     pub name: String,
     pub reach: Reach,
     /// The tools that the host must ask about, as the gateway lists them.
     pub confirm: Vec<String>,
-    /// How long a call may be silent, with a server's start before it.
+    /// The longest time that a call may go without progress, including the server's start.
     silence: Duration,
-    /// How long it may take in all.
+    /// The longest time that a whole call may take.
     call_time: Duration,
 }
 
+/// How the host connects to the gateway.
 pub enum Reach {
     Stdio {
         command: String,
         args: Vec<String>,
-        /// Set in every host.
+        /// The variables that are set to fixed values in every host.
         env: Vec<(String, String)>,
-        /// Taken from the host's environment, where it can do that.
+        /// The variables that are taken from the host's environment, if the host supports that.
         variables: Vec<Variable>,
     },
     Url {
@@ -37,13 +39,15 @@ pub enum Reach {
     },
 }
 
-/// Its value is written out only for a host that cannot look it up.
+/// An environment variable that the gateway needs. Its value is written into the entry only for a
+/// host that cannot look it up.
 pub struct Variable {
     pub name: String,
     pub value: Option<String>,
 }
 
 impl Variable {
+    /// Returns a reference to the variable in the host's syntax, or the value if the host has none.
     fn spelled_for(&self, host: Host) -> Option<String> {
         let name = &self.name;
         match host {
@@ -55,14 +59,15 @@ impl Variable {
 }
 
 impl Host {
-    /// Whether its entries cannot refer to variables.
+    /// Whether the host needs literal values, because its entries cannot refer to variables.
     pub fn needs_values(self) -> bool {
         matches!(self, Self::CherryStudio | Self::ClaudeDesktop)
     }
 }
 
 impl Entry {
-    /// The host's timeouts outlast those of `config`, whose errors say more.
+    /// Creates an entry whose timeouts are at least as long as those of `config`, because the
+    /// gateway's timeout errors are more informative than the host's.
     pub fn new(reach: Reach, config: &Config) -> Self {
         let waits = config.servers.iter().map(|it| it.timeout.0 + it.backend.start_timeout.0);
         let call_time = config.limits.call_time.0;
@@ -70,7 +75,7 @@ impl Entry {
         Self { name: ENTRY_NAME.into(), reach, confirm: Vec::new(), silence, call_time }
     }
 
-    /// The text to paste into the host's config.
+    /// Returns the text to paste into the host's config.
     pub fn snippet(&self, host: Host) -> String {
         let entry = json!({ &self.name: self.settings(host) });
         let file = Members::from_iter([(host.servers_key().to_owned(), entry)]);
@@ -106,7 +111,7 @@ impl Entry {
                 "disabledAutoApproveTools": self.confirm,
             }),
             Host::Codex => json!({
-                // Otherwise its first turn may begin without the tools.
+                // Otherwise Codex may begin its first turn without the tools.
                 "required": is_stdio.then_some(true),
                 "startup_timeout_sec": 30,
                 "tool_timeout_sec": self.call_time.as_secs(),
@@ -135,7 +140,7 @@ fn stdio(
     let mut env: Members = env.iter().map(|(name, value)| (name.clone(), json!(value))).collect();
     let mut forwarded = Vec::new();
     match host {
-        // It passes on its whole environment.
+        // Claude Code passes on its whole environment.
         Host::ClaudeCode => {}
         Host::Codex => forwarded.extend(variables.iter().map(|variable| &variable.name)),
         _ => env.extend(
@@ -152,7 +157,7 @@ fn remote(host: Host, url: &Url, token: Option<&Variable>) -> Value {
         Host::Codex => {
             return json!({ "url": url, "bearer_token_env_var": token.map(|it| &it.name) });
         }
-        // Its config takes only programs.
+        // Claude Desktop's config accepts only programs, so `mcp-remote` connects to the URL.
         Host::ClaudeDesktop => {
             let mut args = vec!["-y", "mcp-remote", url.as_str()];
             args.extend((url.scheme() == "http").then_some("--allow-http"));

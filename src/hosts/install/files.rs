@@ -1,4 +1,4 @@
-//! Putting the entry into a host's files, and leaving the rest of them as it was.
+//! Writes the entry into a host's files, and leaves the rest of each file unchanged.
 
 use std::{
     fs, io,
@@ -21,10 +21,11 @@ use crate::{
     },
 };
 
-/// How an earlier entry reached the gateway. Its other keys are its owner's, and stay.
+/// The keys that say how to reach the gateway. They are replaced in an existing entry, and its
+/// other keys are kept, because the user set them.
 const REACH_KEYS: [&str; 8] =
     ["type", "command", "args", "url", "httpUrl", "serverUrl", "headers", "bearer_token_env_var"];
-/// What Codex refuses beside a URL.
+/// The keys that Codex rejects in an entry with a URL.
 const PROGRAM_KEYS: [&str; 3] = ["env", "env_vars", "cwd"];
 
 /// A file's new text, not yet saved.
@@ -36,8 +37,8 @@ pub struct Change {
 }
 
 impl Entry {
-    /// All is worked out before anything is saved. The approvals come first, so that the tools are
-    /// never there without them.
+    /// Computes the changes to the host's files, without saving any. The change to the approvals
+    /// comes first, so that the host never has the tools without them.
     pub fn install(&self, host: Host, file: Option<PathBuf>) -> anyhow::Result<Vec<Change>> {
         if host == Host::CherryStudio {
             bail!("Cherry Studio has no config file; paste the entry into it");
@@ -50,6 +51,7 @@ impl Entry {
         Ok(self.approvals(host)?.into_iter().chain([Change { is_private, ..entry }]).collect())
     }
 
+    /// Merges `settings` into `entry`. Fails if the entry exists and belongs to another server.
     fn put(&self, entry: &mut Members, settings: Members) -> anyhow::Result<()> {
         let old = Value::from(entry.clone());
         let is_ours = entry.is_empty()
@@ -75,7 +77,7 @@ impl Entry {
         Ok(())
     }
 
-    /// For the hosts that keep them apart from the entry.
+    /// Returns the change to the approvals file, for a host that keeps approvals outside the entry.
     fn approvals(&self, host: Host) -> anyhow::Result<Option<Change>> {
         let Self { name, confirm, .. } = self;
         let change = match host {
@@ -124,7 +126,8 @@ impl Change {
         self.before.as_ref() != Some(&self.after)
     }
 
-    /// Returns the backup, which never replaces an earlier one.
+    /// Saves the file, and returns the path of the old file's backup. An earlier backup is never
+    /// replaced.
     pub fn save(&self) -> anyhow::Result<Option<PathBuf>> {
         let name = format!("{}.bak", self.path.file_name().unwrap_or_default().display());
         let name = first_free(&name, |name| self.path.with_file_name(name).exists());
@@ -137,6 +140,7 @@ impl Change {
     }
 }
 
+/// Applies `change` to the text of a JSON or TOML file, and keeps its comments and layout.
 fn rewritten(
     path: &Path,
     original: &str,

@@ -1,4 +1,5 @@
-//! How a host starts the gateway on this machine, tomorrow as well as today.
+//! Builds the command with which a host starts the gateway on this machine. The command must keep
+//! working after an upgrade.
 
 use std::{
     cell::RefCell,
@@ -16,8 +17,8 @@ use crate::{
     upstream::environment::inherited,
 };
 
-/// Parts of the names of variables without which nothing may be downloaded here. Some hosts pass
-/// on only a handful of variables, and not these.
+/// Parts of the names of variables that downloads may need, such as proxy settings. Some hosts pass
+/// on only a few variables, and not these.
 const NETWORK: [&str; 5] = ["PROXY", "CERT", "CA_BUNDLE", "INDEX", "REGISTRY"];
 
 impl Variable {
@@ -33,7 +34,7 @@ impl Reach {
             text.with_context(|| format!("the path {} is not Unicode", path.display()))
         };
         let mut args = vec!["serve".to_owned()];
-        // A file that is named must exist.
+        // `--config` fails if the file does not exist.
         if location.path.exists() {
             args.extend(["--config".to_owned(), text(&location.path)?]);
         }
@@ -49,6 +50,7 @@ impl Reach {
     }
 }
 
+/// Returns the names of the environment variables that the host must pass on to the gateway.
 fn variables(location: &Location) -> anyhow::Result<IndexSet<String>> {
     let names = RefCell::new(IndexSet::new());
     let config = Config::parse(location.read()?, &|name| {
@@ -59,7 +61,8 @@ fn variables(location: &Location) -> anyhow::Result<IndexSet<String>> {
     for launch in config.servers.iter().flat_map(|server| &server.backend.launch) {
         if let Launch::Child(child) = launch {
             names.extend(child.inherit_env.iter().filter(|it| !it.contains(['*', '?'])).cloned());
-            // With `*`, the entry would hold all that this terminal does.
+            // `*` is skipped, because it would put this terminal's whole environment into the
+            // entry.
             let patterns: Vec<_> =
                 child.inherit_env.iter().filter(|it| *it != "*").cloned().collect();
             names.extend(inherited(&patterns).into_keys().filter(|it| !usual.contains_key(it)));
@@ -67,11 +70,12 @@ fn variables(location: &Location) -> anyhow::Result<IndexSet<String>> {
     }
     let is_network = |name: &String| NETWORK.iter().any(|part| name.to_uppercase().contains(part));
     names.extend(usual.into_keys().filter(is_network));
-    // Without the same master key, it could not open the stored secrets.
+    // The host's gateway needs the same master key to decrypt the stored secrets.
     names.extend(Some("MCPBAY_KEY".to_owned()).filter(|name| env::var_os(name).is_some()));
     Ok(names)
 }
 
+/// Returns a path to this program that stays valid after an upgrade or a cache cleanup.
 fn lasting_program() -> anyhow::Result<PathBuf> {
     let program = fs::canonicalize(env::current_exe()?)?;
     if is_in_uv_cache(&program) {
@@ -93,6 +97,7 @@ fn is_in_uv_cache(program: &Path) -> bool {
     )
 }
 
+/// Copies the program into the state folder, and returns the path of the copy.
 fn keep_copy(program: &Path) -> anyhow::Result<PathBuf> {
     let folder = paths::state_dir()?.join("bin");
     let copy = folder.join(program.file_name().unwrap_or_default());

@@ -1,5 +1,5 @@
-//! The gateway's one entry in a host: [`Entry::snippet`] to paste, or [`Entry::install`] to edit
-//! the host's files.
+//! Adds the gateway to a host. [`Entry::snippet`] gives the text to paste, and [`Entry::install`]
+//! edits the host's files.
 
 mod approvals;
 mod entry;
