@@ -55,9 +55,9 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
 }
 
 /// Notifies `changed` when something in these folders changes, until the watcher is dropped.
-pub fn watch(folders: &[PathBuf], touched: Arc<Notify>) -> notify::Result<RecommendedWatcher> {
+pub fn watch(folders: &[PathBuf], changed: Arc<Notify>) -> notify::Result<RecommendedWatcher> {
     let settings = notify::Config::default().with_event_kinds(EventKindMask::CORE);
-    let mut watcher = RecommendedWatcher::new(move |_| touched.notify_one(), settings)?;
+    let mut watcher = RecommendedWatcher::new(move |_| changed.notify_one(), settings)?;
     folders.iter().try_for_each(|folder| watcher.watch(folder, RecursiveMode::NonRecursive))?;
     Ok(watcher)
 }

@@ -3,7 +3,7 @@
 //! The line itself is never quoted, because it may contain a secret.
 
 use std::{
-    fmt,
+    fmt::{self, Display},
     path::{Path, PathBuf},
 };
 
@@ -25,12 +25,7 @@ impl Source {
     }
 
     /// Creates a problem on the line of `offset`. An empty `fix` means that there is no advice.
-    pub fn problem(
-        &self,
-        offset: usize,
-        what: impl fmt::Display,
-        fix: impl fmt::Display,
-    ) -> Problem {
+    pub fn problem(&self, offset: usize, what: impl Display, fix: impl Display) -> Problem {
         let fix = Some(fix.to_string()).filter(|fix| !fix.is_empty());
         Problem { line: Some(self.line(offset)), fix, ..Problem::in_file(&self.path, what) }
     }
@@ -40,19 +35,19 @@ impl Source {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
     path: PathBuf,
-    line: Option<usize>,
+    pub(super) line: Option<usize>,
     pub what: String,
     fix: Option<String>,
 }
 
 impl Problem {
     /// Creates a problem that concerns the whole file, and so has no line.
-    pub fn in_file(path: &Path, what: impl fmt::Display) -> Self {
+    pub fn in_file(path: &Path, what: impl Display) -> Self {
         Self { path: path.to_owned(), line: None, what: what.to_string(), fix: None }
     }
 }
 
-impl fmt::Display for Problem {
+impl Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.path.display())?;
         self.line.map_or(Ok(()), |line| write!(f, ":{line}"))?;
@@ -65,7 +60,7 @@ impl fmt::Display for Problem {
 #[derive(Clone, Debug)]
 pub struct Problems(pub Vec<Problem>);
 
-impl fmt::Display for Problems {
+impl Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("the config cannot be used")?;
         self.0.iter().try_for_each(|problem| write!(f, "\n{problem}"))
@@ -74,43 +69,12 @@ impl fmt::Display for Problems {
 
 impl std::error::Error for Problems {}
 
-/// Collects the problems of one file.
-pub(super) struct Report<'a> {
-    pub source: &'a Source,
-    problems: Vec<Problem>,
-    /// The offsets of the tables from which the parser removed an invalid key.
-    pub damaged_tables: Vec<usize>,
-}
-
-impl<'a> Report<'a> {
-    pub fn new(source: &'a Source) -> Self {
-        Self { source, problems: Vec::new(), damaged_tables: Vec::new() }
-    }
-
-    pub fn add(&mut self, offset: usize, what: impl fmt::Display, fix: impl fmt::Display) {
-        self.push(self.source.problem(offset, what, fix));
-    }
-
-    pub fn push(&mut self, problem: Problem) {
-        if !self.problems.contains(&problem) {
-            self.problems.push(problem);
-        }
-    }
-
-    /// Returns the numbers of the lines that have a problem so far.
-    pub fn lines(&self) -> Vec<usize> {
-        self.problems.iter().filter_map(|problem| problem.line).collect()
-    }
-
-    pub fn finish(mut self) -> Result<(), Problems> {
-        self.problems.sort_by_key(|problem| problem.line);
-        if self.problems.is_empty() { Ok(()) } else { Err(Problems(self.problems)) }
-    }
-}
+/// What is wrong with a table, as the end of a sentence about the table, and how to fix it.
+pub type Mistake = (&'static str, &'static str);
 
 /// Returns `text` if it looks like a name, and `…` otherwise. A typing mistake can put a secret
 /// where a name belongs, and messages go to the log, the audit log and the model.
-pub(super) fn quotable(text: &str) -> &str {
+pub(super) fn safe_to_quote(text: &str) -> &str {
     let is_word = |word: &str| {
         let capitals = word.chars().skip(1).filter(char::is_ascii_uppercase).count();
         let digits = word.chars().filter(char::is_ascii_digit).count();

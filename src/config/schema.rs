@@ -1,30 +1,10 @@
 //! The JSON Schema of the config file, generated from the types that deserialize it.
 
-use std::{borrow::Cow, ops::Deref};
+use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema};
-use serde::Deserialize;
 
-use super::{Config, File, Pattern, Period, template::Scalar};
-
-/// A value with its position in the file. This wraps `toml::Spanned`, which has no JSON Schema.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(transparent)]
-pub struct Spanned<T>(toml::Spanned<T>);
-
-impl<T> Spanned<T> {
-    pub fn into_inner(self) -> T {
-        self.0.into_inner()
-    }
-}
-
-impl<T> Deref for Spanned<T> {
-    type Target = toml::Spanned<T>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
+use super::{Config, File, Pattern, Period, Scalar};
 
 impl Config {
     /// Generates the schema in draft 7, which is the version that TOML editors support.
@@ -33,22 +13,8 @@ impl Config {
     }
 }
 
-impl<T: JsonSchema> JsonSchema for Spanned<T> {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        T::schema_name()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        generator.subschema_for::<T>()
-    }
-}
-
 /// Implements `JsonSchema` for a type that is deserialized from a single value of these JSON types.
-macro_rules! written_as {
+macro_rules! scalar_schema {
     ($type:ty, $($kind:literal),+) => {
         impl JsonSchema for $type {
             fn schema_name() -> Cow<'static, str> {
@@ -62,6 +28,6 @@ macro_rules! written_as {
     };
 }
 
-written_as!(Scalar, "string", "number", "boolean");
-written_as!(Period, "string", "number");
-written_as!(Pattern, "string");
+scalar_schema!(Scalar, "string", "number", "boolean");
+scalar_schema!(Period, "string", "number");
+scalar_schema!(Pattern, "string");

@@ -41,7 +41,8 @@ pub fn parse_fragment(text: &str) -> anyhow::Result<Members> {
 /// Describes a syntax error and suggests a fix. The line is never quoted, because it may contain a
 /// secret.
 fn explain(error: &ParseError, text: &str) -> anyhow::Error {
-    let line = text.lines().nth(error.line_display() - 1).unwrap_or_default();
+    let number = error.line_display();
+    let line = text.lines().nth(number - 1).unwrap_or_default();
     let fix = if matches!(error.kind(), ParseErrorKind::String(_)) && line.contains('\\') {
         r#"; double each backslash of a Windows path: "C:\\Tools""#
     } else if line.contains(['“', '”', '‘', '’', '：', '，', '｛', '｝', '【', '】'])
@@ -50,12 +51,7 @@ fn explain(error: &ParseError, text: &str) -> anyhow::Error {
     } else {
         ""
     };
-    anyhow!(
-        "line {}, column {}: {}{fix}",
-        error.line_display(),
-        error.column_display(),
-        error.kind()
-    )
+    anyhow!("line {number}, column {}: {}{fix}", error.column_display(), error.kind())
 }
 
 /// Changes `text` from the data `old` to the data `new`, with as few edits as possible.
@@ -69,8 +65,8 @@ pub fn rewrite(text: &str, old: &Members, new: &Members) -> anyhow::Result<Strin
 }
 
 fn update(object: &CstObject, old: &Members, new: &Members) {
-    let gone = old.keys().filter(|key| !new.contains_key(*key));
-    gone.filter_map(|key| object.get(key)).for_each(|member| member.remove());
+    let removed = old.keys().filter(|key| !new.contains_key(*key));
+    removed.filter_map(|key| object.get(key)).for_each(|member| member.remove());
     for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
         match (object.get(key), old.get(key), value) {
             (_, Some(Value::Object(old)), Value::Object(new)) => {
@@ -78,34 +74,38 @@ fn update(object: &CstObject, old: &Members, new: &Members) {
             }
             (_, Some(Value::Array(old)), Value::Array(new)) if new.starts_with(old) => {
                 let array = object.array_value_or_set(key);
-                new[old.len()..].iter().for_each(|item| drop(array.append(input(item))));
+                new[old.len()..].iter().for_each(|item| drop(array.append(to_cst(item))));
             }
-            (Some(member), ..) => member.set_value(input(value)),
-            (None, ..) => drop(object.append(key, input(value))),
+            (Some(member), ..) => member.set_value(to_cst(value)),
+            (None, ..) => drop(object.append(key, to_cst(value))),
         }
     }
 }
 
-fn input(value: &Value) -> CstInputValue {
+fn to_cst(value: &Value) -> CstInputValue {
     match value {
         Value::Null => CstInputValue::Null,
         Value::Bool(flag) => CstInputValue::Bool(*flag),
         Value::Number(number) => CstInputValue::Number(number.to_string()),
         Value::String(text) => CstInputValue::String(text.clone()),
-        Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
+        Value::Array(items) => CstInputValue::Array(items.iter().map(to_cst).collect()),
         Value::Object(members) => CstInputValue::Object(
-            members.iter().map(|(key, value)| (key.clone(), input(value))).collect(),
+            members.iter().map(|(key, value)| (key.clone(), to_cst(value))).collect(),
         ),
     }
 }
 
 /// Returns the strings in `value` if it is an array, and nothing otherwise.
-pub fn texts(value: &Value) -> impl Iterator<Item = &str> + Clone {
+pub fn strings(value: &Value) -> impl Iterator<Item = &str> + Clone {
     value.as_array().into_iter().flatten().filter_map(Value::as_str)
 }
 
 /// Appends to the array at `key` each of `items` that it does not contain yet.
-pub fn unite(members: &mut Members, key: &str, items: impl IntoIterator<Item = impl Into<Value>>) {
+pub fn add_unique(
+    members: &mut Members,
+    key: &str,
+    items: impl IntoIterator<Item = impl Into<Value>>,
+) {
     for item in items.into_iter().map(Into::into) {
         let list = members.entry(key).or_insert(Value::Array(Vec::new()));
         if let Some(list) = list.as_array_mut().filter(|list| !list.contains(&item)) {

@@ -10,13 +10,13 @@ use super::{
 };
 use crate::{
     catalog::names::folded,
-    config::{ExposedName, did_you_mean, remove_table},
+    config::{BUILTIN_SERVER, ExposedName, did_you_mean, remove_table},
 };
 
 /// Words that do not distinguish one server from another.
-const FILLER: [&str; 5] = ["mcp", "server", "servers", "modelcontextprotocol", "latest"];
+const GENERIC_WORDS: [&str; 5] = ["mcp", "server", "servers", "modelcontextprotocol", "latest"];
 /// The limit on a generated prefix, which leaves most of an exposed name for the tool's own name.
-const LONGEST_PREFIX: usize = 16;
+const MAX_PREFIX_LEN: usize = 16;
 
 /// Lets `change` work on the servers as plain data, and writes back only what it changed.
 pub(super) fn edit<T>(
@@ -47,7 +47,7 @@ pub(super) fn insert(servers: &mut Members, name: &str, mut settings: Members) {
     if !name.chars().all(ExposedName::allows) && !settings.contains_key("prefix") {
         let in_use = |prefix: &str| {
             let prefixes = servers.iter().map(|(name, it)| it["prefix"].as_str().unwrap_or(name));
-            prefixes.chain(["sysmon"]).any(|taken| folded(taken) == folded(prefix))
+            prefixes.chain([BUILTIN_SERVER]).any(|taken| folded(taken) == folded(prefix))
         };
         let prefix = first_free(&readable_prefix(name, &settings), in_use);
         settings.shift_insert(0, "prefix".into(), prefix.into());
@@ -64,7 +64,7 @@ pub(super) fn first_free(name: &str, is_taken: impl Fn(&str) -> bool) -> String 
 /// Derives an ASCII prefix for a server. It tries the ASCII words in the name, then the name of the
 /// package that is run, then a transliteration of the name.
 pub(super) fn readable_prefix(name: &str, settings: &Members) -> String {
-    let args = super::json::texts(settings.get("args").unwrap_or(&Value::Null));
+    let args = super::json::strings(settings.get("args").unwrap_or(&Value::Null));
     let mut packages =
         args.filter(|arg| arg.contains("mcp") || arg.starts_with("@modelcontextprotocol/"));
     let package = packages.find(|arg| !arg.starts_with('-') && !arg.contains([':', '\\', '=']));
@@ -73,24 +73,24 @@ pub(super) fn readable_prefix(name: &str, settings: &Members) -> String {
     let unversioned = unscoped(package).split('@').next().unwrap_or_default().to_owned();
     let sources =
         [unscoped(name), name.into(), unversioned, package.into(), deunicode::deunicode(name)];
-    let mut prefixes = sources.iter().map(|source| telling_words(source));
+    let mut prefixes = sources.iter().map(|source| distinctive_words(source));
     let is_readable =
         |prefix: &String| prefix.chars().filter(char::is_ascii_alphabetic).count() > 1;
     prefixes.find(is_readable).unwrap_or("server".into())
 }
 
 /// Joins the distinctive words of `text` with `_`, up to the length limit of a prefix.
-fn telling_words(text: &str) -> String {
+fn distinctive_words(text: &str) -> String {
     // Letters below U+2000 belong to alphabets, and have an ASCII spelling of the same word. Later
     // scripts can only be transliterated by sound, so they are dropped here.
-    let spelled = |c: char| deunicode::deunicode_char(c).filter(|_| c < '\u{2000}').unwrap_or(" ");
-    let text = text.chars().map(spelled).collect::<String>().to_ascii_lowercase();
+    let to_ascii = |c: char| deunicode::deunicode_char(c).filter(|_| c < '\u{2000}').unwrap_or(" ");
+    let text = text.chars().map(to_ascii).collect::<String>().to_ascii_lowercase();
     let words = text.split(|c: char| !c.is_ascii_alphanumeric());
     let mut prefix = String::new();
-    for word in words.filter(|word| !word.is_empty() && !FILLER.contains(word)) {
+    for word in words.filter(|word| !word.is_empty() && !GENERIC_WORDS.contains(word)) {
         if prefix.is_empty() {
-            prefix.extend(word.chars().take(LONGEST_PREFIX));
-        } else if prefix.len() + word.len() < LONGEST_PREFIX {
+            prefix.extend(word.chars().take(MAX_PREFIX_LEN));
+        } else if prefix.len() + word.len() < MAX_PREFIX_LEN {
             prefix.extend(["_", word]);
         } else {
             break;

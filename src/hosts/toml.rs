@@ -12,8 +12,8 @@ pub fn parse(text: &str) -> anyhow::Result<Members> {
     toml::from_str(text).map_err(|error| {
         let offset = error.span().unwrap_or_default().start;
         let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        let said = [error.message(), syntax_fix(text, offset)].join("; ");
-        anyhow!("line {line}: {}", said.trim_end_matches("; "))
+        let message = [error.message(), syntax_fix(text, offset)].join("; ");
+        anyhow!("line {line}: {}", message.trim_end_matches("; "))
     })
 }
 
@@ -52,7 +52,7 @@ fn update_table(
     section: &mut dyn FnMut(usize) -> Table,
 ) {
     old.keys().filter(|key| !new.contains_key(*key)).for_each(|key| drop(table.remove(key)));
-    let nothing = Members::new();
+    let empty = Members::new();
     for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
         if value.is_object() && depth < 2 && !table.contains_key(key) {
             table.insert(key, Item::Table(section(depth)));
@@ -62,22 +62,22 @@ fn update_table(
             (Some(item), _, Value::Object(new)) if item.is_table_like() => {
                 let depth = if item.is_table() { depth + 1 } else { 2 };
                 let inner = item.as_table_like_mut().expect("it is like a table");
-                update_table(inner, before.as_object().unwrap_or(&nothing), new, depth, section);
+                update_table(inner, before.as_object().unwrap_or(&empty), new, depth, section);
             }
             (
                 Some(Item::Value(toml_edit::Value::Array(items))),
                 Value::Array(old),
                 Value::Array(new),
             ) if new.starts_with(old) => {
-                new[old.len()..].iter().for_each(|item| items.push(written(item)));
+                new[old.len()..].iter().for_each(|item| items.push(to_toml(item)));
             }
-            (Some(item), ..) => *item = written(value).into(),
-            (None, ..) => drop(table.insert(key, written(value).into())),
+            (Some(item), ..) => *item = to_toml(value).into(),
+            (None, ..) => drop(table.insert(key, to_toml(value).into())),
         }
     }
 }
 
-fn written(value: &Value) -> toml_edit::Value {
+fn to_toml(value: &Value) -> toml_edit::Value {
     match value {
         // Write the string on one line, so that converting the file's line endings cannot change
         // it.
@@ -85,9 +85,9 @@ fn written(value: &Value) -> toml_edit::Value {
             value.to_string().parse().unwrap_or(text.into())
         }
         Value::String(text) => text.into(),
-        Value::Array(items) => items.iter().map(written).collect(),
+        Value::Array(items) => items.iter().map(to_toml).collect(),
         Value::Object(members) => {
-            members.iter().map(|(key, value)| (key, written(value))).collect::<InlineTable>().into()
+            members.iter().map(|(key, value)| (key, to_toml(value))).collect::<InlineTable>().into()
         }
         other => other.to_string().parse().unwrap_or(other.to_string().into()),
     }

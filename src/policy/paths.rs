@@ -5,7 +5,7 @@ use std::{
     path::{Component, Path, PathBuf, is_separator},
 };
 
-const LONGEST: usize = 4096;
+const MAX_PATH_LEN: usize = 4096;
 
 /// Whether the path `text` stays within `folder`, in every way that a server might interpret it.
 /// Symbolic links can be checked only if the server `is_local`.
@@ -34,7 +34,7 @@ fn is_plain(text: &str) -> bool {
         let digits = text.get(at + 1..at + 3).unwrap_or_default();
         ["2e", "2f", "5c", "00"].iter().any(|code| digits.eq_ignore_ascii_case(code))
     };
-    text.len() <= LONGEST
+    text.len() <= MAX_PATH_LEN
         && Path::new(text).has_root()
         && !text.ends_with(|c: char| c.is_whitespace() || matches!(c, '"' | '\''))
         && !text.contains(|c: char| c.is_control() || c == '\\' && !is_separator(c))
@@ -73,7 +73,7 @@ pub fn resolved(path: &Path) -> Option<PathBuf> {
 
 /// Rebuilds `path` one component at a time. `visit` is called after each name, and may replace the
 /// path so far.
-fn walk(path: &Path, mut arrive: impl FnMut(&mut PathBuf) -> Option<()>) -> Option<PathBuf> {
+fn walk(path: &Path, mut visit: impl FnMut(&mut PathBuf) -> Option<()>) -> Option<PathBuf> {
     let mut so_far = PathBuf::with_capacity(path.as_os_str().len());
     for component in path.components() {
         match component {
@@ -82,7 +82,7 @@ fn walk(path: &Path, mut arrive: impl FnMut(&mut PathBuf) -> Option<()>) -> Opti
             Component::Prefix(_) | Component::RootDir => so_far.push(component),
             Component::Normal(name) => {
                 so_far.push(name);
-                arrive(&mut so_far)?;
+                visit(&mut so_far)?;
             }
         }
     }

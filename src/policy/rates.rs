@@ -17,8 +17,8 @@ use crate::config::{Period, Rate};
 
 /// The number of parts that a period is divided into. The calls within one part are stored as one
 /// batch, which bounds a window's memory.
-const GRAINS: u32 = 256;
-const FIRST_SWEEP: usize = 1024;
+const BATCHES_PER_PERIOD: u32 = 256;
+const MIN_USERS_TO_SWEEP: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
 #[error("The rate limit of {rate} is used up. Retry in {wait}")]
@@ -32,7 +32,7 @@ pub struct RateExceeded {
 pub struct Meter {
     users: DashMap<Arc<str>, Vec<Window>>,
     /// The number of users that the last sweep left.
-    after_sweep: AtomicUsize,
+    users_after_sweep: AtomicUsize,
 }
 
 /// One user's recent calls under one limit.
@@ -89,13 +89,13 @@ impl Meter {
 
     /// Removes the users who have no recent calls, each time that the number of users has doubled.
     fn sweep(&self) {
-        if self.users.len() >= FIRST_SWEEP.max(2 * self.after_sweep.load(Relaxed)) {
+        if self.users.len() >= MIN_USERS_TO_SWEEP.max(2 * self.users_after_sweep.load(Relaxed)) {
             let now = Instant::now();
             self.users.retain(|_, windows| {
                 expire(windows, now);
                 !windows.is_empty()
             });
-            self.after_sweep.store(self.users.len(), Relaxed);
+            self.users_after_sweep.store(self.users.len(), Relaxed);
         }
     }
 }
@@ -133,11 +133,10 @@ impl Window {
     fn count(&mut self, now: Instant) {
         let period = self.rate.period.0;
         self.calls += 1;
-        match self.batches.back_mut().filter(|batch| now - batch.began < period / GRAINS) {
-            Some(batch) => {
-                *batch = Batch { expires: now + period, calls: batch.calls + 1, ..*batch }
-            }
-            None => self.batches.push_back(Batch { began: now, expires: now + period, calls: 1 }),
+        let (expires, batch_length) = (now + period, period / BATCHES_PER_PERIOD);
+        match self.batches.back_mut().filter(|batch| now - batch.began < batch_length) {
+            Some(batch) => *batch = Batch { expires, calls: batch.calls + 1, ..*batch },
+            None => self.batches.push_back(Batch { began: now, expires, calls: 1 }),
         }
     }
 }
@@ -185,7 +184,9 @@ mod tests {
             meter.admit(&n.to_string().into(), [rate(2, 1, 1)].into_iter()).unwrap();
             advance(Duration::from_millis(10)).await;
         }
-        assert!(meter.users.len() <= FIRST_SWEEP);
-        assert!(meter.users.get(&busy).unwrap()[0].batches.len() <= GRAINS as usize + 1);
+        assert!(meter.users.len() <= MIN_USERS_TO_SWEEP);
+        assert!(
+            meter.users.get(&busy).unwrap()[0].batches.len() <= BATCHES_PER_PERIOD as usize + 1
+        );
     }
 }

@@ -23,7 +23,7 @@ pub struct Setting<'a> {
 }
 
 /// The way in which an argument breaks a rule.
-enum Breach<'r> {
+enum Violation<'r> {
     Missing,
     Ambiguous(&'r str),
     Unmet,
@@ -38,8 +38,8 @@ pub fn check_arguments(
     let mut rules = rules.iter().filter(|rule| !rule.conditions.is_empty()).peekable();
     let arguments = rules.peek().and_then(|_| params.object("arguments")).unwrap_or_default();
     rules.try_for_each(|rule| {
-        let holds = |value: &Json| rule.conditions.iter().all(|one| setting.meets(one, value));
-        within(&arguments, &rule.argument, &holds).map_err(|breach| setting.explain(rule, breach))
+        let test = |value: &Json| rule.conditions.iter().all(|one| setting.meets(one, value));
+        check_path(&arguments, &rule.argument, &test).map_err(|how| setting.explain(rule, how))
     })
 }
 
@@ -51,31 +51,31 @@ pub fn reads_disk(rules: &[Arc<Rule>]) -> bool {
 
 /// Returns every way to split `path` into a key and a path within that key's value. A dot usually
 /// goes one level deeper, but it may also be part of a key.
-pub(super) fn readings(path: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
+pub(super) fn key_splits(path: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
     let splits = path.match_indices('.').map(|(at, _)| (&path[..at], Some(&path[at + 1..])));
     splits.chain([(path, None)])
 }
 
 /// Checks that `path` leads to at least one value, and that every such value is allowed. The depth
 /// of recursion depends on the dots in the rule, and never on the arguments.
-fn within<'r>(
+fn check_path<'r>(
     object: &Object,
     path: &'r str,
-    holds: &impl Fn(&Json) -> bool,
-) -> Result<(), Breach<'r>> {
-    let mut outcome = Err(Breach::Missing);
-    for (key, rest) in readings(path) {
+    test: &impl Fn(&Json) -> bool,
+) -> Result<(), Violation<'r>> {
+    let mut outcome = Err(Violation::Missing);
+    for (key, rest) in key_splits(path) {
         if object.ambiguous(&[key]).is_some() {
-            return Err(Breach::Ambiguous(key));
+            return Err(Violation::Ambiguous(key));
         }
         for value in object.get(key).into_iter().flat_map(Json::leaves) {
             // Many servers take an empty list to mean everything.
             if value.as_bytes().starts_with(b"[") {
-                return Err(Breach::Missing);
+                return Err(Violation::Missing);
             }
             match rest {
-                Some(rest) => within(&value.object().ok_or(Breach::Missing)?, rest, holds)?,
-                None => holds(&value).then_some(()).ok_or(Breach::Unmet)?,
+                Some(rest) => check_path(&value.object().ok_or(Violation::Missing)?, rest, test)?,
+                None => test(&value).then_some(()).ok_or(Violation::Unmet)?,
             }
             outcome = Ok(());
         }
@@ -88,8 +88,7 @@ impl Setting<'_> {
         let text_is = |test: &dyn Fn(&str) -> bool| value.text().is_some_and(|text| test(&text));
         match condition {
             Condition::Hosts(hosts) => text_is(&|text| {
-                urls::unambiguous(text)
-                    .is_some_and(|url| hosts.iter().any(|host| host.matches(&url)))
+                urls::unambiguous(text).is_some_and(|url| hosts.iter().any(|it| it.matches(&url)))
             }),
             Condition::Under(folders) => text_is(&|text| {
                 self.folders(folders).any(|folder| paths::is_under(text, &folder, self.is_local))
@@ -97,9 +96,9 @@ impl Setting<'_> {
             Condition::OneOf(choices) => choices.iter().any(|choice| match choice {
                 Value::String(choice) => text_is(&|text| text == choice),
                 Value::Number(choice) => compare(value, choice) == Some(Ordering::Equal),
-                truth => value.decode::<bool>().is_some_and(|value| *truth == value),
+                boolean => value.decode::<bool>().is_some_and(|value| *boolean == value),
             }),
-            Condition::Matches(expression) => text_is(&|text| expression.whole.is_match(text)),
+            Condition::Matches(expression) => text_is(&|text| expression.anchored.is_match(text)),
             Condition::Min(min) => compare(value, min).is_some_and(Ordering::is_ge),
             Condition::Max(max) => compare(value, max).is_some_and(Ordering::is_le),
         }
@@ -115,15 +114,15 @@ impl Setting<'_> {
         })
     }
 
-    fn explain(&self, rule: &Rule, breach: Breach) -> String {
+    fn explain(&self, rule: &Rule, violation: Violation) -> String {
         let argument = &rule.argument;
-        let fault = match breach {
-            Breach::Missing => format!("`{argument}` is missing or empty"),
-            Breach::Ambiguous(key) => format!("`{key}` is repeated, or spelled in another case"),
-            Breach::Unmet => format!("this `{argument}` is not allowed"),
+        let problem = match violation {
+            Violation::Missing => format!("`{argument}` is missing or empty"),
+            Violation::Ambiguous(key) => format!("`{key}` is repeated, or spelled in another case"),
+            Violation::Unmet => format!("this `{argument}` is not allowed"),
         };
-        let demands: Vec<_> = rule.conditions.iter().map(|one| self.describe(one)).collect();
-        format!("Refused by a rule: {fault}. It must be {}", demands.join(", and "))
+        let requirements: Vec<_> = rule.conditions.iter().map(|one| self.describe(one)).collect();
+        format!("Refused by a rule: {problem}. It must be {}", requirements.join(", and "))
     }
 
     fn describe(&self, condition: &Condition) -> String {
@@ -137,7 +136,7 @@ impl Setting<'_> {
             }
             Condition::OneOf(choices) => format!("one of {}", list(choices)),
             Condition::Matches(expression) => {
-                format!("a string that matches the regular expression {}", expression.written)
+                format!("a string that matches the regular expression {}", expression.pattern)
             }
             Condition::Min(min) => format!("a number of at least {min}"),
             Condition::Max(max) => format!("a number of at most {max}"),

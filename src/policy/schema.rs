@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
-use super::rules::readings;
+use super::rules::key_splits;
 use crate::wire::{Json, Object};
 
 /// The keywords whose schemas describe the same value, or the members of it if it is an array.
@@ -27,7 +27,7 @@ pub fn may_take(definition: &Object, path: &str) -> bool {
 
 fn may_have(schemas: Vec<&Value>, path: &str, root: &Value) -> bool {
     let Some(lists) = property_lists(schemas, root) else { return true };
-    readings(path).any(|(key, rest)| {
+    key_splits(path).any(|(key, rest)| {
         let inner: Vec<_> = lists.iter().filter_map(|list| list.get(key)).collect();
         !inner.is_empty() && rest.is_none_or(|rest| may_have(inner, rest, root))
     })

@@ -11,7 +11,7 @@ use sysinfo::{Cpu, System};
 
 use super::{
     cpu_quota::CpuQuota,
-    text::{Label, NOT_AVAILABLE, list, measure, reading},
+    text::{Label, NOT_AVAILABLE, list, reading, with_unit},
     units::Percent,
 };
 
@@ -110,7 +110,7 @@ impl Display for LoadAverage {
 
 impl Display for Core {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let frequency = measure(&self.frequency_mhz, " MHz");
+        let frequency = with_unit(&self.frequency_mhz, " MHz");
         write!(f, "{}: {} used, frequency {frequency}", self.name, self.used_percent)
     }
 }

@@ -9,18 +9,18 @@ use super::{
     units::{Percent, Space},
 };
 
-const NEARLY_ALL: Percent = Percent(90.0);
+const HIGH_USAGE: Percent = Percent(90.0);
 /// The number of tasks per core at which work waits longer than it runs.
-const LONG_QUEUE: f64 = 2.0;
+const HIGH_LOAD_PER_CORE: f64 = 2.0;
 const HOT_CELSIUS: u32 = 85;
 
 pub fn of_cpu(cpu: &CpuSummary) -> Vec<String> {
     let mut findings = Vec::new();
-    if cpu.used_percent >= NEARLY_ALL {
+    if cpu.used_percent >= HIGH_USAGE {
         findings.push(format!("The CPU is saturated: {} used.", cpu.used_percent));
     }
     if let Some(load) = &cpu.load_average
-        && load.one_minute >= LONG_QUEUE * cpu.logical_cores as f64
+        && load.one_minute >= HIGH_LOAD_PER_CORE * cpu.logical_cores as f64
     {
         let (load, cores) = (load.one_minute, cpu.logical_cores);
         findings.push(format!("Work is queueing: the load is {load:.2} on {cores} logical cores."));
@@ -49,7 +49,7 @@ pub fn of_volume(volume: &Volume) -> Option<String> {
 
 pub fn of_gpu(gpu: &Gpu) -> Vec<String> {
     let subject = format!("The GPU (model {})", reading(&gpu.model));
-    let busy = gpu.used_percent.filter(|&used| used >= NEARLY_ALL);
+    let busy = gpu.used_percent.filter(|&used| used >= HIGH_USAGE);
     let hot = gpu.temperature_celsius.filter(|&celsius| celsius >= HOT_CELSIUS);
     let findings = [
         busy.map(|used| format!("{subject} is saturated: {used} used.")),
@@ -60,7 +60,7 @@ pub fn of_gpu(gpu: &Gpu) -> Vec<String> {
 }
 
 fn nearly_full(subject: &str, space: Space) -> Option<String> {
-    (space.used_percent >= NEARLY_ALL).then(|| format!("{subject} is nearly full: {space}."))
+    (space.used_percent >= HIGH_USAGE).then(|| format!("{subject} is nearly full: {space}."))
 }
 
 #[cfg(test)]

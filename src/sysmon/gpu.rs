@@ -11,7 +11,7 @@ use sysinfo::Gpus;
 
 use super::{
     process::Processes,
-    text::{Label, NOT_AVAILABLE, list, measure, reading},
+    text::{Label, NOT_AVAILABLE, list, reading, with_unit},
     units::{Bytes, Percent, Space},
     window::Window,
 };
@@ -63,7 +63,7 @@ impl GpuStatus {
 
     /// Returns a copy in which the GPUs' processes are named from `visible`. With `None`, the
     /// processes are left out.
-    pub fn showing(&self, visible: Option<&Processes>) -> Self {
+    pub fn with_processes(&self, visible: Option<&Processes>) -> Self {
         let mut status = self.clone();
         for gpu in &mut status.gpus {
             gpu.processes = gpu.processes.take().zip(visible).map(|(mut processes, visible)| {
@@ -142,9 +142,9 @@ impl Display for Gpu {
             reading(&self.vendor),
             reading(&self.used_percent),
             reading(&self.memory),
-            measure(&self.temperature_celsius, " °C"),
-            measure(&self.power_watts, " W"),
-            measure(&self.power_limit_watts, " W"),
+            with_unit(&self.temperature_celsius, " °C"),
+            with_unit(&self.power_watts, " W"),
+            with_unit(&self.power_limit_watts, " W"),
         )?;
         self.processes.iter().flatten().try_for_each(|GpuProcess { pid, name, memory_bytes }| {
             write!(f, "\n  - pid {pid}, name {}, memory {}", reading(name), reading(memory_bytes))
@@ -162,6 +162,6 @@ mod tests {
         let gpu = Gpu { processes: Some(vec![process]), ..Gpu::default() };
         let status = GpuStatus { gpus: vec![gpu] };
         assert!(status.to_string().contains("pid 4242"));
-        assert!(status.showing(None).gpus[0].processes.is_none());
+        assert!(status.with_processes(None).gpus[0].processes.is_none());
     }
 }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
-    text::{Label, measure, reading},
+    text::{Label, reading, with_unit},
     units::Bytes,
 };
 
@@ -97,7 +97,7 @@ impl Display for Slot {
         let Some(Module { size_bytes, kind, speed_mts }) = &self.module else {
             return f.write_str("empty");
         };
-        let speed = measure(speed_mts, " MT/s");
+        let speed = with_unit(speed_mts, " MT/s");
         write!(f, "size {}, type {}, speed {speed}", reading(size_bytes), reading(kind))
     }
 }

@@ -5,6 +5,7 @@
 
 mod cpu;
 mod cpu_quota;
+mod dashboard;
 mod disk;
 mod findings;
 mod gateway;
@@ -20,11 +21,10 @@ mod server;
 mod system;
 mod text;
 mod units;
-mod vitals;
 mod window;
 
+pub use dashboard::Vitals;
 pub use gateway::{GatewayStatus, ServerStatus};
 pub use memory::is_short_of_memory;
 pub use monitor::Monitor;
 pub use server::{Sysmon, Viewer};
-pub use vitals::Vitals;

@@ -14,9 +14,9 @@ use tokio::{
 use super::{disk::DiskStatus, gpu::GpuStatus, system::SystemStatus};
 
 /// How long a sample is reused, counted from its start. This is its window plus one second.
-const FRESH_FOR: Duration = Duration::from_millis(1200);
+const SAMPLE_TTL: Duration = Duration::from_millis(1200);
 /// How long a tool waits for a measurement.
-const PATIENCE: Duration = Duration::from_secs(10);
+const MEASURE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The source of readings, shared by every [`Sysmon`](super::Sysmon) of the process.
 #[derive(Default)]
@@ -29,7 +29,7 @@ impl Monitor {
     pub(super) fn sample(&self) -> Sample {
         let mut latest = self.latest.lock();
         let sample = match latest.take() {
-            Some(fresh) if fresh.started.elapsed() < FRESH_FOR => fresh,
+            Some(fresh) if fresh.started.elapsed() < SAMPLE_TTL => fresh,
             Some(stale) => stale.renew(),
             None => Sample::start(),
         };
@@ -91,10 +91,10 @@ impl<T: Send + Sync + 'static> Probe<T> {
 
     /// Waits for the result. Returns `None` if the measurement fails or times out.
     pub async fn get(&self) -> Option<Arc<T>> {
-        self.get_by(Instant::now() + PATIENCE).await
+        self.get_until(Instant::now() + MEASURE_TIMEOUT).await
     }
 
-    pub async fn get_by(&self, deadline: Instant) -> Option<Arc<T>> {
+    pub async fn get_until(&self, deadline: Instant) -> Option<Arc<T>> {
         let mut result = self.result.clone();
         timeout_at(deadline, result.wait_for(Option::is_some)).await.ok()?.ok()?.clone()
     }
@@ -114,9 +114,9 @@ mod tests {
     async fn callers_share_a_sample_until_it_is_stale() {
         let monitor = Monitor::default();
         let first = monitor.sample();
-        tokio::time::advance(FRESH_FOR / 2).await;
+        tokio::time::advance(SAMPLE_TTL / 2).await;
         assert!(monitor.sample().system.result.same_channel(&first.system.result));
-        tokio::time::advance(FRESH_FOR).await;
+        tokio::time::advance(SAMPLE_TTL).await;
         assert!(monitor.sample().started > first.started);
     }
 
@@ -124,7 +124,7 @@ mod tests {
     async fn a_hung_read_is_given_up_on_and_not_repeated_until_it_ends() {
         static RELEASE: std::sync::Barrier = std::sync::Barrier::new(2);
         let probe = Probe::start(|| Some(RELEASE.wait()));
-        assert!(probe.get_by(Instant::now()).await.is_none());
+        assert!(probe.get_until(Instant::now()).await.is_none());
 
         let mut renewed = probe.clone().renew();
         assert!(renewed.result.same_channel(&probe.result));

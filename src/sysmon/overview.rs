@@ -21,10 +21,10 @@ use super::{
 };
 
 /// How long after the start of a sample the overview stops waiting for disks and GPUs.
-const DEADLINE: Duration = Duration::from_millis(280);
-const LATE: &str = "not available in time; ask the tool for them";
+const SLOW_READING_WAIT: Duration = Duration::from_millis(280);
+const TIMED_OUT: &str = "not available in time; ask the tool for them";
 /// The limit on each list in the overview.
-const FEW: usize = 3;
+const TOP_N: usize = 3;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Overview {
@@ -46,9 +46,9 @@ pub struct Overview {
 impl Overview {
     pub async fn of(sample: Sample, sees_processes: bool) -> Option<Self> {
         let system = sample.system.get().await?;
-        let disks = sample.disks.get_by(sample.started + DEADLINE).await;
-        let gpus = sample.gpus.get_by(sample.started + DEADLINE).await;
-        let gpus = gpus.map(|status| status.showing(None).gpus);
+        let disks = sample.disks.get_until(sample.started + SLOW_READING_WAIT).await;
+        let gpus = sample.gpus.get_until(sample.started + SLOW_READING_WAIT).await;
+        let gpus = gpus.map(|status| status.with_processes(None).gpus);
 
         let mut findings = findings::of_cpu(&system.cpu.summary);
         findings.extend(findings::of_memory(&system.memory.summary));
@@ -63,9 +63,9 @@ impl Overview {
             cpu: system.cpu.summary.clone(),
             memory: system.memory.summary.clone(),
             fullest_volumes: disks.map(|disks| fullest(disks.volumes.clone())),
-            busiest_interfaces: system.network.interfaces.iter().take(FEW).cloned().collect(),
+            busiest_interfaces: system.network.interfaces.iter().take(TOP_N).cloned().collect(),
             gpus,
-            top_processes: rankings.iter().map(|&by| system.processes.top(by, FEW)).collect(),
+            top_processes: rankings.iter().map(|&by| system.processes.top(by, TOP_N)).collect(),
         })
     }
 }
@@ -75,7 +75,7 @@ fn fullest(mut volumes: Vec<Volume>) -> Vec<Volume> {
         let by_use = b.space.used_percent.0.total_cmp(&a.space.used_percent.0);
         a.read_only.cmp(&b.read_only).then(by_use)
     });
-    volumes.truncate(FEW);
+    volumes.truncate(TOP_N);
     volumes
 }
 
@@ -87,17 +87,15 @@ impl Display for Overview {
         });
         writeln!(f, "System: {}; uptime {}", reading(&self.os), reading(&uptime))?;
         write!(f, "{}{}", self.cpu, self.memory)?;
-        list_unless_late(f, "Fullest volumes", self.fullest_volumes.as_deref())?;
+        slow_list(f, "Fullest volumes", self.fullest_volumes.as_deref())?;
         list(f, "Busiest network interfaces", &self.busiest_interfaces, NOT_AVAILABLE)?;
-        list_unless_late(f, "GPUs", self.gpus.as_deref())?;
+        slow_list(f, "GPUs", self.gpus.as_deref())?;
         self.top_processes.iter().try_for_each(|ranking| ranking.fmt(f))
     }
 }
 
-fn list_unless_late(
-    f: &mut Formatter,
-    heading: &str,
-    items: Option<&[impl Display]>,
-) -> fmt::Result {
-    list(f, heading, items.unwrap_or_default(), if items.is_some() { NOT_AVAILABLE } else { LATE })
+/// Writes a list of readings, which is `None` if they did not arrive in time.
+fn slow_list(f: &mut Formatter, heading: &str, items: Option<&[impl Display]>) -> fmt::Result {
+    let if_empty = if items.is_some() { NOT_AVAILABLE } else { TIMED_OUT };
+    list(f, heading, items.unwrap_or_default(), if_empty)
 }

@@ -30,7 +30,7 @@ use super::{
     system::SystemStatus,
 };
 
-const MOST_PROCESSES: usize = 100;
+const MAX_PROCESSES: usize = 100;
 
 static ALL_TOOLS: LazyLock<ToolRouter<Sysmon>> = LazyLock::new(|| {
     let mut tools = Sysmon::tool_router();
@@ -65,7 +65,7 @@ pub struct Sysmon {
 struct Ranking {
     sort_by: SortBy,
     /// How many processes to list.
-    #[schemars(range(max = MOST_PROCESSES))]
+    #[schemars(range(max = MAX_PROCESSES))]
     limit: NonZeroUsize,
 }
 
@@ -146,7 +146,7 @@ impl Sysmon {
         let sample = self.monitor.sample();
         let system = sample.system.get().await.filter(|_| self.viewer.sees_processes);
         let processes = system.as_ref().map(|system| &system.processes);
-        reply(sample.gpus.get().await.map(|gpus| gpus.showing(processes)))
+        reply(sample.gpus.get().await.map(|gpus| gpus.with_processes(processes)))
     }
 
     #[tool(
@@ -157,7 +157,7 @@ impl Sysmon {
         output_schema = schema::output::<TopProcesses>()
     )]
     async fn get_top_processes(&self, Parameters(ranking): Parameters<Ranking>) -> CallToolResult {
-        let limit = ranking.limit.get().min(MOST_PROCESSES);
+        let limit = ranking.limit.get().min(MAX_PROCESSES);
         reply(self.system().await.map(|system| system.processes.top(ranking.sort_by, limit)))
     }
 

@@ -36,11 +36,11 @@ impl Display for Label {
 
 /// Displays a value, or "not available".
 pub fn reading(value: &Option<impl Display>) -> impl Display {
-    measure(value, "")
+    with_unit(value, "")
 }
 
 /// Displays a value followed by its unit, or "not available".
-pub fn measure(value: &Option<impl Display>, unit: &str) -> impl Display {
+pub fn with_unit(value: &Option<impl Display>, unit: &str) -> impl Display {
     fmt::from_fn(move |f| match value {
         Some(value) => write!(f, "{value}{unit}"),
         None => f.write_str(NOT_AVAILABLE),

@@ -9,13 +9,10 @@ use std::{ops::Range, sync::LazyLock};
 use bytes::Bytes;
 use regex::bytes::Regex;
 
-use super::{
-    Frame, Message, Object,
-    scan::{Invalid, Scanner},
-};
+use super::{Frame, JsonError, Message, Object, Scanner};
 
 /// The limit on messages in one line, which bounds the time that a line takes.
-const MOST_MESSAGES: usize = 1024;
+const MAX_MESSAGES: usize = 1024;
 
 /// What surrounds a message on its line, ordered from least to most trustworthy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,7 +35,7 @@ pub fn embedded_messages(line: &Bytes) -> Vec<(Message, Surroundings)> {
         LazyLock::new(|| pattern(r#"\{\s*"(?:jsonrpc|id|result|error|method|params)"\s*:"#));
     let (mut found, mut gaps) = (Vec::new(), Vec::<Range<usize>>::new());
     let (mut from, mut gap_start) = (0, 0);
-    for _ in 0..MOST_MESSAGES {
+    for _ in 0..MAX_MESSAGES {
         let Some(start) = START.find_at(line, from).map(|at| at.start()) else { break };
         match Scanner::new(&line.slice(start..)).value() {
             Ok(text) => {
@@ -51,7 +48,7 @@ pub fn embedded_messages(line: &Bytes) -> Vec<(Message, Surroundings)> {
             }
             // If the message was truncated inside a string, the next message's `{"` has ended that
             // string. So the search resumes two bytes before the error.
-            Err(Invalid::At(offset)) => from = start + offset.saturating_sub(2).max(1),
+            Err(JsonError::At(offset)) => from = start + offset.saturating_sub(2).max(1),
             Err(_) => break,
         }
     }
@@ -116,7 +113,7 @@ pub fn reply_ids(line: &[u8]) -> impl Iterator<Item = u64> {
         other.as_ref().is_none_or(|other| other.is_match(line) && !has(r#""method""#))
     });
     let found = orders.flat_map(move |(with_id, _)| with_id.captures_iter(line));
-    found.take(MOST_MESSAGES).filter_map(|groups| {
+    found.take(MAX_MESSAGES).filter_map(|groups| {
         str::from_utf8(groups.iter().flatten().last()?.as_bytes()).ok()?.parse().ok()
     })
 }

@@ -1,21 +1,19 @@
 //! Parses JSON-RPC messages and batches.
 
-use std::sync::LazyLock;
+use std::{fmt::Display, sync::LazyLock};
 
 use bytes::Bytes;
 use regex::bytes::Regex;
 use rmcp::model::ErrorCode;
 
 use super::{
-    Json, Message, Method, Object, Request, RpcError, json,
-    object::unescape,
-    scan::{Invalid, Scanner},
+    Json, JsonError, Message, Method, Object, Request, RpcError, Scanner, json, object::unescape,
 };
 
-const LARGEST_BATCH: usize = 1024;
+const MAX_BATCH_LEN: usize = 1024;
 /// The limit on the memory for parsing all messages of a batch. It is about what one message may
 /// use.
-const MOST_BATCH_OVERHEAD: usize = 8 << 20;
+const MAX_BATCH_OVERHEAD: usize = 8 << 20;
 
 /// The contents of one line or one HTTP body.
 #[derive(Debug)]
@@ -38,23 +36,21 @@ impl Frame {
         if source.trim_ascii_start().first() == Some(&b'{') {
             return Message::parse(source, max_nesting).map(Self::Single);
         }
-        let value = Json::parse(source.clone()).map_err(|why| Malformed::syntax(source, &why))?;
+        let value = Json::parse(source.clone()).map_err(|why| Malformed::syntax(source, why))?;
+        let reject = |why: &str| Envelope::default().reject(why);
         match value.items() {
-            Some(items) if (1..=LARGEST_BATCH).contains(&items.len()) => {
+            Some(items) if (1..=MAX_BATCH_LEN).contains(&items.len()) => {
                 let (mut members, mut overhead) = (Vec::new(), 0);
                 for item in items {
                     let member = members.push_mut(Message::parse(&item.0, max_nesting));
                     overhead += member.as_ref().map_or(0, Message::overhead);
-                    if overhead > MOST_BATCH_OVERHEAD {
-                        return Err(
-                            Envelope::default().refuse("the batch has too many keys in all")
-                        );
+                    if overhead > MAX_BATCH_OVERHEAD {
+                        return Err(reject("the batch has too many keys in all"));
                     }
                 }
                 Ok(Self::Batch(members))
             }
-            _ => Err(Envelope::default()
-                .refuse(&format!("it must be an object, or a batch of 1 to {LARGEST_BATCH}"))),
+            _ => Err(reject(&format!("it must be an object, or a batch of 1 to {MAX_BATCH_LEN}"))),
         }
     }
 
@@ -78,11 +74,10 @@ impl Message {
             Ok(envelope)
         };
         let (envelope, nesting) =
-            json::read(source, scan).map_err(|why| Malformed::syntax(source, &why))?;
+            json::read(source, scan).map_err(|why| Malformed::syntax(source, why))?;
         if nesting > max_nesting {
-            return Err(
-                envelope.refuse(&format!("it nests deeper than limits.nesting ({max_nesting})"))
-            );
+            let why = format!("it nests deeper than limits.nesting ({max_nesting})");
+            return Err(envelope.reject(&why));
         }
         envelope.into_message()
     }
@@ -99,13 +94,14 @@ struct Envelope {
     error: Option<Object>,
     /// Whether there is a `result` or an `error` key, whatever its value.
     has_outcome: bool,
-    flaw: Option<&'static str>,
+    /// The reason to reject the message, if the scan found one.
+    defect: Option<&'static str>,
 }
 
 impl Envelope {
     /// Reads the envelope and the members of its body in one pass, so that a large payload is
     /// scanned only once.
-    fn scan(&mut self, scanner: &mut Scanner) -> Result<(), Invalid> {
+    fn scan(&mut self, scanner: &mut Scanner) -> Result<(), JsonError> {
         scanner.object(|scanner, key| {
             let key = unescape(scanner, key).0;
             self.has_outcome |= matches!(&*key, b"result" | b"error");
@@ -118,36 +114,36 @@ impl Envelope {
                 (b"error", Some(b'{')) => self.error.replace(Object::scan(scanner)?).is_some(),
                 (key, first) => {
                     if key == b"params" && first != Some(b'n') {
-                        self.flaw = Some("`params` must be an object");
+                        self.defect = Some("`params` must be an object");
                     }
                     scanner.value().map(|_| false)?
                 }
             };
             if repeated {
-                self.flaw = Some("a key of the envelope is repeated");
+                self.defect = Some("a key of the envelope is repeated");
             }
             Ok(())
         })
     }
 
     fn into_message(mut self) -> Result<Message, Malformed> {
-        if let Some(flaw) = self.flaw {
-            return Err(self.refuse(flaw));
+        if let Some(defect) = self.defect {
+            return Err(self.reject(defect));
         }
         if self.jsonrpc.as_ref().and_then(Json::text).is_none_or(|version| version != "2.0") {
-            return Err(self.refuse(r#"`jsonrpc` must be "2.0""#));
+            return Err(self.reject(r#"`jsonrpc` must be "2.0""#));
         }
         let Some(method) = &self.method else {
             let reply = self.error.take().map(RpcError).map(Err).or(self.result.take().map(Ok));
             return match reply {
                 Some(reply) => Ok(Message::Response { id: self.id.unwrap_or(Json::NULL), reply }),
                 None => {
-                    Err(self.refuse("it needs a `method`, or an object as `result` or `error`"))
+                    Err(self.reject("it needs a `method`, or an object as `result` or `error`"))
                 }
             };
         };
         let Some(method) = method.text().map(|name| Method::from(&*name)) else {
-            return Err(self.refuse("`method` must be a string"));
+            return Err(self.reject("`method` must be a string"));
         };
         let params = self.params.take().unwrap_or_default();
         match self.id.take() {
@@ -155,11 +151,11 @@ impl Envelope {
             Some(id) if id.is_string_or_number() => {
                 Ok(Message::Request(Request { id, method, params }))
             }
-            Some(_) => Err(self.refuse("`id` must be a string or a number")),
+            Some(_) => Err(self.reject("`id` must be a string or a number")),
         }
     }
 
-    fn refuse(self, why: &str) -> Malformed {
+    fn reject(self, why: &str) -> Malformed {
         Malformed {
             id: self.id.filter(Json::is_string_or_number),
             is_response: self.has_outcome && self.method.is_none(),
@@ -170,18 +166,18 @@ impl Envelope {
 
 impl Malformed {
     /// The number of bytes from each end of a message that [`Self::from_ends`] needs.
-    pub(super) const ENDS: usize = 512;
+    pub(super) const END_LEN: usize = 512;
 
-    fn syntax(source: &[u8], why: &str) -> Self {
-        let ends = source.len().min(Self::ENDS);
+    fn syntax(source: &[u8], why: impl Display) -> Self {
+        let ends = source.len().min(Self::END_LEN);
         let error = RpcError::new(ErrorCode::PARSE_ERROR, format_args!("Parse error: {why}"));
-        Self::salvage(&source[..ends], &source[source.len() - ends..], error)
+        Self::from_ends(&source[..ends], &source[source.len() - ends..], error)
     }
 
     /// Recovers the id from the start and the end of an unreadable message, so that its call fails
     /// at once and no other call is affected. Some SDKs write the id before the body, and some
     /// after.
-    pub(super) fn salvage(head: &[u8], tail: &[u8], error: RpcError) -> Self {
+    pub(super) fn from_ends(head: &[u8], tail: &[u8], error: RpcError) -> Self {
         static TRAILING_ID: LazyLock<Regex> = LazyLock::new(|| {
             let pattern =
                 r#"(?-u),\s*"id"\s*:\s*(-?\d+|"[\w.:-]*")\s*(,\s*"\w+"\s*:\s*"[\w./]*"\s*)*}\s*$"#;
@@ -196,7 +192,7 @@ impl Malformed {
         let leading = envelope.id.as_ref().map(Json::as_bytes);
         let trailing = || Some(TRAILING_ID.captures(tail)?.get(1)?.as_bytes());
         let id = leading.or_else(trailing).and_then(|id| Json::parse(id.to_vec()).ok());
-        Self { error, ..Envelope { id, ..envelope }.refuse("") }
+        Self { error, ..Envelope { id, ..envelope }.reject("") }
     }
 
     /// Returns the error response for the message's sender.

@@ -22,7 +22,7 @@ pub const NAME: HeaderName = HeaderName::from_static("mcp-name");
 const PARAM_PREFIX: &str = "mcp-param-";
 const ANNOTATION: &str = "x-mcp-header";
 /// The limit on mirrored arguments of one tool. It is far more headers than HTTP servers accept.
-const MOST_PARAMS: usize = 1024;
+const MAX_PARAMS: usize = 1024;
 
 /// An argument that its tool's schema asks to have mirrored in a header.
 #[derive(Clone, Debug)]
@@ -81,7 +81,7 @@ fn collect(
                 if !is_mirrorable(&schema["type"]) {
                     return Err(invalid("is not on a string, integer or boolean"));
                 }
-                if found.len() == MOST_PARAMS {
+                if found.len() == MAX_PARAMS {
                     return Err(invalid("is one too many for the headers of a request"));
                 }
                 if found.iter().any(|param| param.header == header) {
@@ -199,7 +199,7 @@ pub fn mismatch(name: &HeaderName) -> RpcError {
 pub fn encode(text: &str) -> HeaderValue {
     let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
         && text.trim() == text
-        && unwrapped(text).is_none();
+        && base64_contents(text).is_none();
     let value = if is_plain {
         HeaderValue::from_str(text)
     } else {
@@ -210,10 +210,10 @@ pub fn encode(text: &str) -> HeaderValue {
 }
 
 pub fn decode(value: &str) -> Option<Cow<'_, str>> {
-    let Some(encoded) = unwrapped(value) else { return Some(value.into()) };
+    let Some(encoded) = base64_contents(value) else { return Some(value.into()) };
     String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok().map(Cow::Owned)
 }
 
-fn unwrapped(value: &str) -> Option<&str> {
+fn base64_contents(value: &str) -> Option<&str> {
     value.strip_prefix(BASE64_HEADER_PREFIX)?.strip_suffix(BASE64_HEADER_SUFFIX)
 }

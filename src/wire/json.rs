@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt};
 use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Object, scan::Scanner};
+use super::{JsonError, Object, Scanner};
 
 /// The text of a JSON value. It is valid UTF-8 and valid JSON, on one line. Clones share the bytes.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -15,7 +15,8 @@ impl Json {
     pub const NULL: Self = Self(Bytes::from_static(b"null"));
 
     pub fn parse(text: impl Into<Bytes>) -> Result<Self, String> {
-        read(&text.into(), |scanner| scanner.value()).map(|(value, _)| Self(value))
+        let value = read(&text.into(), |scanner| scanner.value());
+        value.map(|(value, _)| Self(value)).map_err(|error| error.to_string())
     }
 
     pub fn of(value: &(impl Serialize + ?Sized)) -> Self {
@@ -71,7 +72,7 @@ impl Json {
     /// Returns the greatest depth of nested objects and arrays.
     pub fn nesting(&self) -> usize {
         let mut scanner = Scanner::new(&self.0);
-        scanner.value().map_or(0, |_| scanner.deepest)
+        scanner.value().map_or(0, |_| scanner.max_depth)
     }
 
     pub fn is_object(&self) -> bool {
@@ -99,19 +100,18 @@ impl Json {
 /// Validates all of `source` through `scan`, and returns its result and the deepest nesting.
 pub(super) fn read<T>(
     source: &Bytes,
-    scan: impl Fn(&mut Scanner) -> Result<T, super::scan::Invalid>,
-) -> Result<(T, usize), String> {
-    simdutf8::compat::from_utf8(source)
-        .map_err(|error| format!("invalid UTF-8 at byte {}", error.valid_up_to()))?;
+    scan: impl Fn(&mut Scanner) -> Result<T, JsonError>,
+) -> Result<(T, usize), JsonError> {
+    simdutf8::compat::from_utf8(source).map_err(|error| JsonError::Utf8(error.valid_up_to()))?;
     let mut scanner = Scanner::new(source);
-    let value = scan(&mut scanner).and_then(|value| scanner.end().map(|()| value));
-    let value = value.map_err(|invalid| invalid.to_string())?;
+    let value = scan(&mut scanner)?;
+    scanner.end()?;
     if scanner.saw_line_break {
         // Valid JSON has line breaks only between tokens, where a space means the same.
         let flatten = |&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte };
         return read(&source.iter().map(flatten).collect::<Vec<_>>().into(), scan);
     }
-    Ok((value, scanner.deepest))
+    Ok((value, scanner.max_depth))
 }
 
 impl From<&str> for Json {

@@ -8,9 +8,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::{Malformed, Queue, RpcError};
 
-const CHUNK: usize = 16 * 1024;
+const READ_SIZE: usize = 16 * 1024;
 /// A buffer that has grown beyond this size is not reused for the next line.
-const KEPT_CAPACITY: usize = 256 * CHUNK;
+const MAX_REUSED_CAPACITY: usize = 256 * READ_SIZE;
 
 pub struct LineReader<R> {
     pipe: R,
@@ -42,7 +42,7 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
             };
             self.searched = 0;
             let whole = self.buffer.split_to(end).freeze();
-            if end > KEPT_CAPACITY {
+            if end > MAX_REUSED_CAPACITY {
                 // Otherwise the next line would share the large allocation that this line keeps
                 // alive.
                 self.buffer = BytesMut::from(&self.buffer[..]);
@@ -50,8 +50,8 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
             let line = whole.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&whole).trim_ascii();
             if self.oversized.is_some() || line.len() > max {
                 let head = self.oversized.take().unwrap_or_else(|| head_of(line));
-                let tail = &line[line.len().saturating_sub(Malformed::ENDS)..];
-                return Some(Err(Malformed::salvage(&head, tail, RpcError::too_large(limit))));
+                let tail = &line[line.len().saturating_sub(Malformed::END_LEN)..];
+                return Some(Err(Malformed::from_ends(&head, tail, RpcError::too_large(limit))));
             }
             if !line.is_empty() {
                 return Some(Ok(whole.slice_ref(line)));
@@ -64,7 +64,7 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
         if self.searched == 0 && self.oversized.is_none() {
             let blank = self.buffer.len() - self.buffer.trim_ascii_start().len();
             self.buffer.advance(blank);
-            if blank > CHUNK / 4 {
+            if blank > READ_SIZE / 4 {
                 tokio::task::yield_now().await;
             }
         }
@@ -74,14 +74,14 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
     async fn fill(&mut self, max: usize) -> bool {
         if self.buffer.len() > max || self.oversized.is_some() {
             self.oversized.get_or_insert_with(|| head_of(&self.buffer));
-            self.buffer.advance(self.buffer.len().saturating_sub(Malformed::ENDS));
+            self.buffer.advance(self.buffer.len().saturating_sub(Malformed::END_LEN));
         }
         self.searched = self.buffer.len();
-        if self.buffer.is_empty() && self.buffer.capacity() > KEPT_CAPACITY {
+        if self.buffer.is_empty() && self.buffer.capacity() > MAX_REUSED_CAPACITY {
             self.buffer = BytesMut::new();
         }
-        if self.buffer.capacity() - self.buffer.len() < CHUNK / 4 {
-            self.buffer.reserve(self.buffer.len().max(CHUNK));
+        if self.buffer.capacity() - self.buffer.len() < READ_SIZE / 4 {
+            self.buffer.reserve(self.buffer.len().max(READ_SIZE));
         }
         self.pipe.read_buf(&mut self.buffer).await.is_ok_and(|read| read > 0)
     }
@@ -89,10 +89,10 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
 
 /// Returns the start of the message in `line`, without any text that was printed before it.
 fn head_of(line: &[u8]) -> Bytes {
-    let start = memchr::memmem::find(&line[..line.len().min(CHUNK)], b"{\"");
+    let start = memchr::memmem::find(&line[..line.len().min(READ_SIZE)], b"{\"");
     let start = start.filter(|&at| !matches!(line[..at].trim_ascii(), [b'{', ..] | [b'[']));
     let line = &line[start.unwrap_or(0)..];
-    Bytes::copy_from_slice(&line[..line.len().min(Malformed::ENDS)])
+    Bytes::copy_from_slice(&line[..line.len().min(Malformed::END_LEN)])
 }
 
 /// Writes the messages of `queue` until it closes. Messages that are queued together share one

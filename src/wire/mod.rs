@@ -32,4 +32,5 @@ pub use object::Object;
 pub use output::{Chunks, Output, guarded};
 pub use queue::Queue;
 pub use revision::{Era, Revision};
+use scan::{JsonError, Scanner};
 pub use string::closing_quote;

@@ -4,10 +4,7 @@ use std::{borrow::Cow, fmt};
 
 use bytes::Bytes;
 
-use super::{
-    Json, Output,
-    scan::{Invalid, Scanner},
-};
+use super::{Json, JsonError, Output, Scanner};
 
 /// A JSON object whose values stay raw, so that one member can change and the others keep their
 /// exact bytes.
@@ -21,15 +18,15 @@ struct Member {
     /// The unescaped key, because that is what the receiver compares.
     key: Bytes,
     /// The key with its quotes, if it needs or came with escapes.
-    spelling: Option<Json>,
+    quoted_key: Option<Json>,
     value: Json,
 }
 
 impl Member {
     fn new(key: &str, value: Json) -> Self {
         let needs_escapes = key.bytes().any(|byte| matches!(byte, b'"' | b'\\' | ..b' '));
-        let spelling = needs_escapes.then(|| key.into());
-        Self { key: Bytes::copy_from_slice(key.as_ref()), spelling, value }
+        let quoted_key = needs_escapes.then(|| key.into());
+        Self { key: Bytes::copy_from_slice(key.as_ref()), quoted_key, value }
     }
 
     fn key(&self) -> &str {
@@ -42,11 +39,11 @@ impl Object {
         Self::default()
     }
 
-    pub(super) fn scan(scanner: &mut Scanner) -> Result<Self, Invalid> {
+    pub(super) fn scan(scanner: &mut Scanner) -> Result<Self, JsonError> {
         let mut members = Vec::new();
         scanner.object(|scanner, quoted| {
-            let (key, spelling) = unescape(scanner, quoted);
-            members.push(Member { key, spelling, value: Json(scanner.value()?) });
+            let (key, quoted_key) = unescape(scanner, quoted);
+            members.push(Member { key, quoted_key, value: Json(scanner.value()?) });
             Ok(())
         })?;
         Ok(Self { members })
@@ -108,7 +105,7 @@ impl Object {
     /// is repeated, or is spelled in another case, which Go's parser treats as the same key.
     pub fn ambiguous<'k>(&self, keys: &[&'k str]) -> Option<&'k str> {
         keys.iter().copied().find(|key| {
-            let mut alike = self.members.iter().filter(|member| same_but_for_case(member, key));
+            let mut alike = self.members.iter().filter(|member| equals_ignoring_case(member, key));
             alike.next().is_some_and(|first| first.key != key || alike.next().is_some())
         })
     }
@@ -177,7 +174,7 @@ impl Object {
     /// Returns the length of the object's text in bytes.
     pub fn size(&self) -> usize {
         let size = |member: &Member| {
-            let key = member.spelling.as_ref().map_or(member.key.len() + 2, |key| key.0.len());
+            let key = member.quoted_key.as_ref().map_or(member.key.len() + 2, |key| key.0.len());
             key + member.value.0.len() + 2
         };
         self.members.iter().map(size).sum::<usize>().max(1) + 1
@@ -189,8 +186,8 @@ impl Object {
             if index > 0 {
                 out.put(b",");
             }
-            match &member.spelling {
-                Some(spelling) => out.put_json(spelling),
+            match &member.quoted_key {
+                Some(quoted_key) => out.put_json(quoted_key),
                 None => [b"\"", &*member.key, b"\""].into_iter().for_each(|part| out.put(part)),
             }
             out.put(b":");
@@ -210,15 +207,15 @@ impl Object {
 pub(super) fn unescape(scanner: &Scanner, quoted: &[u8]) -> (Bytes, Option<Json>) {
     let contents = &quoted[1..quoted.len() - 1];
     if !contents.contains(&b'\\') {
-        return (scanner.share(contents), None);
+        return (scanner.slice_of(contents), None);
     }
-    let spelling = Json(scanner.share(quoted));
+    let quoted_key = Json(scanner.slice_of(quoted));
     // A key with half a surrogate pair cannot be decoded. It stays raw, and matches no known key.
-    let key = spelling.decode::<String>().map_or_else(|| scanner.share(contents), Bytes::from);
-    (key, Some(spelling))
+    let key = quoted_key.decode::<String>().map_or_else(|| scanner.slice_of(contents), Bytes::from);
+    (key, Some(quoted_key))
 }
 
-fn same_but_for_case(member: &Member, key: &str) -> bool {
+fn equals_ignoring_case(member: &Member, key: &str) -> bool {
     if member.key.is_ascii() && key.is_ascii() {
         return member.key.eq_ignore_ascii_case(key.as_bytes());
     }

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::Json;
 
 /// A value of this size costs more to copy than to send as a chunk of its own.
-const LARGE: usize = 32 * 1024;
+const MIN_SHARED_LEN: usize = 32 * 1024;
 
 pub trait Output {
     fn put(&mut self, text: &[u8]);
@@ -32,7 +32,7 @@ pub struct Chunks {
 impl Chunks {
     /// Creates an output for text of about this many bytes.
     pub fn for_size(bytes: usize) -> Self {
-        Self { finished: Vec::new(), last: Vec::with_capacity(bytes.min(LARGE)) }
+        Self { finished: Vec::new(), last: Vec::with_capacity(bytes.min(MIN_SHARED_LEN)) }
     }
 
     /// Returns the chunks. `guard` is dropped with the last chunk, which is after all have been
@@ -61,7 +61,7 @@ impl Output for Chunks {
     }
 
     fn put_json(&mut self, value: &Json) {
-        if value.0.len() < LARGE {
+        if value.0.len() < MIN_SHARED_LEN {
             return self.put(&value.0);
         }
         self.finished.extend([std::mem::take(&mut self.last).into(), value.0.clone()]);

@@ -30,11 +30,11 @@ struct State {
 }
 
 impl State {
-    fn awaits_more(&self) -> bool {
+    fn is_open_and_empty(&self) -> bool {
         !self.closed && self.messages.is_empty()
     }
 
-    fn has_room(&self) -> bool {
+    fn has_space(&self) -> bool {
         self.closed || self.bytes < CAPACITY
     }
 }
@@ -59,7 +59,7 @@ impl Queue {
     pub async fn room(&self) {
         loop {
             let drained = self.drained.notified();
-            if self.state.lock().has_room() {
+            if self.state.lock().has_space() {
                 return;
             }
             drained.await;
@@ -69,12 +69,12 @@ impl Queue {
     /// Adds the message without waiting, or drops it if the queue is full or the share is used up.
     /// This is for messages that may come in floods, which must not delay anyone.
     pub fn offer(&self, message: Message) -> bool {
-        let (has_room, held) = {
+        let (has_space, held) = {
             let state = self.state.lock();
-            (state.has_room(), state.bytes)
+            (state.has_space(), state.bytes)
         };
-        let fits = |share: &Share| share.admits(held + footprint(&message)).is_ok();
-        has_room && self.share().is_none_or(fits) && self.push(message)
+        let fits = |share: &Share| share.admits(held + memory_size(&message)).is_ok();
+        has_space && self.share().is_none_or(fits) && self.push(message)
     }
 
     /// Adds the message even if the queue is full. This is for messages whose number is limited
@@ -84,7 +84,7 @@ impl Queue {
         if state.closed {
             return false;
         }
-        let bytes = footprint(&message);
+        let bytes = memory_size(&message);
         state.bytes += bytes;
         self.reservation.iter().for_each(|reservation| reservation.add(bytes));
         state.messages.push_back(message);
@@ -101,7 +101,7 @@ impl Queue {
 
     /// Waits until there is a message, or the queue is closed.
     pub async fn filled(&self) {
-        while self.state.lock().awaits_more() {
+        while self.state.lock().is_open_and_empty() {
             self.filled.notified().await;
         }
     }
@@ -119,7 +119,7 @@ impl Queue {
     pub fn try_next(&self) -> Option<Message> {
         let mut state = self.state.lock();
         let message = state.messages.pop_front()?;
-        self.release(&mut state, footprint(&message));
+        self.release(&mut state, memory_size(&message));
         Some(message)
     }
 
@@ -165,6 +165,6 @@ impl Queue {
     }
 }
 
-fn footprint(message: &Message) -> usize {
+fn memory_size(message: &Message) -> usize {
     message.size() + message.overhead()
 }

@@ -5,15 +5,18 @@ use bytes::Bytes;
 use super::string::closing_quote;
 
 /// A parsed entry uses many times the memory of its text, so the number of entries is limited.
-const MOST_MEMBERS: usize = 1 << 16;
-const MOST_ITEMS: usize = 1 << 20;
+const MAX_MEMBERS: usize = 1 << 16;
+const MAX_ITEMS: usize = 1 << 20;
 
+/// The reason why a text is not accepted as JSON.
 #[derive(Debug, thiserror::Error)]
-pub enum Invalid {
+pub enum JsonError {
+    #[error("invalid UTF-8 at byte {0}")]
+    Utf8(usize),
     #[error("invalid JSON at byte {0}")]
     At(usize),
     #[error("more than {0} entries in one object or array")]
-    Crowded(usize),
+    TooManyEntries(usize),
 }
 
 pub struct Scanner<'a> {
@@ -22,13 +25,13 @@ pub struct Scanner<'a> {
     /// The closing bracket of each open container. This stack replaces recursion, so any depth is
     /// safe.
     closers: Vec<u8>,
-    pub deepest: usize,
+    pub max_depth: usize,
     pub saw_line_break: bool,
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(source: &'a Bytes) -> Self {
-        Self { source, at: 0, closers: Vec::new(), deepest: 0, saw_line_break: false }
+        Self { source, at: 0, closers: Vec::new(), max_depth: 0, saw_line_break: false }
     }
 
     /// Skips white space, and returns the next byte without consuming it.
@@ -46,7 +49,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Consumes the next value, and returns its text.
-    pub fn value(&mut self) -> Result<Bytes, Invalid> {
+    pub fn value(&mut self) -> Result<Bytes, JsonError> {
         self.with_text(Self::skip_value).map(|((), text)| text)
     }
 
@@ -54,8 +57,8 @@ impl<'a> Scanner<'a> {
     #[inline]
     pub fn with_text<T>(
         &mut self,
-        scan: impl FnOnce(&mut Self) -> Result<T, Invalid>,
-    ) -> Result<(T, Bytes), Invalid> {
+        scan: impl FnOnce(&mut Self) -> Result<T, JsonError>,
+    ) -> Result<(T, Bytes), JsonError> {
         self.peek();
         let start = self.at;
         Ok((scan(self)?, self.source.slice(start..self.at)))
@@ -64,9 +67,9 @@ impl<'a> Scanner<'a> {
     /// Scans an object. `member` is called with each key, still quoted, and must consume its value.
     pub fn object(
         &mut self,
-        mut member: impl FnMut(&mut Self, &'a [u8]) -> Result<(), Invalid>,
-    ) -> Result<(), Invalid> {
-        self.container(*b"{}", MOST_MEMBERS, |scanner| {
+        mut member: impl FnMut(&mut Self, &'a [u8]) -> Result<(), JsonError>,
+    ) -> Result<(), JsonError> {
+        self.container(*b"{}", MAX_MEMBERS, |scanner| {
             let key = scanner.key()?;
             member(scanner, key)
         })
@@ -75,10 +78,10 @@ impl<'a> Scanner<'a> {
     /// Scans an array. `item` is called before each item, and must consume it.
     pub fn array<T>(
         &mut self,
-        mut item: impl FnMut(&mut Self) -> Result<T, Invalid>,
-    ) -> Result<Vec<T>, Invalid> {
+        mut item: impl FnMut(&mut Self) -> Result<T, JsonError>,
+    ) -> Result<Vec<T>, JsonError> {
         let mut items = Vec::new();
-        self.container(*b"[]", MOST_ITEMS, |scanner| item(scanner).map(|item| items.push(item)))?;
+        self.container(*b"[]", MAX_ITEMS, |scanner| item(scanner).map(|item| items.push(item)))?;
         Ok(items)
     }
 
@@ -98,21 +101,21 @@ impl<'a> Scanner<'a> {
     }
 
     /// Checks that only white space is left.
-    pub fn end(&mut self) -> Result<(), Invalid> {
+    pub fn end(&mut self) -> Result<(), JsonError> {
         self.peek().map_or(Ok(()), |_| Err(self.invalid()))
     }
 
     /// Returns a part of the source as `Bytes`, without copying it.
-    pub fn share(&self, part: &[u8]) -> Bytes {
+    pub fn slice_of(&self, part: &[u8]) -> Bytes {
         self.source.slice_ref(part)
     }
 
     fn container(
         &mut self,
         [opener, closer]: [u8; 2],
-        most: usize,
-        mut entry: impl FnMut(&mut Self) -> Result<(), Invalid>,
-    ) -> Result<(), Invalid> {
+        max: usize,
+        mut entry: impl FnMut(&mut Self) -> Result<(), JsonError>,
+    ) -> Result<(), JsonError> {
         self.expect(opener)?;
         self.open(closer);
         if self.peek() != Some(closer) {
@@ -120,8 +123,8 @@ impl<'a> Scanner<'a> {
                 entry(self)?;
                 if !self.eat(b',') {
                     break;
-                } else if count == most {
-                    return Err(Invalid::Crowded(most));
+                } else if count == max {
+                    return Err(JsonError::TooManyEntries(max));
                 }
             }
         }
@@ -129,7 +132,7 @@ impl<'a> Scanner<'a> {
         self.expect(closer)
     }
 
-    fn skip_value(&mut self) -> Result<(), Invalid> {
+    fn skip_value(&mut self) -> Result<(), JsonError> {
         let outer = self.closers.len();
         loop {
             match self.peek() {
@@ -163,16 +166,16 @@ impl<'a> Scanner<'a> {
     #[inline]
     fn open(&mut self, closer: u8) {
         self.closers.push(closer);
-        self.deepest = self.deepest.max(self.closers.len());
+        self.max_depth = self.max_depth.max(self.closers.len());
     }
 
     #[inline]
-    fn begin_entry(&mut self, closer: u8) -> Result<(), Invalid> {
+    fn begin_entry(&mut self, closer: u8) -> Result<(), JsonError> {
         if closer == b'}' { self.key().map(drop) } else { Ok(()) }
     }
 
     #[inline]
-    fn key(&mut self) -> Result<&'a [u8], Invalid> {
+    fn key(&mut self) -> Result<&'a [u8], JsonError> {
         if self.peek() != Some(b'"') {
             return Err(self.invalid());
         }
@@ -184,14 +187,14 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline]
-    fn skip_string(&mut self) -> Result<(), Invalid> {
+    fn skip_string(&mut self) -> Result<(), JsonError> {
         let start = self.at + 1;
-        let end = closing_quote(&self.source[start..]).map_err(|at| Invalid::At(start + at))?;
+        let end = closing_quote(&self.source[start..]).map_err(|at| JsonError::At(start + at))?;
         self.at = start + end + 1;
         Ok(())
     }
 
-    fn skip_number(&mut self) -> Result<(), Invalid> {
+    fn skip_number(&mut self) -> Result<(), JsonError> {
         self.skip_one_of(b"-");
         if !self.skip_one_of(b"0") {
             self.skip_digits()?;
@@ -207,7 +210,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline]
-    fn skip_digits(&mut self) -> Result<(), Invalid> {
+    fn skip_digits(&mut self) -> Result<(), JsonError> {
         let digits = self.source[self.at..].iter().take_while(|b| b.is_ascii_digit()).count();
         self.at += digits;
         if digits == 0 { Err(self.invalid()) } else { Ok(()) }
@@ -221,7 +224,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline]
-    fn skip_word(&mut self, word: &[u8]) -> Result<(), Invalid> {
+    fn skip_word(&mut self, word: &[u8]) -> Result<(), JsonError> {
         if !self.source[self.at..].starts_with(word) {
             return Err(self.invalid());
         }
@@ -237,11 +240,11 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline]
-    fn expect(&mut self, byte: u8) -> Result<(), Invalid> {
+    fn expect(&mut self, byte: u8) -> Result<(), JsonError> {
         if self.eat(byte) { Ok(()) } else { Err(self.invalid()) }
     }
 
-    fn invalid(&self) -> Invalid {
-        Invalid::At(self.at)
+    fn invalid(&self) -> JsonError {
+        JsonError::At(self.at)
     }
 }

@@ -12,7 +12,7 @@ const JSON_COLUMNS: [&str; 5] =
     ["args", "env", "headers", "disabledTools", "disabledAutoApproveTools"];
 const FLAG_COLUMNS: [&str; 2] = ["isActive", "longRunning"];
 /// Cherry Studio 2.x truncates a tool name at this length, and appends `_` and a hash.
-const READABLE_LENGTH: usize = 42;
+const MAX_READABLE_LEN: usize = 42;
 const HASH_DIGITS: usize = 20;
 
 /// Reads the servers from the database of 2.x, and returns them in the export format of 1.x.
@@ -50,9 +50,8 @@ fn camel_case(column: &str) -> String {
     let mut words = column.split('_');
     let mut key = words.next().unwrap_or_default().to_owned();
     for mut letters in words.map(str::chars) {
-        key.extend(
-            letters.next().map(|first| first.to_ascii_uppercase()).into_iter().chain(letters),
-        );
+        key.extend(letters.next().map(|first| first.to_ascii_uppercase()));
+        key.extend(letters);
     }
     key
 }
@@ -69,7 +68,7 @@ pub fn mirror_variables(command: &str) -> &'static [&'static str] {
 /// Converts a name that Cherry Studio showed to the model, such as `mcp__entry__moveFile`, to a
 /// pattern for the tool's original name. The separators are lost, so the pattern accepts any
 /// character before each capital.
-pub fn own_name(model_facing: &str) -> Option<String> {
+pub fn tool_pattern(model_facing: &str) -> Option<String> {
     let is_hash =
         |end: &str| end.len() == HASH_DIGITS && end.chars().all(|c| c.is_ascii_hexdigit());
     let hashed = model_facing.rsplit_once('_').filter(|(_, end)| is_hash(end));
@@ -80,6 +79,6 @@ pub fn own_name(model_facing: &str) -> Option<String> {
         pattern.extend(c.is_ascii_uppercase().then_some('?'));
         pattern.push(c.to_ascii_lowercase());
     }
-    pattern.extend((hashed.is_some() && readable.len() >= READABLE_LENGTH).then_some('*'));
+    pattern.extend((hashed.is_some() && readable.len() >= MAX_READABLE_LEN).then_some('*'));
     Some(pattern)
 }

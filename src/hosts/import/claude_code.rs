@@ -11,7 +11,7 @@ use crate::{
     config::ExposedName,
     hosts::{
         host::claude_settings,
-        json::{self, texts, unite},
+        json::{self, add_unique, strings},
     },
 };
 
@@ -19,7 +19,7 @@ use crate::{
 #[derive(Default)]
 pub struct Permissions {
     settings: Vec<Value>,
-    /// A note for each file that could not be read.
+    /// The path and the error of each file that could not be read.
     unreadable: Vec<String>,
 }
 
@@ -36,10 +36,7 @@ impl Permissions {
             };
             match settings {
                 Ok(settings) => permissions.settings.push(settings.into()),
-                Err(why) => permissions.unreadable.push(format!(
-                    "not carried over: the permissions in {}: {why}",
-                    path.display()
-                )),
+                Err(why) => permissions.unreadable.push(format!("{}: {why}", path.display())),
             }
         }
         permissions
@@ -49,14 +46,16 @@ impl Permissions {
     pub fn apply(&self, server: &mut Candidate) {
         let Ok(table) = &mut server.settings else { return };
         let whole = format!("mcp__{}", server.name.replace(|c| !ExposedName::allows(c), "_"));
-        for (theirs, ours) in [("deny", "deny"), ("ask", "confirm")] {
-            let rules = self.settings.iter().flat_map(|file| texts(&file["permissions"][theirs]));
-            let tools = rules.filter_map(|rule| match rule.strip_prefix(&whole)? {
-                "" => Some("*"),
-                rest => rest.strip_prefix("__"),
-            });
-            unite(table, ours, tools);
+        for (host_key, key) in [("deny", "deny"), ("ask", "confirm")] {
+            let lists = self.settings.iter().map(|file| &file["permissions"][host_key]);
+            let tools =
+                lists.flat_map(strings).filter_map(|rule| match rule.strip_prefix(&whole)? {
+                    "" => Some("*"),
+                    rest => rest.strip_prefix("__"),
+                });
+            add_unique(table, key, tools);
         }
-        server.notes.extend(self.unreadable.iter().cloned());
+        let note = |error| format!("not carried over: the permissions in {error}");
+        server.notes.extend(self.unreadable.iter().map(note));
     }
 }

@@ -2,19 +2,19 @@
 
 use std::path::Path;
 
+use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
 
 use super::{
-    Candidate, cherry,
-    fields::{Converted, Fields, number},
-    file::Origin,
+    Candidate, Origin, cherry,
+    fields::{Fields, number},
     variables::{Translator, literal},
 };
 use crate::{
     config::Source,
     hosts::{
         Host,
-        json::{Members, unite},
+        json::{Members, add_unique},
         servers::readable_prefix,
     },
 };
@@ -22,7 +22,7 @@ use crate::{
 pub const URL_KEYS: [&str; 4] = ["httpUrl", "url", "serverUrl", "baseUrl"];
 
 /// Converts the entry that a host's file has under `key`.
-pub fn candidate(key: &str, entry: &Value, origin: Origin) -> Candidate {
+pub(super) fn candidate(key: &str, entry: &Value, origin: Origin) -> Candidate {
     // Cherry Studio's keys are internal ids.
     let named = entry["name"]
         .as_str()
@@ -44,11 +44,11 @@ pub fn candidate(key: &str, entry: &Value, origin: Origin) -> Candidate {
 }
 
 /// Validates one server alone, so that a bad entry does not prevent the import of the others.
-fn validate(name: &str, table: &Members) -> Converted {
+fn validate(name: &str, table: &Members) -> Result<()> {
     let file = json!({ "sysmon": { "enabled": false }, "servers": { name: table } });
-    let text = toml::to_string(&file).map_err(|error| error.to_string())?;
-    let loaded = Source { path: "gateway.toml".into(), text }.as_if_variables_were_set();
-    loaded.map(drop).map_err(|mut problems| problems.0.remove(0).what)
+    let text = toml::to_string(&file)?;
+    let loaded = Source { path: "gateway.toml".into(), text }.parse_allowing_unset();
+    loaded.map(drop).map_err(|mut problems| anyhow!(problems.0.remove(0).what))
 }
 
 /// The state of converting one entry.
@@ -61,17 +61,17 @@ struct Conversion<'a> {
 }
 
 impl Conversion<'_> {
-    fn run(&mut self, name: &str) -> Converted {
+    fn run(&mut self, name: &str) -> Result<()> {
         let kind = self.rest.text(&["type", "transport", "transportType"])?.unwrap_or_default();
         if matches!(&*kind, "inMemory" | "inProcess") {
-            return Err("it is built into Cherry Studio, and runs nowhere else".into());
+            bail!("it is built into Cherry Studio, and runs nowhere else");
         }
         let is_remote = kind == "sse" || kind.to_lowercase().contains("http");
         match (self.rest.text(&["command"])?, self.rest.text(&URL_KEYS)?) {
             (_, Some(url)) if is_remote => self.remote(&url, &kind)?,
             (Some(command), _) => self.child(command.trim())?,
             (None, Some(url)) => self.remote(&url, &kind)?,
-            (None, None) => return Err("it has neither a command nor a URL".into()),
+            (None, None) => bail!("it has neither a command nor a URL"),
         }
         self.timeouts()?;
         self.tools()?;
@@ -84,44 +84,44 @@ impl Conversion<'_> {
         }
         if let Some(project) = self.origin.project {
             let project = project.display();
-            self.note(format!("it is disabled, because it served only the project {project}"));
+            self.add_note(format!("it is disabled, because it served only the project {project}"));
         }
-        let lost = self.rest.left_over();
-        if !lost.is_empty() {
-            self.note(format!("not carried over: {}", lost.join(", ")));
+        let unused = self.rest.unused_keys();
+        if !unused.is_empty() {
+            self.add_note(format!("not carried over: {}", unused.join(", ")));
         }
         Ok(())
     }
 
-    fn child(&mut self, command: &str) -> Converted {
+    fn child(&mut self, command: &str) -> Result<()> {
         let program = self.values.destination(command);
         self.set("command", program);
         let args = self.rest.list(&["args"])?.unwrap_or_default();
         let args: Vec<_> = args.iter().map(|arg| self.values.value(arg)).collect();
 
         let project = self.origin.project.map(|project| literal(&project.to_string_lossy()));
-        let cwd =
-            match (self.rest.text(&["cwd"])?.map(|cwd| self.values.destination(&cwd)), project) {
-                (Some(cwd), Some(project)) if !cwd.starts_with(['$', '~']) => {
-                    Some(Path::new(&project).join(cwd).to_string_lossy().into_owned())
-                }
-                (cwd, project) => cwd.or(project),
-            };
+        let cwd = self.rest.text(&["cwd"])?.map(|cwd| self.values.destination(&cwd));
+        let cwd = match (cwd, project) {
+            (Some(cwd), Some(project)) if !cwd.starts_with(['$', '~']) => {
+                Some(Path::new(&project).join(cwd).to_string_lossy().into_owned())
+            }
+            (cwd, project) => cwd.or(project),
+        };
         // A relative path changes its meaning, because the host chose the working folder before.
         let is_relative = |path: &str| matches!(path.split(['/', '\\']).next(), Some("." | ".."));
-        let is_adrift = match &cwd {
+        let has_relative_path = match &cwd {
             Some(cwd) => is_relative(cwd),
             None => is_relative(command) || args.iter().any(|arg| is_relative(arg)),
         };
-        if is_adrift {
-            self.note("a relative path now starts from gateway.toml's folder; set `cwd`".into());
+        if has_relative_path {
+            self.add_note("a relative path now starts from gateway.toml's folder; set `cwd`");
         }
         self.table.extend((!args.is_empty()).then(|| ("args".into(), args.into())));
         self.table.extend(cwd.map(|cwd| ("cwd".into(), cwd.into())));
         self.environment(command)
     }
 
-    fn environment(&mut self, command: &str) -> Converted {
+    fn environment(&mut self, command: &str) -> Result<()> {
         let mut env = self.translated("env")?;
         let mirrored = cherry::mirror_variables(command);
         if !mirrored.is_empty()
@@ -138,11 +138,11 @@ impl Conversion<'_> {
             !is_passed_on
         });
         self.table.extend((!env.is_empty()).then(|| ("env".into(), env.into())));
-        unite(&mut self.table, "inherit_env", inherited);
+        add_unique(&mut self.table, "inherit_env", inherited);
         Ok(())
     }
 
-    fn remote(&mut self, url: &str, kind: &str) -> Converted {
+    fn remote(&mut self, url: &str, kind: &str) -> Result<()> {
         let url = self.values.destination(url.trim());
         let mut headers = self.translated("headers")?;
         headers.extend(self.translated("http_headers")?);
@@ -158,7 +158,7 @@ impl Conversion<'_> {
         Ok(())
     }
 
-    fn timeouts(&mut self) -> Converted {
+    fn timeouts(&mut self) -> Result<()> {
         let per_second = match (self.origin.host, self.rest.0.get("timeout").and_then(number)) {
             (Some(Host::CherryStudio), _) | (None, Some(..1000.0)) => Some(1.0),
             (Some(_), _) | (None, None | Some(10_000.0..)) => Some(1000.0),
@@ -172,18 +172,18 @@ impl Conversion<'_> {
             ("startup_timeout_sec", "start_timeout", 1.0),
         ];
         let plain = per_second.map(|per_second| ("timeout", "timeout", per_second));
-        for (theirs, ours, per_second) in fixed.into_iter().chain(plain) {
-            let Some(value) = self.rest.0.shift_remove(theirs) else { continue };
+        for (host_key, key, per_second) in fixed.into_iter().chain(plain) {
+            let Some(value) = self.rest.0.shift_remove(host_key) else { continue };
             let seconds =
-                number(&value).ok_or(format!("`{theirs}` should be a number"))? / per_second;
+                number(&value).context(format!("`{host_key}` should be a number"))? / per_second;
             if seconds > 0.0 {
-                self.set(ours, seconds.ceil() as u32);
+                self.set(key, seconds.ceil() as u32);
             }
         }
         Ok(())
     }
 
-    fn tools(&mut self) -> Converted {
+    fn tools(&mut self) -> Result<()> {
         if let Some(allowed) = self.rest.list(&["includeTools", "enabled_tools"])? {
             self.set("allow", allowed);
         }
@@ -201,8 +201,8 @@ impl Conversion<'_> {
             });
         }
         for (key, names) in [("deny", denied.unwrap_or_default()), ("confirm", asked)] {
-            let own = |name: String| cherry::own_name(&name).unwrap_or(name.trim().into());
-            unite(&mut self.table, key, names.into_iter().map(own));
+            let pattern = |name: String| cherry::tool_pattern(&name).unwrap_or(name.trim().into());
+            add_unique(&mut self.table, key, names.into_iter().map(pattern));
         }
         Ok(())
     }
@@ -211,12 +211,12 @@ impl Conversion<'_> {
         self.table.insert(key.into(), value.into());
     }
 
-    fn note(&mut self, note: String) {
-        self.values.notes.insert(note);
+    fn add_note(&mut self, note: impl Into<String>) {
+        self.values.notes.insert(note.into());
     }
 
     /// Takes the name-value pairs at `key`, and translates the placeholders in the values.
-    fn translated(&mut self, key: &str) -> Converted<Members> {
+    fn translated(&mut self, key: &str) -> Result<Members> {
         let pairs = self.rest.pairs(key)?.into_iter();
         Ok(pairs.map(|(name, value)| (name, self.values.value(&value).into())).collect())
     }

@@ -1,15 +1,14 @@
 //! Typed access to the keys of a server entry.
 
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use crate::{config::is_mangled_path, hosts::json::Members};
 
 /// Keys that do not affect how a server runs.
-const LABELS: &str = "id name description tags provider providerUrl logoUrl reference searchKey \
-    configSample shouldConfig sortOrder installSource installedAt isTrusted trustedAt createdAt \
-    updatedAt dxtVersion gallery version longRunning";
-
-pub type Converted<T = ()> = Result<T, String>;
+const IGNORED_KEYS: &str = "id name description tags provider providerUrl logoUrl reference \
+    searchKey configSample shouldConfig sortOrder installSource installedAt isTrusted trustedAt \
+    createdAt updatedAt dxtVersion gallery version longRunning";
 
 /// The keys of an entry. Reading a key removes it, so that the unsupported keys can be reported at
 /// the end. An error says why the entry is skipped.
@@ -21,19 +20,16 @@ impl Fields {
         members.retain(|key, value| {
             let is_blank =
                 value.is_null() || value.as_str().is_some_and(|text| text.trim().is_empty());
-            !is_blank && !LABELS.split_whitespace().any(|label| label == key)
+            !is_blank && !IGNORED_KEYS.split_whitespace().any(|ignored| ignored == key)
         });
         Self(members)
     }
 
     /// Returns the remaining keys in backticks, except those whose value is `false` or empty.
-    pub fn left_over(&self) -> Vec<String> {
-        let is_idle = |value: &Value| matches!(&*value.to_string(), "false" | "[]" | "{}");
-        self.0
-            .iter()
-            .filter(|(_, value)| !is_idle(value))
-            .map(|(key, _)| format!("`{key}`"))
-            .collect()
+    pub fn unused_keys(&self) -> Vec<String> {
+        let is_off = |value: &Value| matches!(&*value.to_string(), "false" | "[]" | "{}");
+        let unused = self.0.iter().filter(|(_, value)| !is_off(value));
+        unused.map(|(key, _)| format!("`{key}`")).collect()
     }
 
     /// Removes and returns the first of these keys that is present.
@@ -41,42 +37,42 @@ impl Fields {
         keys.iter().find_map(|&key| Some((key, self.0.shift_remove(key)?)))
     }
 
-    pub fn flag(&mut self, key: &str) -> Converted<Option<bool>> {
+    pub fn flag(&mut self, key: &str) -> Result<Option<bool>> {
         let parse = |text: String| {
-            text.to_lowercase().parse().map_err(|_| format!("`{key}` should be true or false"))
+            text.to_lowercase().parse().ok().context(format!("`{key}` should be true or false"))
         };
         self.text(&[key])?.map(parse).transpose()
     }
 
-    pub fn text(&mut self, keys: &[&str]) -> Converted<Option<String>> {
+    pub fn text(&mut self, keys: &[&str]) -> Result<Option<String>> {
         self.take(keys).map(|(key, value)| text(key, &value)).transpose()
     }
 
-    pub fn list(&mut self, keys: &[&str]) -> Converted<Option<Vec<String>>> {
+    pub fn list(&mut self, keys: &[&str]) -> Result<Option<Vec<String>>> {
         let items = |(key, value): (&str, Value)| {
-            let items = value.as_array().ok_or(format!("`{key}` should be a list"))?;
+            let items = value.as_array().context(format!("`{key}` should be a list"))?;
             // Codex also accepts a name in the form `{ name = "…" }`.
             items.iter().map(|item| text(key, item.get("name").unwrap_or(item))).collect()
         };
         self.take(keys).map(items).transpose()
     }
 
-    pub fn pairs(&mut self, key: &str) -> Converted<Vec<(String, String)>> {
+    pub fn pairs(&mut self, key: &str) -> Result<Vec<(String, String)>> {
         let Some((_, value)) = self.take(&[key]) else { return Ok(Vec::new()) };
-        let members = value.as_object().ok_or(format!("`{key}` should hold names and values"))?;
+        let members = value.as_object().context(format!("`{key}` should hold names and values"))?;
         let set = members.iter().filter(|(_, value)| !value.is_null());
         set.map(|(name, value)| Ok((name.clone(), text(name, value)?))).collect()
     }
 }
 
-fn text(key: &str, value: &Value) -> Converted<String> {
+fn text(key: &str, value: &Value) -> Result<String> {
     match value {
         Value::String(_) if is_mangled_path(&value.to_string()) => {
-            Err(format!("a Windows path in `{key}` has single backslashes; double each one"))
+            bail!("a Windows path in `{key}` has single backslashes; double each one")
         }
         Value::String(text) => Ok(text.clone()),
         Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
-        _ => Err(format!("`{key}` holds something other than text")),
+        _ => bail!("`{key}` holds something other than text"),
     }
 }
 

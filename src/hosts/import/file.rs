@@ -10,18 +10,18 @@ use anyhow::{Context, anyhow, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::{Value, json};
 
-use super::{Candidate, cherry, claude_code::Permissions, convert};
+use super::{Candidate, Origin, cherry, claude_code::Permissions, convert};
 use crate::{
     config::paths,
     hosts::{
         Host,
-        json::{self, Members, texts},
+        json::{self, Members},
         toml,
     },
 };
 
 /// Keys that only one host uses, at the top of its file or in a server entry.
-const TELLTALES: [(Host, &str); 6] = [
+const IDENTIFYING_KEYS: [(Host, &str); 6] = [
     (Host::Codex, "mcp_servers"),
     (Host::CherryStudio, "isActive longRunning registryUrl disabledAutoApproveTools baseUrl"),
     (Host::VsCode, "servers inputs"),
@@ -37,15 +37,6 @@ pub struct HostFile {
     pub servers: Vec<Candidate>,
 }
 
-/// Where an entry comes from, which affects how it is read.
-#[derive(Clone, Copy)]
-pub(super) struct Origin<'a> {
-    pub host: Option<Host>,
-    pub project: Option<&'a Path>,
-    /// The whole file.
-    pub root: &'a Value,
-}
-
 impl HostFile {
     /// Reads the file at `path`. A given `host` overrides detection by path and content.
     pub fn open(path: &Path, host: Option<Host>) -> anyhow::Result<Self> {
@@ -55,18 +46,11 @@ impl HostFile {
             let mut file = fs::File::open(&path)?;
             (&mut file).take(16).read_to_end(&mut start)?;
             if start == b"SQLite format 3\0" {
-                return Ok(Self::new(
-                    cherry::read_database(&path)?,
-                    Some(Host::CherryStudio),
-                    None,
-                ));
+                let root = cherry::read_database(&path)?;
+                return Ok(Self::new(root, Some(Host::CherryStudio), None));
             }
-            let (owner, project) = place(&path).unzip();
-            Ok::<_, anyhow::Error>(Self::new(
-                parse(start.chain(file))?,
-                host.or(owner),
-                project.flatten(),
-            ))
+            let (detected, project) = host_by_path(&path).unzip();
+            anyhow::Ok(Self::new(parse(start.chain(file))?, host.or(detected), project.flatten()))
         };
         read().with_context(|| format!("cannot import {}", path.display()))
     }
@@ -79,8 +63,8 @@ impl HostFile {
         let entries = entries(&root);
         let has =
             |key| root.get(key).is_some() || entries.iter().any(|(_, it)| it.get(key).is_some());
-        let told = TELLTALES.iter().find(|(_, keys)| keys.split(' ').any(has));
-        let host = host.or(told.map(|(host, _)| *host));
+        let detected = IDENTIFYING_KEYS.iter().find(|(_, keys)| keys.split(' ').any(has));
+        let host = host.or(detected.map(|(host, _)| *host));
 
         let projects = members(&root["projects"]).map(|(folder, project)| {
             (Some(Path::new(folder)), members(&project["mcpServers"]).collect())
@@ -88,10 +72,8 @@ impl HostFile {
         let mut servers = Vec::new();
         for (project, entries) in [(project.as_deref(), entries)].into_iter().chain(projects) {
             let origin = Origin { host, project, root: &root };
-            let mut found: Vec<_> = entries
-                .iter()
-                .map(|(name, entry)| convert::candidate(name, entry, origin))
-                .collect();
+            let found = entries.iter().map(|(name, entry)| convert::candidate(name, entry, origin));
+            let mut found: Vec<_> = found.collect();
             if host == Some(Host::ClaudeCode) && !found.is_empty() {
                 let permissions = Permissions::read(project);
                 found.iter_mut().for_each(|server| permissions.apply(server));
@@ -102,23 +84,15 @@ impl HostFile {
     }
 }
 
-impl Origin<'_> {
-    /// Whether Gemini CLI's `mcp.excluded` or `mcp.allowed` list disables this server.
-    pub fn excludes(self, name: &str) -> bool {
-        let listed = |key| texts(&self.root["mcp"][key]).any(|listed| listed == name);
-        listed("excluded") || self.root["mcp"]["allowed"].is_array() && !listed("allowed")
-    }
-}
-
 /// Detects the host from a file's path. For a project's file, it also returns the project's folder.
-fn place(path: &Path) -> Option<(Host, Option<PathBuf>)> {
+fn host_by_path(path: &Path) -> Option<(Host, Option<PathBuf>)> {
     let real = |path: &Path| fs::canonicalize(path).ok();
     let name = path.file_name()?.to_string_lossy();
     Host::all().find_map(|host| {
         let own = host.file().ok()?;
-        let is_named_so = matches!(host, Host::ClaudeDesktop | Host::ClaudeCode | Host::Windsurf)
+        let has_same_name = matches!(host, Host::ClaudeDesktop | Host::ClaudeCode | Host::Windsurf)
             && name.ends_with(own.file_name()?.to_str()?);
-        if is_named_so || real(&own).is_some() && real(&own) == real(path) {
+        if has_same_name || real(&own).is_some() && real(&own) == real(path) {
             return Some((host, None));
         }
         let in_project = host.project_file().filter(|file| path.ends_with(file))?;

@@ -6,10 +6,10 @@ use url::Url;
 
 use super::Candidate;
 use crate::{
-    config::{Address, Http},
+    config::{Address, BUILTIN_SERVER, Http},
     hosts::{
         ENTRY_NAME,
-        json::{Members, texts, unite},
+        json::{Members, add_unique, strings},
         servers::{self, first_free},
         starts_gateway, toml,
     },
@@ -18,9 +18,9 @@ use crate::{
 /// The keys that say which program is run, or which URL is called.
 const TARGET: [&str; 4] = ["command", "args", "cwd", "url"];
 /// The keys that carry a server's credentials.
-const IDENTITY: [&str; 2] = ["env", "headers"];
+const CREDENTIALS: [&str; 2] = ["env", "headers"];
 /// The lists to which another host's copy of a server adds, so that no restriction of it is lost.
-const GUARDS: [&str; 2] = ["deny", "confirm"];
+const RESTRICTIONS: [&str; 2] = ["deny", "confirm"];
 
 /// An imported server, and what the import did with it.
 pub struct Arrival {
@@ -47,18 +47,19 @@ pub fn merge(
     found.sort_by_key(|server| !server.is_enabled());
     servers::edit(document, |servers| {
         let earlier = servers.clone();
-        let arrive = |mut server: Candidate| {
-            let outcome = match server.settings.clone() {
-                Err(why) => Outcome::Skipped(why),
-                Ok(settings) if is_gateway(&server.name, &settings, &http) => {
+        let import = |mut server: Candidate| {
+            let outcome = match &server.settings {
+                Err(why) => Outcome::Skipped(why.to_string()),
+                Ok(settings) if is_gateway(&server.name, settings, &http) => {
                     Outcome::Skipped("it is the gateway itself".into())
                 }
-                Ok(settings) => match twin(&server.name, &settings, servers, &earlier) {
-                    Some(name) => join(name, settings, servers, &mut server.notes),
+                Ok(settings) => match find_duplicate(&server.name, settings, servers, &earlier) {
+                    Some(name) => merge_into(name, settings, servers, &mut server.notes),
                     None => {
-                        let is_taken = |name: &str| name == "sysmon" || servers.contains_key(name);
+                        let is_taken =
+                            |name: &str| name == BUILTIN_SERVER || servers.contains_key(name);
                         let name = first_free(&server.name, is_taken);
-                        servers::insert(servers, &name, settings);
+                        servers::insert(servers, &name, settings.clone());
                         let prefix = servers[&name]["prefix"].as_str().map(str::to_owned);
                         Outcome::Added(name, prefix)
                     }
@@ -66,41 +67,46 @@ pub fn merge(
             };
             Arrival { server, outcome }
         };
-        Ok(found.into_iter().map(arrive).collect())
+        Ok(found.into_iter().map(import).collect())
     })
 }
 
 /// Finds the name of a server that is the same as the imported one. That is a server of any name
 /// with the same target and credentials, or else a server from before this import with the same
 /// name and target, whose credentials the user has edited.
-fn twin(name: &str, settings: &Members, servers: &Members, earlier: &Members) -> Option<String> {
+fn find_duplicate(
+    name: &str,
+    settings: &Members,
+    servers: &Members,
+    earlier: &Members,
+) -> Option<String> {
     let agrees =
         |other: &Value, keys: &[&str]| keys.iter().all(|&key| other.get(key) == settings.get(key));
-    let same = servers.iter().find(|(_, other)| agrees(other, &TARGET) && agrees(other, &IDENTITY));
+    let is_same = |other: &Value| agrees(other, &TARGET) && agrees(other, &CREDENTIALS);
     let edited = || earlier.get_key_value(name).filter(|(_, other)| agrees(other, &TARGET));
-    same.or_else(edited).map(|(name, _)| name.clone())
+    servers.iter().find(|(_, other)| is_same(other)).or_else(edited).map(|(name, _)| name.clone())
 }
 
 /// Adds an imported server's restrictions to its duplicate `name`, and notes the other differences.
-fn join(
+fn merge_into(
     name: String,
-    settings: Members,
+    settings: &Members,
     servers: &mut Members,
     notes: &mut Vec<String>,
 ) -> Outcome {
-    let twin = servers[&name].as_object_mut().expect("it has a command or a URL");
-    let mut unlike = Vec::new();
-    for (key, value) in &settings {
-        if GUARDS.contains(&&**key) {
-            unite(twin, key, texts(value));
-        } else if key != "enabled" && twin.get(key) != Some(value) {
-            unlike.push(format!("`{key}`"));
+    let existing = servers[&name].as_object_mut().expect("it has a command or a URL");
+    let mut different = Vec::new();
+    for (key, value) in settings {
+        if RESTRICTIONS.contains(&&**key) {
+            add_unique(existing, key, strings(value));
+        } else if key != "enabled" && existing.get(key) != Some(value) {
+            different.push(format!("`{key}`"));
         }
     }
-    if !unlike.is_empty() {
-        notes.push(format!("gateway.toml keeps its own {}", unlike.join(", ")));
+    if !different.is_empty() {
+        notes.push(format!("gateway.toml keeps its own {}", different.join(", ")));
     }
-    if twin.get("enabled").is_some_and(|it| it == false) && !settings.contains_key("enabled") {
+    if existing.get("enabled").is_some_and(|it| it == false) && !settings.contains_key("enabled") {
         notes.push("it is disabled in gateway.toml".into());
     }
     Outcome::Present(name)
@@ -109,7 +115,7 @@ fn join(
 /// Whether the entry starts the gateway or connects to it. `http` is the config's `[http]` table.
 fn is_gateway(name: &str, settings: &Members, http: &Value) -> bool {
     let text = |key| settings.get(key).and_then(Value::as_str);
-    let args = texts(settings.get("args").unwrap_or(&Value::Null));
+    let args = strings(settings.get("args").unwrap_or(&Value::Null));
     let listen = serde_json::from_value(http["listen"].clone());
     let Address(listen) = listen.unwrap_or(Http::default().listen);
     let public = http["public_url"].as_str().and_then(|url| Url::parse(url).ok());

@@ -11,20 +11,25 @@ mod file;
 mod merge;
 mod variables;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
 
 pub use self::{
     file::HostFile,
     merge::{Arrival, Outcome, merge},
 };
-use super::{Host, json::Members};
+use super::{
+    Host,
+    json::{Members, strings},
+};
 
 /// A host's server, converted for import.
 pub struct Candidate {
     pub name: String,
     pub host: Option<Host>,
     /// The server's table for `gateway.toml`, or the reason why it cannot be converted.
-    settings: Result<Members, String>,
+    settings: anyhow::Result<Members>,
     /// Notes for the user on settings that were not imported or should be checked.
     pub notes: Vec<String>,
 }
@@ -33,6 +38,23 @@ impl Candidate {
     /// Whether the server can be imported and is not disabled.
     pub fn is_enabled(&self) -> bool {
         self.settings.as_ref().is_ok_and(|settings| !settings.contains_key("enabled"))
+    }
+}
+
+/// Where an entry comes from, which affects how it is read.
+#[derive(Clone, Copy)]
+struct Origin<'a> {
+    host: Option<Host>,
+    project: Option<&'a Path>,
+    /// The whole file.
+    root: &'a Value,
+}
+
+impl Origin<'_> {
+    /// Whether Gemini CLI's `mcp.excluded` or `mcp.allowed` list disables this server.
+    fn excludes(self, name: &str) -> bool {
+        let listed = |key| strings(&self.root["mcp"][key]).any(|listed| listed == name);
+        listed("excluded") || self.root["mcp"]["allowed"].is_array() && !listed("allowed")
     }
 }
 

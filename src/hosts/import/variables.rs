@@ -5,7 +5,7 @@ use std::{env, path::MAIN_SEPARATOR_STR, sync::LazyLock};
 use indexmap::IndexSet;
 use regex::{Captures, Regex};
 
-use super::file::Origin;
+use super::Origin;
 use crate::{config::Personal, hosts::Host};
 
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
@@ -14,7 +14,7 @@ static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// Translates the values of one entry.
-pub struct Translator<'a> {
+pub(super) struct Translator<'a> {
     origin: Origin<'a>,
     /// The variables that the entry's own `env` sets. A program such as `mcp-remote` expands them
     /// itself, so they are not translated.
@@ -78,7 +78,7 @@ impl<'a> Translator<'a> {
             ("workspaceFolderBasename", Some(project)) => project.file_name()?.into(),
             ("workspaceFolder" | "workspaceRoot" | "workspaceFolderBasename", None) => {
                 self.lacks_project = true;
-                return Some(self.stand_in(inside, "WORKSPACE_FOLDER"));
+                return Some(self.substitute(inside, "WORKSPACE_FOLDER"));
             }
             _ => return self.lookup(inside, takes_secrets),
         };
@@ -100,10 +100,8 @@ impl<'a> Translator<'a> {
                 let what = if kind == "input" { inside } else { what };
                 let what = what.rsplit(['/', '\\']).next().unwrap_or(what);
                 let name = what.replace(|c: char| !c.is_alphanumeric(), "_").to_uppercase();
-                Some(self.stand_in(
-                    inside,
-                    Some(name.trim_matches('_')).filter(|name| !name.is_empty())?,
-                ))
+                let name = name.trim_matches('_');
+                (!name.is_empty()).then(|| self.substitute(inside, name))
             }
             Some(_) => None,
         }
@@ -119,9 +117,10 @@ impl<'a> Translator<'a> {
 
     /// Returns the variable `name` as a replacement for a placeholder that only the host can fill
     /// in, and adds a note about it.
-    fn stand_in(&mut self, theirs: &str, name: &str) -> String {
+    fn substitute(&mut self, placeholder: &str, name: &str) -> String {
         self.notes.insert(format!(
-            "only the host knows `${{{theirs}}}`: write the value in place of `${{{name}}}`, or set that variable"
+            "only the host knows `${{{placeholder}}}`: write the value in place of `${{{name}}}`, \
+             or set that variable"
         ));
         format!("${{{name}}}")
     }

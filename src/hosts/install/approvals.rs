@@ -22,8 +22,8 @@ impl Approvals {
     /// and tools that are not approved yet, because they may be served later.
     pub fn of(view: &View) -> anyhow::Result<Self> {
         let mut approvals = Self::default();
-        let is_confirmed = |mount: usize, own: &str| {
-            view.mounts[mount].server.confirm.iter().any(|pattern| pattern.matches(own))
+        let is_confirmed = |mount: usize, original: &str| {
+            view.mounts[mount].server.confirm.iter().any(|pattern| pattern.matches(original))
         };
         for (name, tool) in &view.tools {
             if is_confirmed(tool.mount, &tool.original.text().unwrap_or_default()) {
@@ -32,32 +32,33 @@ impl Approvals {
         }
         for tool in view.hidden_tools.iter().filter(|tool| tool.awaits_approval) {
             if is_confirmed(tool.mount, &tool.original) {
-                approvals.expect(&view.mounts[tool.mount].server, &tool.original);
+                approvals.add_future_tool(&view.mounts[tool.mount].server, &tool.original);
             }
         }
         for server in &with_all_enabled(&view.config.source)?.servers {
             let is_listed =
                 view.mount_of(server.name()).is_some_and(|at| view.mounts[at].stock.is_some());
             if !is_listed && view.filter().may_admit_from(&names::uncut(server, "")) {
-                approvals.foresee(server);
+                approvals.add_unlisted_server(server);
             }
         }
         Ok(approvals)
     }
 
     /// Adds the exact names in the `confirm` of a server whose tools have not been listed.
-    fn foresee(&mut self, server: &Server) {
+    fn add_unlisted_server(&mut self, server: &Server) {
         let patterns = server.confirm.iter().map(ToString::to_string);
-        let (wild, plain): (Vec<_>, _) = patterns.partition(|own| own.contains(['*', '?']));
+        let (wild, plain): (Vec<_>, _) = patterns.partition(|it| it.contains(['*', '?']));
         self.unlisted.extend((!wild.is_empty()).then(|| server.name().to_owned()));
-        plain.iter().for_each(|own| self.expect(server, own));
+        plain.iter().for_each(|original| self.add_future_tool(server, original));
     }
 
     /// Adds a tool that is not served yet.
-    fn expect(&mut self, server: &Server, own: &str) {
-        let chosen = server.tools.get(own).and_then(|tool| tool.get_ref().name.clone());
-        let wanted = chosen.map_or_else(|| names::wanted(server, own), |name| name.0);
-        self.tools.insert(names::Namer::default().claim(&wanted, &names::uncut(server, own)), None);
+    fn add_future_tool(&mut self, server: &Server, original: &str) {
+        let chosen = server.tools.get(original).and_then(|tool| tool.get_ref().name.clone());
+        let wanted = chosen.map_or_else(|| names::wanted(server, original), |name| name.0);
+        let name = names::Namer::default().claim(&wanted, &names::uncut(server, original));
+        self.tools.insert(name, None);
     }
 
     /// Returns the tool names for the host's config. In search mode these include the call tools,
@@ -82,5 +83,5 @@ fn with_all_enabled(source: &Source) -> anyhow::Result<Config> {
     for (_, server) in servers.into_iter().flat_map(|servers| servers.iter_mut()) {
         server.as_table_like_mut().map(|server| server.remove("enabled"));
     }
-    Ok(Source { text: document.to_string(), ..source.clone() }.as_if_variables_were_set()?)
+    Ok(Source { text: document.to_string(), ..source.clone() }.parse_allowing_unset()?)
 }

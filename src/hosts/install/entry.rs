@@ -18,9 +18,9 @@ pub struct Entry {
     /// The tools that the host must ask about, as the gateway lists them.
     pub confirm: Vec<String>,
     /// The longest time that a call may go without progress, including the server's start.
-    silence: Duration,
+    progress_timeout: Duration,
     /// The longest time that a whole call may take.
-    call_time: Duration,
+    call_timeout: Duration,
 }
 
 /// How the host connects to the gateway.
@@ -48,7 +48,7 @@ pub struct Variable {
 
 impl Variable {
     /// Returns a reference to the variable in the host's syntax, or the value if the host has none.
-    fn spelled_for(&self, host: Host) -> Option<String> {
+    fn text_for(&self, host: Host) -> Option<String> {
         let name = &self.name;
         match host {
             _ if host.needs_values() => self.value.clone(),
@@ -70,9 +70,9 @@ impl Entry {
     /// gateway's timeout errors are more informative than the host's.
     pub fn new(reach: Reach, config: &Config) -> Self {
         let waits = config.servers.iter().map(|it| it.timeout.0 + it.backend.start_timeout.0);
-        let call_time = config.limits.call_time.0;
-        let silence = waits.max().unwrap_or(call_time).min(call_time);
-        Self { name: ENTRY_NAME.into(), reach, confirm: Vec::new(), silence, call_time }
+        let call_timeout = config.limits.call_time.0;
+        let progress_timeout = waits.max().unwrap_or(call_timeout).min(call_timeout);
+        Self { name: ENTRY_NAME.into(), reach, confirm: Vec::new(), progress_timeout, call_timeout }
     }
 
     /// Returns the text to paste into the host's config.
@@ -104,9 +104,9 @@ impl Entry {
             Reach::Url { url, token } => remote(host, url, token.as_ref()),
         };
         let prompts = self.confirm.iter().map(|tool| (tool, json!({ "approval_mode": "prompt" })));
-        let particular = match host {
+        let host_specific = match host {
             Host::CherryStudio => json!({
-                "timeout": self.silence.as_secs(),
+                "timeout": self.progress_timeout.as_secs(),
                 "longRunning": true,
                 "disabledAutoApproveTools": self.confirm,
             }),
@@ -114,19 +114,19 @@ impl Entry {
                 // Otherwise Codex may begin its first turn without the tools.
                 "required": is_stdio.then_some(true),
                 "startup_timeout_sec": 30,
-                "tool_timeout_sec": self.call_time.as_secs(),
+                "tool_timeout_sec": self.call_timeout.as_secs(),
                 "tools": prompts.collect::<Value>(),
             }),
-            Host::Gemini => json!({ "timeout": self.call_time.as_millis().min(i32::MAX as u128) }),
+            Host::Gemini => {
+                json!({ "timeout": self.call_timeout.as_millis().min(i32::MAX as u128) })
+            }
             _ => json!({}),
         };
-        let parts = [json!({ "type": kind }), reach, particular];
+        let parts = [json!({ "type": kind }), reach, host_specific];
         let members = parts.iter().filter_map(Value::as_object).flatten();
         let is_empty = |value: &Value| matches!(&*value.to_string(), "null" | "[]" | "{}" | "\"\"");
-        members
-            .filter(|(_, value)| !is_empty(value))
-            .map(|(key, value)| (key.clone(), value.clone()))
-            .collect()
+        let members = members.filter(|(_, value)| !is_empty(value));
+        members.map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 }
 
@@ -144,7 +144,7 @@ fn stdio(
         Host::ClaudeCode => {}
         Host::Codex => forwarded.extend(variables.iter().map(|variable| &variable.name)),
         _ => env.extend(
-            variables.iter().filter_map(|it| Some((it.name.clone(), it.spelled_for(host)?.into()))),
+            variables.iter().filter_map(|it| Some((it.name.clone(), it.text_for(host)?.into()))),
         ),
     }
     json!({ "command": command, "args": args, "env": env, "env_vars": forwarded })
@@ -152,7 +152,7 @@ fn stdio(
 
 fn remote(host: Host, url: &Url, token: Option<&Variable>) -> Value {
     let bearer = token
-        .map(|token| format!("Bearer {}", token.spelled_for(host).unwrap_or("YOUR-TOKEN".into())));
+        .map(|token| format!("Bearer {}", token.text_for(host).unwrap_or("YOUR-TOKEN".into())));
     let url_key = match host {
         Host::Codex => {
             return json!({ "url": url, "bearer_token_env_var": token.map(|it| &it.name) });

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 use toml_edit::DocumentMut;
 
 use super::Entry;
@@ -15,7 +15,7 @@ use crate::{
     hosts::{
         ENTRY_NAME, Host,
         host::claude_settings,
-        json::{self, Members, object_at, texts, unite},
+        json::{self, Members, add_unique, object_at, strings},
         servers::first_free,
         starts_gateway, toml,
     },
@@ -23,7 +23,7 @@ use crate::{
 
 /// The keys that say how to reach the gateway. They are replaced in an existing entry, and its
 /// other keys are kept, because the user set them.
-const REACH_KEYS: [&str; 8] =
+const TRANSPORT_KEYS: [&str; 8] =
     ["type", "command", "args", "url", "httpUrl", "serverUrl", "headers", "bearer_token_env_var"];
 /// The keys that Codex rejects in an entry with a URL.
 const PROGRAM_KEYS: [&str; 3] = ["env", "env_vars", "cwd"];
@@ -46,31 +46,30 @@ impl Entry {
         let settings = self.settings(host);
         let is_private = host.needs_values() && settings.contains_key("env");
         let entry = Change::new(file.map_or_else(|| host.file(), Ok)?, |file| {
-            self.put(object_at(object_at(file, host.servers_key())?, &self.name)?, settings)
+            self.merge_into(object_at(object_at(file, host.servers_key())?, &self.name)?, settings)
         })?;
         Ok(self.approvals(host)?.into_iter().chain([Change { is_private, ..entry }]).collect())
     }
 
     /// Merges `settings` into `entry`. Fails if the entry exists and belongs to another server.
-    fn put(&self, entry: &mut Members, settings: Members) -> anyhow::Result<()> {
+    fn merge_into(&self, entry: &mut Members, settings: Members) -> anyhow::Result<()> {
         let old = Value::from(entry.clone());
+        let is_same = |&key: &&str| old.get(key).is_some_and(|it| Some(it) == settings.get(key));
         let is_ours = entry.is_empty()
             || self.name == ENTRY_NAME
-            || starts_gateway(old["command"].as_str().into_iter().chain(texts(&old["args"])))
-            || REACH_KEYS[2..6]
-                .iter()
-                .any(|&key| old.get(key).is_some_and(|it| Some(it) == settings.get(key)));
+            || starts_gateway(old["command"].as_str().into_iter().chain(strings(&old["args"])))
+            || ["args", "url", "httpUrl", "serverUrl"].iter().any(is_same);
         ensure!(is_ours, "`{}` is another server there; choose another --name", self.name);
 
         let is_stale = |key: &str| {
-            REACH_KEYS.contains(&key)
+            TRANSPORT_KEYS.contains(&key)
                 || PROGRAM_KEYS.contains(&key) && !settings.contains_key("command")
         };
         entry.retain(|key, _| settings.contains_key(key) || !is_stale(key));
         for (key, value) in settings {
             match (entry.get_mut(&key), value) {
                 (Some(Value::Object(old)), Value::Object(new)) => old.extend(new),
-                (_, value) if key == "env_vars" => unite(entry, &key, texts(&value)),
+                (_, value) if key == "env_vars" => add_unique(entry, &key, strings(&value)),
                 (_, value) => drop(entry.insert(key, value)),
             }
         }
@@ -84,7 +83,7 @@ impl Entry {
             _ if confirm.is_empty() => return Ok(None),
             Host::ClaudeCode => Change::new(claude_settings(), |settings| {
                 let rules = confirm.iter().map(|tool| format!("mcp__{name}__{tool}"));
-                unite(object_at(settings, "permissions")?, "ask", rules);
+                add_unique(object_at(settings, "permissions")?, "ask", rules);
                 Ok(())
             }),
             Host::VsCode => Change::new(host.file()?.with_file_name("settings.json"), |settings| {
@@ -96,9 +95,12 @@ impl Entry {
                 let path = host.file()?.with_file_name("policies").join(format!("{name}.toml"));
                 Change::new(path, |policy| {
                     let rules = confirm.iter().map(|tool| {
-                        serde_json::json!({ "mcpName": name, "toolName": tool, "decision": "ask_user", "priority": 999 })
+                        json!({
+                            "mcpName": name, "toolName": tool,
+                            "decision": "ask_user", "priority": 999,
+                        })
                     });
-                    unite(policy, "rule", rules);
+                    add_unique(policy, "rule", rules);
                     Ok(())
                 })
             }

@@ -13,7 +13,7 @@ use tempfile::NamedTempFile;
 
 use super::{Reach, Variable};
 use crate::{
-    config::{Config, Launch, Location, paths},
+    config::{Config, Location, paths},
     upstream::environment::inherited,
 };
 
@@ -46,7 +46,7 @@ impl Reach {
             env.push(("MCPBAY_STATE_DIR".into(), text(&paths::state_dir()?)?));
         }
         let variables = variables(location)?.into_iter().map(Variable::from_environment).collect();
-        Ok(Self::Stdio { command: text(&lasting_program()?)?, args, env, variables })
+        Ok(Self::Stdio { command: text(&stable_program_path()?)?, args, env, variables })
     }
 }
 
@@ -58,15 +58,11 @@ fn variables(location: &Location) -> anyhow::Result<IndexSet<String>> {
         env::var(name).ok().or(Some(String::new()))
     })?;
     let (mut names, usual) = (names.into_inner(), inherited(&[]));
-    for launch in config.servers.iter().flat_map(|server| &server.backend.launch) {
-        if let Launch::Child(child) = launch {
-            names.extend(child.inherit_env.iter().filter(|it| !it.contains(['*', '?'])).cloned());
-            // `*` is skipped, because it would put this terminal's whole environment into the
-            // entry.
-            let patterns: Vec<_> =
-                child.inherit_env.iter().filter(|it| *it != "*").cloned().collect();
-            names.extend(inherited(&patterns).into_keys().filter(|it| !usual.contains_key(it)));
-        }
+    for child in config.servers.iter().filter_map(|server| server.backend.child()) {
+        names.extend(child.inherit_env.iter().filter(|it| !it.contains(['*', '?'])).cloned());
+        // `*` is skipped, because it would put this terminal's whole environment into the entry.
+        let patterns: Vec<_> = child.inherit_env.iter().filter(|it| *it != "*").cloned().collect();
+        names.extend(inherited(&patterns).into_keys().filter(|it| !usual.contains_key(it)));
     }
     let is_network = |name: &String| NETWORK.iter().any(|part| name.to_uppercase().contains(part));
     names.extend(usual.into_keys().filter(is_network));
@@ -76,10 +72,10 @@ fn variables(location: &Location) -> anyhow::Result<IndexSet<String>> {
 }
 
 /// Returns a path to this program that stays valid after an upgrade or a cache cleanup.
-fn lasting_program() -> anyhow::Result<PathBuf> {
+fn stable_program_path() -> anyhow::Result<PathBuf> {
     let program = fs::canonicalize(env::current_exe()?)?;
     if is_in_uv_cache(&program) {
-        return keep_copy(&program);
+        return copy_to_state_dir(&program);
     }
     // A package manager's link stays where it is when the version changes.
     let is_link = |found: &PathBuf| {
@@ -88,17 +84,17 @@ fn lasting_program() -> anyhow::Result<PathBuf> {
     Ok(which::which(env!("CARGO_PKG_NAME")).ok().filter(is_link).unwrap_or(program))
 }
 
-/// `uvx` runs programs from folders such as `archive-v0`, which `uv cache clean` deletes.
+/// Whether the program is in the cache of `uv`. `uvx` runs programs from folders such as
+/// `archive-v0`, which `uv cache clean` deletes.
 fn is_in_uv_cache(program: &Path) -> bool {
-    program.iter().filter_map(|folder| folder.to_str()?.rsplit_once("-v")).any(
-        |(bucket, version)| {
-            matches!(bucket, "archive" | "environments" | "builds") && version.parse::<u8>().is_ok()
-        },
-    )
+    let mut folders = program.iter().filter_map(|folder| folder.to_str()?.rsplit_once("-v"));
+    folders.any(|(bucket, version)| {
+        matches!(bucket, "archive" | "environments" | "builds") && version.parse::<u8>().is_ok()
+    })
 }
 
 /// Copies the program into the state folder, and returns the path of the copy.
-fn keep_copy(program: &Path) -> anyhow::Result<PathBuf> {
+fn copy_to_state_dir(program: &Path) -> anyhow::Result<PathBuf> {
     let folder = paths::state_dir()?.join("bin");
     let copy = folder.join(program.file_name().unwrap_or_default());
     let write = || {

@@ -3,10 +3,8 @@
 use anyhow::{Context, Result};
 use toml_edit::{Array, DocumentMut, Item, TableLike};
 
-use super::{
-    Filter, Server,
-    document::{remove_item, section},
-};
+use super::document::{remove_item, section};
+use crate::config::{Filter, Server};
 
 /// The place in the config where one tool can be turned on or off.
 pub struct Switch {
@@ -28,8 +26,8 @@ impl Switch {
     }
 
     /// Like [`Self::of_server`], but for the lists of one profile.
-    pub fn of_profile(profile: &str, filter: Filter, uncut: &str) -> Option<Self> {
-        Self::new(&["profiles", profile], filter, uncut)
+    pub fn of_profile(profile: &str, filter: Filter, full_name: &str) -> Option<Self> {
+        Self::new(&["profiles", profile], filter, full_name)
     }
 
     fn new(table: &[&str], filter: Filter, name: &str) -> Option<Self> {

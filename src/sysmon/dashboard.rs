@@ -10,7 +10,7 @@ use super::{
 };
 
 /// How long after the start of a sample the dashboard stops waiting for a graphics driver.
-const DEADLINE: Duration = Duration::from_secs(1);
+const GPU_WAIT: Duration = Duration::from_secs(1);
 
 /// The machine's CPU, memory and GPU use, for the console.
 pub struct Vitals {
@@ -26,12 +26,12 @@ impl Vitals {
     pub async fn of(monitor: &Monitor) -> Option<Self> {
         let sample = monitor.sample();
         let system = sample.system.get().await?;
-        let gpus = sample.gpus.get_by(sample.started + DEADLINE).await;
+        let gpus = sample.gpus.get_until(sample.started + GPU_WAIT).await;
         Some(Self {
             cpu: system.cpu.summary.used_percent,
             cores: system.cpu.summary.logical_cores,
             memory: system.memory.summary.ram,
-            gpus: gpus.map(|status| status.showing(None).gpus),
+            gpus: gpus.map(|status| status.with_processes(None).gpus),
             system,
         })
     }

@@ -9,19 +9,20 @@ use std::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Period, Source, Spanned, oidc::OidcEntry, paths::expand_home, template::Scalar};
+use super::oidc::OidcEntry;
+use crate::config::{Period, Scalar, Source, Spanned, paths::expand_home};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Http {
     pub listen: Address,
-    pub(super) auth: Option<Auth>,
+    pub(in crate::config) auth: Option<Auth>,
     /// Where clients reach it, if that is through a reverse proxy or under a name.
     pub public_url: Option<PublicUrl>,
     pub tls: Option<Tls>,
     /// Lets tokens cross the network in the clear.
     pub insecure_http: bool,
-    pub(super) oidc: Option<Spanned<OidcEntry>>,
+    pub(in crate::config) oidc: Option<Spanned<OidcEntry>>,
     /// Web pages, other than the gateway's own, that may call it.
     pub allowed_origins: Vec<Origin>,
     /// How long calls in flight may take to finish when the gateway is asked to stop.
@@ -58,7 +59,7 @@ impl Default for Http {
 /// It can be demanded, and never waived.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Auth {
+pub enum Auth {
     Required,
 }
 

@@ -9,12 +9,10 @@ use serde::Deserialize;
 use url::Url;
 
 use super::{
-    Spanned,
-    host::is_loopback,
     http::PublicUrl,
-    problem::Report,
     profile::{Profiles, known_profiles},
 };
+use crate::config::{Loader, Spanned, is_loopback};
 
 /// The validated `[http.oidc]` settings.
 #[derive(Debug)]
@@ -58,7 +56,7 @@ impl Oidc {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct OidcEntry {
+pub struct OidcEntry {
     issuer: Option<SecureUrl>,
     jwks_url: Option<SecureUrl>,
     audience: Option<String>,
@@ -75,12 +73,12 @@ impl OidcEntry {
         entry: Spanned<Self>,
         public_url: Option<&PublicUrl>,
         profiles: &Profiles,
-        report: &mut Report,
+        loader: &mut Loader,
     ) -> Option<Oidc> {
         let (offset, entry) = (entry.span().start, entry.into_inner());
         let granted = entry.profiles.iter();
         let granted =
-            granted.map(|(value, names)| (value.clone(), known_profiles(names, profiles, report)));
+            granted.map(|(value, names)| (value.clone(), known_profiles(names, profiles, loader)));
         let granted = granted.collect();
         let audiences = match entry.audience.filter(|audience| !audience.is_empty()) {
             Some(audience) => vec![audience],
@@ -113,9 +111,7 @@ impl OidcEntry {
                 });
             }
         };
-        if !report.damaged_tables.contains(&offset) {
-            report.add(offset, format_args!("[http.oidc] {what}"), fix);
-        }
+        loader.report_table(offset, format_args!("[http.oidc] {what}"), fix);
         None
     }
 }

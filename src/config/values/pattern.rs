@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Deserializer};
 use wildmatch::WildMatch;
 
-use super::Spanned;
+use super::spanned::Spanned;
 
 /// A name pattern, in which `*` matches any characters and `?` matches one.
 #[derive(Clone, Debug)]
@@ -20,16 +20,20 @@ impl Pattern {
         self.matcher.matches(name)
     }
 
+    pub fn matches_either(&self, name: &str, alias: &str) -> bool {
+        self.matches(name) || self.matches(alias)
+    }
+
     /// Whether the pattern might match some name that starts with `prefix`.
-    pub fn may_match_from(&self, start: &str) -> bool {
+    pub fn may_match_from(&self, prefix: &str) -> bool {
         let text = self.matcher.pattern();
         let (literal, has_wildcard) =
             text.split_once(['*', '?']).map_or((&*text, false), |(literal, _)| (literal, true));
-        literal.starts_with(start) || has_wildcard && start.starts_with(literal)
+        literal.starts_with(prefix) || has_wildcard && prefix.starts_with(literal)
     }
 
-    fn matches_all_from(&self, start: &str) -> bool {
-        self.matcher.pattern_chars().last() == Some(&'*') && self.matches(start)
+    fn matches_all_with_prefix(&self, prefix: &str) -> bool {
+        self.matcher.pattern_chars().last() == Some(&'*') && self.matches(prefix)
     }
 }
 
@@ -63,35 +67,27 @@ impl<'a> Filter<'a> {
 
     /// Returns why the filter excludes an item, and the byte offset of the setting that does so.
     pub fn objection(self, name: &str, alias: &str) -> Option<(String, usize)> {
-        let denial =
-            self.deny.iter().find(|pattern| pattern.matches(name) || pattern.matches(alias));
-        let omission = || {
-            self.allow.filter(|allow| !allow.get_ref().iter().any(|pattern| pattern.matches(name)))
-        };
-        denial.map(|pattern| (format!("`deny` has `{pattern}`"), pattern.offset)).or_else(|| {
-            omission().map(|allow| ("`allow` leaves it out".into(), allow.span().start))
-        })
+        if let Some(pattern) = self.deny.iter().find(|it| it.matches_either(name, alias)) {
+            return Some((format!("`deny` has `{pattern}`"), pattern.offset));
+        }
+        let allow = self.allow?;
+        let is_allowed = allow.get_ref().iter().any(|pattern| pattern.matches(name));
+        (!is_allowed).then(|| ("`allow` leaves it out".into(), allow.span().start))
     }
 
     /// Whether the filter might allow some name that starts with `prefix`.
-    pub fn may_admit_from(self, start: &str) -> bool {
-        self.allow
-            .is_none_or(|allow| allow.get_ref().iter().any(|pattern| pattern.may_match_from(start)))
-            && !self.deny.iter().any(|pattern| pattern.matches_all_from(start))
+    pub fn may_admit_from(self, prefix: &str) -> bool {
+        self.allow.is_none_or(|allow| {
+            allow.get_ref().iter().any(|pattern| pattern.may_match_from(prefix))
+        }) && !self.deny.iter().any(|pattern| pattern.matches_all_with_prefix(prefix))
     }
 
     /// Returns the patterns that match none of these pairs of name and alias.
     pub fn unmatched(self, names: &[(&str, &str)]) -> Vec<&'a Pattern> {
-        let misses = |pattern: &Pattern, aliases: bool| {
-            !names
-                .iter()
-                .any(|(name, alias)| pattern.matches(name) || aliases && pattern.matches(alias))
-        };
-        let allow = self
-            .allow
-            .into_iter()
-            .flat_map(|allow| allow.get_ref())
-            .filter(|pattern| misses(pattern, false));
-        allow.chain(self.deny.iter().filter(|pattern| misses(pattern, true))).collect()
+        let matches_name = |it: &Pattern| names.iter().any(|(name, _)| it.matches(name));
+        let matches_alias = |it: &Pattern| names.iter().any(|(_, alias)| it.matches(alias));
+        let allow = self.allow.into_iter().flat_map(|allow| allow.get_ref());
+        let deny = self.deny.iter().filter(|pattern| !matches_alias(pattern));
+        allow.chain(deny).filter(|pattern| !matches_name(pattern)).collect()
     }
 }

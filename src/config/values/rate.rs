@@ -9,7 +9,7 @@ use std::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Period, template::Scalar};
+use super::{period::Period, scalar::Scalar};
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "Scalar")]
@@ -23,9 +23,9 @@ pub struct Rate {
 
 impl Rate {
     /// Sets the id, from the limit's numbers and from `scope`, which is what the limit applies to.
-    pub(super) fn counting(self, what: impl Hash) -> Self {
+    pub fn with_id(self, scope: impl Hash) -> Self {
         let mut hasher = DefaultHasher::new();
-        (what, self.calls, self.period.0).hash(&mut hasher);
+        (scope, self.calls, self.period.0).hash(&mut hasher);
         Self { id: hasher.finish(), ..self }
     }
 }

@@ -4,6 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use crate::config::Mistake;
+
 /// `T` is each value that may hold `${…}`, as in [`super::Launch`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -47,18 +49,15 @@ pub enum Algorithm {
 
 impl<T> OAuth<T> {
     pub(super) fn values(&self) -> impl Iterator<Item = &T> {
-        self.client_id.iter().chain(self.proofs())
+        self.client_id.iter().chain(self.credentials())
     }
 
     /// Returns the values that authenticate the client: its secret and its private key.
-    pub(super) fn proofs(&self) -> impl Iterator<Item = &T> {
+    pub(super) fn credentials(&self) -> impl Iterator<Item = &T> {
         self.client_secret.iter().chain(&self.private_key)
     }
 
-    pub(super) fn try_map<U, E>(
-        &self,
-        mut f: impl FnMut(&T) -> Result<U, E>,
-    ) -> Result<OAuth<U>, E> {
+    pub fn try_map<U, E>(&self, mut f: impl FnMut(&T) -> Result<U, E>) -> Result<OAuth<U>, E> {
         Ok(OAuth {
             grant: self.grant,
             client_id: self.client_id.as_ref().map(&mut f).transpose()?,
@@ -73,21 +72,21 @@ impl<T> OAuth<T> {
     }
 
     /// Looks for an invalid URL, or for settings that do not fit together.
-    pub(super) fn flaw(&self) -> Option<(&'static str, &'static str)> {
+    pub(super) fn find_mistake(&self) -> Option<Mistake> {
         let is_url =
             |url: &str| Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
         let mut urls =
             [&self.client_metadata_url, &self.redirect_url, &self.issuer].into_iter().flatten();
-        let proofs = self.proofs().count();
+        let credentials = self.credentials().count();
         Some(match self.grant {
             _ if !urls.all(|url| is_url(url)) => (
                 "has an `issuer`, `redirect_url` or `client_metadata_url` that is not a URL",
                 "write it out in full, starting with https://",
             ),
-            _ if proofs > 0 && self.client_id.is_none() => {
+            _ if credentials > 0 && self.client_id.is_none() => {
                 ("has no `client_id` under `oauth`", "add the id that its secret or key belongs to")
             }
-            Grant::ClientCredentials if proofs != 1 => (
+            Grant::ClientCredentials if credentials != 1 => (
                 "uses client credentials, which need either `client_secret` or `private_key`",
                 "give exactly one of them under `oauth`",
             ),

@@ -1,13 +1,13 @@
 //! The settings for starting a server or connecting to it.
 
-use std::path::PathBuf;
+use std::{convert::Infallible, path::PathBuf};
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{OAuth, Scope, Template, looks_secret, problem::quotable};
+use crate::config::{Mistake, OAuth, Scope, Template, looks_secret, safe_to_quote};
 
 /// How to start a server or connect to it.
 ///
@@ -60,14 +60,19 @@ impl<T> Launch<T> {
                 let env = env.iter().map(|(_, value)| value);
                 [command].into_iter().chain(args).chain(env).chain(cwd).chain(proxy).collect()
             }
-            Self::Remote(RemoteLaunch { url, headers, proxy, oauth, .. }) => [url]
-                .into_iter()
-                .chain(headers.iter().map(|(_, value)| value))
-                .chain(proxy)
-                .chain(oauth.iter().flat_map(|oauth| oauth.values()))
-                .collect(),
+            Self::Remote(RemoteLaunch { url, headers, proxy, oauth, .. }) => {
+                let headers = headers.iter().map(|(_, value)| value);
+                let oauth = oauth.iter().flat_map(|oauth| oauth.values());
+                [url].into_iter().chain(headers).chain(proxy).chain(oauth).collect()
+            }
             Self::Sysmon => Vec::new(),
         }
+    }
+
+    /// Converts each of [`Self::values`] with `f`.
+    pub fn map<U>(&self, mut f: impl FnMut(&T) -> U) -> Launch<U> {
+        let Ok(launch) = self.try_map(|value| Ok::<_, Infallible>(f(value)));
+        launch
     }
 
     /// Converts each of [`Self::values`] with `f`, and stops at the first error.
@@ -104,7 +109,7 @@ impl Launch<Template> {
     }
 
     /// Looks for a mistake in the use of credentials.
-    pub(super) fn flaw(&self, scope: Scope) -> Option<(&'static str, &'static str)> {
+    pub(super) fn find_mistake(&self, scope: Scope) -> Option<Mistake> {
         let destinations = match self {
             Self::Child(child) => [Some(&child.command), child.cwd.as_ref(), child.proxy.as_ref()],
             Self::Remote(remote) => [Some(&remote.url), remote.proxy.as_ref(), None],
@@ -128,7 +133,7 @@ impl Launch<Template> {
         if headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization")) {
             return Some(("has both `oauth` and an Authorization header", "remove one of them"));
         }
-        oauth.flaw()
+        oauth.find_mistake()
     }
 }
 
@@ -139,15 +144,11 @@ impl Launch<String> {
         let mut named: Vec<(&str, &str)> = Vec::new();
         let pairs = match self {
             Self::Child(child) => {
-                let flagged = child.args.windows(2).filter(|pair| pair[0].starts_with('-'));
-                named.extend(
-                    flagged
-                        .filter(|pair| !pair[0].contains('='))
-                        .map(|pair| (&*pair[0], &*pair[1])),
-                );
-                named.extend(
-                    child.args.iter().map(|arg| arg.split_once(['=', ':']).unwrap_or_default()),
-                );
+                // An option is written as `--name value`, `name=value` or `name:value`.
+                let is_flag = |arg: &str| arg.starts_with('-') && !arg.contains('=');
+                let flagged = child.args.windows(2).filter(|pair| is_flag(&pair[0]));
+                named.extend(flagged.map(|pair| (&*pair[0], &*pair[1])));
+                named.extend(child.args.iter().filter_map(|arg| arg.split_once(['=', ':'])));
                 &child.env
             }
             Self::Remote(remote) => &remote.headers,
@@ -162,7 +163,7 @@ impl Launch<String> {
         let mut secrets: Vec<_> = words.map(str::to_owned).collect();
         secrets.extend(self.values().iter().flat_map(|value| secrets_in_url(value)));
         if let Self::Remote(RemoteLaunch { oauth: Some(oauth), .. }) = self {
-            secrets.extend(oauth.proofs().cloned());
+            secrets.extend(oauth.credentials().cloned());
         }
         secrets
     }
@@ -184,7 +185,10 @@ impl RemoteLaunch<String> {
         let url = url.ok_or("`url` is not a URL that starts with http:// or https://")?;
         let header = |(name, value): &(String, String)| {
             let invalid = || {
-                format!("the header `{}` has a character that headers cannot hold", quotable(name))
+                format!(
+                    "the header `{}` has a character that headers cannot hold",
+                    safe_to_quote(name)
+                )
             };
             let name = HeaderName::try_from(name).map_err(|_| invalid())?;
             let mut value = HeaderValue::try_from(value.trim()).map_err(|_| invalid())?;

@@ -6,11 +6,10 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{
-    Environment, Filter, Pattern, Rate, Rule, Spanned, near_miss, problem::Report, rule::RuleEntry,
-};
+use super::rule::RuleEntry;
+use crate::config::{Filter, Loader, Pattern, Rate, Rule, Spanned, near_miss};
 
-pub(super) type Profiles = IndexMap<String, Arc<Profile>>;
+pub type Profiles = IndexMap<String, Arc<Profile>>;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -26,7 +25,7 @@ pub struct Profile {
     resources: Vec<Spanned<String>>,
     pub rate_limit: Option<Rate>,
     #[serde(rename = "rules")]
-    written_rules: Vec<Spanned<RuleEntry>>,
+    rule_entries: Vec<Spanned<RuleEntry>>,
     #[serde(skip)]
     pub rules: Vec<Arc<Rule>>,
 }
@@ -47,8 +46,8 @@ impl Profile {
     }
 
     /// Whether this tool is listed even in search mode.
-    pub fn lists(&self, uncut: &str, exposed: &str) -> bool {
-        self.listed.iter().any(|pattern| pattern.matches(uncut) || pattern.matches(exposed))
+    pub fn lists(&self, full_name: &str, exposed: &str) -> bool {
+        self.listed.iter().any(|pattern| pattern.matches_either(full_name, exposed))
     }
 
     pub fn filter(&self) -> Filter<'_> {
@@ -60,20 +59,19 @@ impl Profile {
     }
 
     /// Validates the profile and builds its rules. `servers` are the names of all servers.
-    pub(super) fn resolve<'s>(
+    pub fn resolve<'s>(
         mut self,
         name: &str,
         servers: impl Iterator<Item = &'s str> + Clone,
-        environment: Environment,
-        report: &mut Report,
+        loader: &mut Loader,
     ) -> Self {
         for server in &self.resources {
-            expect_among(server, "server", servers.clone(), report);
+            check_defined(server, "server", servers.clone(), loader);
         }
-        self.rate_limit = self.rate_limit.map(|rate| rate.counting([name]));
+        self.rate_limit = self.rate_limit.map(|rate| rate.with_id([name]));
         let mut rates = HashSet::new();
-        for entry in self.written_rules.drain(..) {
-            if let Some(mut rule) = RuleEntry::resolve(entry, name, environment, report) {
+        for entry in self.rule_entries.drain(..) {
+            if let Some(mut rule) = RuleEntry::resolve(entry, name, loader) {
                 // A limit that is written twice would count each call twice.
                 rule.rate_limit = rule.rate_limit.filter(|rate| rates.insert(rate.id));
                 self.rules.push(Arc::new(rule));
@@ -87,25 +85,26 @@ impl Profile {
 pub(super) fn known_profiles(
     names: &[Spanned<String>],
     profiles: &Profiles,
-    report: &mut Report,
+    loader: &mut Loader,
 ) -> Vec<Arc<str>> {
     let known = |name| {
-        expect_among(name, "profile", profiles.keys().map(String::as_str), report);
+        check_defined(name, "profile", profiles.keys().map(String::as_str), loader);
         name.get_ref().as_str().into()
     };
     names.iter().map(known).collect()
 }
 
 /// Reports `name` if it is not among `known`. `kind` is `server` or `profile`.
-fn expect_among<'k>(
+fn check_defined<'k>(
     name: &Spanned<String>,
     kind: &str,
     known: impl Iterator<Item = &'k str> + Clone,
-    report: &mut Report,
+    loader: &mut Loader,
 ) {
-    if !known.clone().any(|known| known == name.get_ref()) {
-        let fix = near_miss(name.get_ref(), known)
+    let (offset, name) = (name.span().start, name.get_ref());
+    if !known.clone().any(|known| known == name) {
+        let fix = near_miss(name, known)
             .map_or(format!("list names from [{kind}s]"), |near| format!("did you mean `{near}`?"));
-        report.add(name.span().start, format_args!("there is no {kind} `{}`", name.get_ref()), fix);
+        loader.report(offset, format_args!("there is no {kind} `{name}`"), fix);
     }
 }

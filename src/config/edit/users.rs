@@ -4,10 +4,8 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use toml_edit::{Array, Datetime, DocumentMut, Item, Table, TableLike, Value};
 
-use super::{
-    TokenHash,
-    document::{remove_table, section, text},
-};
+use super::document::{raw_text, remove_table, section};
+use crate::config::TokenHash;
 
 pub fn add(
     file: &mut DocumentMut,
@@ -19,9 +17,9 @@ pub fn add(
 ) -> Result<()> {
     let is_first = !file.contains_key("users");
     let mut user = Table::new();
-    if is_first && !text(Some(file.trailing())).trim().is_empty() {
+    if is_first && !raw_text(Some(file.trailing())).trim().is_empty() {
         // Comments at the end of the file describe what is above them, so they stay above the user.
-        user.decor_mut().set_prefix(format!("{}\n", text(Some(file.trailing()))));
+        user.decor_mut().set_prefix(format!("{}\n", raw_text(Some(file.trailing()))));
         file.set_trailing("");
     }
     set(&mut user, "token_sha256", token.to_hex());
@@ -35,9 +33,12 @@ pub fn add(
     set(&mut user, "added", format!("{:.3}", Timestamp::now()).parse::<Datetime>()?);
 
     let users = section(file, "users")?;
-    let twin = users.iter().find(|(other, _)| other.to_lowercase() == name.to_lowercase());
-    let twin = twin.map(|(other, _)| other.to_owned()).unwrap_or_default();
-    ensure!(twin.is_empty(), "there is a user `{twin}`; `mcpbay user rotate` gives a new token");
+    let existing = users.iter().find(|(other, _)| other.to_lowercase() == name.to_lowercase());
+    let existing = existing.map(|(other, _)| other.to_owned()).unwrap_or_default();
+    ensure!(
+        existing.is_empty(),
+        "there is a user `{existing}`; `mcpbay user rotate` gives a new token"
+    );
     users.insert(name, Item::Table(user));
     require_auth(file)
 }
@@ -80,7 +81,7 @@ fn set(table: &mut dyn TableLike, key: &str, value: impl Into<Value>) {
 
 fn set_expiry(user: &mut dyn TableLike, expires: Option<Timestamp>) -> Result<()> {
     match expires {
-        Some(moment) => set(user, "expires", moment.to_string().parse::<Datetime>()?),
+        Some(time) => set(user, "expires", time.to_string().parse::<Datetime>()?),
         None => drop(user.remove("expires")),
     }
     Ok(())

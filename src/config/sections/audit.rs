@@ -6,7 +6,7 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 
-use super::Period;
+use crate::config::Period;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -46,15 +46,15 @@ fn at_least_a_day<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<P
 pub struct Redaction(pub Regex);
 
 impl TryFrom<String> for Redaction {
-    type Error = String;
+    type Error = anyhow::Error;
 
-    fn try_from(pattern: String) -> Result<Self, String> {
+    fn try_from(pattern: String) -> anyhow::Result<Self> {
         Regex::new(&pattern).map(Self).map_err(|error| {
             // Only the last line is shown. The others quote the pattern, which may contain a
             // secret.
             let error = error.to_string();
             let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            format!("not a regular expression: {why}")
+            anyhow::anyhow!("not a regular expression: {why}")
         })
     }
 }

@@ -6,30 +6,31 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{
-    Backend, ChildLaunch, Environment, Launch, OAuth, Pattern, Period, RemoteLaunch, Scope, Server,
-    Spanned, Template, ToolOverride, Transport, looks_secret,
-    parse::{WINDOWS_PATH_FIX, is_mangled_path},
-    problem::{Problem, Report, quotable},
-    template::{Scalar, Unfilled},
+use crate::{
+    config::{
+        BUILTIN_SERVER, Backend, ChildLaunch, Launch, Loader, Mistake, OAuth, Pattern, Period,
+        Problem, RemoteLaunch, Scalar, Scope, Server, Spanned, Template, ToolOverride, Transport,
+        looks_secret,
+    },
+    wire::Revision,
 };
-use crate::wire::Revision;
 
-type Written = Spanned<Scalar>;
+/// A value as it is written in the file, before its `${…}` are parsed.
+type RawValue = Spanned<Scalar>;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct ServerEntry {
-    command: Option<Written>,
-    args: Vec<Written>,
-    env: IndexMap<String, Written>,
-    cwd: Option<Written>,
+pub struct ServerEntry {
+    command: Option<RawValue>,
+    args: Vec<RawValue>,
+    env: IndexMap<String, RawValue>,
+    cwd: Option<RawValue>,
     inherit_env: Vec<String>,
-    url: Option<Written>,
-    headers: IndexMap<String, Written>,
+    url: Option<RawValue>,
+    headers: IndexMap<String, RawValue>,
     transport: Option<Transport>,
-    proxy: Option<Written>,
-    oauth: Option<Box<OAuth<Written>>>,
+    proxy: Option<RawValue>,
+    oauth: Option<Box<OAuth<RawValue>>>,
     enabled: Option<bool>,
     timeout: Option<Period>,
     start_timeout: Option<Period>,
@@ -49,7 +50,7 @@ pub(super) struct ServerEntry {
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct SysmonEntry {
+pub struct SysmonEntry {
     enabled: Option<bool>,
     prefix: Option<String>,
     allow: Option<Spanned<Vec<Pattern>>>,
@@ -60,68 +61,52 @@ impl SysmonEntry {
     pub fn resolve(&self) -> Option<Server> {
         let Self { enabled, prefix, allow, deny } = self.clone();
         let entry = ServerEntry { enabled, prefix, allow, deny, ..ServerEntry::default() };
-        entry.server("sysmon", 0, Ok(Launch::Sysmon))
+        entry.server(BUILTIN_SERVER, 0, Ok(Launch::Sysmon))
     }
 }
 
 impl ServerEntry {
-    /// Validates the server, and adds its secrets to `secrets`. Returns `None` if the server is
-    /// disabled, or if it is invalid, in which case the problem is reported.
-    pub fn resolve(
-        &self,
-        name: &str,
-        offset: usize,
-        environment: Environment,
-        secrets: &mut Vec<String>,
-        report: &mut Report,
-    ) -> Option<Server> {
-        let written = self.launch(report.source.folder().to_owned());
-        // A key that was cut out as a mistake is not missing as well.
-        let is_damaged = report.damaged_tables.contains(&offset);
-        let mut refuse =
-            |what: &str, fix: &str| report.add(offset, format!("server `{name}` {what}"), fix);
-        let written = written
-            .map_err(|(what, fix)| {
-                if !is_damaged {
-                    refuse(what, fix)
-                }
-            })
-            .ok()?;
+    /// Validates the server, and collects its secrets. Returns `None` if the server is disabled, or
+    /// if it is invalid, in which case the problem is reported.
+    pub fn resolve(&self, name: &str, offset: usize, loader: &mut Loader) -> Option<Server> {
+        let report_mistake = |(what, fix): Mistake, loader: &mut Loader| {
+            loader.report_table(offset, format!("server `{name}` {what}"), fix);
+        };
+        let raw = self.launch(loader.source.folder().to_owned());
+        let raw = raw.map_err(|mistake| report_mistake(mistake, loader)).ok()?;
 
+        // Every value is resolved before any failure is acted on, so that all are reported.
         let mut unset = Vec::new();
-        let templates =
-            written.try_map(|value| Ok::<_, ()>(template(value, environment, &mut unset, report)));
-        let Ok(launch) = templates.ok()?.try_map(|template| template.clone().ok_or(())) else {
+        let templates = raw.map(|value| Template::resolve(value, &mut unset, loader));
+        let Ok(launch) = templates.try_map(|template| template.clone().ok_or(())) else {
             let unset: Vec<_> = unset.iter().map(Problem::to_string).collect();
             return self.server(name, offset, Err(unset.join("\n")));
         };
-
-        if let Some((what, fix)) = launch.flaw(self.scope).filter(|_| !is_damaged) {
-            report.add(offset, format!("server `{name}` {what}"), fix);
+        if let Some(mistake) = launch.find_mistake(self.scope) {
+            report_mistake(mistake, loader);
         }
 
         let variables: Vec<_> = launch.values().into_iter().flat_map(Template::variables).collect();
         let secret_variables = variables.iter().filter(|(name, _)| looks_secret(name));
-        secrets.extend(secret_variables.map(|(_, value)| value.to_string()));
-        let sample =
-            launch.try_map(|template| template.fill(|_| Ok::<_, ()>(String::new()))).ok()?;
-        secrets.extend(sample.secrets());
+        loader.secrets.extend(secret_variables.map(|(_, value)| value.to_string()));
+        let sample = launch.map(|template| template.fill_with(""));
+        loader.secrets.extend(sample.secrets());
         if let (Launch::Remote(remote), Some(url)) = (&sample, &self.url)
             && let Err(why) = remote.request_parts()
         {
             // A bad value that comes from the environment fails only this server.
-            let problem = report.source.problem(url.span().start, &why, "");
+            let problem = loader.source.problem(url.span().start, why, "");
             if !variables.is_empty() {
                 return self.server(name, offset, Err(problem.to_string()));
             }
-            report.add(url.span().start, why, "");
+            loader.push(problem);
         }
         self.server(name, offset, Ok(launch))
     }
 
     /// Decides whether the server is a child or remote. `base` is the config's folder.
-    fn launch(&self, base: PathBuf) -> Result<Launch<Written>, (&'static str, &'static str)> {
-        let pairs = |map: &IndexMap<String, Written>| map.clone().into_iter().collect();
+    fn launch(&self, base: PathBuf) -> Result<Launch<RawValue>, Mistake> {
+        let pairs = |map: &IndexMap<String, RawValue>| map.clone().into_iter().collect();
         let is_child = !self.args.is_empty()
             || !self.env.is_empty()
             || self.cwd.is_some()
@@ -186,49 +171,4 @@ impl ServerEntry {
             timeout: self.timeout.unwrap_or(Period::seconds(300)),
         })
     }
-}
-
-/// For a value that nothing can do without, in which an unset variable is a mistake like any other.
-pub(super) fn required_template(
-    value: &Written,
-    environment: Environment,
-    report: &mut Report,
-) -> Option<Template> {
-    let mut unset = Vec::new();
-    let template = template(value, environment, &mut unset, report);
-    unset.into_iter().for_each(|problem| report.push(problem));
-    template
-}
-
-/// `None` if a variable is not set, which is added to `unset`, or if the value is invalid.
-fn template(
-    value: &Written,
-    environment: Environment,
-    unset: &mut Vec<Problem>,
-    report: &mut Report,
-) -> Option<Template> {
-    let offset = value.span().start;
-    let spelled = &report.source.text[value.span()];
-    if is_mangled_path(spelled) && !report.lines().contains(&report.source.line(offset)) {
-        report.add(offset, "a backslash in double quotes starts an escape", WINDOWS_PATH_FIX);
-    }
-    // A bare `3.10` is a version, and not the number 3.1.
-    let text = if spelled.starts_with(['"', '\'']) { &value.get_ref().0 } else { spelled };
-    match Template::parse(text, environment) {
-        Ok(template) => return Some(template),
-        Err(Unfilled::Unset(name)) => {
-            // Someone may have put the token itself between the braces.
-            let name = if name.contains(char::is_lowercase) { quotable(&name) } else { &name };
-            let what = format!("the variable {name} is not set");
-            let fix = format!(
-                "set it where the gateway is started, or give a default: ${{{name}:-value}}"
-            );
-            unset.push(report.source.problem(offset, what, fix));
-        }
-        Err(Unfilled::Malformed) => {
-            let fix = "write ${NAME}, ${NAME:-default} or ${user:NAME}; $${ stands for a plain ${";
-            report.add(offset, "this ${…} is not a variable", fix);
-        }
-    }
-    None
 }

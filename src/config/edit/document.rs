@@ -18,15 +18,15 @@ pub fn section<'f>(file: &'f mut DocumentMut, name: &str) -> Result<&'f mut dyn 
 pub fn remove_table(file: &mut DocumentMut, section: &str, name: &str) -> Option<()> {
     let removed = file.get_mut(section)?.as_table_like_mut()?.remove(name)?;
     let Some(removed) = removed.as_table() else { return Some(()) };
-    let above = text(removed.decor().prefix()).replace('\r', "");
+    let above = raw_text(removed.decor().prefix()).replace('\r', "");
     if let Some((kept, _)) = above.rsplit_once("\n\n").filter(|(kept, _)| kept.contains('#')) {
         match header_after(file, removed.position()) {
             Some(next) => {
-                let prefix = format!("{kept}\n\n{}", text(next.decor().prefix()).trim_start());
+                let prefix = format!("{kept}\n\n{}", raw_text(next.decor().prefix()).trim_start());
                 next.decor_mut().set_prefix(prefix);
             }
             None => {
-                let trailing = format!("{kept}\n{}", text(Some(file.trailing())));
+                let trailing = format!("{kept}\n{}", raw_text(Some(file.trailing())));
                 file.set_trailing(trailing);
             }
         }
@@ -37,8 +37,8 @@ pub fn remove_table(file: &mut DocumentMut, section: &str, name: &str) -> Option
 /// Removes `item` from the list at `key`. The list is removed too if it is then empty and has no
 /// comments.
 pub fn remove_item(table: &mut dyn TableLike, key: &str, item: &str) {
-    let above = table.key(key).map_or("", |key| text(key.leaf_decor().prefix()));
-    let is_explained = above.contains('#');
+    let above = table.key(key).map_or("", |key| raw_text(key.leaf_decor().prefix()));
+    let has_comment = above.contains('#');
     let Some(list) = table.get_mut(key).and_then(Item::as_array_mut) else { return };
     for at in (0..list.len()).rev() {
         if list.get(at).and_then(|it| it.as_str()) != Some(item) {
@@ -46,11 +46,11 @@ pub fn remove_item(table: &mut dyn TableLike, key: &str, item: &str) {
         }
         // An item's decor includes the comment at the end of the previous line, so it must be kept.
         let removed = list.remove(at);
-        let around = [removed.decor().prefix(), removed.decor().suffix()].map(text).concat();
+        let around = [removed.decor().prefix(), removed.decor().suffix()].map(raw_text).concat();
         if !around.contains('#') {
             continue;
         }
-        let before = |rest: Option<&RawString>| format!("{around}{}", text(rest).trim_start());
+        let before = |rest: Option<&RawString>| format!("{around}{}", raw_text(rest).trim_start());
         match list.get_mut(at) {
             Some(next) => {
                 let prefix = before(next.decor().prefix());
@@ -62,7 +62,7 @@ pub fn remove_item(table: &mut dyn TableLike, key: &str, item: &str) {
             }
         }
     }
-    if list.is_empty() && !is_explained && !list.to_string().contains('#') {
+    if list.is_empty() && !has_comment && !list.to_string().contains('#') {
         table.remove(key);
     }
 }
@@ -80,6 +80,6 @@ fn header_after(table: &mut Table, position: Option<isize>) -> Option<&mut Table
     below.filter_map(|table| header_after(table, position)).min_by_key(|table| table.position())
 }
 
-pub(super) fn text(raw: Option<&RawString>) -> &str {
+pub(super) fn raw_text(raw: Option<&RawString>) -> &str {
     raw.and_then(RawString::as_str).unwrap_or_default()
 }

@@ -1,16 +1,11 @@
 //! The `[[profiles.NAME.rules]]` sections, which restrict the arguments or the call rate of tools.
 
-use std::convert::Infallible;
-
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Number, Value};
 
-use super::{
-    Environment, HostPattern, Pattern, Personal, Rate, Spanned, Template, problem::Report,
-    server_entry, template::Scalar,
-};
+use crate::config::{HostPattern, Loader, Pattern, Personal, Rate, Scalar, Spanned, Template};
 
 /// A validated rule for the tools that match `tool`.
 #[derive(Debug)]
@@ -36,14 +31,14 @@ pub enum Condition {
 impl Rule {
     /// Whether the rule applies to this tool. Both of the tool's names are checked, so that
     /// renaming the tool does not remove the rule.
-    pub fn covers(&self, uncut: &str, exposed: &str) -> bool {
-        self.tool.matches(uncut) || self.tool.matches(exposed)
+    pub fn covers(&self, full_name: &str, exposed: &str) -> bool {
+        self.tool.matches_either(full_name, exposed)
     }
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct RuleEntry {
+pub struct RuleEntry {
     tool: Option<Pattern>,
     argument: String,
     hosts: Option<Vec<HostPattern>>,
@@ -57,20 +52,14 @@ pub(super) struct RuleEntry {
 
 impl RuleEntry {
     /// Validates the rule. If it is invalid, this reports the problem and returns `None`.
-    pub fn resolve(
-        entry: Spanned<Self>,
-        profile: &str,
-        environment: Environment,
-        report: &mut Report,
-    ) -> Option<Rule> {
+    pub fn resolve(entry: Spanned<Self>, profile: &str, loader: &mut Loader) -> Option<Rule> {
         let offset = entry.span().start;
         let Self { tool, argument, hosts, under, one_of, matches, min, max, rate_limit } =
             entry.into_inner();
         let bound = |number: &Option<Number>| number.as_ref().and_then(Number::as_f64);
-        let is_crossed = bound(&min).zip(bound(&max)).is_some_and(|(min, max)| min > max);
-        let under = under.map(|folders| {
-            folders.iter().filter_map(|written| folder(written, environment, report)).collect()
-        });
+        let is_min_above_max = bound(&min).zip(bound(&max)).is_some_and(|(min, max)| min > max);
+        let under =
+            under.map(|folders| folders.iter().filter_map(|raw| folder(raw, loader)).collect());
         let conditions = [
             hosts.map(Condition::Hosts),
             under.map(Condition::Under),
@@ -90,36 +79,28 @@ impl RuleEntry {
             {
                 ("names no `argument`", r#"write "url", or "pages.url" for a nested one or a list"#)
             }
-            _ if is_crossed => ("has a `min` above its `max`", "swap them"),
+            _ if is_min_above_max => ("has a `min` above its `max`", "swap them"),
             Some(tool) => {
-                let rate_limit = rate_limit.map(|rate| rate.counting((profile, tool.to_string())));
+                let rate_limit = rate_limit.map(|rate| rate.with_id((profile, tool.to_string())));
                 return Some(Rule { tool, argument, conditions, rate_limit });
             }
         };
-        if !report.damaged_tables.contains(&offset) {
-            report.add(offset, format_args!("this rule {what}"), fix);
-        }
+        loader.report_table(offset, format_args!("this rule {what}"), fix);
         None
     }
 }
 
 /// Parses one folder of `under`, and reports a folder that would defeat the rule.
-fn folder(
-    written: &Spanned<Scalar>,
-    environment: Environment,
-    report: &mut Report,
-) -> Option<Template> {
-    let offset = written.span().start;
-    let template = server_entry::required_template(written, environment, report)?;
+fn folder(raw: &Spanned<Scalar>, loader: &mut Loader) -> Option<Template> {
+    let offset = raw.span().start;
+    let template = Template::resolve_required(raw, loader)?;
     let only_folder = |what: &Personal| (*what == Personal::Folder).then(String::new).ok_or(());
     if template.fill(only_folder).is_err() {
-        report.add(offset, "a user could choose this folder", "use ${user_dir}");
+        loader.report(offset, "a user could choose this folder", "use ${user_dir}");
     }
     // With an empty variable, `${DATA}/` would be the root folder.
-    if template.fill(|_| Ok::<_, Infallible>("/".into())).is_ok_and(|path| path.is_empty())
-        || template.variables().any(|(_, value)| value.is_empty())
-    {
-        report.add(offset, "this folder, or a variable in it, is empty", "");
+    if template.fill_with("/").is_empty() || template.variables().any(|(_, it)| it.is_empty()) {
+        loader.report(offset, "this folder, or a variable in it, is empty", "");
     }
     Some(template)
 }
@@ -145,16 +126,16 @@ impl TryFrom<toml::Value> for Choice {
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
 pub struct Expression {
-    pub written: String,
-    pub whole: Regex,
+    pub pattern: String,
+    pub anchored: Regex,
 }
 
 impl TryFrom<String> for Expression {
     type Error = regex::Error;
 
-    fn try_from(written: String) -> Result<Self, Self::Error> {
+    fn try_from(pattern: String) -> Result<Self, Self::Error> {
         // Compile the expression alone first, because `a)|(b` would escape the anchors.
-        Regex::new(&written)?;
-        Ok(Self { whole: Regex::new(&format!(r"\A(?:{written})\z"))?, written })
+        Regex::new(&pattern)?;
+        Ok(Self { anchored: Regex::new(&format!(r"\A(?:{pattern})\z"))?, pattern })
     }
 }

@@ -2,22 +2,20 @@
 
 use std::{fmt, net::IpAddr, path::PathBuf};
 
+use anyhow::{anyhow, bail, ensure};
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_postgres::config::{Config, Host, SslMode};
 
-use super::{
-    Environment, Source, Spanned, edit::STAND_IN, paths::expand_home, problem::Report,
-    server_entry::required_template, template::Scalar,
-};
+use crate::config::{Loader, Scalar, Source, Spanned, Template, UNSET_VALUE, paths::expand_home};
 
-const FORM: &str = "write postgres://USER:PASSWORD@HOST/DATABASE, with any `@` or `%` in the \
+const URL_FIX: &str = "write postgres://USER:PASSWORD@HOST/DATABASE, with any `@` or `%` in the \
     password as %40 or %25";
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct StoreEntry {
+pub struct StoreEntry {
     /// `postgres://…`. Without it, the store is SQLite in the state folder.
     url: Option<Spanned<Scalar>>,
 }
@@ -31,29 +29,28 @@ pub struct Store {
 }
 
 impl StoreEntry {
-    pub fn resolve(&self, environment: Environment, report: &mut Report) -> Option<Store> {
-        let written = self.url.as_ref()?;
-        let (offset, url) =
-            (written.span().start, required_template(written, environment, report)?);
-        if url.variables().any(|(_, value)| value == STAND_IN) {
+    pub fn resolve(&self, loader: &mut Loader) -> Option<Store> {
+        let raw = self.url.as_ref()?;
+        let url = Template::resolve_required(raw, loader)?;
+        if url.variables().any(|(_, value)| value == UNSET_VALUE) {
             return None;
         }
-        let url = url.fill(|_| Err("it cannot differ from one user to the next".to_owned()));
-        let store = url.and_then(|url| Store::parse(url.trim(), report.source));
-        store.map_err(|why| report.add(offset, "the store's `url` is unusable", why)).ok()
+        let url = url.fill(|_| Err(anyhow!("it cannot differ from one user to the next")));
+        let store = url.and_then(|url| Store::parse(url.trim(), loader.source));
+        store
+            .map_err(|why| loader.report(raw.span().start, "the store's `url` is unusable", why))
+            .ok()
     }
 }
 
 impl Store {
     /// Parses a connection URL. An error never contains the password.
-    fn parse(url: &str, source: &Source) -> Result<Self, String> {
+    fn parse(url: &str, source: &Source) -> anyhow::Result<Self> {
         let after_login = url.find('@').unwrap_or(0);
         let query = url[after_login..].find('?').map_or(url.len(), |at| after_login + at);
         let (address, query) = url.split_at(query);
         let is_url = ["postgres://", "postgresql://"].iter().any(|it| address.starts_with(it));
-        if !is_url || address.matches('@').count() > 1 {
-            return Err(FORM.into());
-        }
+        ensure!(is_url && address.matches('@').count() <= 1, URL_FIX);
 
         // The client library supports neither `sslrootcert` nor the `verify-*` modes.
         let (mut mode, mut authorities, mut rest) = ("prefer", None, Vec::new());
@@ -66,17 +63,15 @@ impl Store {
         }
         let mut connection: Config = format!("{address}?{}", rest.join("&"))
             .parse()
-            .map_err(|error| format!("{:#}; {FORM}", anyhow::Error::from(error)))?;
-        if connection.get_hosts().is_empty() {
-            return Err(FORM.into());
-        }
+            .map_err(|error| anyhow!("{:#}; {URL_FIX}", anyhow::Error::from(error)))?;
+        ensure!(!connection.get_hosts().is_empty(), URL_FIX);
         let is_local = connection.get_hosts().iter().all(is_local)
             && connection.get_hostaddrs().iter().all(IpAddr::is_loopback);
         connection.ssl_mode(match mode {
             "disable" => SslMode::Disable,
             "allow" | "prefer" if is_local && authorities.is_none() => SslMode::Disable,
             "allow" | "prefer" | "require" | "verify-ca" | "verify-full" => SslMode::Require,
-            _ => return Err("as `sslmode`, use verify-full or disable".into()),
+            _ => bail!("as `sslmode`, use verify-full or disable"),
         });
         let authorities = authorities.filter(|path| *path != "system").map(|path| {
             source.folder().join(expand_home(&percent_decode_str(path).decode_utf8_lossy()))

@@ -1,5 +1,9 @@
 //! Edits to `gateway.toml` that keep its comments and layout, because people write it by hand.
 
+pub mod document;
+pub mod switch;
+pub mod users;
+
 use std::{
     fs,
     io::{self, ErrorKind, Seek, Write},
@@ -10,7 +14,7 @@ use anyhow::Context;
 use tempfile::NamedTempFile;
 use toml_edit::DocumentMut;
 
-use super::{Config, Location, Problems, Source, paths};
+use super::{Config, Location, Problems, Source, UNSET_VALUE, paths};
 
 const BOM: &str = "\u{feff}";
 
@@ -40,9 +44,9 @@ impl Location {
         let mut document: DocumentMut = match before.text.parse() {
             Ok(document) => document,
             Err(error) => {
-                return Err(Config::parse(before, &environment)
-                    .err()
-                    .map_or(error.into(), Into::into));
+                // The config parser reports the same mistake with its line and a fix.
+                Config::parse(before, &environment)?;
+                return Err(error.into());
             }
         };
         change(&mut document)?;
@@ -56,7 +60,7 @@ impl Location {
         let after = Config::parse(Source { path: self.path.clone(), text }, &environment)?;
         let is_new =
             |secret: &String| after.source.text.contains(secret) && !before.text.contains(secret);
-        let mut secrets = after.source.as_if_variables_were_set()?.secrets;
+        let mut secrets = after.source.parse_allowing_unset()?.secrets;
         secrets.extend(after.secrets.iter().cloned());
         let is_private = secrets.iter().any(is_new);
         Ok(Edit { before, after, secrets, is_private, _lock: lock })
@@ -76,13 +80,11 @@ fn lock_edits() -> io::Result<Option<fs::File>> {
     lock.map(|lock| lock.lock().map(|()| lock)).transpose()
 }
 
-pub(super) const STAND_IN: &str = "-unset-";
-
 impl Source {
     /// Parses the config with a placeholder for each unset variable. A normal parse leaves out the
     /// launch settings and the secrets of a server that has such a variable.
-    pub fn as_if_variables_were_set(&self) -> Result<Config, Problems> {
-        Config::parse(self.clone(), &|name| std::env::var(name).ok().or(Some(STAND_IN.into())))
+    pub fn parse_allowing_unset(&self) -> Result<Config, Problems> {
+        Config::parse(self.clone(), &|name| std::env::var(name).ok().or(Some(UNSET_VALUE.into())))
     }
 }
 

@@ -6,8 +6,13 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Filter, Launch, Pattern, Period, Spanned, Template};
-use crate::wire::{Method, Revision};
+use crate::{
+    config::{ChildLaunch, Filter, Launch, Pattern, Period, Spanned, Template},
+    wire::{Method, Revision},
+};
+
+/// The name of the built-in server, which no other server may use while it is enabled.
+pub const BUILTIN_SERVER: &str = "sysmon";
 
 /// A server, and how it appears in the catalog. Except for `backend`, these settings can change
 /// without restarting the server.
@@ -53,11 +58,23 @@ impl Backend {
         matches!(self.launch, Ok(Launch::Sysmon))
     }
 
+    pub fn is_remote(&self) -> bool {
+        matches!(self.launch, Ok(Launch::Remote(_)))
+    }
+
+    /// Returns the launch settings if the server is a child process.
+    pub fn child(&self) -> Option<&ChildLaunch<Template>> {
+        if let Ok(Launch::Child(child)) = &self.launch { Some(child) } else { None }
+    }
+
+    /// Returns the name in each `${user:NAME}` of the launch settings.
+    pub fn user_secrets(&self) -> impl Iterator<Item = &str> {
+        self.launch.iter().flat_map(Launch::user_secrets)
+    }
+
     /// Whether the server may need a user's secret or login. Any remote server may ask for a login.
     pub fn may_need_credentials(&self) -> bool {
-        self.launch.as_ref().is_ok_and(|launch| {
-            matches!(launch, Launch::Remote(_)) || launch.user_secrets().next().is_some()
-        })
+        self.is_remote() || self.user_secrets().next().is_some()
     }
 }
 
@@ -93,13 +110,16 @@ impl ExposedName {
 }
 
 impl TryFrom<String> for ExposedName {
-    type Error = String;
+    type Error = anyhow::Error;
 
-    fn try_from(name: String) -> Result<Self, String> {
-        if (1..=Self::LONGEST).contains(&name.len()) && name.chars().all(Self::allows) {
-            return Ok(Self(name));
-        }
-        Err(format!("hosts accept only 1 to {} ASCII letters, digits, `_` and `-`", Self::LONGEST))
+    fn try_from(name: String) -> anyhow::Result<Self> {
+        let max = Self::LONGEST;
+        let is_valid = (1..=max).contains(&name.len()) && name.chars().all(Self::allows);
+        anyhow::ensure!(
+            is_valid,
+            "hosts accept only 1 to {max} ASCII letters, digits, `_` and `-`"
+        );
+        Ok(Self(name))
     }
 }
 

@@ -2,22 +2,19 @@
 
 use std::{str::FromStr, sync::Arc};
 
+use anyhow::ensure;
 use indexmap::IndexMap;
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::{
-    Rate, Spanned,
-    problem::Report,
-    profile::{Profiles, known_profiles},
-    template::Scalar,
-};
+use super::profile::{Profiles, known_profiles};
+use crate::config::{Loader, Rate, Scalar, Spanned};
 
 /// The name of the user when there is no authentication.
 pub const LOCAL_USER: &str = "local";
-const LONGEST_NAME: usize = 64;
+const MAX_NAME_LEN: usize = 64;
 
 /// The validated settings of one user.
 #[derive(Debug)]
@@ -43,7 +40,7 @@ pub struct Users {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct UserEntry {
+pub struct UserEntry {
     token_sha256: Option<TokenHash>,
     profiles: Option<Vec<Spanned<String>>>,
     admin: bool,
@@ -71,46 +68,48 @@ impl Users {
 
     /// Validates a user name. A valid name cannot be confused with the local user, or with a user
     /// of the identity provider.
-    pub fn check_name(name: &str) -> Result<(), String> {
-        if name.eq_ignore_ascii_case(LOCAL_USER) {
-            return Err(format!("`{LOCAL_USER}` is the name of whoever runs the gateway"));
-        }
+    pub fn check_name(name: &str) -> anyhow::Result<()> {
+        let is_local = name.eq_ignore_ascii_case(LOCAL_USER);
+        ensure!(!is_local, "`{LOCAL_USER}` is the name of whoever runs the gateway");
         let is_plain = name.chars().all(|c| c.is_alphanumeric() || "._-@+".contains(c));
-        if is_plain && (1..=LONGEST_NAME).contains(&name.chars().count()) {
-            return Ok(());
-        }
-        Err(format!("a user's name is 1 to {LONGEST_NAME} letters, digits or any of . _ - @ +"))
+        let is_valid = is_plain && (1..=MAX_NAME_LEN).contains(&name.chars().count());
+        ensure!(
+            is_valid,
+            "a user's name is 1 to {MAX_NAME_LEN} letters, digits or any of . _ - @ +"
+        );
+        Ok(())
     }
 
-    pub(super) fn resolve(
+    pub fn resolve(
         entries: IndexMap<String, Spanned<UserEntry>>,
         profiles: &Profiles,
-        report: &mut Report,
+        loader: &mut Loader,
     ) -> Self {
         let mut users = Self::default();
         for (name, entry) in entries {
             let (offset, entry) = (entry.span().start, entry.into_inner());
             if let Err(why) = Self::check_name(&name) {
-                report.add(offset, why, "choose another name");
+                loader.report(offset, why, "choose another name");
             }
             let rotate = format!("run `mcpbay user rotate {name}`");
             let account = Arc::new(Account {
                 name: name.as_str().into(),
-                profiles: entry.profiles.map(|names| known_profiles(&names, profiles, report)),
+                profiles: entry.profiles.map(|names| known_profiles(&names, profiles, loader)),
                 is_admin: entry.admin,
                 expires: entry.expires.map(|expiry| expiry.0),
-                added: entry.added.map(|moment| moment.0),
-                rate_limit: entry.rate_limit.map(|rate| rate.counting("user")),
+                added: entry.added.map(|added| added.0),
+                rate_limit: entry.rate_limit.map(|rate| rate.with_id("user")),
             });
             users.by_name.insert(account.name.clone(), account.clone());
             match entry.token_sha256.map(|token| users.by_token.insert(token, account)) {
                 Some(None) => {}
                 Some(Some(other)) => {
                     let what = format!("`{name}` has the same token as `{}`", other.name);
-                    report.add(offset, what, rotate);
+                    loader.report(offset, what, rotate);
                 }
-                None if report.damaged_tables.contains(&offset) => {}
-                None => report.add(offset, format!("`{name}` has no `token_sha256`"), rotate),
+                None => {
+                    loader.report_table(offset, format!("`{name}` has no `token_sha256`"), rotate)
+                }
             }
         }
         users

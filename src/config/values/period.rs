@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr, time::Duration};
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 use serde::{Deserialize, Deserializer, de::Error};
 
-use super::template::Scalar;
+use super::scalar::Scalar;
 
 /// A duration, written as a number of seconds or as text: `"90s"`, `"5m"`, `"1h 30m"` or `"30d"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
