@@ -27,18 +27,23 @@ async fn every_page_of_a_list_arrives_as_one() {
 #[tokio::test]
 async fn names_do_not_depend_on_which_server_starts_first() {
     let mut lists = Vec::new();
-    for (first, second) in [(0, 300), (300, 0)] {
+    for (early, late) in [(["a", "c"], ["b", "d"]), (["b", "d"], ["a", "c"])] {
         let sandbox = Sandbox::new();
-        let server = |name, start_ms| {
-            sandbox.puppet(name, json!({ "tools": ["search"], "start_ms": start_ms }))
+        let server = |name| {
+            sandbox
+                .puppet(name, json!({ "tools": ["search"], "starts_on_cue": late.contains(&name) }))
         };
-        let bare = |name, start_ms| server(name, start_ms) + "prefix = ''";
-        sandbox.configure(
-            &[server("a", first), server("b", second), bare("c", first), bare("d", second)]
-                .concat(),
-        );
+        let bare = |name| server(name) + "prefix = ''";
+        let limits = "\n[limits]\nlist_wait = '1h'".to_owned();
+        sandbox.configure(&[server("a"), server("b"), bare("c"), bare("d"), limits].concat());
         let client = sandbox.stdio(LEGACY).await;
-        let tools = client.tools().await;
+        let start_the_rest = async {
+            for name in early {
+                sandbox.until_received(name, "tools/list", 1).await;
+            }
+            late.iter().for_each(|name| sandbox.cue(name));
+        };
+        let (tools, ()) = tokio::join!(client.tools(), start_the_rest);
         for (tool, owner) in tools.iter().zip(["a", "b", "c", "d"]) {
             assert_eq!(client.ask(tool).await, format!("{owner}:search"));
         }
@@ -260,11 +265,18 @@ async fn a_hundred_change_notices_cost_a_few_listings_and_the_client_is_told() {
 #[tokio::test]
 async fn a_first_call_reaches_the_owner_of_a_clashing_name_though_it_starts_last() {
     let sandbox = Sandbox::new();
-    let bare = |name, start_ms| {
-        sandbox.puppet(name, json!({ "tools": ["search"], "start_ms": start_ms })) + "prefix = ''"
+    let bare = |name, waits| {
+        sandbox.puppet(name, json!({ "tools": ["search"], "starts_on_cue": waits })) + "prefix = ''"
     };
-    sandbox.configure(&(bare("slow", 700) + &bare("quick", 0)));
-    assert_eq!(sandbox.stdio(LEGACY).await.ask("search").await, "slow:search");
+    // The owner takes 700 ms longer, however long the other takes.
+    sandbox.configure(&(bare("slow", true) + &bare("quick", false)));
+    let client = sandbox.stdio(LEGACY).await;
+    let start_the_owner = async {
+        sandbox.until_received("quick", "tools/list", 1).await;
+        tokio::time::sleep(std::time::Duration::from_millis(700)).await;
+        sandbox.cue("slow");
+    };
+    assert_eq!(tokio::join!(client.ask("search"), start_the_owner).0, "slow:search");
 }
 
 #[tokio::test]

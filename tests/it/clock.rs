@@ -41,12 +41,23 @@ async fn pid(gateway: &Arc<Gateway>) -> u32 {
     text(&request(gateway, Method::CallTool, json!({ "name": "p__pid" })).await).parse().unwrap()
 }
 
+/// Moves the clock forward in one jump, and runs the tasks that this wakes until they wait again.
+///
 /// The clock is paused only for the jump, since it would otherwise race past real processes.
 async fn skip(seconds: u64) {
     tokio::time::pause();
     tokio::time::advance(Duration::from_secs(seconds)).await;
-    tokio::time::resume();
+    // On a paused clock, a sleep ends only when no other task is ready to run.
     tokio::time::sleep(Duration::from_millis(5)).await;
+    tokio::time::resume();
+}
+
+/// Moves the clock forward from timer to timer. The gateway takes a jump for a suspension of the
+/// process, which does not count against a timeout. Time that passes this way does count.
+async fn pass(seconds: u64) {
+    tokio::time::pause();
+    tokio::time::sleep(Duration::from_secs(seconds)).await;
+    tokio::time::resume();
 }
 
 #[tokio::test]
@@ -55,7 +66,7 @@ async fn a_first_start_of_45_seconds_is_left_to_finish() {
     let gateway = open(&sandbox, Tenure::Personal);
     let download = async {
         eventually("it was started", async || sandbox.starts("p").pop()).await;
-        skip(45).await;
+        pass(45).await;
     };
     let (listed, ()) = tokio::join!(request(&gateway, Method::ListTools, json!({})), download);
     assert_eq!(listed["result"]["tools"], json!([]));

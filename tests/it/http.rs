@@ -133,8 +133,12 @@ async fn sigterm_lets_calls_finish_up_to_the_deadline() {
     let stop = async {
         sandbox.until_received("p", "tools/call", 3).await;
         signal(endpoint.pid(), rustix::process::Signal::TERM);
+        let readiness = || Client::plain_http().get(endpoint.url("/readyz")).send();
+        let is_draining = async || (readiness().await.unwrap().status() == 503).then_some(());
+        eventually("it began to drain", is_draining).await;
+        sandbox.cue("draining");
     };
-    let short = json!({ "ms": 1500, "text": "finished" });
+    let short = json!({ "until": "draining", "text": "finished" });
     let (first, second, ()) =
         tokio::join!(client.call("p__sleep", short.clone()), old.call("p__sleep", short), stop);
     assert_eq!([text(&first), text(&second)], ["finished"; 2]);

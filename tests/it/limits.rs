@@ -49,32 +49,34 @@ async fn requests_that_are_too_deep_or_too_many_are_refused() {
         "[limits]\ncalls_per_user = 3\nbytes_per_user = '1MB'\nsubscriptions = 1",
     );
     let endpoint = sandbox.http().await;
-    for client in [sandbox.stdio(LEGACY).await, endpoint.client(LEGACY).await] {
+    let clients = [sandbox.stdio(LEGACY).await, endpoint.client(LEGACY).await];
+    for (client, cue) in clients.into_iter().zip(["stdio", "http"]) {
         let deep =
             client.compose("tools/call", json!({ "name": "p__pid", "arguments": "X" })).to_string();
         let deep = deep.replace(r#""X""#, &("[".repeat(50_000) + &"]".repeat(50_000)));
         assert_contains(client.exchange(deep).await, "limits.nesting");
 
-        let burst = async |count, arguments: Value| {
-            let responses =
-                join_all((0..count).map(|_| client.call("p__sleep", arguments.clone()))).await;
-            responses
-                .iter()
-                .filter_map(|response| response["error"]["message"].as_str().map(String::from))
-                .collect::<Vec<_>>()
+        let burst = async |count| {
+            let received = sandbox.received("p", "tools/call").len();
+            // The server holds the calls until it has three of them and another has been refused.
+            let call = async |_| {
+                let response = client.call("p__sleep", json!({ "until": cue })).await;
+                let error = response["error"]["message"].as_str()?.to_owned();
+                sandbox.until_received("p", "tools/call", received + 3).await;
+                sandbox.cue(cue);
+                Some(error)
+            };
+            join_all((0..count).map(call)).await.into_iter().flatten().collect::<Vec<_>>()
         };
         client.ask("p__pid").await;
-        assert_eq!(
-            burst(4, json!({ "ms": 1500 })).await,
-            ["Too many calls are in flight: limits.calls_per_user is 3"]
-        );
+        assert_eq!(burst(4).await, ["Too many calls are in flight: limits.calls_per_user is 3"]);
         let heavy = client.compose(
             "tools/call",
             json!({ "name": "p__pid", "arguments": { "padding": "x".repeat(1_100_000) } }),
         );
         client.send(heavy).await;
         assert_contains(complaint(&client.event().await), "limits.bytes_per_user");
-        assert_eq!(burst(3, json!({})).await, [] as [&str; 0]);
+        assert_eq!(burst(3).await, [] as [&str; 0]);
 
         client.request("resources/subscribe", json!({ "uri": "p+memo:1" })).await;
         assert_contains(

@@ -204,11 +204,19 @@ async fn the_question_of_a_cancelled_call_does_not_go_to_the_next_client() {
         endpoint.client(answering(LEGACY)).await,
     );
     let call =
-        leaver.compose("tools/call", json!({ "name": "p__ask", "arguments": { "ms": 1500 } }));
+        leaver.compose("tools/call", json!({ "name": "p__ask", "arguments": { "until": "ask" } }));
     leaver.send(&call).await;
     sandbox.until_received("p", "tools/call", 1).await;
     leaver.notify("notifications/cancelled", json!({ "requestId": call["id"] })).await;
-    stayer.call("p__sleep", json!({ "ms": 2500 })).await;
+    sandbox.until_received("p", "notifications/cancelled", 1).await;
+    // The server asks while the only call in flight is the other client's.
+    let ask = async {
+        sandbox.until_received("p", "tools/call", 2).await;
+        sandbox.cue("ask");
+        sandbox.until_received("p", "answered", 1).await;
+        sandbox.cue("answered");
+    };
+    tokio::join!(stayer.call("p__sleep", json!({ "until": "answered" })), ask);
     assert_eq!(stayer.events().await, [] as [Value; 0]);
 }
 

@@ -38,9 +38,10 @@ async fn only_what_changed_restarts_and_calls_in_flight_finish() {
             .concat(),
         );
         client.event_of(CHANGED).await;
+        sandbox.cue("reloaded");
     };
     let (slow, ()) = tokio::join!(
-        client.call("removed__sleep", json!({ "ms": 2000, "text": "finished" })),
+        client.call("removed__sleep", json!({ "until": "reloaded", "text": "finished" })),
         edit
     );
     assert_eq!(text(&slow), "finished");

@@ -266,10 +266,11 @@ async fn a_task_is_followed_under_a_sealed_id() {
 
 #[tokio::test]
 async fn a_slow_list_of_resources_arrives_in_the_end_and_is_never_cancelled() {
-    let sandbox =
-        Sandbox::with_puppet(json!({ "resources": ["memo:x"], "resources_ms": 5500 }), "");
+    let script = json!({ "resources": ["memo:x"], "resources_ms": 5500, "resources_until": "go" });
+    let sandbox = Sandbox::with_puppet(script, "");
     let client = sandbox.stdio(LEGACY).await;
     client.request("resources/list", json!({})).await;
+    sandbox.cue("go");
     client.event_of("notifications/resources/list_changed").await;
     assert_eq!(
         column(&client.request("resources/list", json!({})).await["result"]["resources"], "uri"),

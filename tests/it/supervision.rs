@@ -15,10 +15,11 @@ async fn pid_of(client: &Client, tool: &str) -> u32 {
 async fn the_list_comes_from_the_cache_and_an_edited_server_is_announced() {
     let sandbox = Sandbox::with_puppet(json!({ "tools": ["old"] }), "");
     assert_eq!(sandbox.stdio(LEGACY).await.tools().await, ["p__old"]);
-    sandbox.puppet("p", json!({ "tools": ["old", "new"], "start_ms": 500 }));
+    sandbox.puppet("p", json!({ "tools": ["old", "new"], "starts_on_cue": true }));
     // Another handshake is served the nearest list.
     let client = sandbox.stdio(Options::offering(LEGACY, json!({ "sampling": {} }))).await;
     assert_eq!(client.tools().await, ["p__old"]);
+    sandbox.cue("p");
     client.event_of("notifications/tools/list_changed").await;
     assert_eq!(client.tools().await, ["p__old", "p__new"]);
 }
@@ -45,11 +46,12 @@ async fn a_damaged_cache_is_a_miss() {
 #[tokio::test]
 async fn a_start_that_outlasts_the_lists_wait_is_left_to_finish_and_announced() {
     let sandbox = Sandbox::with_puppet(
-        json!({ "tools": ["late"], "start_ms": 3000 }),
+        json!({ "tools": ["late"], "starts_on_cue": true }),
         "[limits]\nlist_wait = '200ms'",
     );
     let client = sandbox.stdio(LEGACY).await;
     assert_eq!(client.tools().await, [] as [&str; 0]);
+    sandbox.cue("p");
     client.event_of("notifications/tools/list_changed").await;
     assert_eq!((client.tools().await, sandbox.starts("p").len()), (vec!["p__late".to_owned()], 1));
 }
@@ -151,7 +153,9 @@ async fn a_busy_server_is_left_alone_and_a_hung_one_is_replaced() {
     let sandbox = Sandbox::with_puppet(json!({}), "timeout = '1s'\nstart_timeout = '4s'");
     let client = sandbox.stdio(LEGACY).await;
     let before = pid_of(&client, "p__pid").await;
-    assert_contains(text(&client.call("p__freeze", json!({ "for": 1500 })).await), "no progress");
+    let busy = json!({ "for": 500, "after_cue": "timed-out" });
+    assert_contains(text(&client.call("p__freeze", busy).await), "no progress");
+    sandbox.cue("timed-out");
     let answer = async || text(&client.call("p__pid", json!({})).await).parse::<u32>().ok();
     assert_eq!(eventually("it thawed", answer).await, before);
 
@@ -344,19 +348,30 @@ async fn cherry_studios_own_uv_and_bun_stand_in_for_uvx_and_npx() {
     {
         let mut sandbox = Sandbox::new();
         sandbox.env("PATH", "/nonexistent");
-        let path = sandbox.path("home/.cherrystudio/bin").join(program);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(&path, "#!/bin/sh\necho \"called as $*\" >&2").unwrap();
-        fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        let install = |path: String, label: &str| {
+            let path = sandbox.path(&path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(&path, format!("#!/bin/sh\necho \"{label} $*\" >&2")).unwrap();
+            fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        };
+        let check = async || sandbox.run(&["check"]).await.stdout;
         sandbox.configure(&format!("servers.p = {{ command = '{command}', args = ['thing'] }}"));
-        // A machine with the real launcher in a system folder would run that instead.
+        install(format!("home/.cherrystudio/bin/{program}"), "called as");
+
+        // The system folders are always searched, so a real launcher there would be run instead.
         let system =
             "/opt/homebrew/bin:/usr/local/bin:/home/linuxbrew/.linuxbrew/bin:/usr/bin:/bin";
-        if [command, program].iter().all(|name| which::which_in(name, Some(system), "/").is_err()) {
-            assert_contains(
-                sandbox.run(&["check"]).await.stdout,
-                &format!("called as {called_as}"),
-            );
+        if which::which_in(command, Some(system), "/").is_ok() {
+            println!("skipped a stand-in: this system has `{command}`");
+        } else {
+            if which::which_in(program, Some(system), "/").is_ok() {
+                install(format!("home/.local/bin/{program}"), "called as");
+            }
+            assert_contains(check().await, &format!("called as {called_as}"));
         }
+
+        // It only stands in: the launcher itself is preferred.
+        install(format!("home/.local/bin/{command}"), "the launcher got");
+        assert_contains(check().await, "the launcher got thing");
     }
 }

@@ -21,8 +21,11 @@ use crate::server::Server;
 
 pub async fn serve(server: Arc<Server>, listener: TcpListener) {
     let router = Router::new()
-        .route("/mcp", post(streamable).get(async |server| standing(server, ":\n\n")))
-        .route("/sse", get(async |server| standing(server, "event: endpoint\ndata: /messages\n\n")))
+        .route("/mcp", post(streamable).get(async |server| open_stream(server, ":\n\n")))
+        .route(
+            "/sse",
+            get(async |server| open_stream(server, "event: endpoint\ndata: /messages\n\n")),
+        )
         .route("/messages", post(message))
         .layer(DefaultBodyLimit::disable());
     axum::serve(listener, router.with_state(server)).await.unwrap();
@@ -55,9 +58,9 @@ async fn streamable(
     response
 }
 
-fn standing(State(server): State<Arc<Server>>, first: &str) -> Response {
+fn open_stream(State(server): State<Arc<Server>>, first: &str) -> Response {
     let (out, messages) = unbounded_channel();
-    *server.standing.lock() = Some(out);
+    *server.notifications.lock() = Some(out);
     server.record(serde_json::json!({ "method": "GET" }));
     events(first, messages)
 }
@@ -67,7 +70,7 @@ async fn message(
     headers: HeaderMap,
     body: String,
 ) -> StatusCode {
-    let Some(out) = server.standing.lock().clone() else { return StatusCode::NOT_FOUND };
+    let Some(out) = server.notifications.lock().clone() else { return StatusCode::NOT_FOUND };
     server.receive(&body, as_json(&headers), out);
     StatusCode::ACCEPTED
 }

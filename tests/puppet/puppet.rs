@@ -1,7 +1,7 @@
 //! A scriptable MCP server that writes its JSON by hand, so that it can misbehave as real ones do.
 //!
-//! `puppet SCRIPT.json` serves stdio, and `puppet SCRIPT.json --http ADDR` serves `/mcp` and `/sse`.
-//! All that it receives is appended to `SCRIPT.log`, and its process id to `SCRIPT.pids`.
+//! `puppet SCRIPT.json` serves stdio. With `--http ADDR` it serves `/mcp` and `/sse` instead. It
+//! appends each message that it receives to `SCRIPT.log`, and its process id to `SCRIPT.pids`.
 
 mod http;
 mod sdk;
@@ -23,27 +23,30 @@ use self::server::Server;
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Script {
-    /// Names, or whole definitions as JSON text. By default, all that `tools.rs` has.
+    /// The tools to list, as names or as whole JSON definitions. The default is [`tools::ALL`].
     tools: Option<Vec<String>>,
     page_size: Option<usize>,
     /// Sends `"nextCursor": ""` with each whole list.
     always_has_more: bool,
+    /// How long `resources/list` takes.
     resources_ms: u64,
+    /// The cue that `resources/list` then waits for.
+    resources_until: Option<String>,
     prompts: Vec<String>,
     resources: Vec<String>,
     templates: Vec<String>,
     instructions: Option<String>,
-    /// The legacy revision that it agrees to; by default the client's. "none" refuses the handshake.
+    /// The legacy revision to negotiate, by default the client's. "none" rejects the handshake.
     legacy: Option<String>,
-    /// How it meets `server/discover`: "modern", "invalid", "silence", "empty", "exit", "crash" (HTTP 500), or else
-    /// with -32601.
+    /// The response to `server/discover`: "modern", "invalid", "silence", "empty", "exit" or
+    /// "crash" (HTTP 500). Any other value gives the error -32601.
     probe: String,
     start_ms: u64,
     /// Does not start until `SCRIPT.cue` exists.
     starts_on_cue: bool,
     /// Serves `sdk.rs` instead.
     sdk: bool,
-    /// Outlives its input, and ignores SIGTERM.
+    /// Keeps running after its input closes, and ignores SIGTERM.
     stubborn: bool,
     /// Exits at once, after writing this to stderr.
     dies_saying: Option<String>,
@@ -58,8 +61,8 @@ async fn main() {
     let mut pids =
         File::options().create(true).append(true).open(path.with_extension("pids")).unwrap();
     pids.write_all(format!("{}\n", std::process::id()).as_bytes()).unwrap();
-    if let Some(last_words) = &server.script.dies_saying {
-        eprintln!("{last_words} {}", env::var("API_KEY").unwrap_or_default());
+    if let Some(message) = &server.script.dies_saying {
+        eprintln!("{message} {}", env::var("API_KEY").unwrap_or_default());
         std::process::exit(3);
     }
     #[cfg(unix)]
@@ -68,8 +71,8 @@ async fn main() {
         .stubborn
         .then(|| tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()));
     tokio::time::sleep(Duration::from_millis(server.script.start_ms)).await;
-    while server.script.starts_on_cue && !path.with_extension("cue").exists() {
-        tokio::time::sleep(Duration::from_millis(20)).await;
+    if server.script.starts_on_cue {
+        tools::wait_for_cue(path.file_stem().unwrap().to_str().unwrap()).await;
     }
     let mut listener = None;
     if args.get(2).is_some_and(|flag| flag == "--http") {
@@ -84,7 +87,7 @@ async fn main() {
     }
 
     let (out, mut lines_out) = mpsc::unbounded_channel::<String>();
-    *server.standing.lock() = Some(out.clone());
+    *server.notifications.lock() = Some(out.clone());
     std::thread::spawn(move || {
         while let Some(line) = lines_out.blocking_recv() {
             let _ = std::io::stdout().write_all(format!("{line}\n").as_bytes());

@@ -46,7 +46,8 @@ impl Sdk {
     /// Reports progress, and then waits to be cancelled.
     #[tool]
     async fn wait(&self, context: Context) -> String {
-        // First, since rmcp drops this future on a cancellation, which may overtake the report.
+        // Watch for the cancellation first: rmcp drops this future when it comes, which may be
+        // before the progress report has been sent.
         let (server, cancellation) = (self.0.clone(), context.ct.clone());
         tokio::spawn(async move {
             cancellation.cancelled().await;

@@ -24,8 +24,9 @@ pub struct Server {
     pub tools: Mutex<Vec<String>>,
     pub counter: AtomicU64,
     pub note: Mutex<String>,
-    /// Where it speaks outside any call.
-    pub standing: Mutex<Option<Out>>,
+    /// The stream for messages that belong to no call.
+    pub notifications: Mutex<Option<Out>>,
+    /// The requests to the client that wait for a response, by id.
     pub questions: Mutex<HashMap<String, oneshot::Sender<Value>>>,
     pub sessions: Mutex<Vec<String>>,
     log: File,
@@ -57,7 +58,7 @@ impl Server {
             tools: Mutex::new(tools),
             counter: AtomicU64::new(0),
             note: Mutex::default(),
-            standing: Mutex::default(),
+            notifications: Mutex::default(),
             questions: Mutex::default(),
             sessions: Mutex::default(),
             log: File::options().create(true).append(true).open(log).unwrap(),
@@ -69,12 +70,12 @@ impl Server {
     }
 
     pub fn announce(&self, method: &str, params: Value) {
-        if let Some(out) = &*self.standing.lock() {
+        if let Some(out) = &*self.notifications.lock() {
             let _ = out.send(notification(method, params));
         }
     }
 
-    /// True if it is a request.
+    /// Logs and handles a message. Returns whether it is a request, whose reply will go to `out`.
     pub fn receive(self: &Arc<Self>, text: &str, headers: Value, out: Out) -> bool {
         let Envelope { id, method, params } = serde_json::from_str(text).unwrap();
         let raw = params.map_or("{}".into(), |params| params.get().to_owned());
@@ -107,7 +108,7 @@ impl Server {
 
     async fn serve(&self, method: &str, id: &Value, request: &Request) -> Option<Reply> {
         let (script, params) = (&self.script, &request.params);
-        let mut greeting = json!({
+        let mut server_info = json!({
             "capabilities": {
                 "tools": { "listChanged": true }, "prompts": {}, "logging": {}, "completions": {},
                 "resources": { "subscribe": true },
@@ -123,13 +124,13 @@ impl Server {
                 return Some(Err(error(-32022)));
             }
             ("initialize", _) => {
-                greeting["protocolVersion"] =
+                server_info["protocolVersion"] =
                     script.legacy.as_deref().map_or(params["protocolVersion"].clone(), Value::from);
-                greeting
+                server_info
             }
             ("server/discover", "modern") => {
-                greeting["supportedVersions"] = json!(["2026-07-28"]);
-                greeting
+                server_info["supportedVersions"] = json!(["2026-07-28"]);
+                server_info
             }
             ("server/discover", "invalid") => return Some(Err(error(-32602))),
             ("server/discover", "silence") => return None,
@@ -141,7 +142,7 @@ impl Server {
                 let _ = request
                     .out
                     .send(notification("notifications/subscriptions/acknowledged", accepted));
-                *self.standing.lock() = Some(request.out.clone());
+                *self.notifications.lock() = Some(request.out.clone());
                 return None;
             }
             ("ping" | "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe", _) => {
@@ -152,6 +153,9 @@ impl Server {
             ("prompts/list", _) => json!({ "prompts": named("title", &script.prompts) }),
             ("resources/list", _) => {
                 tools::sleep_for(script.resources_ms).await;
+                if let Some(cue) = &script.resources_until {
+                    tools::wait_for_cue(cue).await;
+                }
                 json!({ "resources": named("uri", &script.resources) })
             }
             ("resources/templates/list", _) => {
@@ -183,7 +187,7 @@ impl Server {
 
     fn tools_page(&self, cursor: Option<&str>) -> String {
         let tools = self.tools.lock();
-        // The first cursor is the empty string, which is a real one.
+        // The first cursor is the empty string, which is a valid cursor.
         let page =
             cursor.filter(|_| !self.script.always_has_more).map_or(0, |cursor| cursor.len() + 1);
         let size = self.script.page_size.unwrap_or(usize::MAX / 2);

@@ -1,4 +1,7 @@
-//! What the puppet's tools do. One that is not here answers with the script's name and its own.
+//! The puppet's tools. A tool that is not listed here returns the script's name and its own.
+//!
+//! Every tool first sleeps for its argument `ms`, and then waits for the cue that its argument
+//! `until` names. A test gives a cue with `Sandbox::cue`.
 
 use std::{
     env, io::Write, path::Path, process::Command, sync::atomic::Ordering::Relaxed, time::Duration,
@@ -12,6 +15,9 @@ use crate::server::{Reply, Request, Server, notification};
 pub const ALL: &str = "echo raw fail count note pid env argv headers sleep progress log ask big noise \
                        fork crash freeze grow touch forget";
 
+const CUE_POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Prefixes `what` with the script's name, so that a test can tell which puppet replied.
 pub fn whose(what: &str) -> String {
     let script = env::args().nth(1).unwrap();
     format!("{}:{what}", Path::new(&script).file_stem().unwrap().display())
@@ -23,6 +29,9 @@ pub async fn call(server: &Server, request: &Request) -> Option<Reply> {
     let number = |key: &str| arguments[key].as_u64().unwrap_or(0);
     let word = |key: &str| arguments[key].as_str().unwrap_or_default();
     sleep_for(number("ms")).await;
+    if let Some(cue) = arguments["until"].as_str() {
+        wait_for_cue(cue).await;
+    }
 
     let text = match params["name"].as_str()? {
         "echo" => request.raw.clone(),
@@ -61,8 +70,11 @@ pub async fn call(server: &Server, request: &Request) -> Option<Reply> {
             eprintln!("{}", word("text"));
             std::process::exit(7);
         }
-        // Blocks its only thread, and so stops reading.
+        // Blocks the only thread, so that nothing is read until `for` ms after `after_cue`.
         "freeze" => {
+            while arguments["after_cue"].as_str().is_some_and(|cue| !has_cue(cue)) {
+                std::thread::sleep(CUE_POLL_INTERVAL);
+            }
             std::thread::sleep(Duration::from_millis(number("for")));
             "thawed".into()
         }
@@ -74,7 +86,7 @@ pub async fn call(server: &Server, request: &Request) -> Option<Reply> {
         }
         "touch" => {
             let about = if word("uri").is_empty() { "tasks" } else { "resources/updated" };
- server.announce(&format!("notifications/{about}"), arguments.clone());
+            server.announce(&format!("notifications/{about}"), arguments.clone());
             "done".into()
         }
         "forget" => std::mem::take(&mut *server.sessions.lock()).len().to_string(),
@@ -83,7 +95,8 @@ pub async fn call(server: &Server, request: &Request) -> Option<Reply> {
     Some(Ok(as_text(&text)))
 }
 
-/// Asks the client, in the way of the request's era, and returns the whole answer as text.
+/// Sends the client a server request in the form of the call's era, and returns the whole response
+/// as text.
 async fn ask(server: &Server, Request { params, out, .. }: &Request) -> Option<Reply> {
     let arguments = &params["arguments"];
     let form = json!({ "message": arguments["text"], "requestedSchema": { "type": "object", "properties": {} } });
@@ -102,11 +115,24 @@ async fn ask(server: &Server, Request { params, out, .. }: &Request) -> Option<R
     question["jsonrpc"] = "2.0".into();
     server.questions.lock().insert(question["id"].to_string(), asker);
     out.send(question.to_string()).ok()?;
-    Some(Ok(as_text(&answer.await.ok()?.to_string())))
+    let answer = answer.await.ok()?;
+    server.record(json!({ "method": "answered" }));
+    Some(Ok(as_text(&answer.to_string())))
 }
 
 fn as_text(text: &str) -> String {
     json!({ "content": [{ "type": "text", "text": text }] }).to_string()
+}
+
+/// A cue is a file `NAME.cue` beside the script.
+fn has_cue(name: &str) -> bool {
+    Path::new(&env::args().nth(1).unwrap()).with_file_name(format!("{name}.cue")).exists()
+}
+
+pub async fn wait_for_cue(name: &str) {
+    while !has_cue(name) {
+        sleep(CUE_POLL_INTERVAL).await;
+    }
 }
 
 pub async fn sleep_for(ms: u64) {

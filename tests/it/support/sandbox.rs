@@ -119,9 +119,10 @@ impl Sandbox {
         eventually(&format!("{puppet} received {count} of {method}"), enough).await
     }
 
-    /// Lets a puppet with `starts_on_cue` start.
-    pub fn cue(&self, puppet: &str) {
-        fs::write(self.path(&format!("logs/{puppet}.cue")), "").unwrap();
+    /// Releases each call whose argument `until` is `name`, and the puppet of that name if it has
+    /// `starts_on_cue`. A cue stays given.
+    pub fn cue(&self, name: &str) {
+        fs::write(self.path(&format!("logs/{name}.cue")), "").unwrap();
     }
 
     /// The process id of each start of a puppet.

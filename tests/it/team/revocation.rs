@@ -96,9 +96,12 @@ async fn an_expiring_token_ends_its_streams_and_lets_a_call_finish() {
         let soon = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(1);
         sandbox.amend("# expiry", &format!("expires = {soon}")).await;
         until_closed(streams).await;
+        sandbox.cue("expired");
     };
-    let (response, ()) =
-        tokio::join!(client.call("p__sleep", json!({ "ms": 2500, "text": "done" })), expiry);
+    let (response, ()) = tokio::join!(
+        client.call("p__sleep", json!({ "until": "expired", "text": "done" })),
+        expiry
+    );
     assert_eq!(text(&response), "done");
     assert_eq!(knock(&endpoint.url("/mcp"), "ada").await, 401);
 }
