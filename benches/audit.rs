@@ -58,7 +58,7 @@ async fn main() -> Result<()> {
     let index = Index::new(&state.clone().sharing(store.as_ref())?);
     query(&index).await?;
 
-    // As a running gateway indexes: a little at a time, into an index that is large already.
+    // Index as a running gateway does: a little at a time, into an index that is already large.
     for calls in [250, 2000] {
         let (mut elapsed, mut cpu) = (Duration::ZERO, Duration::ZERO);
         for _ in 0..20 {
@@ -79,7 +79,7 @@ fn cpu_time() -> Result<Duration> {
     Ok(Duration::from_millis(system.process(pid).map_or(0, Process::accumulated_cpu_time)))
 }
 
-/// Six words out of the manual, and a number that no other call has.
+/// Makes arguments from six words of the manual, and a number that no other call has.
 fn varied(random: &mut Rng) -> Json {
     static WORDS: LazyLock<Vec<&str>> = LazyLock::new(|| {
         let manual = [include_str!("../docs/hosts.md"), include_str!("../docs/team.md")];
@@ -90,7 +90,7 @@ fn varied(random: &mut Rng) -> Json {
     json!({"query": words.join(" "), "order": random.u32(..)}).into()
 }
 
-/// Calls by 20 users to 1,000 tools on 20 servers, of which one in 50 fails.
+/// Records calls by 20 users to 1,000 tools on 20 servers, of which one in 50 fails.
 async fn record(
     state: &State,
     clients: u32,
@@ -129,7 +129,7 @@ async fn record(
                 };
                 let outcome = if random.u8(..50) == 0 { Outcome::ToolError } else { Outcome::Ok };
                 let entry = journal.begin(call).await?;
-                // The server's turn.
+                // A real call would wait for its server here.
                 tokio::task::yield_now().await;
                 entry.finish(outcome, &reply).await?;
             }
@@ -175,7 +175,7 @@ async fn query(index: &Index) -> Result<()> {
     time("reading every call", index.calls(all(), None, |_| Ok(()))).await.map(drop)
 }
 
-/// The first of the three runs may have to wait for the disk.
+/// Reports the median of three runs, since the first may have to wait for the disk.
 async fn median<T, F: Future<Output = Result<T>>>(label: &str, work: impl Fn() -> F) -> Result<()> {
     let mut times = [Duration::ZERO; 3];
     for time in &mut times {

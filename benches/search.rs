@@ -72,7 +72,7 @@ fn measure(servers: &Servers, tasks: &[Task]) -> Result<()> {
         longest = longest.max(text(&result["content"][0]["text"]).len());
         times.push(millis);
     }
-    // No task can need one of the copies, which are there to be timed.
+    // The copies only make the catalog larger for the timing. No task needs them.
     let recall = if recall > 0.0 { format!("{recall:.3}") } else { String::new() };
     let first = times.remove(0);
     times.sort_by(f64::total_cmp);
@@ -161,7 +161,7 @@ impl Gateway {
         Ok(gateway)
     }
 
-    /// The result, and the round trip in milliseconds.
+    /// Returns the result, and the round trip in milliseconds.
     fn request(&mut self, method: &str, params: Value) -> Result<(Value, f64)> {
         let request = json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params })
             .to_string()
@@ -183,7 +183,7 @@ impl Drop for Gateway {
     }
 }
 
-/// A server that only lists these tools.
+/// Acts as a server that only lists these tools.
 fn serve(tools: &Value) -> Result<()> {
     let mut tools = tools.clone();
     tools

@@ -1,4 +1,5 @@
-//! From launch to the tool list with a warm cache, and what is left once unused servers have stopped:
+//! Measures the time from launch to the tool list with a warm cache, and the processes and memory
+//! that remain once unused servers have stopped:
 //!
 //!     cargo bench --bench startup -- CONFIG
 
@@ -50,7 +51,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// As a legacy host does it: each message waits for the reply to the one before.
+/// Starts the gateway and lists its tools as a legacy host does, waiting for each reply in turn.
 fn list(mut serve: Command) -> Result<(Child, Duration, usize)> {
     let launched = Instant::now();
     let mut gateway =
@@ -79,7 +80,7 @@ fn list(mut serve: Command) -> Result<(Child, Duration, usize)> {
     Ok((gateway, time, tools))
 }
 
-/// How many processes descend from `root`, itself included; their memory; and its own CPU time.
+/// Returns the number and the memory of `root` and its descendants, and `root`'s own CPU time.
 fn tree(root: Pid) -> Result<(usize, u64, u64)> {
     let mut system = System::new()?;
     system.refresh_processes_specifics(

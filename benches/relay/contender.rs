@@ -1,4 +1,4 @@
-//! Starting each gateway afresh on one core, with everything else on the other.
+//! Starts each gateway that is compared on one core, with everything else on the other.
 
 use std::{
     env, fs,
@@ -27,7 +27,7 @@ pub const MCPBAY: &str = env!("CARGO_BIN_EXE_mcpbay");
 
 pub enum Contender {
     Defaults,
-    /// With a token, a profile and a rule.
+    /// mcpbay with a token, a profile and a rule.
     Team,
     Peer(PathBuf),
     Nginx(PathBuf),
@@ -37,7 +37,7 @@ pub enum Contender {
 pub struct Running {
     pub url: Url,
     pub pid: Option<u32>,
-    /// Before the name of each tool.
+    /// The prefix that this gateway gives to tool names.
     pub prefix: String,
     pub headers: String,
     pub pipes: Option<(ChildStdin, ChildStdout)>,
@@ -185,7 +185,7 @@ impl Contender {
     }
 }
 
-/// What this process starts stays there too, unless it is moved.
+/// Pins this process to the other core. Its children inherit that, unless they are moved.
 pub async fn leave_the_gateways_core() -> anyhow::Result<()> {
     let mut taskset = Command::new("taskset");
     let pin = taskset.args(["-apc", OTHER_CORE, &process::id().to_string()]).output().await?;
@@ -193,7 +193,7 @@ pub async fn leave_the_gateways_core() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Returns the member's token.
+/// Adds a user to the config, and returns their token.
 async fn make_a_team(config: &Path) -> anyhow::Result<String> {
     let profile = "[profiles.member]\nallow = ['pipe__*', 'web__*']\nresources = ['pipe']\n\
                    [[profiles.member.rules]]\ntool = '*'\nargument = 'text'\nmatches = '[0-9]+'\n";

@@ -1,4 +1,5 @@
-//! Clients that cost little, so that the gateway is what limits the rate, and check every reply.
+//! The load generator. Its clients check every reply, but cost so little that the gateway is what
+//! limits the rate.
 
 use std::time::{Duration, Instant};
 
@@ -21,27 +22,27 @@ use crate::{
 /// CPU per call in µs, calls a second, p50 and p99 in µs, and peak memory in MiB.
 pub type Sample = [f64; 5];
 
-/// Stands for the request's id, which also marks its arguments. Every id has this many digits.
+/// A placeholder for the request's id, which also marks its arguments. Every id is this long.
 const MARKER: &str = "777777777777";
-/// And of its chunk.
+/// The end of an event, followed by the end of its HTTP chunk.
 const END_OF_EVENT: &[u8] = b"\n\n\r\n";
 
 trait Stream: AsyncRead + AsyncWrite + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
 
-enum Wire {
+enum Transport {
     Http { stream: Box<dyn Stream>, head: String },
     Stdio(ChildStdin, ChildStdout),
 }
 
 struct Client {
-    wire: Wire,
-    /// Where the replies come over HTTP+SSE.
+    transport: Transport,
+    /// The stream that carries the replies over HTTP+SSE.
     events: Option<Box<dyn Stream>>,
     buffer: Vec<u8>,
     next_id: u64,
     request: Template,
-    /// A response that was checked in full. One that differs only in its markers is right too.
+    /// A response that was checked in full. Another that differs only in its markers is correct.
     verified: Option<Template>,
 }
 
@@ -120,13 +121,13 @@ impl Client {
                 params["name"].as_str().unwrap_or("")
             );
         }
-        let wire = match gateway.pipes.take() {
-            Some((input, output)) => Wire::Stdio(input, output),
-            None => Wire::Http { stream: dial(gateway).await?, head },
+        let transport = match gateway.pipes.take() {
+            Some((input, output)) => Transport::Stdio(input, output),
+            None => Transport::Http { stream: dial(gateway).await?, head },
         };
         let request = Template::new(Vec::new(), MARKER);
         let mut client = Self {
-            wire,
+            transport,
             events,
             buffer: Vec::new(),
             next_id: (100 + index) * 1_000_000_000,
@@ -139,7 +140,7 @@ impl Client {
                 json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello }),
             );
             client.exchange(MARKER).await?;
-            if let Wire::Http { head, .. } = &mut client.wire {
+            if let Transport::Http { head, .. } = &mut client.transport {
                 *head += "mcp-protocol-version: 2025-11-25\r\n";
                 client.prepare(json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }));
                 client.send(MARKER).await?;
@@ -151,11 +152,11 @@ impl Client {
 
     fn prepare(&mut self, message: Value) {
         let body = message.to_string();
-        let text = match &self.wire {
-            Wire::Http { head, .. } => {
+        let text = match &self.transport {
+            Transport::Http { head, .. } => {
                 format!("{head}content-length: {}\r\n\r\n{body}", body.len())
             }
-            Wire::Stdio(..) => body + "\n",
+            Transport::Stdio(..) => body + "\n",
         };
         self.request = Template::new(text.into_bytes(), MARKER);
     }
@@ -201,9 +202,9 @@ impl Client {
         let (request, buffer) = (self.request.with(marker), &mut self.buffer);
         buffer.clear();
         buffer.reserve(1 << 16);
-        let (stream, head) = match &mut self.wire {
-            Wire::Http { stream, head } => (stream, head),
-            Wire::Stdio(input, output) => {
+        let (stream, head) = match &mut self.transport {
+            Transport::Http { stream, head } => (stream, head),
+            Transport::Stdio(input, output) => {
                 input.write_all(request).await?;
                 return read_until(output, b"\n", buffer).await.map(|()| 0);
             }

@@ -1,4 +1,4 @@
-//! What is asked, and what must come back.
+//! The loads: the request of each, and the result that it must get.
 
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ pub struct Load {
     pub clients: usize,
     /// `pipe` runs over stdio, and `web` over HTTP.
     pub server: &'static str,
-    /// A tool; or `list`, or `read`.
+    /// The name of a tool to call, or `list` or `read`.
     pub subject: &'static str,
     pub is_modern: bool,
     pub has_modern_server: bool,
@@ -33,7 +33,7 @@ pub enum Setup {
 }
 
 impl Load {
-    /// With so many `times` the clients of a small call, and the payload of a large one.
+    /// Returns all loads. `times` multiplies a small call's clients and a large call's payload.
     pub fn all(times: usize) -> Vec<Self> {
         let small = Self {
             name: "",
@@ -75,12 +75,12 @@ impl Load {
         targets.into_iter().chain(others.map(|load| Self { has_target: false, ..load })).collect()
     }
 
-    /// How many the stdio server has.
+    /// Returns how many tools the stdio server has.
     pub fn tools(&self) -> usize {
         TOOLS * if self.subject == "list" { self.times } else { 1 }
     }
 
-    /// The method, and the `params` with `marker` in them.
+    /// Returns the method, and the `params` with `marker` in them.
     pub fn request(&self, prefix: &str, marker: &str) -> (&'static str, Value) {
         let mut params =
             json!({ "name": format!("{prefix}{}", self.subject), "arguments": { "text": marker } });
@@ -148,7 +148,8 @@ fn schema() -> Value {
     json!({ "type": "object", "properties": properties, "required": ["text"] })
 }
 
-/// Like source code: a line break, tab, quote or backslash every dozen bytes, and some Chinese.
+/// Makes text like source code: a line break, tab, quote or backslash every dozen bytes, and some
+/// Chinese.
 fn text(bytes: usize) -> String {
     let pieces = [
         "let total = ",

@@ -1,4 +1,5 @@
-//! Many sessions, streams, servers and tools, and each command: at one size, and at ten times it.
+//! Measures many sessions, streams, servers and tools, and each command, at one size and at ten
+//! times that size.
 
 use std::{
     env, fs,
@@ -18,7 +19,7 @@ use crate::{
     usage::memory_kib,
 };
 
-/// Each finds what those before it have left.
+/// The commands to time. They run in order, and each depends on the effects of the earlier ones.
 const COMMANDS: [&str; 15] = [
     "check",
     "tools",
@@ -40,7 +41,7 @@ const COMMANDS: [&str; 15] = [
 #[derive(Default)]
 struct Table(IndexMap<String, Vec<f64>>);
 
-struct Site {
+struct Deployment {
     folder: TempDir,
     port: u16,
     http: Client,
@@ -50,9 +51,9 @@ pub async fn measure() -> Result<()> {
     let mut table = Table::default();
     for times in [1, 10] {
         table.sessions(10_000 * times, 1_000 * times).await?;
-        table.catalog("100 servers of 8 tools", &Site::new(100 * times, 8)?).await?;
-        table.catalog("10,000 tools", &Site::new(1, 10_000 * times)?).await?;
-        table.commands(&Site::new(10 * times, 100)?).await?;
+        table.catalog("100 servers of 8 tools", &Deployment::new(100 * times, 8)?).await?;
+        table.catalog("10,000 tools", &Deployment::new(1, 10_000 * times)?).await?;
+        table.commands(&Deployment::new(10 * times, 100)?).await?;
     }
     println!("| | As named | Ten times as many |\n|---|--:|--:|");
     for (name, figures) in table.0 {
@@ -74,12 +75,12 @@ impl Table {
     }
 
     async fn sessions(&mut self, count: usize, streams: usize) -> Result<()> {
-        let site = Site::new(1, 8)?;
-        let gateway = site.serve().await?;
+        let deployment = Deployment::new(1, 8)?;
+        let gateway = deployment.serve().await?;
         let open = async || {
-            let session = site.session().await?;
-            site.ask(&session, "tools/list", json!({})).await?;
-            site.ask(&session, "tools/call", json!({ "name": "s0__echo" })).await?;
+            let session = deployment.session().await?;
+            deployment.ask(&session, "tools/list", json!({})).await?;
+            deployment.ask(&session, "tools/call", json!({ "name": "s0__echo" })).await?;
             anyhow::Ok(session)
         };
         let mut sessions = vec![open().await?];
@@ -94,35 +95,36 @@ impl Table {
         self.add("10,000 sessions: each when idle, KiB", growth() / count as f64);
         let mut open_streams = Vec::new();
         for session in &sessions[..streams] {
-            let request = site.request(Method::GET).header("mcp-session-id", session);
+            let request = deployment.request(Method::GET).header("mcp-session-id", session);
             open_streams.push(request.send().await?.error_for_status()?);
         }
         self.add("1,000 open streams: each, KiB", growth() / streams as f64);
-        self.time("Reload with both", site.reload(&gateway, &sessions[0])).await?;
+        self.time("Reload with both", deployment.reload(&gateway, &sessions[0])).await?;
         stop(gateway).await
     }
 
-    async fn catalog(&mut self, name: &str, site: &Site) -> Result<()> {
-        let list = async || site.ask(&site.session().await?, "tools/list", json!({})).await;
-        let gateway = site.serve().await?;
+    async fn catalog(&mut self, name: &str, deployment: &Deployment) -> Result<()> {
+        let list =
+            async || deployment.ask(&deployment.session().await?, "tools/list", json!({})).await;
+        let gateway = deployment.serve().await?;
         let mut growth = growth_of(&gateway);
         self.time(&format!("{name}: the first list, with no cache"), list()).await?;
         self.add(format_args!("{name}: the gateway's own memory for them, MiB"), growth() / 1024.0);
-        let session = site.session().await?;
-        self.time(&format!("{name}: reload, until listed"), site.reload(&gateway, &session))
+        let session = deployment.session().await?;
+        self.time(&format!("{name}: reload, until listed"), deployment.reload(&gateway, &session))
             .await?;
         self.time(&format!("{name}: stopping"), stop(gateway)).await?;
-        let gateway = site.serve().await?;
+        let gateway = deployment.serve().await?;
         self.time(&format!("{name}: the first list, from the cache"), list()).await?;
         stop(gateway).await
     }
 
-    async fn commands(&mut self, site: &Site) -> Result<()> {
+    async fn commands(&mut self, deployment: &Deployment) -> Result<()> {
         let hosts = json!({ "mcpServers": { "imported": { "command": "true" } } });
-        fs::write(site.folder.path().join("hosts.json"), hosts.to_string())?;
+        fs::write(deployment.folder.path().join("hosts.json"), hosts.to_string())?;
         for command in COMMANDS {
             let running = async {
-                let ran = site.mcpbay(command).output().await?;
+                let ran = deployment.mcpbay(command).output().await?;
                 ensure!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
                 Ok(())
             };
@@ -132,13 +134,13 @@ impl Table {
     }
 }
 
-impl Site {
+impl Deployment {
     fn new(servers: usize, tools: usize) -> Result<Self> {
         let mut config = "http.sessions = 1_000_000\n\
             limits = { tools = 100_000, children = 1000, children_per_user = 1000, list_wait = '1m' }\n"
             .to_owned();
         for n in (0..servers).rev() {
-            // The variable keeps them from sharing one entry in the cache.
+            // The variable keeps the servers from sharing one entry in the cache.
             config += &format!(
                 "[servers.s{n}]\ncommand = {:?}\nargs = ['upstream', '--times=0', '--tools={tools}']\nenv.N = '{n}'\n",
                 env::current_exe()?
@@ -163,7 +165,7 @@ impl Site {
         until_open(self.port).await.map(|()| gateway)
     }
 
-    /// Renames a tool, and waits until that shows.
+    /// Renames a tool in the config, and waits until the gateway lists the new name.
     async fn reload(&self, gateway: &Child, session: &HeaderValue) -> Result<()> {
         let config = self.folder.path().join("gateway.toml");
         fs::write(&config, fs::read_to_string(&config)? + "tools.echo.name = 'renamed'\n")?;
@@ -210,7 +212,8 @@ impl Site {
     }
 }
 
-/// Tells by how many KiB the memory that is the gateway's alone has grown since it was last asked.
+/// Returns a function that gives the growth in KiB of the gateway's private memory since its last
+/// call.
 fn growth_of(gateway: &Child) -> impl FnMut() -> f64 + use<> {
     let pid = gateway.id();
     let mut last = memory_kib(pid, "RssAnon");

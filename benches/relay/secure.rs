@@ -1,4 +1,4 @@
-//! A certificate, an identity provider, and a token of its own.
+//! The TLS and OIDC setup: a certificate, an identity provider, and a token that it has signed.
 
 use std::{fs, path::Path, sync::Arc};
 
@@ -14,7 +14,7 @@ use tokio_rustls::{
 use tokio_util::task::AbortOnDropHandle;
 
 pub struct Secure {
-    /// For the gateway's config.
+    /// The text to add to the gateway's config.
     pub settings: String,
     pub token: String,
     pub tls: TlsConnector,

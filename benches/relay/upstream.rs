@@ -1,4 +1,4 @@
-//! A server that costs next to nothing: it has written each of its results in advance.
+//! A server that costs almost nothing, because it serializes its results in advance.
 
 use std::{
     collections::HashMap,

@@ -1,8 +1,8 @@
-//! What a process has used, without its children. Not a number if there is none to ask.
+//! Reads the CPU time and memory of a process, without its children. Gives NaN without a process.
 
 use std::fs;
 
-/// User and system time of all its threads.
+/// Returns the user and system time of all the threads of a process.
 pub fn cpu_micros(pid: Option<u32>) -> f64 {
     const MICROS_PER_TICK: f64 = 10_000.0;
     figure(pid, "stat", |stat| {

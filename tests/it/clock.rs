@@ -81,7 +81,7 @@ async fn a_child_that_was_only_listed_stops_after_a_minute_and_is_listed_again_a
     let gateway = open(&sandbox, Tenure::Service);
     request(&gateway, Method::ListTools, json!({})).await;
     skip(61).await;
-    gone(sandbox.starts("p")[0]).await;
+    until_exited(sandbox.starts("p")[0]).await;
     assert_ne!(request(&gateway, Method::ListTools, json!({})).await["result"]["tools"], json!([]));
     skip(400).await;
     assert_eq!(sandbox.starts("p").len(), 1);

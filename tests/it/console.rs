@@ -63,7 +63,7 @@ fn team(rest: &str) -> Sandbox {
     let users =
         [("ada", "admin = true"), ("bob", "profiles = ['few']"), ("eve", "profiles = ['few']")];
     let users = users.map(|(name, more)| {
-        let hash = mcpbay::config::TokenHash::of(name.as_bytes()).to_hex();
+        let hash = token_hash(name);
         format!("[users.{name}]\ntoken_sha256 = '{hash}'\n{more}\n")
     });
     let profiles = "[profiles.all]\n[profiles.few]\nallow = ['p__echo', 'shared__*'] # Kept\n";

@@ -86,7 +86,7 @@ async fn a_session_scoped_child_ends_with_its_abandoned_session() {
     let (left, stayed) = (leaver.ask("p__pid").await, stayer.ask("p__pid").await);
     assert_ne!(left, stayed);
     drop(leaver);
-    gone(left.parse().unwrap()).await;
+    until_exited(left.parse().unwrap()).await;
     assert_eq!(stayer.ask("p__pid").await, stayed);
 }
 
@@ -115,7 +115,7 @@ async fn silent_and_half_sent_connections_expire() {
     for sent in ["", "POST /mcp HTT", half_a_body] {
         let mut stream = TcpStream::connect(("127.0.0.1", endpoint.port())).await.unwrap();
         stream.write_all(sent.as_bytes()).await.unwrap();
-        assert!(timeout(PATIENCE, stream.read_to_end(&mut Vec::new())).await.is_ok(), "{sent}");
+        assert!(timeout(HANG_TIMEOUT, stream.read_to_end(&mut Vec::new())).await.is_ok(), "{sent}");
     }
 }
 
@@ -142,6 +142,6 @@ async fn sigterm_lets_calls_finish_up_to_the_deadline() {
     let (first, second, ()) =
         tokio::join!(client.call("p__sleep", short.clone()), old.call("p__sleep", short), stop);
     assert_eq!([text(&first), text(&second)], ["finished"; 2]);
-    assert!(timeout(PATIENCE, endpoint.process.wait()).await.unwrap().unwrap().success());
+    assert!(timeout(HANG_TIMEOUT, endpoint.process.wait()).await.unwrap().unwrap().success());
     assert!(!is_alive(sandbox.starts("p")[0]));
 }

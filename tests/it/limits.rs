@@ -118,7 +118,7 @@ async fn at_the_cap_a_child_that_was_only_listed_goes_first_and_a_busy_one_never
         client.ask("served__count").await;
         Client::http(&endpoint.url("/mcp/two"), LEGACY.into()).await.tools().await;
         client.ask("third__count").await;
-        gone(sandbox.starts("listed")[0]).await;
+        until_exited(sandbox.starts("listed")[0]).await;
         assert_eq!(client.ask("served__count").await, "2");
 
         let refused = async {

@@ -1,4 +1,5 @@
 //! Servers whose output is not only proper messages, one to a line.
+//! Unix only, since the server is a shell script.
 #![cfg(unix)]
 
 use reqwest::Method;

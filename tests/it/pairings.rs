@@ -48,7 +48,7 @@ async fn a_call_progress_cancellation_and_a_question_cross_every_pairing() {
     let sides = [(LEGACY, "stdio"), (LEGACY, "http"), (MODERN, "stdio"), (MODERN, "http")];
     for client in sides {
         join_all(sides.map(async |server| {
-            timeout(PATIENCE, exercise(client, server))
+            timeout(HANG_TIMEOUT, exercise(client, server))
                 .await
                 .unwrap_or_else(|_| panic!("{client:?} with {server:?} hung"))
         }))

@@ -1,4 +1,5 @@
 //! What a child can learn of the gateway, and that nothing it starts is left running.
+//! Linux only, since the tests use `/proc` and `setsid`.
 #![cfg(target_os = "linux")]
 
 use std::{fs, os::unix::fs::PermissionsExt, process::Stdio};
@@ -51,7 +52,7 @@ async fn a_daemon_ends_however_its_gateway_does_and_no_other_gateways_does() {
             Some(ending) => signal(client.pid(), ending),
             None => client.close().await,
         }
-        join_all(processes.map(gone)).await;
+        join_all(processes.map(until_exited)).await;
     });
     join_all(endings).await;
     assert_eq!(bystanders.map(is_alive), [true; 2]);
@@ -67,7 +68,7 @@ async fn a_daemon_ends_when_its_server_crashes_or_idles_and_other_servers_stay()
         let bystander = client.ask("q__pid").await;
         let processes = started(&sandbox, &client).await;
         client.call(tool, json!({})).await;
-        join_all(processes.map(gone)).await;
+        join_all(processes.map(until_exited)).await;
         assert_eq!(client.ask("q__pid").await, bystander);
     }
 }
@@ -111,7 +112,7 @@ async fn a_daemon_has_time_to_save_its_data_when_its_server_leaves_by_itself() {
     let client = sandbox.stdio(LEGACY).await;
     let processes = started(&sandbox, &client).await;
     client.close().await;
-    join_all(processes.map(gone)).await;
+    join_all(processes.map(until_exited)).await;
     assert!(sandbox.path("saved").exists());
 }
 
@@ -134,6 +135,6 @@ async fn a_gateway_behind_a_gateway_leaves_nothing_running() {
         } else {
             client.close().await;
         }
-        join_all(processes.map(gone)).await;
+        join_all(processes.map(until_exited)).await;
     }
 }

@@ -59,8 +59,8 @@ async fn only_what_changed_restarts_and_calls_in_flight_finish() {
     );
     let after = pids().await;
     assert_eq!((&after[..2], after[2] == before[2]), (&before[..2], false));
-    gone(sandbox.starts("removed")[0]).await;
-    gone(sandbox.starts("changed")[0]).await;
+    until_exited(sandbox.starts("removed")[0]).await;
+    until_exited(sandbox.starts("changed")[0]).await;
 }
 
 #[tokio::test]
@@ -145,7 +145,7 @@ async fn a_first_call_whose_server_is_edited_while_it_starts_still_finds_its_too
 
 /// Long enough for a gateway that was going to reload to have done so.
 #[cfg(target_os = "linux")]
-async fn linger() {
+async fn wait_out_a_reload() {
     tokio::time::sleep(std::time::Duration::from_millis(600)).await;
 }
 
@@ -162,7 +162,7 @@ async fn a_file_is_not_adopted_until_its_writer_has_closed_it() {
     for part in ["", "# Changed", &sandbox.puppet("p", json!({}))] {
         file.write_all(part.as_bytes()).unwrap();
         signal(client.pid(), rustix::process::Signal::HUP);
-        linger().await;
+        wait_out_a_reload().await;
         assert_contains(client.call("p__pid", json!({})).await, "Unknown tool");
     }
     assert!(!sandbox.stderr().contains("config was reloaded"));
@@ -202,7 +202,7 @@ async fn an_empty_file_is_never_adopted_but_removing_the_last_server_is() {
 
     fs::write(sandbox.path("gateway.toml"), &only_server).unwrap();
     assert_eq!(sandbox.run(&["remove", "p"]).await.code, Some(0));
-    gone(sandbox.starts("p")[0]).await;
+    until_exited(sandbox.starts("p")[0]).await;
 }
 
 #[cfg(unix)]

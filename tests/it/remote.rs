@@ -100,6 +100,7 @@ async fn headers_reach_their_server_and_follow_no_redirect_elsewhere() {
     assert_eq!(sandbox.received("p", "initialize").len(), 1);
 }
 
+/// Linux only, since macOS and Windows ignore `SSL_CERT_FILE`.
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_company_root_certificate_is_trusted_and_a_stranger_is_not() {

@@ -160,7 +160,7 @@ async fn a_busy_server_is_left_alone_and_a_hung_one_is_replaced() {
     assert_eq!(eventually("it thawed", answer).await, before);
 
     client.call("p__freeze", json!({ "for": 600_000 })).await;
-    gone(before).await;
+    until_exited(before).await;
     assert_ne!(eventually("it was replaced", answer).await, before);
 }
 
@@ -197,7 +197,7 @@ async fn an_idle_child_stops_unless_it_is_kept_alive() {
         text(&client.call("idle__sleep", json!({ "ms": 1200, "text": "in use" })).await),
         "in use"
     );
-    gone(sandbox.starts("idle")[0]).await;
+    until_exited(sandbox.starts("idle")[0]).await;
     assert_eq!(
         (client.ask("idle__count").await, pid_of(&client, "kept__pid").await),
         ("1".into(), kept)
@@ -218,7 +218,7 @@ async fn no_descendant_outlives_the_gateway_however_it_ends() {
                 Some(ending) => signal(client.pid(), ending),
                 None => client.close().await,
             }
-            join_all(family.map(gone)).await;
+            join_all(family.map(until_exited)).await;
         });
     join_all(endings).await;
 }
@@ -230,7 +230,7 @@ async fn a_crashed_childs_descendants_end_with_it() {
     let client = sandbox.stdio(LEGACY).await;
     let sleeper = pid_of(&client, "p__fork").await;
     assert_contains(text(&client.call("p__crash", json!({})).await), "exit status: 7");
-    gone(sleeper).await;
+    until_exited(sleeper).await;
 }
 
 #[tokio::test]
@@ -333,7 +333,7 @@ async fn a_secret_that_changes_under_a_waiting_list_costs_one_more_start() {
     let change = async {
         let first = eventually("it started", async || sandbox.starts("p").pop()).await;
         set("second-value").await;
-        gone(first).await;
+        until_exited(first).await;
         sandbox.cue("p");
     };
     assert_eq!(tokio::join!(client.tools(), change).0, ["p__t"]);

@@ -1,5 +1,5 @@
-//! The ways in which a user misbehaves, or has a server do so. Each goes on until it is killed, or
-//! for a minute.
+//! The ways in which a user misbehaves, or makes a server misbehave. Each runs until it is killed,
+//! or for a minute.
 
 use std::time::Duration;
 
@@ -14,8 +14,8 @@ use tokio::{
 
 /// Printed when the requests are prepared, and the misbehaviour begins.
 const READY: &str = "ready";
-const LONGEST: Duration = Duration::from_secs(60);
-/// Of a user who sends requests without a pause.
+const MAX_DURATION: Duration = Duration::from_secs(60);
+/// How many connections a flood of requests uses.
 const CONNECTIONS: usize = 8;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -59,7 +59,7 @@ pub enum Abuse {
 }
 
 pub async fn run(abuse: Abuse, port: u16) -> Result<()> {
-    timeout(LONGEST, misbehave(abuse, port)).await.unwrap_or(Ok(()))
+    timeout(MAX_DURATION, misbehave(abuse, port)).await.unwrap_or(Ok(()))
 }
 
 async fn misbehave(abuse: Abuse, port: u16) -> Result<()> {
@@ -134,7 +134,7 @@ async fn misbehave(abuse: Abuse, port: u16) -> Result<()> {
         Abuse::Connections => {
             leave_unread(6000, b"POST /mcp HTTP/1.1\r\nhost: localhost\r\n".to_vec()).await
         }
-        Abuse::Sessions => repeat(request("eve", "", "", &hello())).await,
+        Abuse::Sessions => repeat(request("eve", "", "", &initialize())).await,
         Abuse::Subscriptions => {
             println!("{READY}");
             for number in 0.. {
@@ -157,10 +157,10 @@ async fn misbehave(abuse: Abuse, port: u16) -> Result<()> {
             let session = client.session("eve").await?;
             client.exchange(&request("eve", "", &session, &start)).await?;
         },
-        Abuse::Schema => client.provoke(port, "bad__schema").await,
-        Abuse::Flapping => client.provoke(port, "bad__flap").await,
-        Abuse::Junk => client.provoke(port, "bad__junk").await,
-        Abuse::Notifications => client.provoke(port, "bad__chatter").await,
+        Abuse::Schema => client.trigger_server(port, "bad__schema").await,
+        Abuse::Flapping => client.trigger_server(port, "bad__flap").await,
+        Abuse::Junk => client.trigger_server(port, "bad__junk").await,
+        Abuse::Notifications => client.trigger_server(port, "bad__chatter").await,
     }
 }
 
@@ -193,15 +193,15 @@ impl Client {
 
     /// Opens a legacy session, and returns its header.
     async fn session(&mut self, user: &str) -> Result<String> {
-        let head = self.exchange(&request(user, "", "", &hello())).await?;
+        let head = self.exchange(&request(user, "", "", &initialize())).await?;
         Ok(format!(
             "mcp-session-id: {}\r\n",
             header(&head, "mcp-session-id").context("no session")?
         ))
     }
 
-    /// Sets the server off, and then does as a host does: lists the tools whenever it hears news.
-    async fn provoke(&mut self, port: u16, tool: &str) -> Result<()> {
+    /// Makes the server misbehave, and then lists the tools after each notification, as hosts do.
+    async fn trigger_server(&mut self, port: u16, tool: &str) -> Result<()> {
         let session = self.session("eve").await?;
         let list = request("eve", "", &session, &legacy("tools/list", json!({})));
         let mut stream = Self::connect(port).await?;
@@ -230,7 +230,7 @@ pub fn header<'h>(head: &'h str, name: &str) -> Option<&'h str> {
     head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
 }
 
-/// A POST to `/mcp{profile}`. Without a `session`, a message with `_meta` is sent as a modern one.
+/// Builds a POST to `/mcp{profile}`. A message with `_meta` and no `session` is sent as modern.
 pub fn request(user: &str, profile: &str, session: &str, message: &Value) -> Vec<u8> {
     let (body, params) = (message.to_string(), &message["params"]);
     let modern = params["name"].as_str().filter(|_| params.get("_meta").is_some()).map(|name| {
@@ -247,7 +247,7 @@ pub fn request(user: &str, profile: &str, session: &str, message: &Value) -> Vec
     request.into_bytes()
 }
 
-/// A modern client's call.
+/// Builds a modern client's call.
 pub fn call(tool: &str, arguments: Value) -> Value {
     let meta = json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {} });
     legacy("tools/call", json!({ "name": tool, "arguments": arguments, "_meta": meta }))
@@ -257,7 +257,7 @@ fn legacy(method: &str, params: Value) -> Value {
     json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params })
 }
 
-/// In the one revision that has batches.
-fn hello() -> Value {
+/// Builds an `initialize` request for the only revision that has batches.
+fn initialize() -> Value {
     legacy("initialize", json!({ "protocolVersion": "2025-03-26", "capabilities": {} }))
 }

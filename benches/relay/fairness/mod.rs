@@ -1,4 +1,4 @@
-//! What one user's calls suffer while another user, or another server, misbehaves.
+//! Measures one user's calls while another user, or another server, misbehaves.
 
 pub mod abuse;
 pub mod server;
@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use mcpbay::config::TokenHash;
+use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use tokio::{
     io::AsyncReadExt,
@@ -28,9 +28,9 @@ use crate::{
     usage::memory_kib,
 };
 
-/// The gateway's address space: memory that it only reserves counts too.
+/// The limit on the gateway's address space. Memory that it only reserves counts too.
 const MEMORY_CAP: u64 = 2500 << 20;
-/// Between the calls of the user who behaves.
+/// The time between the calls of the well-behaved user.
 const CALL_GAP: Duration = Duration::from_millis(2);
 /// Runs a program only on a core that has nothing else to do. The benchmark is about what the
 /// gateway lets one party do to another, and not about who gets the machine's cores.
@@ -95,14 +95,11 @@ async fn round(fairness: &Fairness, abuse: Abuse, time: Duration) -> Result<[f64
     Ok([abused.failed as f64, quiet.quantile(0.99), abused.quantile(0.99), worst, memory])
 }
 
-/// Each user's token is their name. All limits are the defaults.
+/// Starts the gateway with the default limits. Each user's token is their name.
 async fn serve(fairness: &Fairness, folder: &TempDir, port: u16) -> Result<Child> {
     let program = env::current_exe()?;
     let user = |name: &str, rest: &str| {
-        format!(
-            "[users.{name}]\ntoken_sha256 = '{}'\n{rest}\n",
-            TokenHash::of(name.as_bytes()).to_hex()
-        )
+        format!("[users.{name}]\ntoken_sha256 = '{}'\n{rest}\n", hex::encode(Sha256::digest(name)))
     };
     let bad = |name: &str, rest: &str| {
         let [chrt, policy, priority] = WHEN_IDLE;
@@ -136,8 +133,8 @@ async fn serve(fairness: &Fairness, folder: &TempDir, port: u16) -> Result<Child
     until_open(port).await.map(|()| gateway)
 }
 
-/// Makes calls at a steady rate. One that is held up by the one before is timed from when it was
-/// due, so a long stall counts for all the calls that it delays.
+/// Makes calls at a steady rate. A call that is delayed by the previous one is timed from when it
+/// was due, so a long stall counts for all the calls that it delays.
 fn call_for(port: u16, time: Duration) -> Calls {
     let call =
         request("bob", "", "", &abuse::call("good__echo", serde_json::json!({ "text": "42" })));

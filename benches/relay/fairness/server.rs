@@ -53,17 +53,17 @@ pub fn serve() -> anyhow::Result<()> {
                 if tool == "schema" {
                     properties = (0..60_000).map(|number| (format!("p{number}"), true)).collect();
                 }
-                set_off(tool);
+                start_misbehaving(tool);
                 json!({ "content": [] })
             }
             _ => json!({}),
         };
-        say(&json!({ "jsonrpc": "2.0", "id": id, "result": result }).to_string());
+        print_lines(&json!({ "jsonrpc": "2.0", "id": id, "result": result }).to_string());
     }
     Ok(())
 }
 
-fn set_off(tool: &str) {
+fn start_misbehaving(tool: &str) {
     let repeat = |gap_ms, act: fn()| {
         thread::spawn(move || {
             loop {
@@ -73,20 +73,20 @@ fn set_off(tool: &str) {
         });
     };
     match tool {
-        "schema" | "flap" => repeat(20, || say(CHANGED)),
+        "schema" | "flap" => repeat(20, || print_lines(CHANGED)),
         "junk" => {
-            repeat(0, || say(&"DEBUG polling for work\n".repeat(1000)));
+            repeat(0, || print_lines(&"DEBUG polling for work\n".repeat(1000)));
             repeat(0, || eprint!("{}", "DEBUG polling for work\n".repeat(1000)));
         }
         "chatter" => repeat(0, || {
             let log = r#"{"jsonrpc":"2.0","method":"notifications/message","params":{"level":"info","data":"busy"}}"#;
-            say(&[log; 100].join("\n"));
+            print_lines(&[log; 100].join("\n"));
         }),
         _ => {}
     }
 }
 
-fn say(lines: &str) {
+fn print_lines(lines: &str) {
     // The gateway has gone if this fails, and the input is about to end.
     let _ = writeln!(io::stdout().lock(), "{lines}");
 }

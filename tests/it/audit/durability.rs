@@ -43,7 +43,7 @@ async fn kill_under_load(rounds: usize) {
             sandbox.audit(&[]).await;
         }
     }
-    join_all(sandbox.starts("p").into_iter().map(gone)).await;
+    join_all(sandbox.starts("p").into_iter().map(until_exited)).await;
 
     let outcomes = outcomes(&sandbox).await;
     for call in sandbox.received("p", "tools/call") {

@@ -1,14 +1,13 @@
 //! Floods of refused calls and of events.
 
 use futures_util::future::join_all;
-use mcpbay::config::TokenHash;
 
 use super::*;
 
 /// Each user's token is their name. ann may make one call a day, and the token of cy has expired.
 fn team() -> Sandbox {
     let user = |name: &str, rest: &str| {
-        let hash = TokenHash::of(name.as_bytes()).to_hex();
+        let hash = token_hash(name);
         format!("[users.{name}]\ntoken_sha256 = '{hash}'\n{rest}\n")
     };
     let users =

@@ -1,9 +1,9 @@
 //! No call without a record.
 
-#[cfg(target_os = "linux")]
+#[cfg(target_os = "linux")] // It sets the date through LD_PRELOAD.
 mod clock;
 mod damage;
-#[cfg(target_os = "linux")]
+#[cfg(target_os = "linux")] // It mounts in a user namespace.
 mod disk;
 mod durability;
 mod floods;

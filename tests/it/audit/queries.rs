@@ -98,7 +98,7 @@ async fn follow_shows_each_later_call_once_it_has_ended() {
     let mut follower = command.stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(follower.stdout.take().unwrap()).lines();
     let mut expect = async |tool: &str, outcome: &str| {
-        let line = tokio::time::timeout(PATIENCE, lines.next_line()).await.unwrap();
+        let line = tokio::time::timeout(HANG_TIMEOUT, lines.next_line()).await.unwrap();
         let call: Value = serde_json::from_str(&line.unwrap().unwrap()).unwrap();
         assert_eq!([&call["tool"], &call["outcome"]], [tool, outcome]);
     };

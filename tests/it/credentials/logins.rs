@@ -41,7 +41,7 @@ async fn a_running_gateway_follows_logins_and_logouts() {
 #[tokio::test]
 async fn the_address_may_be_pasted_and_only_this_logins_own_counts() {
     let (_provider, sandbox) = setting("").await;
-    let (mut dialogue, back) = begin_login(&sandbox, "ann", &[]).await;
+    let (mut running, back) = begin_login(&sandbox, "ann", &[]).await;
     sandbox.run(&["user", "add", "bob"]).await;
     let (_other, someone_elses) = begin_login(&sandbox, "bob", &["--user", "bob"]).await;
     let (callback, _) = back.split_once('?').unwrap();
@@ -49,8 +49,8 @@ async fn the_address_may_be_pasted_and_only_this_logins_own_counts() {
     assert_contains(visit(&forged).await, "not the answer");
 
     let (_again, back_again) = begin_login(&sandbox, "ann", &[]).await;
-    dialogue.type_in(format!("\n{back}\n  \"{back_again}\" \r\n").as_bytes()).await;
-    let said = dialogue.end().await.unwrap();
+    running.type_in(format!("\n{back}\n  \"{back_again}\" \r\n").as_bytes()).await;
+    let said = running.end().await.unwrap();
     assert_contains(&said, "not the answer");
     assert_contains(&said, "Logged in to `t` for local");
     assert_eq!(sandbox.run(&["call", "t__whoami"]).await.stdout, "ann\n");
@@ -61,9 +61,9 @@ async fn the_address_may_be_pasted_and_only_this_logins_own_counts() {
 async fn a_login_that_fails_says_why_and_leaves_the_last_one() {
     let (provider, sandbox) = setting("").await;
     log_in(&sandbox, "ann", &[]).await;
-    let (dialogue, back) = begin_login(&sandbox, "nobody", &[]).await;
+    let (running, back) = begin_login(&sandbox, "nobody", &[]).await;
     assert_contains(visit(&back).await, "access_denied");
-    assert_contains(dialogue.end().await.unwrap_err(), "access_denied");
+    assert_contains(running.end().await.unwrap_err(), "access_denied");
 
     for (key, value, why) in [
         ("code_challenge_methods_supported", json!(null), "PKCE"),

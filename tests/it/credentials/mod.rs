@@ -20,12 +20,12 @@ use tokio::{
     time::timeout,
 };
 
-use crate::support::{Client, PATIENCE, Sandbox, assert_contains, eventually, text};
+use crate::support::{Client, HANG_TIMEOUT, Sandbox, assert_contains, eventually, text};
 
 /// A command that is waiting for its user.
-struct Dialogue(Child);
+struct Interactive(Child);
 
-impl Dialogue {
+impl Interactive {
     fn open(sandbox: &Sandbox, args: &[&str]) -> Self {
         let mut command = sandbox.command(args);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -40,29 +40,29 @@ impl Dialogue {
     /// What it said on stderr, as an error if it failed.
     async fn end(self) -> Result<String, String> {
         let Output { status, stderr, .. } =
-            timeout(PATIENCE, self.0.wait_with_output()).await.unwrap().unwrap();
+            timeout(HANG_TIMEOUT, self.0.wait_with_output()).await.unwrap().unwrap();
         let said = String::from_utf8(stderr).unwrap();
         if status.success() { Ok(said) } else { Err(said) }
     }
 }
 
 pub async fn set_secret(sandbox: &Sandbox, args: &[&str], value: &[u8]) -> Result<String, String> {
-    let mut dialogue = Dialogue::open(sandbox, &[&["secret", "set"], args].concat());
-    dialogue.type_in(value).await;
-    dialogue.end().await
+    let mut running = Interactive::open(sandbox, &[&["secret", "set"], args].concat());
+    running.type_in(value).await;
+    running.end().await
 }
 
 /// Starts `mcpbay login t`, and returns where the person's browser is sent back to.
-async fn begin_login(sandbox: &Sandbox, person: &str, args: &[&str]) -> (Dialogue, String) {
-    let mut dialogue = Dialogue::open(sandbox, &[&["login", "t", "--no-browser"], args].concat());
-    let mut lines = BufReader::new(dialogue.0.stdout.take().unwrap()).lines();
+async fn begin_login(sandbox: &Sandbox, person: &str, args: &[&str]) -> (Interactive, String) {
+    let mut running = Interactive::open(sandbox, &[&["login", "t", "--no-browser"], args].concat());
+    let mut lines = BufReader::new(running.0.stdout.take().unwrap()).lines();
     let Some(address) = lines.next_line().await.unwrap() else {
-        panic!("{:?}", dialogue.end().await)
+        panic!("{:?}", running.end().await)
     };
     let browser = reqwest::Client::builder().no_proxy().tls_certs_only([]);
     let browser = browser.redirect(reqwest::redirect::Policy::none()).build().unwrap();
     let sent = browser.get(format!("{address}&person={person}")).send().await.unwrap();
-    (dialogue, sent.headers()["location"].to_str().unwrap().to_owned())
+    (running, sent.headers()["location"].to_str().unwrap().to_owned())
 }
 
 async fn visit(address: &str) -> String {
@@ -70,9 +70,9 @@ async fn visit(address: &str) -> String {
 }
 
 async fn log_in(sandbox: &Sandbox, person: &str, args: &[&str]) {
-    let (dialogue, back) = begin_login(sandbox, person, args).await;
+    let (running, back) = begin_login(sandbox, person, args).await;
     assert_contains(visit(&back).await, "Logged in");
-    dialogue.end().await.unwrap();
+    running.end().await.unwrap();
 }
 
 /// The text of a call that must fail as a tool error.

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{assert_not_kept, refusal, set_secret, until_answer};
-use crate::support::{LEGACY, Sandbox, assert_contains, column, gone};
+use crate::support::{LEGACY, Sandbox, assert_contains, column, until_exited};
 
 const IN_ENV: &str = "env = { NOTES = '${user:NOTES}' }\n";
 
@@ -25,11 +25,11 @@ async fn a_running_gateway_follows_a_secret_that_is_set_changed_and_removed() {
 
     set_secret(&sandbox, &["NOTES"], b"second-value").await.unwrap();
     until_answer(&client, "p__env", "second-value").await;
-    gone(sandbox.starts("p")[0]).await;
+    until_exited(sandbox.starts("p")[0]).await;
 
     assert_eq!(sandbox.run(&["secret", "remove", "NOTES"]).await.code, Some(0));
     until_answer(&client, "p__env", "mcpbay secret set NOTES").await;
-    gone(sandbox.starts("p")[1]).await;
+    until_exited(sandbox.starts("p")[1]).await;
     assert_eq!(client.ask("other__pid").await, bystander);
 }
 

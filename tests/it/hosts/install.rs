@@ -37,6 +37,8 @@ async fn cherry_studios_entry_is_all_that_it_takes() {
     let mut host = Command::new(word(&entry["command"]));
     host.args(entry["args"].as_array().unwrap().iter().map(word)).kill_on_drop(true);
     host.env_clear().env("HOME", sandbox.path("home")).env("USERPROFILE", sandbox.path("home"));
+    // Sockets do not work on Windows without this variable.
+    host.envs(std::env::var_os("SYSTEMROOT").map(|root| ("SYSTEMROOT", root)));
     host.envs(entry["env"].as_object().unwrap().iter().map(|(name, value)| (name, word(value))));
     let client = Client::stdio(host, LEGACY.into()).await;
     assert_contains(text(&client.call("p__env", json!({})).await), r#""A":"the-value""#);

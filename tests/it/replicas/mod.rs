@@ -10,7 +10,6 @@ mod store;
 use std::collections::HashMap;
 
 use futures_util::future::join_all;
-use mcpbay::config::TokenHash;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::process::Child;
@@ -43,7 +42,7 @@ impl Cluster {
         let (postgres, ports) = (Postgres::create().await, [(); 3].map(|()| free_port()));
         let nginx = Nginx::start(ports).await;
         let users = (0..USERS).map(|user| {
-            let hash = TokenHash::of(format!("u{user}").as_bytes()).to_hex();
+            let hash = token_hash(&format!("u{user}"));
             format!("[users.u{user}]\ntoken_sha256 = '{hash}'\nadmin = {}\n", user == 0)
         });
         sandbox.configure(&format!(

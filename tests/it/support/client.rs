@@ -1,5 +1,5 @@
-//! A client that writes its JSON by hand and shows all that it gets, in any revision and over any
-//! transport. It answers no question by itself.
+//! An MCP client for any revision and transport. It writes its JSON by hand, exposes every message
+//! that it receives, and never answers a server request by itself.
 
 use std::{
     collections::HashMap,
@@ -10,8 +10,8 @@ use std::{
     },
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::StreamExt;
-use mcpbay::wire::headers::encode;
 use parking_lot::Mutex;
 use reqwest::{Method, RequestBuilder, Response};
 use serde::Deserialize;
@@ -25,7 +25,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{PATIENCE, column, text};
+use super::{HANG_TIMEOUT, column, text};
 
 pub const LEGACY: &str = "2025-11-25";
 pub const MODERN: &str = "2026-07-28";
@@ -34,7 +34,7 @@ pub const MODERN: &str = "2026-07-28";
 pub struct Options {
     pub revision: &'static str,
     pub capabilities: Value,
-    /// For every HTTP request.
+    /// Extra headers for every HTTP request.
     pub headers: Vec<(&'static str, String)>,
 }
 
@@ -66,9 +66,10 @@ pub struct Client {
     readers: Mutex<JoinSet<()>>,
 }
 
+/// Routes the messages that arrive.
 struct Inbox {
     awaited: Mutex<HashMap<Value, oneshot::Sender<String>>>,
-    /// All that is not the reply to a waiting request.
+    /// Receives every message that is not the response to a waiting request.
     events: mpsc::UnboundedSender<Value>,
 }
 
@@ -107,15 +108,15 @@ impl Client {
             (BufReader::new(process.stdout.take().unwrap()).lines(), client.inbox.clone());
         client.readers.lock().spawn(async move {
             while let Ok(Some(line)) = lines.next_line().await {
-                inbox.take(line);
+                inbox.deliver(line);
             }
         });
         *client.stdin.get_mut() = process.stdin.take();
         client.process = Some(process);
-        client.shake_hands().await
+        client.initialize().await
     }
 
-    /// Streamable HTTP, or HTTP+SSE for a path with `/sse` in it.
+    /// Connects over Streamable HTTP, or over HTTP+SSE if the URL contains `/sse`.
     pub async fn http(url: &str, options: Options) -> Self {
         let mut client = Self::new(url, options);
         if url.contains("/sse") {
@@ -123,14 +124,14 @@ impl Client {
             let endpoint = client.event().await["endpoint"].as_str().unwrap().to_owned();
             client.url = url::Url::parse(url).unwrap().join(&endpoint).unwrap().into();
         }
-        let client = client.shake_hands().await;
+        let client = client.initialize().await;
         if client.session.lock().is_some() {
             client.listen().await;
         }
         client
     }
 
-    async fn shake_hands(mut self) -> Self {
+    async fn initialize(mut self) -> Self {
         if self.options.revision != MODERN {
             let Options { revision, capabilities, .. } = &self.options;
             let params = json!({ "protocolVersion": revision, "capabilities": capabilities, "clientInfo": { "name": "test", "version": "1" } });
@@ -146,7 +147,7 @@ impl Client {
         self.readers.lock().spawn(self.inbox.clone().read(response));
     }
 
-    /// A bare request with this client's headers.
+    /// Starts an HTTP request that has this client's headers and no body.
     pub fn http_request(&self, method: Method) -> RequestBuilder {
         let session = self.session.lock().clone().map(|id| ("mcp-session-id", id));
         let usual = [
@@ -164,7 +165,7 @@ impl Client {
         })
     }
 
-    /// Sends any text. Over HTTP this lasts as long as the response, and dropping it hangs up.
+    /// Sends any text. Over HTTP the future also reads the response, and dropping it disconnects.
     pub async fn send(&self, message: impl ToString) {
         let message = message.to_string();
         if let Some(stdin) = &mut *self.stdin.lock().await {
@@ -173,7 +174,7 @@ impl Client {
         self.inbox.clone().read(self.post(message).await).await;
     }
 
-    /// Leaves the response to be read.
+    /// Posts a message, and returns the HTTP response with its body unread.
     pub async fn post(&self, message: impl ToString) -> Response {
         let (message, mut request) = (message.to_string(), self.http_request(Method::POST));
         if self.options.revision == MODERN {
@@ -181,7 +182,7 @@ impl Client {
             let subject =
                 ["name", "uri", "taskId"].iter().find_map(|key| body["params"][key].as_str());
             request = request.header("mcp-method", body["method"].as_str().unwrap_or_default());
-            request = request.header("mcp-name", encode(subject.unwrap_or_default()));
+            request = request.header("mcp-name", header_value(subject.unwrap_or_default()));
         }
         let response = request.body(message).send().await.unwrap();
         if let Some(id) = response.headers().get("mcp-session-id") {
@@ -199,10 +200,12 @@ impl Client {
             .lock()
             .insert(serde_json::from_str::<Envelope>(&request).unwrap().id.unwrap(), waiter);
         let both = async { tokio::join!(self.send(&request), response).1.unwrap() };
-        timeout(PATIENCE, both).await.unwrap_or_else(|_| panic!("no response to {request:.300}"))
+        timeout(HANG_TIMEOUT, both)
+            .await
+            .unwrap_or_else(|_| panic!("no response to {request:.300}"))
     }
 
-    /// A request with a fresh id, and with the `_meta` that this client's revision needs.
+    /// Builds a request with a new id, and with the `_meta` that this client's revision needs.
     pub fn compose(&self, method: &str, mut params: Value) -> Value {
         if self.options.revision == MODERN {
             params["_meta"]["io.modelcontextprotocol/protocolVersion"] = MODERN.into();
@@ -212,17 +215,17 @@ impl Client {
         json!({ "jsonrpc": "2.0", "id": self.last_id.fetch_add(1, Relaxed), "method": method, "params": params })
     }
 
-    /// The whole response.
+    /// Sends a request, and returns the whole JSON-RPC response.
     pub async fn request(&self, method: &str, params: Value) -> Value {
         serde_json::from_str(&self.exchange(self.compose(method, params)).await).unwrap()
     }
 
-    /// The whole response.
+    /// Calls a tool, and returns the whole JSON-RPC response.
     pub async fn call(&self, tool: &str, arguments: Value) -> Value {
         self.request("tools/call", json!({ "name": tool, "arguments": arguments })).await
     }
 
-    /// The text of a call without arguments, which must succeed.
+    /// Calls a tool without arguments, and returns the text of its result. The call must succeed.
     pub async fn ask(&self, tool: &str) -> String {
         let response = self.call(tool, json!({})).await;
         assert_ne!(response["result"]["isError"], true, "{response}");
@@ -241,9 +244,9 @@ impl Client {
         self.send(json!({ "jsonrpc": "2.0", "id": question["id"], "result": result })).await;
     }
 
-    /// The next message that no request was waiting for.
+    /// Waits for the next message that no request was waiting for.
     pub async fn event(&self) -> Value {
-        timeout(PATIENCE, self.events.lock().await.recv()).await.expect("nothing came").unwrap()
+        timeout(HANG_TIMEOUT, self.events.lock().await.recv()).await.expect("nothing came").unwrap()
     }
 
     /// Skips messages up to one with this method.
@@ -256,7 +259,7 @@ impl Client {
         }
     }
 
-    /// Those that have come so far.
+    /// Takes the events that have arrived so far, without waiting.
     pub async fn events(&self) -> Vec<Value> {
         let mut events = self.events.lock().await;
         std::iter::from_fn(|| events.try_recv().ok()).collect()
@@ -267,11 +270,11 @@ impl Client {
         self.process.as_ref().and_then(Child::id).unwrap()
     }
 
-    /// Closes the gateway's input, and waits for it to end well.
+    /// Closes the gateway's input, and asserts that it exits successfully.
     pub async fn close(mut self) {
         self.stdin.get_mut().take();
         assert!(
-            timeout(PATIENCE, self.process.take().unwrap().wait())
+            timeout(HANG_TIMEOUT, self.process.take().unwrap().wait())
                 .await
                 .unwrap()
                 .unwrap()
@@ -280,8 +283,19 @@ impl Client {
     }
 }
 
+/// Encodes text for a header such as `Mcp-Name`: in base64, unless it can be sent as it is.
+fn header_value(text: &str) -> String {
+    let is_printable = text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+    let looks_encoded = text.starts_with("=?base64?") && text.ends_with("?=");
+    if is_printable && text.trim() == text && !looks_encoded {
+        text.to_owned()
+    } else {
+        format!("=?base64?{}?=", BASE64_STANDARD.encode(text))
+    }
+}
+
 impl Inbox {
-    fn take(&self, message: String) {
+    fn deliver(&self, message: String) {
         let envelope: Envelope = serde_json::from_str(&message).unwrap_or_default();
         match envelope
             .id
@@ -303,13 +317,13 @@ impl Inbox {
                 .await
                 .into_iter()
                 .filter(|body| !body.is_empty())
-                .for_each(|body| self.take(body));
+                .for_each(|body| self.deliver(body));
         }
         let mut events = SseByteStream::new(response.bytes_stream());
         while let Some(Ok(event)) = events.next().await {
             match (event.event.as_deref(), event.data) {
-                (Some("endpoint"), data) => self.take(json!({ "endpoint": data }).to_string()),
-                (_, data) => data.into_iter().for_each(|data| self.take(data)),
+                (Some("endpoint"), data) => self.deliver(json!({ "endpoint": data }).to_string()),
+                (_, data) => data.into_iter().for_each(|data| self.deliver(data)),
             }
         }
     }

@@ -14,14 +14,14 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Client, Options, PATIENCE, eventually};
+use super::{Client, HANG_TIMEOUT, Options, eventually};
 
 pub struct Sandbox {
     dir: TempDir,
     env: Vec<(String, String)>,
 }
 
-pub struct Ran {
+pub struct CommandOutput {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -34,7 +34,7 @@ pub struct Endpoint {
     pub process: Child,
 }
 
-/// A program that `cargo test` builds beside the tests.
+/// Returns the path of an example program, which `cargo test` builds along with the tests.
 pub fn example(name: &str) -> PathBuf {
     let path = Path::new(env!("CARGO_BIN_EXE_mcpbay"))
         .with_file_name("examples")
@@ -44,16 +44,23 @@ pub fn example(name: &str) -> PathBuf {
     path
 }
 
+/// The path is resolved because the gateway reports resolved paths. On macOS the temporary folder
+/// is behind a link, and on Windows its name may be a short alias.
+fn temporary_folder() -> TempDir {
+    TempDir::new_in(dunce::canonicalize(env::temp_dir()).unwrap()).unwrap()
+}
+
 impl Sandbox {
-    /// With an empty config.
+    /// Creates a sandbox with an empty config.
     pub fn new() -> Self {
-        let sandbox = Self { dir: TempDir::new().unwrap(), env: Vec::new() };
+        let sandbox = Self { dir: temporary_folder(), env: Vec::new() };
         fs::create_dir(sandbox.path("logs")).unwrap();
         sandbox.configure("");
         sandbox
     }
 
-    /// With one puppet, `p`. `rest` follows its table, so it may begin with more of its keys.
+    /// Creates a sandbox with one puppet, `p`. `rest` is appended to the config after the puppet's
+    /// table, so it may begin with more keys of that table.
     pub fn with_puppet(script: Value, rest: &str) -> Self {
         let sandbox = Self::new();
         sandbox.configure(&(sandbox.puppet("p", script) + rest));
@@ -87,7 +94,7 @@ impl Sandbox {
         )
     }
 
-    /// Starts a puppet that serves `/mcp` and `/sse`. Port 0 is any.
+    /// Starts a puppet that serves `/mcp` and `/sse`. Port 0 means any port.
     pub async fn remote_puppet(&self, name: &str, script: Value, port: u16) -> Endpoint {
         self.puppet(name, script);
         let mut command = Command::new(example("puppet"));
@@ -104,7 +111,7 @@ impl Sandbox {
         Endpoint { origin: format!("http://{address}"), process }
     }
 
-    /// The `params` of each message with this method that a puppet has received.
+    /// Returns the `params` of each message with this method that a puppet has received.
     pub fn received(&self, puppet: &str, method: &str) -> Vec<Value> {
         let log = fs::read_to_string(self.path(&format!("logs/{puppet}.log"))).unwrap_or_default();
         let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
@@ -125,14 +132,14 @@ impl Sandbox {
         fs::write(self.path(&format!("logs/{name}.cue")), "").unwrap();
     }
 
-    /// The process id of each start of a puppet.
+    /// Returns the process id of each start of a puppet.
     pub fn starts(&self, puppet: &str) -> Vec<u32> {
         let pids =
             fs::read_to_string(self.path(&format!("logs/{puppet}.pids"))).unwrap_or_default();
         pids.lines().flat_map(str::parse).collect()
     }
 
-    /// What the gateways of this sandbox have written to stderr so far.
+    /// Returns what the gateways of this sandbox have written to stderr so far.
     pub fn stderr(&self) -> String {
         fs::read_to_string(self.path("logs/stderr")).unwrap_or_default()
     }
@@ -144,13 +151,19 @@ impl Sandbox {
         .await;
     }
 
-    /// `mcpbay`, with nothing of the developer's own environment but the path.
+    /// Prepares an `mcpbay` command. It gets none of the developer's environment except the path.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_mcpbay"));
         command.env_clear().envs(env::vars_os().filter(|(name, _)| {
             name.eq_ignore_ascii_case("PATH") || name.eq_ignore_ascii_case("SYSTEMROOT")
         }));
         command.env("HOME", self.path("home")).env("USERPROFILE", self.path("home"));
+        if cfg!(windows) {
+            // Without these, Windows would name the developer's own folders.
+            command.env("APPDATA", self.path("home/AppData/Roaming"));
+            command.env("LOCALAPPDATA", self.path("home/AppData/Local"));
+            command.env("TEMP", self.path("logs"));
+        }
         command
             .env("MCPBAY_CONFIG", self.path("gateway.toml"))
             .env("MCPBAY_STATE_DIR", self.path("state"));
@@ -166,16 +179,20 @@ impl Sandbox {
         command
     }
 
-    pub async fn run(&self, args: &[&str]) -> Ran {
-        let output = timeout(PATIENCE, self.command(args).stderr(Stdio::piped()).output())
+    pub async fn run(&self, args: &[&str]) -> CommandOutput {
+        let output = timeout(HANG_TIMEOUT, self.command(args).stderr(Stdio::piped()).output())
             .await
             .unwrap()
             .unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Ran { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        CommandOutput {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 
-    /// A gateway over stdio, which ends with its client.
+    /// Starts a gateway over stdio. It is killed when the client is dropped.
     pub async fn stdio(&self, options: impl Into<Options>) -> Client {
         Client::stdio(self.command(&["serve"]), options.into()).await
     }
@@ -222,7 +239,7 @@ impl Endpoint {
         self.process.id().unwrap()
     }
 
-    /// A client of `/mcp`.
+    /// Connects a client to `/mcp`.
     pub async fn client(&self, options: impl Into<Options>) -> Client {
         Client::http(&self.url("/mcp"), options.into()).await
     }

@@ -33,7 +33,7 @@ async fn a_stop_that_loses_state_is_recorded_and_the_next_call_says_so() {
     }
     note(&bob, "p", "his").await;
     assert_eq!(eve.ask("p__count").await, "1");
-    gone(sandbox.starts("p")[0]).await;
+    until_exited(sandbox.starts("p")[0]).await;
     assert_eq!(text(&note(&bob, "p", "").await), "his");
     assert_eq!(sandbox.starts("p").len(), 3);
 
@@ -105,7 +105,7 @@ async fn after_an_idle_stop_the_next_result_has_a_note() {
     let sandbox = team_of(&["ada"], json!({}), "idle_timeout = 1");
     let endpoint = sandbox.http().await;
     let ada = endpoint.client(holding("ada", MODERN)).await;
-    gone(ada.ask("p__pid").await.parse().unwrap()).await;
+    until_exited(ada.ask("p__pid").await.parse().unwrap()).await;
     // An error has no place for it.
     ada.call("p__fail", json!({ "code": 1, "message": "no" })).await;
     let result = ada.call("p__count", json!({})).await;
@@ -157,7 +157,7 @@ async fn a_user_who_is_added_again_gets_nothing_of_the_earlier_one() {
 
     let ann = endpoint.client(holding(&token, MODERN)).await;
     assert_eq!(text(&note(&ann, "p", "fresh").await), "");
-    gone(sandbox.starts("p")[0]).await;
+    until_exited(sandbox.starts("p")[0]).await;
     let browser = crate::console::Browser::signed_in(&endpoint.origin, &token).await;
     for page in ["calls.csv", "calls.csv?since=2020-01-01"] {
         let calls = browser.read(page).await;

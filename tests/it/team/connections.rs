@@ -13,7 +13,7 @@ use super::*;
 /// All that comes until the gateway closes the connection.
 async fn rest_of(mut stream: impl AsyncReadExt + Unpin) -> String {
     let mut bytes = Vec::new();
-    let _ = timeout(PATIENCE, stream.read_to_end(&mut bytes)).await.expect("it stayed open");
+    let _ = timeout(HANG_TIMEOUT, stream.read_to_end(&mut bytes)).await.expect("it stayed open");
     String::from_utf8(bytes).unwrap()
 }
 
@@ -33,7 +33,7 @@ async fn at_the_limit_whoever_has_the_most_connections_loses_their_oldest() {
         silent.push(TcpStream::connect(("127.0.0.1", endpoint.port())).await.unwrap());
     }
     assert_eq!(rest_of(silent.remove(0)).await, "");
-    timeout(PATIENCE, streams.remove(0).bytes()).await.expect("it stayed open").unwrap_err();
+    timeout(HANG_TIMEOUT, streams.remove(0).bytes()).await.expect("it stayed open").unwrap_err();
 
     // Her stream is the oldest of all, and is still open.
     ada.call("p__grow", json!({ "name": "new", "notices": 1 })).await;

@@ -43,7 +43,7 @@ impl Sandbox {
 
 /// The table of a user whose token is their name.
 fn account(name: &str, rest: &str) -> String {
-    let hash = mcpbay::config::TokenHash::of(name.as_bytes()).to_hex();
+    let hash = token_hash(name);
     format!("\n[users.{name}]\ntoken_sha256 = '{hash}'\n{rest}\n")
 }
 
@@ -106,7 +106,7 @@ async fn open_streams(origin: &str, profile: &str, token: &str) -> Vec<Response>
 
 async fn until_closed(streams: Vec<Response>) {
     for (index, stream) in streams.into_iter().enumerate() {
-        let ended = tokio::time::timeout(PATIENCE, stream.bytes()).await;
+        let ended = tokio::time::timeout(HANG_TIMEOUT, stream.bytes()).await;
         ended.unwrap_or_else(|_| panic!("stream {index} stayed open")).unwrap();
     }
 }

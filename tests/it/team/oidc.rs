@@ -218,7 +218,7 @@ async fn a_subject_is_nobody_else_and_goes_when_its_mapping_does() {
     let streams = open_streams(&endpoint.origin, "", &token).await;
     sandbox.amend("staff = ['all'], ", "").await;
     until_closed(streams).await;
-    gone(own.parse().unwrap()).await;
+    until_exited(own.parse().unwrap()).await;
     assert_eq!(knock(&endpoint.url("/mcp"), &token).await, 403);
     assert_eq!(child("ada").await, namesake);
 }

@@ -25,10 +25,10 @@ async fn a_removed_user_loses_streams_calls_questions_and_children() {
         sandbox.user(&["remove", "ada"]).await;
     };
     let ending = async { tokio::join!(futures_util::future::join_all(calls), removal) };
-    tokio::time::timeout(PATIENCE, ending).await.unwrap();
+    tokio::time::timeout(HANG_TIMEOUT, ending).await.unwrap();
     until_closed(streams).await;
     for child in children {
-        gone(child.parse().unwrap()).await;
+        until_exited(child.parse().unwrap()).await;
     }
     assert_eq!(bob.ask("p__pid").await, bobs_child);
 }
@@ -43,7 +43,7 @@ async fn turning_authentication_on_cuts_off_what_was_open_and_cannot_be_undone_b
 
     sandbox.amend("# users\n", &account("ada", "admin = true")).await;
     until_closed(streams).await;
-    gone(child.parse().unwrap()).await;
+    until_exited(child.parse().unwrap()).await;
     let resumed = || local.http_request(Method::GET);
     assert_eq!(resumed().send().await.unwrap().status(), 401);
     assert_eq!(resumed().bearer_auth("ada").send().await.unwrap().status(), 404);
