@@ -1,7 +1,8 @@
-//! Timeouts that leave out the time for which the process was suspended.
+//! Timeouts that do not count the time during which the process was suspended.
 //!
-//! The OS's clock runs on during SIGSTOP, `docker pause` or a snapshot of the machine. An ordinary
-//! timer would then fire first, although the reply is waiting or the server was suspended too.
+//! The OS clock keeps running during SIGSTOP, `docker pause` or a snapshot of the machine. After
+//! that, an ordinary timer fires immediately, although the reply is already waiting or the server
+//! was suspended too.
 
 use std::time::Duration;
 
@@ -9,12 +10,14 @@ use tokio::time::{Instant, sleep_until};
 
 /// A timer that fires this late shows that the process was not running.
 const LATE: Duration = Duration::from_millis(500);
-/// A timeout looks at the clock this many times, so a suspension costs it one such part at most.
+/// A timeout sleeps in this many steps, so a suspension changes its length by at most one step.
 const STEPS: u32 = 16;
 
+/// The error for a deadline that has passed.
 #[derive(Debug)]
 pub struct Elapsed;
 
+/// The end of a timeout. It is postponed when the process is suspended while waiting for it.
 #[derive(Clone, Copy)]
 pub struct Deadline {
     at: Instant,
@@ -30,7 +33,8 @@ impl Deadline {
         Self { at: start + length, length }
     }
 
-    /// Makes it last its whole length from `start`, unless it ends later than that already.
+    /// Restarts the timeout at `start`, unless the deadline is already later than that would make
+    /// it.
     pub fn renew(&mut self, start: Instant) {
         self.at = self.at.max(start + self.length);
     }
@@ -39,6 +43,7 @@ impl Deadline {
         self.at <= now
     }
 
+    /// Waits until the deadline has passed.
     pub async fn passed(&mut self) {
         while !self.has_passed(Instant::now()) {
             step([self]).await;
@@ -55,8 +60,8 @@ impl Deadline {
     }
 }
 
-/// Sleeps a part of the way to the first of `deadlines`. If the process was suspended meanwhile,
-/// they are all postponed by that long.
+/// Sleeps for one step towards the earliest of `deadlines`. If the process was suspended during the
+/// step, all of them are postponed by the time that the step took.
 pub async fn step<const N: usize>(deadlines: [&mut Deadline; N]) {
     let began = Instant::now();
     let ends = deadlines.iter().map(|deadline| deadline.at.min(began + deadline.length / STEPS));
@@ -65,7 +70,8 @@ pub async fn step<const N: usize>(deadlines: [&mut Deadline; N]) {
     sleep_until(until).await;
 }
 
-/// It postpones them in its destructor, since after a suspension other work may end the sleep first.
+/// A guard that postpones the deadlines if a step ended late. It does so on drop, because after a
+/// suspension other work may finish first and cancel the sleep.
 struct Step<'d, const N: usize> {
     began: Instant,
     until: Instant,
@@ -81,6 +87,7 @@ impl<const N: usize> Drop for Step<'_, N> {
     }
 }
 
+/// Like `tokio::time::timeout`, but does not count the time during which the process was suspended.
 pub async fn timeout<T>(length: Duration, work: impl Future<Output = T>) -> Result<T, Elapsed> {
     Deadline::after(length).limit(work).await
 }

@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-/// An entry lasts for as long as someone holds its value.
+/// A map of weak references. An entry exists only while something else holds its value.
 pub struct WeakMap<K, V: ?Sized>(Mutex<HashMap<K, Weak<V>>>);
 
 impl<K: Eq + Hash, V: ?Sized> WeakMap<K, V> {
@@ -16,13 +16,14 @@ impl<K: Eq + Hash, V: ?Sized> WeakMap<K, V> {
         self.0.lock().get(key)?.upgrade()
     }
 
-    /// `make` runs under the map's lock, so it must be quick.
+    /// Returns the value for `key`, or inserts a new one. `make` runs under the map's lock, so it
+    /// must be fast.
     pub fn get_or_insert_with<T: Into<Arc<V>>>(&self, key: K, make: impl FnOnce() -> T) -> Arc<V> {
         let mut entries = self.0.lock();
         entries.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             if entries.len() == entries.capacity() {
                 entries.retain(|_, value| value.strong_count() > 0);
-                // Room for as many again, so that the cost of the sweep is spread over them.
+                // Double the capacity, so that the cost of removing dead entries is amortized.
                 let live = entries.len();
                 entries.reserve(live);
             }
@@ -37,7 +38,7 @@ impl<K: Eq + Hash, V: ?Sized> WeakMap<K, V> {
     }
 }
 
-/// Values without keys: each is known by its address.
+/// A set of weak references, in which each value is identified by its address.
 pub type WeakSet<V> = WeakMap<usize, V>;
 
 impl<V: ?Sized> WeakSet<V> {

@@ -1,10 +1,12 @@
-//! Segments that were written under another key.
+//! Adopts segments that were written under another key, for `mcpbay key repair`.
 //!
-//! They are never rewritten. A record under today's key adopts each by its hash, and `verify` goes
-//! by that alone. So an earlier key, which may have leaked, can forge nothing afterwards.
+//! Such segments are never rewritten. An `adoption` record under the current key holds the hash of
+//! each, and verification relies only on that hash. So an earlier key that has leaked cannot be
+//! used to forge records later.
 //!
-//! Whoever can write to the folder can add a key file and segments under it. So once a segment says
-//! that its key is the folder's only one, nothing more is adopted on the word of the folder.
+//! Anyone who can write to the state folder can add a key file and segments under that key. So once
+//! a segment says that its key is the folder's only key, keys found in the folder are no longer
+//! trusted for adoption.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,7 +24,7 @@ use super::{
 };
 use crate::store::{KeyCount, State};
 
-/// Identifies the whole lines of a segment.
+/// The size and hash of the complete lines of a segment.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Contents {
     pub(super) bytes: u64,
@@ -36,38 +38,41 @@ pub struct Adoption {
     pub segment: String,
     #[serde(flatten)]
     pub contents: Contents,
-    /// False if the segment's own key was lost, so that it was taken as it stood.
+    /// Whether the segment was checked under its own key. If that key was lost, the segment was
+    /// adopted without a check.
     pub checked: bool,
 }
 
-/// What can be done about each segment that is under another key.
+/// The segments under other keys, sorted by whether and how they can be adopted.
 #[derive(Default)]
 pub struct AdoptionPlan {
-    /// Intact under one of the earlier keys.
+    /// The segments that are intact under one of the earlier keys.
     pub checked: Vec<(Segment, Contents)>,
-    /// Under none of them.
+    /// The segments that are under none of the known keys, and so cannot be checked.
     pub unchecked: Vec<(Segment, Contents)>,
-    /// Changed or forged. These are never adopted.
+    /// The segments that were changed or forged. They are never adopted.
     pub faulty: BTreeMap<Segment, Fault>,
-    /// Adopted by an earlier repair, which may have stopped before it had shipped them.
+    /// The segments that an earlier repair adopted. It may have stopped before shipping them.
     adopted: BTreeSet<Segment>,
 }
 
 impl Index {
-    /// Counts the segments in the folder that have a line. It reads only the start of each.
+    /// Counts the segments under the current key and under other keys, ignoring empty ones. Only
+    /// the first two lines of each are read.
     pub fn count_under_this_key(&self) -> Result<KeyCount> {
         let mut count = KeyCount::default();
         for segment in self.folder.segments()? {
             let Some(mut lines) = self.folder.read(&segment, 0)? else { continue };
             let mut chain = Chain::new(self.key, &segment);
             let mut next = || anyhow::Ok(lines.read()?.map(|line| chain.check_and_advance(line)));
-            // The second line speaks for a segment whose first was changed.
+            // The second line decides if the first one was changed.
             next()?.max(next()?).inspect(|&is_ours| count.add(is_ours));
         }
         Ok(count)
     }
 
-    /// Whether a segment under this key says that the folder accepted no other when it was begun.
+    /// Whether any segment under the current key says that the folder accepted no other key when
+    /// the segment was created.
     pub fn has_had_sole_key(&self) -> Result<bool> {
         for segment in self.folder.segments()? {
             let Some(mut lines) = self.folder.read(&segment, 0)? else { continue };
@@ -81,11 +86,11 @@ impl Index {
         Ok(false)
     }
 
-    /// Writes nothing. `given` are the earlier keys that the user has named, and `found` those that
-    /// the folder names.
+    /// Decides which segments can be adopted, without writing anything. `given` are the earlier
+    /// keys that the user named, and `found` are the keys found in the state folder.
     pub async fn plan_adoption(&self, given: &[State], found: &[State]) -> Result<AdoptionPlan> {
         let (given, found) = (self.verify_under(given).await?, self.verify_under(found).await?);
-        // `verify` reports an index that cannot be read.
+        // An unreadable index is ignored here, because `verify` reports it.
         let marks = match self.database.exists() {
             true => self.indexed().await.unwrap_or_default(),
             false => BTreeMap::new(),
@@ -113,7 +118,7 @@ impl Index {
         Ok(plan)
     }
 
-    /// Puts the adoptions on the disk, whether or not the audit log is turned on.
+    /// Writes and syncs the adoption records, even if the audit log is turned off.
     pub async fn adopt(&self, plan: &AdoptionPlan) -> Result<()> {
         let id = WriterId::new(Timestamp::now(), getrandom::u64().map_err(std::io::Error::other)?);
         let mut writer = Writer::new(self.folder.clone(), self.key, id);
@@ -133,7 +138,7 @@ impl Index {
         Ok(())
     }
 
-    /// The verdict on the folder, and then that on the replicas' copy if there is one.
+    /// Verifies the folder and then, on a replica, the shared copy.
     async fn verify_all(&self) -> Result<Vec<Verdict>> {
         let own = self.verify(|_, _| {}).await?;
         Ok([own].into_iter().chain(self.verify_copy(|_, _| {}).await?).collect())
@@ -148,10 +153,11 @@ impl Index {
     }
 }
 
-/// Whether a segment was checked under its own key, or else why it must not be adopted.
+/// Returns whether a segment could be checked under its own key, or the violation that forbids its
+/// adoption.
 ///
-/// It is accepted if it is intact under a `given` key. Otherwise the first key that knows anything
-/// of it decides, and the keys that were only `found` in the folder come last.
+/// The segment is accepted if it is intact under a `given` key. Otherwise the first key that
+/// recognizes it decides. The keys that were only `found` in the folder are tried last.
 fn judge(
     segment: &Segment,
     given: &[&Verdict],
@@ -179,7 +185,7 @@ impl AdoptionPlan {
                 return;
             }
         };
-        // A replica meets a segment twice, in its folder and in the copy.
+        // A replica sees a segment twice: in its folder and in the shared copy.
         if !list.contains(&entry) {
             list.push(entry);
         }

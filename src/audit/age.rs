@@ -1,7 +1,8 @@
-//! Which days of the log have expired, when any reading of the clock may be wrong.
+//! Decides which days of the log have expired, although the system clock may be wrong.
 //!
-//! A clock that is a year ahead makes every day look old. So a date is believed only once the clock
-//! has agreed with it for a while: on three days of the log in a row, or for over a day of running.
+//! A clock that is a year ahead makes every day look old. So a date is trusted only after the clock
+//! has agreed with it for some time: on three consecutive days of the log, or during more than one
+//! day of running.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -10,15 +11,17 @@ use tokio::time::Instant;
 
 /// A clock that is wrong for a whole day shows two dates, so three are needed.
 const DAYS_IN_A_ROW: usize = 3;
+/// How long a running gateway watches the clock before it trusts a date.
 const RUNNING_TIME: Duration = Duration::from_secs(25 * 3600);
 
 /// An earlier date comes from a clock that had not been set yet.
 const EARLIEST_TRUE_DATE: Date = jiff::civil::date(2020, 1, 1);
 
-/// The place of a segment in the order of writing, and its day.
+/// A segment's position in the order of writing, and its day.
 pub type Written = (i64, Date);
 
-/// The earliest of the last three different days, counting today. `log` is in the order of writing.
+/// Returns the date that the log confirms: the earliest of its last three different days, including
+/// today. `log` must be in the order of writing.
 pub fn date_by_log(log: &[Written], today: Date) -> Option<Date> {
     let mut days = BTreeSet::from([today]);
     for &(_, day) in log.iter().rev() {
@@ -30,7 +33,7 @@ pub fn date_by_log(log: &[Written], today: Date) -> Option<Date> {
     None
 }
 
-/// Watches the clock of a running gateway, and the segments that any gateway begins meanwhile.
+/// Tracks the earliest date that this gateway's clock, or any newly created segment, has shown.
 pub struct ClockWatch {
     since: Instant,
     last_position: Option<i64>,
@@ -42,7 +45,7 @@ impl ClockWatch {
         Self { since: Instant::now(), last_position: log.last().map(|it| it.0), earliest: today }
     }
 
-    /// After more than a day, returns the earliest date that it has seen, and starts again.
+    /// Takes one reading. After more than a day, it returns the earliest date seen and starts over.
     pub fn observe(&mut self, log: &[Written], today: Date) -> Option<Date> {
         let begun = log.iter().filter(|it| Some(it.0) > self.last_position).map(|it| it.1);
         self.earliest = begun.fold(self.earliest.min(today), Date::min);
@@ -51,13 +54,14 @@ impl ClockWatch {
     }
 }
 
-/// The days `before` that date, but for those with a segment that was written after one that stays.
-/// Their clock may have been behind. A segment that is dated after `today` holds nothing back.
+/// Returns the days earlier than `before`, except those that have a segment which was written after
+/// a segment that is kept: the clock may have been behind then. A segment that is dated after
+/// `today` does not protect later ones.
 pub fn expired_days(log: &[Written], before: Date, today: Date) -> BTreeSet<Date> {
     let days = || log.iter().map(|it| it.1);
     let mut first_staying =
         days().position(|day| (before..=today).contains(&day)).unwrap_or(log.len());
-    // What was written just before, without a true date, may be as new as that.
+    // Segments without a valid date that come just before a kept one may be equally recent.
     while first_staying > 0 && log[first_staying - 1].1 < EARLIEST_TRUE_DATE {
         first_staying -= 1;
     }

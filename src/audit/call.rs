@@ -1,4 +1,4 @@
-//! A call, its identity and its outcome.
+//! The description, the id and the outcome of a call.
 
 use std::{fmt, str::FromStr, time::Duration};
 
@@ -7,39 +7,39 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use crate::wire::{Json, Method};
 
-/// What is known of a call before it is sent on.
+/// What is recorded about a call before it is sent to a server.
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
-    /// The paused call of which this is the next round.
+    /// The id of the paused call that this request continues.
     pub resumes: Option<CallId>,
-    /// Whether the gateway has decided not to send it.
+    /// Whether the gateway has decided not to send the call.
     pub is_refused: bool,
-    /// Whether it names a tool or prompt that exists, and that the caller's profile hides.
+    /// Whether the call names a tool or prompt that exists but is hidden by the caller's profile.
     pub is_hidden: bool,
     pub user: &'a str,
     pub client: &'a str,
     pub profile: Option<&'a str>,
     pub server: Option<&'a str>,
     pub method: &'a Method,
-    /// The exposed name, or the URI.
+    /// The exposed name of the tool or prompt, or the URI of the resource.
     pub tool: &'a str,
     pub arguments: Option<&'a Json>,
     pub trace_id: Option<&'a str>,
 }
 
 impl Call<'_> {
-    /// Whether it names a tool or prompt that a server has. A caller can make up any number of
-    /// other names, and of URIs.
+    /// Whether the call names a tool or prompt that a server has. Such names are limited in number,
+    /// while a caller can invent any number of other names and URIs.
     pub(super) fn has_known_name(&self) -> bool {
         *self.method != Method::ReadResource && (self.server.is_some() || self.is_hidden)
     }
 }
 
-/// Sorts by the time at which the call began.
+/// The unique id of a call. Ids sort by the time at which the calls began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CallId {
     pub(super) micros: i64,
-    /// Tells apart the calls of one microsecond, from any number of gateways.
+    /// Distinguishes calls that began in the same microsecond, also across gateways.
     pub(super) serial: i64,
 }
 
@@ -61,6 +61,7 @@ impl CallId {
         Timestamp::now().duration_since(self.time()).try_into().unwrap_or_default()
     }
 
+    /// The id in hexadecimal, without allocating.
     pub(super) fn digits(self) -> [u8; Self::DIGITS] {
         let number = (self.micros as u128) << Self::SERIAL_BITS | self.serial as u128;
         let mut digits = [0; Self::DIGITS];
@@ -99,7 +100,8 @@ impl<'de> Deserialize<'de> for CallId {
     }
 }
 
-/// What came of a call. The last three are never written as its end: the index works them out.
+/// The outcome of a call. The last three variants never appear in an `end` record: the index
+/// derives them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
@@ -110,9 +112,9 @@ pub enum Outcome {
     Denied,
     Timeout,
     Cancelled,
-    /// Its gateway ended before it did.
+    /// The gateway stopped before the call ended.
     Interrupted,
-    /// It went back to the client as a question or a task.
+    /// The client got a request for input, or a task, and the call can still continue.
     Paused,
     #[default]
     Running,
@@ -145,7 +147,7 @@ impl Outcome {
         }
     }
 
-    /// Whether the call is over, and did not end well.
+    /// Whether the call has ended with any outcome other than `ok`.
     pub fn is_failure(self) -> bool {
         !matches!(self, Self::Ok | Self::Paused | Self::Running)
     }

@@ -1,7 +1,8 @@
 //! The keyed hash chain through the lines of one segment.
 //!
-//! A line ends in `,"seq":N,"mac":"…"}`. The MAC covers the one before it, or on the first line the
-//! hash of the segment's name, and then the line up to its sequence number inclusive.
+//! A line ends in `,"seq":N,"mac":"…"}`. Its MAC covers the previous MAC, followed by the line up
+//! to and including the sequence number. For the first line, the hash of the segment's name takes
+//! the place of the previous MAC.
 
 use super::segment::Segment;
 use crate::store::State;
@@ -13,6 +14,7 @@ const AFTER_MAC: &[u8] = b"\"}\n";
 
 type Mac = [u8; MAC_DIGITS / 2];
 
+/// The key of the hash chain, derived from the master key.
 #[derive(Clone, Copy)]
 pub struct Key([u8; 32]);
 
@@ -22,6 +24,7 @@ impl Key {
     }
 }
 
+/// The state of the hash chain after the lines that have been written or checked so far.
 pub struct Chain {
     hasher: blake3::Hasher,
     last: Mac,
@@ -49,13 +52,14 @@ impl Chain {
         out.extend_from_slice(AFTER_MAC);
     }
 
-    /// Whether `line` is, to the byte, what was sealed next.
+    /// Whether `line` is exactly the line that was sealed next.
     pub fn continues_with(&mut self, line: &[u8]) -> bool {
         split(line).is_some_and(|(covered, mac)| self.link(covered) == *mac)
     }
 
-    /// Checks that `line` follows from the line before it, and goes on from the MAC that it shows,
-    /// right or wrong. If any line passes, the segment was written under this key.
+    /// Checks that `line` follows from the previous line, and then continues from the MAC written
+    /// in `line`, even if that is wrong. If any line passes, the segment was written under this
+    /// key.
     pub fn check_and_advance(&mut self, line: &[u8]) -> bool {
         let follows = self.continues_with(line);
         if let Some((_, mac)) = split(line) {
@@ -64,6 +68,7 @@ impl Chain {
         follows
     }
 
+    /// Adds `text` to the chain, and returns the new MAC in hexadecimal.
     fn link(&mut self, text: &[u8]) -> [u8; MAC_DIGITS] {
         let hash = self.hasher.reset().update(&self.last).update(text).finalize();
         self.last = *hash.as_bytes().first_chunk().expect("a hash is longer than a MAC");
@@ -73,13 +78,14 @@ impl Chain {
     }
 }
 
-/// The place in its segment that `line` claims, counting from one.
+/// The sequence number written in `line`. The first line of a segment has the number 1.
 pub fn sequence_number(line: &[u8]) -> Option<u64> {
     let (covered, _) = split(line)?;
     let digits = &covered[memchr::memmem::rfind(covered, BEFORE_SEQ)? + BEFORE_SEQ.len()..];
     str::from_utf8(digits).ok()?.parse().ok()
 }
 
+/// Splits a line into the part that the MAC covers and the MAC.
 fn split(line: &[u8]) -> Option<(&[u8], &[u8; MAC_DIGITS])> {
     let (rest, mac) = line.strip_suffix(AFTER_MAC)?.split_last_chunk()?;
     Some((rest.strip_suffix(BEFORE_MAC)?, mac))

@@ -1,20 +1,21 @@
-//! The disk that the journal is on, and how much of it each user may fill.
+//! The free space on the journal's disk, and the limits that follow from it.
 
 use std::{collections::HashMap, io, path::Path, time::Duration};
 
 use tokio::time::Instant;
 
-/// With less than this free, the gateway is not ready. It is also the least share of a user.
+/// With less free space than this, the gateway is not ready. It is also a user's minimum share.
 const LEAST_BYTES: u64 = 256 << 10;
 
 const MOST_RESERVED_BYTES: u64 = 1 << 30;
 
-/// How much a user may write before the disk is asked again how full it is.
+/// How many bytes a user may write before the free space is checked again.
 const CHECK_EVERY_BYTES: u64 = 64 << 10;
 
-/// After this long, what a user has written counts half as much.
+/// After this time, the bytes that a user has written count half as much.
 const HALF_LIFE: Duration = Duration::from_secs(24 * 3600);
 
+/// The free and total size of a file system, in bytes.
 #[derive(Clone, Copy)]
 pub struct Space {
     available: u64,
@@ -22,32 +23,34 @@ pub struct Space {
 }
 
 impl Space {
-    /// `None` if the file system does not tell.
+    /// Returns `None` if the file system does not report its size.
     pub fn at(path: &Path) -> Option<Self> {
         let disk = fs4::statvfs(path).ok().filter(|disk| disk.total_space() > 0)?;
         Some(Self { available: disk.available_space(), total: disk.total_space() })
     }
 
-    /// The last part of the disk, which is handed out slowly so that it lasts for light users.
+    /// The size of the last part of the disk, which is given out slowly so that light users can
+    /// continue.
     fn reserve(self) -> u64 {
         (self.total / 4).min(MOST_RESERVED_BYTES)
     }
 
-    /// The most that one user may have written lately. It shrinks as the disk fills, so the
-    /// heaviest writer is the first to reach it.
+    /// The maximum number of bytes that one user may have written recently. It shrinks as the disk
+    /// fills, so the heaviest writer reaches it first.
     fn share(self) -> u64 {
         let above_reserve = self.available.saturating_sub(self.reserve());
         (above_reserve / 4).max(self.available / 16).max(LEAST_BYTES)
     }
 
-    /// Whether the next `batch` bytes of a `backlog` can be indexed, with room left for calls.
+    /// Whether the next `batch` bytes of a `backlog` can be indexed and still leave space for
+    /// calls.
     pub fn has_room_to_index(self, batch: u64, backlog: u64) -> bool {
-        // A transaction takes room twice, in the database and in its write-ahead log.
+        // A transaction needs space twice: in the database and in its write-ahead log.
         self.available > 3 * batch.min(backlog) + self.reserve().min(8 * backlog)
     }
 }
 
-/// Whether new files can be written in `folder`. It only asks, and writes nothing.
+/// Whether new files can be written in `folder`. The check writes nothing.
 pub fn can_write_in(folder: &Path) -> bool {
     Space::at(folder).is_none_or(|space| space.available >= LEAST_BYTES)
         && can_create_in(folder).unwrap_or(false)
@@ -57,7 +60,7 @@ pub fn can_write_in(folder: &Path) -> bool {
 fn can_create_in(folder: &Path) -> io::Result<bool> {
     use rustix::fs::{Access, access, statvfs};
     access(folder, Access::WRITE_OK | Access::EXEC_OK)?;
-    // A writer needs a segment and a lock. Some file systems do not count their files.
+    // A writer needs two inodes, for a segment and a lock. Some file systems report no inode count.
     let disk = statvfs(folder)?;
     Ok(disk.f_files == 0 || disk.f_favail >= 2)
 }
@@ -67,7 +70,7 @@ fn can_create_in(folder: &Path) -> io::Result<bool> {
     Ok(folder.metadata()?.is_dir())
 }
 
-/// How many bytes each user has put in the journal lately.
+/// How many bytes each user has written to the journal recently.
 pub struct Shares {
     users: HashMap<Box<str>, Usage>,
     halved: Instant,
@@ -76,7 +79,7 @@ pub struct Shares {
 #[derive(Default)]
 struct Usage {
     written: u64,
-    /// Below this, the user is known to be within their share.
+    /// While `written` is below this, the user is known to be within their share.
     checked_up_to: u64,
 }
 
@@ -87,7 +90,8 @@ impl Default for Shares {
 }
 
 impl Shares {
-    /// Counts `bytes` for `user`, unless they have used their share of the `space`.
+    /// Charges `bytes` to `user`. Returns `false`, and charges nothing, if the user has used up
+    /// their share of the `space`.
     pub fn take(&mut self, user: &str, bytes: u64, space: impl FnOnce() -> Option<Space>) -> bool {
         if let Some(usage) = self.users.get_mut(user).filter(|it| it.written < it.checked_up_to) {
             usage.written += bytes;
@@ -102,7 +106,7 @@ impl Shares {
         is_within
     }
 
-    /// Counts `bytes` that had to be written whatever the share.
+    /// Charges `bytes` to `user`, even if their share is used up.
     pub fn add(&mut self, user: &str, bytes: u64) {
         self.users.entry(user.into()).or_default().written += bytes;
     }

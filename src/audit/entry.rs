@@ -1,4 +1,4 @@
-//! A call between its first record and its last.
+//! The audit entry of a call in progress, which writes the call's last record.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -10,20 +10,22 @@ use jiff::Timestamp;
 use super::{CallId, Journal, Outcome, Unwritable, record::Record};
 use crate::{redact::Masker, wire::Reply};
 
-/// What an `end` record without text takes. It is counted with the call's first record, so that
-/// most calls are counted only once.
+/// The size of an `end` record that has no text. It is charged together with the call's first
+/// record, so that most calls are charged only once.
 pub(super) const PLAIN_END_BYTES: u64 = 256;
 
+/// The error text of a refused call counts against the user's allowance if it is longer than this.
 const LONG_REASON_BYTES: u64 = 512;
 
-/// A call that is on record as begun. Dropped, it is recorded as cancelled.
+/// A call whose start has been recorded. Dropping the entry records the call as cancelled.
 pub struct Entry {
-    /// None once it has ended, or if it has no record of its own.
+    /// `None` after the call has ended, and for a call that has no record of its own.
     pub(super) journal: Option<Arc<Journal>>,
     pub(super) id: CallId,
     pub(super) began: (Timestamp, Instant),
     pub(super) user: Box<str>,
-    /// The secrets as they were when the call began. Its reply may quote one that has gone since.
+    /// Masks the secrets that were known when the call began. The reply may contain a secret that
+    /// has been removed since then.
     pub(super) masker: Masker,
     pub(super) is_refused: bool,
     pub(super) is_only_counted: bool,
@@ -34,12 +36,14 @@ impl Entry {
         self.id
     }
 
-    /// Whether it is one of a flood of refused calls, which should get no log line either.
+    /// Whether a limit has left this call out of the journal, so that it only counts in a summary.
+    /// Such a call should get no log line either.
     pub fn is_only_counted(&self) -> bool {
         self.is_only_counted
     }
 
-    /// Once this returns, the outcome is on file and the reply may go to the client.
+    /// Records the outcome. When this returns, the record is in the file and the reply may go to
+    /// the client.
     pub async fn finish(mut self, outcome: Outcome, reply: &Reply) -> Result<(), Unwritable> {
         let Some((journal, now)) = self.end() else { return Ok(()) };
         let shared = &journal.shared;
@@ -50,7 +54,7 @@ impl Entry {
         };
         if let extra @ 1.. = record.bytes().saturating_sub(PLAIN_END_BYTES) {
             shared.limits.add_to_share(&self.user, extra);
-            // The first record of a refused call has paid for a short reason.
+            // A short error text was already charged with the first record of the refused call.
             if self.is_refused && extra > LONG_REASON_BYTES {
                 shared.limits.charge_refusal(&self.user, extra);
             }
@@ -59,7 +63,7 @@ impl Entry {
         journal.commit(number, 0).await
     }
 
-    /// The call went back to the client as a question or a task, and is not finished.
+    /// Records that the call is not finished: the client got a request for input, or a task.
     pub fn pause(mut self) {
         self.end_at_once(Record::pause);
     }
@@ -71,10 +75,12 @@ impl Entry {
         }
     }
 
+    /// Marks the entry as ended. Returns the journal and the end time if a record must be written.
     fn end(&mut self) -> Option<(Arc<Journal>, Timestamp)> {
         let journal = self.journal.take()?;
         journal.in_flight.fetch_sub(1, Relaxed);
-        // Measured from its start, so that setting the clock changes no duration and no order.
+        // The end time is the start time plus the monotonic duration, so that a change of the
+        // system clock affects neither durations nor the order of records.
         let (time, instant) = self.began;
         Some((journal, time.checked_add(instant.elapsed()).unwrap_or(time)))
     }

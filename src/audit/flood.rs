@@ -1,7 +1,8 @@
-//! Bounds the records that cost their source nothing: refused calls, and some events.
+//! Limits the rate of records that cost their source nothing: refused calls, and some events.
 //!
-//! Each source has an allowance of its own for each kind of record, so none can hide another's.
-//! What is past the allowance is counted, and the count is recorded in a summary.
+//! Each source has its own allowance for each kind of record, so that one source cannot hide the
+//! records of another. Records over the allowance are counted, and the count is written in a
+//! summary event.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -15,33 +16,35 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-/// A record counts once for every so many bytes that it has begun.
+/// A record uses one unit of the allowance for each block of this many bytes, rounded up.
 const UNIT_BYTES: u64 = 2048;
 
-/// Strangers have a table size of their own, so that they cannot take the places of users.
+/// Addresses have their own limit, so that unauthenticated clients cannot push users out of the
+/// table.
 const MOST_ADDRESSES: usize = 256;
 const MOST_NAMED_SOURCES: usize = 16_384;
 
-/// A summary lists this many names that a server has, and this many that none has.
+/// How many names a summary lists: first for names that a server has, then for unknown names.
 const MOST_NAMES: [usize; 2] = [32, 8];
 const NAME_BYTES: usize = 80;
 
-/// The first summary comes soon, and each further one after twice as long.
+/// The delay before the first summary. It doubles with each further summary, up to the maximum.
 const FIRST_SUMMARY: Duration = Duration::from_secs(1);
 const LONGEST_BETWEEN_SUMMARIES: Duration = Duration::from_secs(60);
 
-/// Who has caused a record.
+/// The user, server or client that caused a record.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     User(Arc<str>),
     Server(Arc<str>),
     Address(IpAddr),
-    /// All those for whom the table has no room.
+    /// All sources that do not fit in the table, and clients whose address is unknown.
     Others,
 }
 
 impl Source {
-    /// A stranger. One machine can have a whole IPv6 network, so that counts as one address.
+    /// The source for an unauthenticated client. One machine can have a whole IPv6 /64 network, so
+    /// such a network counts as one address.
     pub fn peer(address: Option<IpAddr>) -> Self {
         match address.map(|address| address.to_canonical()) {
             Some(IpAddr::V6(v6)) if !v6.is_loopback() => {
@@ -67,7 +70,7 @@ impl fmt::Display for Source {
     }
 }
 
-/// So many records at once, and after that one for each `interval`.
+/// A rate limit: `burst` records at once, and after that one record for each `interval`.
 #[derive(Clone, Copy)]
 pub struct Allowance {
     burst: u32,
@@ -79,36 +82,39 @@ impl Allowance {
     pub const EVENTS: Self = Self { burst: 100, interval: Duration::from_secs(60) };
 }
 
-/// The kind of event under which records are summed up, and their source.
+/// What one allowance applies to: the kind of the summary event, and the source.
 pub type Stream = (&'static str, Source);
 
 /// The tool, prompt or resource that a refused call was for.
 pub struct Subject<'a> {
     pub name: &'a str,
-    /// Whether a server has it. Callers can make up any number of other names.
+    /// Whether a server has this name. Callers can invent any number of other names.
     pub is_known: bool,
 }
 
+/// Tracks the allowance of each source, and counts the records that were left out.
 #[derive(Default)]
 pub struct Flood {
     accounts: HashMap<Stream, Account>,
+    /// How many of the sources are addresses.
     addresses: usize,
 }
 
 struct Account {
-    /// When the whole allowance will be back.
+    /// The part of the allowance that is used, as the time until it is fully restored.
     restored: Instant,
     summary_delay: Duration,
     omitted: Option<Omitted>,
-    /// The names that have had a record past the allowance since the last summary.
+    /// The names that got a record in spite of the limit, since the last summary.
     recorded_names: HashSet<String>,
 }
 
+/// The records that were left out since the last summary.
 struct Omitted {
     count: u64,
     since: Timestamp,
     due: Instant,
-    /// Counts by name: the known ones, and then the others.
+    /// The counts by name: first for known names, then for unknown names.
     names: [IndexMap<String, u64>; 2],
 }
 
@@ -118,12 +124,12 @@ impl Flood {
         used <= allowance.interval * (allowance.burst - 1)
     }
 
-    /// Returns whether this is the first time that `name` is noted since the last summary.
+    /// Remembers `name` until the next summary. Returns whether it is new.
     pub fn note_name(&mut self, stream: &Stream, name: &str) -> bool {
         self.account(stream).recorded_names.insert(name.to_owned())
     }
 
-    /// Takes a record of this size out of the allowance.
+    /// Charges a record of this size to the allowance.
     pub fn charge(&mut self, stream: &Stream, allowance: Allowance, bytes: u64) {
         let account = self.account(stream);
         let units = bytes.div_ceil(UNIT_BYTES) as u32;
@@ -152,7 +158,8 @@ impl Flood {
         }
     }
 
-    /// The summaries that are due, or else `all`. It also forgets the sources that have gone quiet.
+    /// Returns the summaries that are due, or every summary if `all` is set. It also removes the
+    /// sources that are idle.
     pub fn take_summaries(&mut self, all: bool) -> Vec<(Stream, String)> {
         let (now, mut summaries) = (Instant::now(), Vec::new());
         for (stream, account) in &mut self.accounts {
@@ -217,7 +224,7 @@ impl Omitted {
 mod tests {
     use super::*;
 
-    /// How many of so many small records are let through.
+    /// Offers this many small records, and returns how many are accepted.
     fn offer(flood: &mut Flood, source: Source, records: usize) -> usize {
         let stream = ("login_refused", source);
         let is_admitted = |_: &usize| {

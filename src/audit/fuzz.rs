@@ -1,4 +1,4 @@
-//! Redaction, the journal's lines and their chain, on random and damaged input.
+//! Fuzz tests for redaction, the journal's lines and the hash chain.
 
 #[path = "../../tests/it/properties/random.rs"]
 mod random;
@@ -24,7 +24,7 @@ use crate::{
     wire::{Json, Method, Object, RpcError},
 };
 
-/// Each hides a `Q`, which random JSON never has.
+/// Each secret contains a `Q`, which the random JSON never contains.
 const SECRETS: [&str; 12] = [
     r#""a knQwn/value""#,
     r#""\u006bn\u0051wn\/value""#,
@@ -58,7 +58,7 @@ fn copy(redactor: &Redactor, json: &str) -> String {
 
 #[test]
 fn fuzz_a_copy_without_secrets_means_the_same() {
-    // A pattern of the user's own turns every short cut off.
+    // A configured pattern disables all fast paths.
     let redactors = AssertUnwindSafe([redactor(""), redactor("redact = ['Q{99}']")]);
     fuzz(|rng| {
         let text = random::json(rng, " \t");
@@ -79,7 +79,7 @@ fn fuzz_no_secret_shows_wherever_it_stands() {
         let mut json = pick(rng, &SECRETS).to_owned();
         for _ in 0..pick(rng, &[0, 1, 1, 2, 3, 70]) {
             let other = match rng.u8(..8) {
-                // To where the copy is full, or far past it.
+                // Padding that almost fills the copy, or that goes far past its limit.
                 0 => format!(r#""{}""#, ".".repeat(rng.usize(CAP - 200..CAP - 80))),
                 1 => format!("0{}", " ".repeat(rng.usize(4 * CAP - 40..4 * CAP))),
                 2 | 3 => random::json(rng, " \t"),
@@ -142,7 +142,7 @@ fn fuzz_a_line_reads_back_and_any_damage_breaks_the_chain() {
             assert_eq!(sequence_number(&line), Some(number));
 
             let found = damaged(rng, line.clone());
-            // What a damaged line still says does not matter, so long as reading it ends.
+            // Parsing a damaged line may give any result, but must not hang or panic.
             let _ = (Line::parse(&found), sequence_number(&found));
             assert_eq!(reader.continues_with(&found), found == line);
             if found != line {

@@ -1,7 +1,7 @@
-//! What the gateway calls to put things on record.
+//! The interface through which the gateway records calls and events.
 //!
-//! A record is written by the task that made it, since a write to the page cache costs less than
-//! waking another thread would. Calls in flight together share their writes.
+//! The task that creates a record also writes it, because a write to the page cache costs less than
+//! waking another thread. Concurrent calls share one write.
 
 use std::{
     borrow::Cow,
@@ -36,6 +36,7 @@ use crate::{
     wire::{Method, Reply, RpcError},
 };
 
+/// One gateway's handle for writing to the audit log.
 pub struct Journal {
     pub(super) shared: Arc<Shared>,
     upkeep: OnceLock<Upkeep>,
@@ -44,7 +45,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Touches no file: that is left to the first record.
+    /// Creates a journal. No file is opened until the first record.
     pub fn open(state: &State, settings: &Audit, secrets: Arc<Secrets>) -> Self {
         let random = getrandom::u64().expect("the system has a source of randomness");
         let id = WriterId::new(Timestamp::now(), random);
@@ -72,8 +73,8 @@ impl Journal {
         self.shared.redactor.store(Arc::new(Redactor { settings: settings.clone(), secrets }));
     }
 
-    /// Once this returns, the call is on file and may be sent on. A refused call may be only
-    /// counted instead, if its user has had a flood of them.
+    /// Records the start of a call. When this returns, the record is in the file and the call may
+    /// be sent. If the user has had too many refused calls, a refused call is only counted.
     pub async fn begin(self: &Arc<Self>, call: Call<'_>) -> Result<Entry, Unwritable> {
         self.shared.state.check_unlocked().map_err(Unwritable::Locked)?;
         let now = now_for(call.resumes);
@@ -108,7 +109,7 @@ impl Journal {
         self.in_flight.fetch_add(1, Relaxed);
         entry.journal = Some(self.clone());
         if let Err(unwritable) = self.commit(number, 1).await {
-            // Its first record will be written when there is room, so it needs an end.
+            // The first record stays buffered until there is space, so it needs an end record.
             let refusal = RpcError::internal(format_args!("Not sent. {unwritable}"));
             let _ = entry.finish(Outcome::Error, &Err(refusal)).await;
             return Err(unwritable);
@@ -116,7 +117,7 @@ impl Journal {
         Ok(entry)
     }
 
-    /// Ends a call that [`Entry::pause`] left open. Of several ends, the first counts.
+    /// Ends a call that [`Entry::pause`] left open. If a call is ended twice, the first end counts.
     pub async fn finish_paused(
         &self,
         user: &str,
@@ -143,7 +144,8 @@ impl Journal {
         }
     }
 
-    /// Records an event that `source` can cause at will. Of a flood, only the size is kept.
+    /// Records an event that `source` can cause as often as it likes. Events over the limits are
+    /// only counted.
     pub fn event_from(&self, source: &Source, kind: &'static str, detail: &str) {
         let event = |redactor: &Redactor| Record::event(kind, source.user(), detail, redactor);
         let Some(record) = self.compose(event) else { return };
@@ -154,14 +156,14 @@ impl Journal {
         self.catch_up();
     }
 
-    /// Fails if `user` has used their share of the disk. Ask before a change that a member can
-    /// repeat at will, since its event cannot be left out.
+    /// Fails if `user` has used up their share of the disk. Call this before a change that a member
+    /// can repeat without limit, because the event for that change is always written.
     pub fn check_share(&self, user: &str) -> Result<(), Unwritable> {
         self.shared.limits.take_share(user, 0).then_some(()).ok_or(Unwritable::ShareUsed)
     }
 
-    /// The start of a call's tool name or URI, masked as in its record, for the log and for spans.
-    /// `server` is the one that the call was found to be for.
+    /// Returns the start of a call's tool name or URI, masked as in its record, for the log and for
+    /// spans. `server` is the server that the call resolved to.
     pub fn redact_subject<'t>(
         &self,
         user: &str,
@@ -178,7 +180,8 @@ impl Journal {
         }
     }
 
-    /// False if calls are being refused for want of a record, or are about to be. Writes nothing.
+    /// Whether records can be written. If not, calls are being refused or soon will be. The check
+    /// writes nothing.
     pub fn is_writable(&self) -> bool {
         let is_off = !self.shared.redactor.load().settings.enabled;
         self.shared.state.check_unlocked().is_ok()
@@ -190,19 +193,21 @@ impl Journal {
         self.shared.writer.lock().is_failing()
     }
 
-    /// Sees to what earlier runs have left, without waiting for a record of this one.
+    /// Wakes the background tasks, which also index what earlier runs left in the journal. Without
+    /// this call they wait for the first record.
     pub fn catch_up(&self) {
         self.start_upkeep();
         self.shared.to_sync.notify_one();
     }
 
-    /// Deletes what [`Index::older_than`] has found, and records that it has expired.
+    /// Deletes the segments that [`crate::audit::Index::older_than`] returned, and records that
+    /// they have expired.
     pub async fn delete(&self, segments: BTreeSet<Segment>) -> anyhow::Result<()> {
         let index = Index::new(&self.shared.state);
         self.shared.retention.lock().await.delete(&self.shared, &index, segments).await
     }
 
-    /// Puts everything on the disk, and a replica's in the store.
+    /// Syncs all records to the disk. A replica also ships them to the shared store.
     pub async fn close(&self) {
         self.shared.write_summaries(true);
         if let Some(upkeep) = self.upkeep.get() {
@@ -210,7 +215,7 @@ impl Journal {
         }
     }
 
-    /// Leaves a call that was not sent to the next summary of this `kind`.
+    /// Counts a call that was not sent, for the next summary event of this `kind`.
     fn count(&self, kind: &'static str, call: &Call) {
         let name = &self.redact_subject(call.user, call.method, call.server, call.tool);
         let is_known = call.has_known_name();
@@ -218,13 +223,13 @@ impl Journal {
         self.catch_up();
     }
 
-    /// None while the audit log is turned off.
+    /// Builds a record, or returns `None` if the audit log is turned off.
     fn compose(&self, record: impl FnOnce(&Redactor) -> Record) -> Option<Record> {
         let redactor = self.shared.redactor.load();
         redactor.settings.enabled.then(|| record(&redactor))
     }
 
-    /// Appends a record, unless earlier ones are still waiting for room.
+    /// Appends a record to the writer's buffer. Fails if earlier records still cannot be written.
     fn admit(&self, record: &Record) -> Result<u64, Unwritable> {
         self.start_upkeep();
         let mut writer = self.shared.writer.lock();
@@ -232,10 +237,11 @@ impl Journal {
         Ok(self.shared.append(&mut writer, record))
     }
 
-    /// `own` is how many of the calls in flight are the caller's.
+    /// Writes the record with this `number` to the file. `own` is how many of the calls in flight
+    /// belong to the caller of this function: 0 or 1.
     pub(super) async fn commit(&self, number: u64, own: usize) -> Result<(), Unwritable> {
         if self.in_flight.load(Relaxed) > own {
-            // Lets every task that is ready add its record to the same write.
+            // Yield, so that every ready task can add its record to the same write.
             tokio::task::yield_now().await;
         }
         self.shared.writer.lock().write_through(number)
@@ -246,8 +252,8 @@ impl Journal {
     }
 }
 
-/// The time for a record, which for a paused call is never before that call began. The index orders
-/// a call's records by time, and the clock may have been set back.
+/// Returns the time for a new record. For a paused call it is never earlier than the call's start,
+/// because the index orders a call's records by time and the clock may have been set back.
 fn now_for(paused: Option<CallId>) -> Timestamp {
     let now = Timestamp::now();
     paused.map_or(now, |id| now.max(id.time()))

@@ -1,4 +1,4 @@
-//! The records of the journal, as they are read back.
+//! Parses the records of the journal. `record.rs` builds them.
 
 use std::mem;
 
@@ -21,7 +21,8 @@ pub enum Kind {
     Adoption,
 }
 
-/// The members of every kind in one, which serde reads in one pass. A tagged enum takes two.
+/// A parsed record of any kind. One struct has the members of all kinds, because serde reads a
+/// struct in one pass and a tagged enum in two.
 #[derive(Deserialize)]
 pub struct Line {
     v: u64,
@@ -60,14 +61,14 @@ pub struct Line {
 }
 
 impl Line {
-    /// What a search looks through.
+    /// The texts that a text search covers.
     pub fn texts(&self) -> impl Iterator<Item = &str> {
         let json = [&self.arguments, &self.result].into_iter().flatten().map(|json| json.get());
         let plain = self.trace_id.iter().chain(&self.error).chain([&self.tool, &self.client]);
         json.chain(plain.map(String::as_str))
     }
 
-    /// Gives the texts that the index groups and searches by the form in which it stores them.
+    /// Converts the texts that the index groups by or searches to the form in which it stores them.
     pub fn storable(mut self) -> Self {
         let optional = [&mut self.user, &mut self.server, &mut self.trace_id, &mut self.error];
         for text in optional.into_iter().flatten().chain([&mut self.tool, &mut self.client]) {

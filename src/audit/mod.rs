@@ -1,7 +1,11 @@
-//! No call without a record.
+//! The audit log. Every call is recorded here before it is sent to a server.
 //!
-//! The journal is the record: JSON Lines in segments, each with one writer and a keyed hash chain.
-//! The index is a copy of it in SQL that answers queries, and can be rebuilt at any time.
+//! The journal is the source of truth: JSON Lines files, called segments, each with one writer and
+//! a keyed hash chain. The index is a copy of the journal in SQL that answers queries. It can be
+//! rebuilt at any time.
+//!
+//! `journal` is what the gateway calls, `limits` decides what may be written, `redact` decides what
+//! a record keeps, and `segment` is the format on disk. `index` and `verify` read the segments.
 
 mod adoption;
 mod age;

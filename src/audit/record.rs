@@ -1,6 +1,6 @@
-//! The records of the journal, as they are written.
+//! Builds the records of the journal. `line.rs` parses them.
 //!
-//! Two of them are on the path of every call, so they are put together by hand and not by serde.
+//! Every call writes two records, so they are serialized by hand, which is faster than serde.
 
 use jiff::{Timestamp, civil::Date, fmt::temporal::DateTimePrinter};
 
@@ -16,20 +16,22 @@ use crate::{
     wire::{Json, Method, Reply},
 };
 
+/// The version of the journal's format, which is the `v` member of each record.
 pub const VERSION: u64 = 1;
 
 const NAME_CAP: usize = 256;
 const URI_CAP: usize = 1024;
 
-/// A JSON object that the chain has yet to close.
+/// A record as a JSON object without its closing brace. The hash chain adds the last members.
 pub struct Record {
     pub time: Timestamp,
     pub text: Vec<u8>,
 }
 
 impl Record {
-    /// The first line of a segment. It vouches for an earlier one, and for its least size.
-    /// `sole_key` says that the folder accepts no other key by now.
+    /// The first record of a segment. `after` names an earlier segment and its minimum size, so
+    /// that removing or truncating that segment is detected. `sole_key` says that the state folder
+    /// no longer accepts any other key.
     pub fn segment(time: Timestamp, after: Option<(Segment, u64)>, sole_key: bool) -> Self {
         let mut record = Self::new("segment", time);
         if let Some((segment, bytes)) = after {
@@ -79,7 +81,8 @@ impl Record {
         record
     }
 
-    /// `masker` is asked for only if some of the reply is recorded.
+    /// Adds the reply's size, its error text and, if configured, the result. `masker` is called
+    /// only if some text of the reply is recorded.
     pub fn with_reply(
         mut self,
         reply: &Reply,
@@ -112,7 +115,8 @@ impl Record {
         record
     }
 
-    /// Says that the segments before this day, up to the number `last`, are gone with good reason.
+    /// Records that retention has deleted the segments that are dated earlier than `before` and
+    /// numbered up to `last`.
     pub fn expiry(before: Date, last: u32) -> Self {
         let mut record = Self::new("expiry", Timestamp::now());
         record.name("before", Some(&before.to_string()));
@@ -120,7 +124,7 @@ impl Record {
         record
     }
 
-    /// Vouches for a segment that is under another key.
+    /// Records that a segment written under another key is accepted with this checksum.
     pub fn adoption(segment: &Segment, contents: &Contents, was_checked: bool) -> Self {
         let mut record = Self::new("adoption", Timestamp::now());
         record.name("segment", Some(&segment.to_string()));
@@ -130,7 +134,7 @@ impl Record {
         record
     }
 
-    /// About what it takes on the disk, with its sequence number and its MAC.
+    /// The approximate size on disk, including the sequence number and the MAC.
     pub fn bytes(&self) -> u64 {
         self.text.len() as u64 + 56
     }
@@ -157,6 +161,7 @@ impl Record {
         record
     }
 
+    /// Writes the key of the next member, and returns the buffer to which its value is appended.
     #[inline]
     fn member(&mut self, key: &str) -> &mut Vec<u8> {
         self.text.extend_from_slice(b",\"");
@@ -183,8 +188,9 @@ impl Record {
     }
 }
 
-/// How a call's tool name or URI is masked. The name of a tool or prompt that was found on a
-/// `server` never is. Any other name is only the caller's text.
+/// Returns how to mask a call's tool name or URI, or `None` if it is not masked. The name of a tool
+/// or prompt that was found on a `server` is never masked. Any other name is arbitrary text from
+/// the caller.
 pub fn subject_place(method: &Method, server: Option<&str>) -> Option<Place> {
     match method {
         Method::ReadResource => Some(Place::Argument),

@@ -18,12 +18,12 @@ use super::{
     upkeep::Shared,
 };
 
-/// What an `expiry` record says is gone with good reason.
+/// An `expiry` record, which says which segments retention has deleted.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 pub struct Expiry {
     pub before: Date,
-    /// The highest number that has been deleted, so that the record excuses no later segment.
-    /// Release 0.1.0 wrote none.
+    /// The highest number of a deleted segment, so that the record cannot cover the loss of a later
+    /// one. Release 0.1.0 did not write this member.
     pub last: Option<u32>,
 }
 
@@ -33,16 +33,17 @@ impl Expiry {
     }
 }
 
-/// What one gateway remembers between its attempts.
+/// Deletes expired segments, and keeps the state that one gateway needs between runs.
 #[derive(Default)]
 pub struct Retention {
     clock: Option<ClockWatch>,
+    /// The last `expiry` record that was written, so that a retry does not repeat it.
     recorded: Option<Expiry>,
 }
 
 impl Retention {
-    /// Deletes what is older than `keep` by a date that can be believed. A lone gateway touches the
-    /// index only if there is something to delete.
+    /// Deletes what is older than `keep`, measured from a trusted date. Without replicas, the index
+    /// is used only if there is something to delete.
     pub async fn expire(&mut self, shared: &Shared, index: &Index, keep: Duration) -> Result<()> {
         let today = utc_day(Timestamp::now());
         let (files, positions) = index.files_and_positions().await?;
@@ -65,7 +66,7 @@ impl Retention {
         self.delete(shared, index, expired).await
     }
 
-    /// `expired` has all the segments of each of its days.
+    /// Deletes the `expired` segments, which must include all segments of each of their days.
     pub async fn delete(
         &mut self,
         shared: &Shared,
@@ -77,7 +78,7 @@ impl Retention {
         let earlier = if index.is_shared { index.last_expired_number().await? } else { 0 };
         let last = expired.iter().map(|it| it.number).fold(earlier, u32::max);
         let expiry = Expiry { before: last_day.tomorrow()?, last: Some(last) };
-        // First, so that no crash leaves segments missing without a reason on record.
+        // The record is written first, so that after a crash no segment is missing without one.
         if self.recorded != Some(expiry) {
             shared.write(&Record::expiry(expiry.before, last))?;
             self.recorded = Some(expiry);
@@ -85,7 +86,8 @@ impl Retention {
         shared.sync().await;
 
         let forgotten = forget(index, expiry, expired.clone()).await;
-        // A lone gateway needs no index for this. Its next expiry or a rebuild puts the index right.
+        // Without replicas, the files are deleted even if the index failed. The next expiry or a
+        // rebuild corrects the index.
         if forgotten.is_ok() || !index.is_shared {
             let folder = index.folder.clone();
             spawn_blocking(move || expired.iter().try_for_each(|it| folder.delete(it))).await??;
@@ -94,12 +96,12 @@ impl Retention {
     }
 }
 
-/// Takes the `expired` segments out of the index, a day at a time.
+/// Removes the `expired` segments from the index, one day at a time.
 async fn forget(index: &Index, expiry: Expiry, mut expired: BTreeSet<Segment>) -> Result<()> {
     if index.is_shared {
         index.catch_up(|_, _| {}).await?;
     } else {
-        // The index may still know segments that were deleted without it.
+        // The index may still list segments whose files were deleted while it was unavailable.
         let is_gone = |it: &Segment| expiry.covers(it) && !index.folder.path(it).exists();
         expired.extend(index.indexed().await?.into_keys().filter(is_gone));
     }
@@ -112,18 +114,19 @@ async fn forget(index: &Index, expiry: Expiry, mut expired: BTreeSet<Segment>) -
 }
 
 impl Index {
-    /// The segments of the days that are older than `age` by the clock, taken on trust.
+    /// Returns the segments of the days that are older than `age`. It trusts the system clock.
     pub async fn older_than(&self, age: Duration) -> Result<BTreeSet<Segment>> {
         let before = utc_day(Timestamp::now().checked_sub(age)?);
         let (files, positions) = self.files_and_positions().await?;
         Ok(files.into_iter().chain(positions.into_keys()).filter(|it| it.day < before).collect())
     }
 
-    /// This machine's segments, and the place of each of the whole log in the order of writing.
+    /// Returns this machine's segments, and the position in the order of writing of every segment
+    /// in the whole log.
     async fn files_and_positions(&self) -> Result<(Vec<Segment>, BTreeMap<Segment, i64>)> {
         let folder = self.folder.clone();
         let files = spawn_blocking(move || folder.segments()).await??;
-        // Each machine numbers its own segments, so replicas go by the order of arrival.
+        // Each machine numbers its own segments, so replicas use the order of first indexing.
         let positions = if self.is_shared {
             self.indexed().await?.into_iter().map(|(it, mark)| (it, mark.arrival)).collect()
         } else {

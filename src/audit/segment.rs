@@ -1,4 +1,4 @@
-//! The journal's folder: its segments, and the locks that show which writers are alive.
+//! The journal on disk: its segment files, and the lock files that show which writers are running.
 
 use std::{
     cmp::Ordering,
@@ -16,23 +16,24 @@ use crate::store::State;
 
 const FOLDER: &str = "audit";
 
-/// Numbers above this count through the whole folder. Lower ones are from release 0.1.0, in which
-/// each writer counted from one.
+/// Segments with higher numbers are numbered in one sequence for the whole folder. Numbers up to
+/// this one come from release 0.1.0, in which each writer counted from one.
 pub const LAST_PER_WRITER_NUMBER: u32 = 10_000;
 
 /// One file of the journal: `2027-01-31.5f3a9c0e12b47d68.10001.jsonl`.
 ///
-/// The segments of a folder sort in the order in which they were begun, whatever the clock said.
+/// The segments of a folder sort in the order of their creation, even if the clock was wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Segment {
-    /// The UTC day of its records, so that old days can be deleted whole.
+    /// The UTC day of all its records, so that an old day is deleted by deleting whole files.
     pub day: Date,
     pub writer: WriterId,
     pub number: u32,
 }
 
 impl Segment {
-    /// Its place in the order of writing. Segments with per-writer numbers share the first place.
+    /// The segment's position in the order of writing. All segments with per-writer numbers share
+    /// the first position.
     pub fn position(&self) -> u32 {
         self.number.max(LAST_PER_WRITER_NUMBER)
     }
@@ -51,7 +52,7 @@ impl PartialOrd for Segment {
     }
 }
 
-/// Different for each run of a gateway.
+/// Identifies one run of a gateway.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WriterId(pub u64);
 
@@ -87,6 +88,7 @@ impl FromStr for Segment {
     }
 }
 
+/// The folder that holds the segments, and the key under which they are written.
 #[derive(Clone)]
 pub struct Folder(State);
 
@@ -103,7 +105,7 @@ impl Folder {
         self.dir().join(segment.to_string())
     }
 
-    /// In the order in which they were begun.
+    /// Lists the segments in the order of their creation.
     pub fn segments(&self) -> io::Result<Vec<Segment>> {
         let mut segments = Vec::new();
         for entry in if_found(fs::read_dir(self.dir()))?.into_iter().flatten() {
@@ -114,12 +116,12 @@ impl Folder {
         Ok(segments)
     }
 
-    /// The segment that was begun last.
+    /// The most recently created segment.
     pub fn newest(&self) -> Option<Segment> {
         self.segments().ok()?.pop()
     }
 
-    /// Whether the state folder has noted this key as its only one.
+    /// Whether the state folder accepts only this key.
     pub fn has_sole_key(&self) -> bool {
         self.0.master_key().is_noted_in(self.0.dir())
     }
@@ -128,7 +130,7 @@ impl Folder {
         Space::at(self.0.dir())
     }
 
-    /// Whether a new segment could be written, as far as can be told without writing.
+    /// Whether a new segment can probably be written. The check writes nothing.
     pub fn seems_writable(&self) -> bool {
         let dir = self.dir();
         disk::can_write_in(if dir.exists() { &dir } else { self.0.dir() })
@@ -142,7 +144,8 @@ impl Folder {
         options.append(true).create_new(true).open(self.path(segment))
     }
 
-    /// None if it is gone, as it may be at any time once it has expired.
+    /// Opens a segment at `offset`. Returns `None` if it does not exist, since an expired segment
+    /// can be deleted at any time.
     pub fn read(&self, segment: &Segment, offset: u64) -> io::Result<Option<Lines>> {
         // Windows syncs only a file that is open for writing.
         let file = File::options().read(true).append(cfg!(windows)).open(self.path(segment));
@@ -159,9 +162,10 @@ impl Folder {
         if_found(fs::remove_file(self.path(segment))).map(drop)
     }
 
-    /// Shows `writer` to be alive until the file is closed, however its process ends.
+    /// Takes the lock that shows that `writer` is running. The OS releases it when the file is
+    /// closed, however the process ends.
     ///
-    /// The lock has a file of its own, because on Windows it would keep readers from a segment.
+    /// The lock is a separate file, because on Windows a locked segment could not be read.
     pub fn claim(&self, writer: WriterId) -> io::Result<File> {
         self.0.folder(FOLDER)?;
         let lock = File::create(self.lock_path(writer))?;
@@ -176,7 +180,7 @@ impl Folder {
         }
     }
 
-    /// Removes the lock of a writer that has ended. One left behind does no harm.
+    /// Removes the lock file of a writer that has ended. A leftover lock file does no harm.
     pub fn release(&self, writer: WriterId) {
         let _ = fs::remove_file(self.lock_path(writer));
     }
@@ -193,11 +197,11 @@ fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// The whole lines of a segment.
+/// Reads the complete lines of a segment.
 pub struct Lines<R = BufReader<File>> {
     reader: R,
     line: Vec<u8>,
-    /// Where the last whole line ended.
+    /// The offset at which the last complete line ended.
     pub offset: u64,
 }
 
@@ -212,7 +216,8 @@ impl<R: BufRead> Lines<R> {
         Self { reader, line: Vec::new(), offset }
     }
 
-    /// With its line break. A last line that lacks one is torn, or still being written.
+    /// Returns the next line, including its line break. A last line without one is not returned,
+    /// because it is torn or still being written.
     pub fn read(&mut self) -> io::Result<Option<&[u8]>> {
         self.line.clear();
         self.reader.read_until(b'\n', &mut self.line)?;
@@ -223,7 +228,7 @@ impl<R: BufRead> Lines<R> {
         Ok(Some(&self.line))
     }
 
-    /// Whether anything followed the last whole line, once all were read.
+    /// Whether the segment ends with an incomplete line. Call this after reading all lines.
     pub fn is_torn(&self) -> bool {
         !self.line.is_empty()
     }

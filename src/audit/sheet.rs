@@ -1,10 +1,11 @@
-//! Records as the rows of a spreadsheet.
+//! Converts calls and events to CSV rows.
 
 use serde::Serialize;
 
 use super::printable;
 use crate::wire::Json;
 
+/// The CSV columns of a call.
 pub const CALL_COLUMNS: &[&str] = &[
     "time",
     "id",
@@ -24,13 +25,13 @@ pub const CALL_COLUMNS: &[&str] = &[
     "result",
 ];
 
-/// The members of `row` that `columns` name.
+/// Returns one cell for each member of `row` that `columns` names.
 pub fn csv_cells(row: &impl Serialize, columns: &[&str]) -> Vec<String> {
     let members = Json::of(row).object().unwrap_or_default();
     columns.iter().map(|key| inert(members.get(key))).collect()
 }
 
-/// A cell that no spreadsheet takes for a formula.
+/// Formats a value so that a spreadsheet does not interpret it as a formula.
 fn inert(value: Option<&Json>) -> String {
     let Some(value) = value.filter(|value| !value.is_null()) else { return String::new() };
     let cell = printable(&value.text().unwrap_or_else(|| value.as_str().into())).into_owned();

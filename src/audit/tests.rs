@@ -1,4 +1,5 @@
-//! What the binary cannot be made to show in a moment: old days, floods, and any order of indexing.
+//! Tests for what is slow or hard to cause through the binary: old days, floods, and any order of
+//! indexing.
 
 use std::{fs, sync::Arc, time::Duration};
 
@@ -50,7 +51,7 @@ impl Log {
         Journal::open(&self.state, &settings, Arc::default()).into()
     }
 
-    /// Writes calls that began so many minutes ago, and took so many milliseconds.
+    /// Writes calls, each given as its age in minutes and its duration in milliseconds.
     fn backdate(&self, calls: impl IntoIterator<Item = (i64, i64)>) {
         let mut writer = Writer::new(Folder::of(&self.state), Key::of(&self.state), WriterId(1));
         let redactor = Redactor { settings: Audit::default(), secrets: Arc::default() };

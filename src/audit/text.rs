@@ -1,17 +1,17 @@
-//! Recorded text stays text, wherever it is shown.
+//! Escapes and formats recorded text, so that it is safe to show in a terminal or a file.
 
 use std::borrow::Cow;
 
-/// Stands where something was cut off.
+/// Marks the place where text was truncated.
 pub const ELLIPSIS: &str = "…";
 
-/// Whether `c` could drive a terminal, break a line, or reorder the text around it.
+/// Whether `c` could control a terminal, break a line, or reorder the text around it.
 fn is_active(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// `text` on one line and safe for a terminal. JSON stays valid, and means the same.
+/// Returns `text` on one line and safe for a terminal. JSON stays valid and keeps its meaning.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(is_active) {
         return text.into();
@@ -28,13 +28,13 @@ fn escape(c: char) -> String {
     format!(r"\u{:04x}", u32::from(c))
 }
 
-/// Appends `text` as a JSON string, unless that takes `out` past `limit` bytes: then as much as
-/// fits, and an ellipsis. `is_whole` says whether that is all the text; the result, whether all
-/// of it was written.
+/// Appends `text` as a JSON string. If `out` would grow past `limit` bytes, the text is truncated
+/// and ends with an ellipsis. Pass `is_whole = false` for text that was already truncated. Returns
+/// whether the complete text was written.
 pub fn quote(text: &str, mut is_whole: bool, limit: usize, out: &mut Vec<u8>) -> bool {
     let is_plain = |byte| matches!(byte, b' '..=b'~') & (byte != b'"') & (byte != b'\\');
     out.push(b'"');
-    // Without an early exit, this is checked many bytes at a time.
+    // `fold` has no early exit, so the compiler can check many bytes at a time.
     if out.len() + text.len() <= limit && text.bytes().fold(true, |all, byte| all & is_plain(byte))
     {
         out.extend_from_slice(text.as_bytes());
@@ -69,7 +69,7 @@ pub fn quote(text: &str, mut is_whole: bool, limit: usize, out: &mut Vec<u8>) ->
     is_whole
 }
 
-/// A duration in few digits.
+/// Formats a duration briefly, in µs, ms or s.
 pub fn brief(micros: i64) -> String {
     match micros {
         ..1_000 => format!("{micros} µs"),

@@ -1,5 +1,6 @@
-//! The journal's work in the background. While nothing is recorded there is none, but for an
-//! hourly look at the clock if `keep` is set.
+//! The journal's background tasks, which sync, index and expire records.
+//!
+//! They sleep while nothing is recorded, except for an hourly expiry check if `keep` is set.
 
 use std::{mem, sync::Arc, time::Duration};
 
@@ -19,28 +20,30 @@ use super::{
 };
 use crate::store::State;
 
-/// Leaves the other half of a second for the sync itself.
+/// The delay between a write and the sync. Records should be on the disk within one second, and
+/// this leaves half of that for the sync itself.
 const SYNC_DELAY: Duration = Duration::from_millis(500);
 
 const INDEX_DELAY: Duration = Duration::from_secs(5);
 
-/// Above this many records a second, the gateway has no time to spare.
+/// Above this rate, the gateway is busy and indexing is postponed.
 const BUSY: f64 = 2_000.0;
 
-/// Small, since the allocator keeps hold of what a batch has used.
+/// Batches are small, because the allocator keeps the memory that a batch has used.
 const BATCH_BYTES: u64 = 128 << 10;
 
-/// The other replicas see a call only once it is indexed, so that waits for no time to spare.
+/// A replica ships its records, which means indexing them in the shared store, after this delay
+/// even if it is busy. The other replicas see a call only after that.
 const SHIP_DELAY: Duration = Duration::from_millis(500);
 const SHIP_AGAIN: Duration = Duration::from_secs(2);
 
-/// How often an idle gateway with `keep` looks at the clock, and deletes what has expired.
+/// How often an idle gateway with `keep` checks the clock and deletes what has expired.
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
 
-/// How long a gateway that stops may go on shipping and deleting.
+/// How long a stopping gateway may continue to ship and delete records.
 const LAST_WORK: Duration = Duration::from_secs(10);
 
-/// The part of a journal that its background tasks use too.
+/// The state that a journal shares with its background tasks.
 pub struct Shared {
     pub state: State,
     pub redactor: ArcSwap<Redactor>,
@@ -51,20 +54,22 @@ pub struct Shared {
 }
 
 impl Shared {
+    /// Adds a record to the writer's buffer, and schedules a sync. Returns the record's number.
     pub fn append(&self, writer: &mut Writer, record: &Record) -> u64 {
         self.to_sync.notify_one();
         writer.append(record)
     }
 
+    /// Appends a record and writes it to the file immediately.
     pub fn write(&self, record: &Record) -> Result<(), Unwritable> {
         let mut writer = self.writer.lock();
         self.append(&mut writer, record);
         writer.flush()
     }
 
-    /// Records what floods have left out: the summaries that are due, or else `all`.
+    /// Writes the summaries of omitted records that are due, or every summary if `all` is set.
     pub fn write_summaries(&self, all: bool) {
-        // Until there is room, counts take less memory than records would.
+        // While writes fail, keep counting: counts take less memory than buffered records.
         if !all && self.writer.lock().is_failing() {
             return;
         }
@@ -96,6 +101,7 @@ impl Shared {
     }
 }
 
+/// The sync task and the index task. Dropping this aborts them.
 pub struct Upkeep([AbortOnDropHandle<()>; 2]);
 
 impl Upkeep {
@@ -161,7 +167,7 @@ async fn keep_indexed(shared: Arc<Shared>, to_index: Arc<Notify>) {
 }
 
 async fn tend(shared: &Shared, index: &Index) -> Result<()> {
-    // At once, since a gateway may run only briefly, and however busy it is.
+    // Expiry runs first and regardless of load, because a gateway may run only briefly.
     let expired = expire(shared, index).await;
     let load = Load::from_now(shared);
     sleep(if index.is_shared { SHIP_DELAY } else { INDEX_DELAY }).await;
@@ -174,7 +180,8 @@ async fn ship(index: &Index) -> Result<()> {
     index.catch_up(|_, _| {}).await
 }
 
-/// Gives up when the gateway gets busy. The records that make it so bring on the next attempt.
+/// Indexes the backlog, and stops when the gateway becomes busy. The new records then trigger the
+/// next attempt.
 async fn index_in_spare_time(index: &Index, mut load: Load<'_>) -> Result<()> {
     if load.is_high() {
         return Ok(());
@@ -198,7 +205,7 @@ async fn expire(shared: &Shared, index: &Index) -> Result<()> {
         .context("cannot finish deleting old audit records")
 }
 
-/// How fast records have come since it was last asked.
+/// Measures the rate of new records since the previous check.
 struct Load<'a> {
     shared: &'a Shared,
     since: Instant,

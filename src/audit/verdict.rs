@@ -1,4 +1,4 @@
-//! What a check of the journal has found.
+//! The result of verifying the journal.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -6,20 +6,21 @@ use jiff::Timestamp;
 
 use super::{Segment, adoption::Contents};
 
+/// What a verification of the journal has found.
 #[derive(Default)]
 pub struct Verdict {
     pub segments: usize,
     pub records: u64,
-    /// The segments that end in part of a line, as a crash may leave them.
+    /// The segments that end with an incomplete line, which a crash can cause.
     pub torn: Vec<Segment>,
-    /// The first in each segment that has any, oldest first.
+    /// The first violation in each segment that has one, oldest segment first.
     pub faults: BTreeMap<Segment, Fault>,
-    /// The segments under another key that are as they were when they were adopted, and whether
-    /// each was checked with its own key then.
+    /// The adopted segments that are unchanged since their adoption, and whether each was checked
+    /// under its own key at that time.
     pub adopted: BTreeMap<Segment, bool>,
-    /// When the last of those was adopted.
+    /// The time of the latest of those adoptions.
     pub last_adoption: Option<Timestamp>,
-    /// Why the index could not be asked which segments it has seen.
+    /// The error, if the list of segments could not be read from the index.
     pub index_error: Option<anyhow::Error>,
 }
 
@@ -30,33 +31,42 @@ impl Verdict {
     }
 }
 
+/// A way in which a segment differs from what was written. Records and lines count from one.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
+    /// The record does not match its MAC.
     Changed {
         record: u64,
     },
+    /// The record is not in the segment.
     Removed {
         record: u64,
     },
+    /// The record is on the later line `to`.
     Moved {
         record: u64,
         to: u64,
     },
+    /// The record appears again on line `at`.
     Repeated {
         record: u64,
         at: u64,
     },
+    /// The segment is `bytes` too short, and ends with the record `after`.
     Cut {
         after: u64,
         bytes: u64,
     },
+    /// The segment does not exist, and no expiry record covers it.
     Missing,
-    /// No line of it is under this key, and it has not been adopted.
+    /// No line of the segment is under the current key, and the segment has not been adopted.
     OtherKey(Contents),
-    /// The same, in a log that has been under this key alone, so that no gateway can have written it.
+    /// Like `OtherKey`, but the state folder already accepted only the current key, so no gateway
+    /// can have written the segment.
     Forged(Contents),
+    /// The segment does not match the checksum in its adoption record.
     ChangedSinceAdoption,
-    /// Found only by a repair.
+    /// The segment's size differs from the indexed size. Only `mcpbay key repair` checks this.
     NotAsIndexed,
 }
 

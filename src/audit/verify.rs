@@ -1,8 +1,8 @@
-//! Checks that the journal is what was written.
+//! Checks that the journal has not been changed since it was written.
 //!
-//! The chain vouches for the lines of a segment. For the segments themselves, and their lengths,
-//! there are two witnesses: the first line of the next segment, and the index. A segment under
-//! another key counts only if an `adoption` record under this key has its hash.
+//! The hash chain protects the lines within a segment. A missing or truncated segment is detected
+//! in two ways: from the first line of the next segment, and from the index. A segment under
+//! another key is accepted only if an `adoption` record under the current key has its hash.
 
 use std::{
     collections::BTreeMap,
@@ -27,7 +27,7 @@ impl Index {
     pub async fn verify(&self, progress: impl Progress) -> Result<Verdict> {
         let (mut inspection, folder) = (self.inspection().await?, self.folder.clone());
         if self.is_shared {
-            // The others are other machines', or are safe in the copy.
+            // The other segments belong to other machines, or are safe in the shared copy.
             inspection.indexed.retain(|(segment, _)| folder.path(segment).exists());
         }
         tokio::task::spawn_blocking(move || {
@@ -37,7 +37,7 @@ impl Index {
         .await?
     }
 
-    /// Checks the copy of every replica's journal, if there is one.
+    /// Checks the shared copy of all replicas' journals. Returns `None` if there are no replicas.
     pub async fn verify_copy(&self, progress: impl Progress) -> Result<Option<Verdict>> {
         if !self.is_shared {
             return Ok(None);
@@ -50,7 +50,8 @@ impl Index {
         self.database.read(verify).await
     }
 
-    /// Asks the index before the segments are read, since they may still be growing.
+    /// Creates a verifier. The index is read before the segments, because they may still be
+    /// growing.
     async fn inspection(&self) -> Result<Inspection> {
         let mut inspection = Inspection {
             key: self.key,
@@ -73,14 +74,15 @@ impl Index {
     }
 }
 
+/// The state of one verification, which reads all segments and then compares them.
 struct Inspection {
     key: Key,
     verdict: Verdict,
-    /// The segments that the index has seen, and with how many bytes.
+    /// The segments that the index knows, with their indexed sizes.
     indexed: Vec<(Segment, u64)>,
-    /// What the records under this key say.
+    /// The claims of the records under the current key.
     claims: Claims,
-    /// The records and bytes of each segment that is as it was written.
+    /// The number of records and bytes of each segment whose hash chain is intact.
     intact: BTreeMap<Segment, (u64, u64)>,
     foreign: Vec<Foreign>,
 }
@@ -88,20 +90,20 @@ struct Inspection {
 /// What records say about other segments.
 #[derive(Default)]
 struct Claims {
-    /// Segments that existed, with at least this many bytes.
+    /// The segments that must exist, with their minimum sizes.
     vouched: Vec<(Segment, u64)>,
     expiries: Vec<Expiry>,
-    /// Whether a segment was begun while the folder accepted no other key.
+    /// Whether any segment was created while the state folder accepted no other key.
     sole_key: bool,
     adoptions: BTreeMap<Segment, Vec<Adoption>>,
 }
 
-/// A segment under another key.
+/// A segment that was written under another key.
 struct Foreign {
     segment: Segment,
     records: u64,
     contents: Contents,
-    /// Not to be believed unless the segment has been checked and adopted.
+    /// These claims are trusted only if the segment was checked under its own key and adopted.
     claims: Claims,
 }
 
@@ -158,8 +160,8 @@ impl Inspection {
         let witnessed =
             vouched.iter().map(|it| (it, false)).chain(self.indexed.iter().map(|it| (it, true)));
         for (&(segment, vouched), is_indexed) in witnessed {
-            // A record without `last` may come from a wrong clock. Its writer had the index forget
-            // all that it deleted, so it excuses nothing that the index still knows.
+            // An expiry record without `last` may come from a wrong clock. Its writer removed every
+            // deleted segment from the index, so it covers no segment that is still indexed.
             let excuses = |it: &Expiry| it.covers(&segment) && (it.last.is_some() || !is_indexed);
             let fault = match self.intact.get(&segment) {
                 Some(&(after, bytes)) if bytes < vouched => {
@@ -173,6 +175,8 @@ impl Inspection {
         self.verdict
     }
 
+    /// Accepts a segment under another key if it matches an adoption record, or reports a
+    /// violation.
     fn judge(&mut self, Foreign { segment, records, contents, claims }: Foreign) {
         let Some(adoptions) = self.claims.adoptions.get(&segment) else {
             let fault = if self.claims.sole_key { Fault::Forged } else { Fault::OtherKey };
@@ -197,7 +201,8 @@ impl Inspection {
 }
 
 impl Claims {
-    /// `number` is the line's place in its segment. Records of other kinds are not even parsed.
+    /// Collects the claims of the line with this `number`. Lines that make no claims are not
+    /// parsed.
     fn read(&mut self, number: u64, line: &[u8]) -> Result<()> {
         // The kind comes right after the version.
         let kind = line.splitn(2, |&byte| byte == b',').nth(1).unwrap_or_default();
@@ -216,7 +221,8 @@ impl Claims {
 }
 
 impl Foreign {
-    /// Reads on after a `first` line that broke the `chain`. `None` if a later one is under its key.
+    /// Reads the rest of a segment whose `first` line failed the check. Returns `None` if a later
+    /// line is under the current key, which means that the first line was changed.
     fn read(
         segment: Segment,
         first: Vec<u8>,
@@ -227,7 +233,8 @@ impl Foreign {
         let mut add = |line: &[u8]| {
             hasher.update(line);
             records += 1;
-            // Anyone may have written it, so a line that cannot be read just claims nothing.
+            // Anyone may have written this line, so a parse error only means that it claims
+            // nothing.
             let _ = claims.read(records, line);
         };
         add(&first);
@@ -242,7 +249,8 @@ impl Foreign {
     }
 }
 
-/// What became of `record`, given that the line in its place has the number `found`.
+/// Works out what happened to `record`, given that the line in its place has the sequence number
+/// `found`.
 fn diagnose(record: u64, found: Option<u64>, rest: &mut Lines<impl BufRead>) -> io::Result<Fault> {
     match found {
         Some(found) if found < record => Ok(Fault::Repeated { record: found, at: record }),

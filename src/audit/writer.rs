@@ -1,7 +1,8 @@
 //! Appends records to this gateway's own segments.
 //!
-//! What a failed write leaves over stays pending, and the next write carries on at that very byte.
-//! So a full disk breaks no chain, and nothing that a reader has seen is ever taken back.
+//! The bytes that a failed write did not write stay pending, and the next write continues at
+//! exactly that byte. So a full disk never breaks the hash chain, and bytes that a reader has seen
+//! never change.
 
 use std::{
     fs::File,
@@ -20,11 +21,13 @@ use super::{
 };
 use crate::store::sync_folder;
 
+/// A new segment is started when the current one reaches this size.
 const SEGMENT_BYTES: u64 = 64 << 20;
 
-/// The buffer is given back after a burst that grew it beyond this.
+/// After a burst, the write buffer shrinks back to this capacity.
 const IDLE_CAPACITY: usize = 64 << 10;
 
+/// Why a record cannot be written. The message is shown to the caller whose call is refused.
 #[derive(Debug, thiserror::Error)]
 pub enum Unwritable {
     #[error("The audit log cannot be written: {0}")]
@@ -38,35 +41,40 @@ pub enum Unwritable {
     ShareUsed,
 }
 
+/// Buffers records, writes them to the current segment, and starts new segments.
 pub struct Writer {
     folder: Folder,
     key: Key,
     id: WriterId,
+    /// The lock file that shows other processes that this writer is running.
     claim: Option<File>,
     current: Option<Current>,
     pending: Vec<u8>,
-    /// Records so far, and how many of them are on file.
+    /// How many records have been appended, and how many of those are in the file.
     appended: u64,
     written: u64,
     unsynced: Unsynced,
     is_failing: bool,
 }
 
+/// The segment that is being written.
 struct Current {
     segment: Segment,
     chain: Chain,
-    /// Created by the first write.
+    /// The file is created by the first write.
     file: Option<Arc<File>>,
     bytes: u64,
-    /// The times of the records that belong in it. It is empty once the next segment is due.
+    /// The range of times whose records belong in this segment. It is made empty to force a new
+    /// segment.
     period: Range<Timestamp>,
 }
 
-/// What has yet to reach the disk. Syncing it is slow, so that is done away from the writer.
+/// The files that have been written but not synced. Syncing is slow, so it is done without holding
+/// the writer's lock.
 #[derive(Default)]
 pub struct Unsynced {
     files: Vec<Arc<File>>,
-    /// Set when it has a new file.
+    /// Set if the folder has a new file, so that the folder must be synced too.
     folder: Option<Folder>,
 }
 
@@ -94,7 +102,7 @@ impl Writer {
         self.is_failing
     }
 
-    /// Returns the number to pass to [`Self::write_through`].
+    /// Adds a record to the buffer. Returns its number, for [`Self::write_through`].
     pub fn append(&mut self, record: &Record) -> u64 {
         let is_due = self.current.as_ref().is_none_or(|it| !it.period.contains(&record.time));
         if is_due && self.flush().is_ok() {
@@ -106,12 +114,13 @@ impl Writer {
         self.appended
     }
 
-    /// Makes sure that the record with this number is on file. Another call may have seen to it.
+    /// Writes the buffer to the file, unless the record with this number is already there.
     pub fn write_through(&mut self, number: u64) -> Result<(), Unwritable> {
         if self.written >= number { Ok(()) } else { self.flush() }
     }
 
-    /// Fails for as long as an earlier write still does, so that no more piles up behind it.
+    /// Retries the last write if it failed. Call this before appending, so that the buffer does not
+    /// grow while the disk is full.
     pub fn recover(&mut self) -> Result<(), Unwritable> {
         if self.is_failing { self.flush() } else { Ok(()) }
     }
@@ -135,7 +144,7 @@ impl Writer {
             && current.file.is_some()
             && !self.folder.path(&current.segment).exists()
         {
-            // Writes to a deleted file would succeed, and be lost.
+            // The file was deleted. Writes to it would succeed and be lost, so start a new one.
             current.period.end = Timestamp::MIN;
         }
         mem::take(&mut self.unsynced)

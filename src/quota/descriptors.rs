@@ -1,15 +1,17 @@
-//! Divides the OS's limit on open files, so that connections cannot keep children from starting,
-//! nor children keep clients from connecting.
+//! Divides the OS limit on open files between child processes and client connections, so that
+//! neither can use them all.
 
-/// Pipes, and the handles by which a child and its guard are waited for.
+/// The descriptors that one child needs: its pipes, and the handles to wait for it and for its
+/// guard process.
 const PER_CHILD: usize = 6;
 
-/// Children may take half.
+/// Returns the maximum number of children. They may use half of the descriptors.
 pub fn most_children() -> usize {
     limit() / 2 / PER_CHILD
 }
 
-/// A quarter is left for files, remote servers and the children that start next.
+/// Returns the maximum number of client connections. A quarter of the descriptors is left for
+/// files, remote servers and children that start later.
 pub fn most_connections(children: usize) -> usize {
     (limit() / 4 * 3).saturating_sub(children * PER_CHILD).max(limit() / 4)
 }

@@ -1,4 +1,4 @@
-//! What each user may take of the gateway: calls in flight, memory, and time on its threads.
+//! Limits what each user may use of the gateway: calls in flight, memory and CPU time.
 
 pub mod descriptors;
 mod pace;
@@ -19,7 +19,7 @@ use self::{
 };
 pub use self::{reservation::Reservation, worker::blocking};
 
-/// With this many shares, those that hold nothing are forgotten.
+/// When there are this many shares, the unused ones are removed.
 const MOST_IDLE_USERS: usize = 4096;
 
 #[derive(Debug, thiserror::Error)]
@@ -37,11 +37,12 @@ pub struct Quota {
     shares: DashMap<Arc<str>, Share>,
 }
 
-/// What all shares have in common.
+/// The limits and state that all shares have in common.
 #[derive(Default)]
 struct Common {
     most_calls: AtomicU64,
     most_bytes: AtomicU64,
+    /// When any light user last made a request.
     last_light_request: LastLightRequest,
 }
 
@@ -54,9 +55,12 @@ struct Usage {
     common: Arc<Common>,
     calls: AtomicU64,
     bytes: AtomicU64,
-    /// It is a shared server's. Pausing that would hold up the light users too.
+    /// Whether the share belongs to a shared server. Such a share is never paused, because that
+    /// would delay the light users too.
     is_for_everyone: bool,
+    /// The CPU time that the user's requests have used on the runtime's threads.
     requests: Pacer,
+    /// The queue of the user's delayed requests.
     held_requests: tokio::sync::Mutex<()>,
     last_light_request: LastLightRequest,
     workers: Workers,
@@ -71,7 +75,7 @@ impl Quota {
         self.common.most_bytes.store(bytes.as_u64(), Relaxed);
     }
 
-    /// A new share for an instance that all users have in common.
+    /// Creates a share for a server instance that all users share.
     pub fn share_for_everyone(&self) -> Share {
         Share(Arc::new(Usage {
             common: self.common.clone(),
@@ -94,6 +98,7 @@ impl Quota {
 }
 
 impl Share {
+    /// Counts a call as in flight. Fails if the user is over the limit for calls or for memory.
     pub fn begin_call(&self) -> Result<CallPermit, OverQuota> {
         let (permit, limit) = (CallPermit(self.clone()), self.0.common.most_calls.load(Relaxed));
         if self.0.calls.fetch_add(1, Relaxed) >= limit {

@@ -1,7 +1,8 @@
-//! Keeps a heavy user to a part of the CPU while others are calling.
+//! Limits a heavy user to a fraction of the CPU while light users are making requests.
 //!
-//! The OS shares cores among threads, and the runtime its threads among tasks, so whoever sends the
-//! most would get the most. A user who is alone, or only among other heavy users, is never slowed.
+//! Without this, the user who sends the most would get the most, because the OS and the runtime are
+//! fair to threads and tasks, not to users. A user is light while they use no more than their
+//! fraction. A heavy user who is alone, or only among other heavy users, is never slowed.
 
 use std::{
     sync::{
@@ -16,30 +17,30 @@ use tokio::time::{Instant, sleep};
 
 use super::Share;
 
-/// A heavy user gets one part in this many of all cores.
+/// A heavy user gets the time of all cores divided by this number.
 const PARTS: u64 = 50;
-/// How much time a quiet user saves up. They may use their part of that at once.
+/// An idle user may use their fraction of this period at once.
 const SAVED: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-/// How long after a light user's request the heavy ones are held back.
+/// How long heavy users are slowed after a light user's request.
 const PROTECTED: Duration = Duration::from_secs(1);
-/// About what is spent on moving a request and each of its bytes, which cannot be timed for a user.
+/// The estimated CPU time for transferring a request and each of its bytes. This time cannot be
+/// measured for each user.
 const REQUEST_COST: Duration = Duration::from_micros(50);
 const BYTE_COST: Duration = Duration::from_nanos(1);
 
-/// The time of the last request of a light user: one who had used no more than their part.
 #[derive(Default)]
 pub(super) struct LastLightRequest(AtomicU64);
 
-/// What one user has lately used of one kind of thread. Times are those of [`now`].
+/// The CPU time that one user has used recently on one kind of thread. The bucket's level is how
+/// long that work would still take at the user's fraction of the CPU.
 #[derive(Default)]
 pub(super) struct Pacer {
-    /// When the work so far would be done, if it had only ever had its part.
     busy_until: AtomicU64,
 }
 
 impl Share {
-    /// Waits for the turn of a request of about this size.
+    /// Charges a request of about this size to the user, and delays it if the user must be slowed.
     pub async fn pace_request(&self, bytes: usize) {
         let (usage, now) = (&self.0, now());
         let pacers = [&usage.requests, &usage.workers.pacer];
@@ -50,7 +51,8 @@ impl Share {
         self.pace(bytes, now).await;
     }
 
-    /// The same, for a request that is refused. Nobody is held back for its sake.
+    /// Like [`Self::pace_request`], for a refused request. It never causes other users to be
+    /// slowed.
     pub async fn pace_refusal(&self) {
         self.pace(0, now()).await;
     }
@@ -62,7 +64,7 @@ impl Share {
         self.0.requests.charge(REQUEST_COST + cost_of(bytes), now);
     }
 
-    /// Requests that are held back go on one at a time.
+    /// Delays a request. A user's delayed requests continue one at a time.
     async fn wait_in_line(&self) {
         let _turn = self.0.held_requests.lock().await;
         if let Some(pause) = self.pause(&self.0.requests, now()) {
@@ -70,7 +72,7 @@ impl Share {
         }
     }
 
-    /// Counts work that was done for the user against their later requests.
+    /// Charges CPU time to the user, which may delay their later requests.
     pub fn charge(&self, cost: Duration) {
         self.0.requests.charge(cost, now());
     }
@@ -81,7 +83,7 @@ impl Share {
         }
     }
 
-    /// How long the user's next piece of work must wait, if it must.
+    /// Returns how long the user's next request or job must wait, or `None` if it need not wait.
     pub(super) fn pause(&self, pacer: &Pacer, now: u64) -> Option<Duration> {
         let light = self.0.common.last_light_request.0.load(Relaxed);
         let is_another = light != self.0.last_light_request.0.load(Relaxed);
@@ -105,7 +107,7 @@ pub(super) fn cost_of(bytes: usize) -> Duration {
     BYTE_COST.saturating_mul(bytes.try_into().unwrap_or(u32::MAX))
 }
 
-/// Nanoseconds since the first use, which unlike an `Instant` fit in an atomic.
+/// Converts a time to nanoseconds since the first use, which fit in an atomic.
 pub(super) fn now() -> u64 {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     nanos(START.elapsed())

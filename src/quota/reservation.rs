@@ -4,10 +4,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::{OverQuota, Share};
 
-/// Answers, cancellations and errors are this small, and must get through to a user at the limit.
+/// Messages up to this size are accepted even from a user at the limit, so that answers,
+/// cancellations and errors always get through.
 const ALWAYS_FITS: usize = 16 * 1024;
 
-/// Bytes of a share. They are given back when it is dropped.
+/// Memory that counts against a user's share until this is dropped.
 pub struct Reservation {
     share: Share,
     bytes: AtomicUsize,
@@ -21,8 +22,8 @@ impl Share {
         reservation
     }
 
-    /// Whether a message of this size may be taken from a server. One may go past the limit, so
-    /// that the result of a lone call is never lost.
+    /// Checks whether a message of this size may be accepted from a server. One message may exceed
+    /// the limit, so that the result of a user's only call is never lost.
     pub fn admits(&self, bytes: usize) -> Result<(), OverQuota> {
         if bytes <= ALWAYS_FITS { Ok(()) } else { self.check_bytes() }
     }
@@ -49,7 +50,8 @@ impl Reservation {
         self.share.admits(self.bytes())
     }
 
-    /// Counts a part of a server's message. As in [`Share::admits`], only the rest must fit.
+    /// Counts a part of a server's message. As in [`Share::admits`], the message itself may exceed
+    /// the limit, but the user's other memory may not.
     pub fn add_reply(&self, bytes: usize) -> Result<(), OverQuota> {
         self.add(bytes);
         match self.bytes() {

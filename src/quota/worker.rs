@@ -1,6 +1,6 @@
-//! Slow work, kept off the runtime's threads so that other users' calls do not wait behind it.
+//! Runs slow work off the runtime's threads, so that other users' calls do not wait for it.
 //!
-//! A user's jobs run one after the other, so nobody can take all the threads or all the cores.
+//! A user's jobs run one at a time, so that no user can take all the threads or all the cores.
 
 use std::{
     future::{pending, poll_fn},
@@ -21,16 +21,19 @@ use super::{
     pace::{Pacer, cost_of, now},
 };
 
-/// From this size on, a pass over a message takes milliseconds. Below it, changing threads costs too much.
+/// From this size on, processing a message takes milliseconds and moves to a worker thread. For a
+/// smaller message, changing threads costs too much.
 const LARGE: usize = 2 * 1024 * 1024;
 
-/// A smaller request costs about the same whatever is in it.
+/// Requests of at least this size are timed. Smaller ones all cost about the same.
 const WORTH_TIMING: usize = 8 * 1024;
 
+/// One user's access to worker threads. Each lock lets one job, or one poll, run at a time.
 #[derive(Default)]
 pub(super) struct Workers {
     jobs: Arc<Mutex<()>>,
-    /// Apart from `jobs`, because a future that is polled here may be waiting for its turn there.
+    /// This is separate from `jobs`, because a future that is being polled may be waiting for that
+    /// lock.
     polls: Arc<Mutex<()>>,
     pub pacer: Pacer,
 }
@@ -44,7 +47,8 @@ impl Share {
         in_turn(self, &self.0.workers.jobs, job).await
     }
 
-    /// Runs a job whose cost grows with `bytes`: at once if they are few.
+    /// Runs a job whose cost grows with `bytes`: inline if it is small, otherwise on a worker
+    /// thread.
     pub async fn run_sized<T: Send + 'static>(
         &self,
         bytes: usize,
@@ -53,7 +57,7 @@ impl Share {
         if bytes < LARGE {
             return job();
         }
-        // For reading them, which the runtime has done.
+        // Charge for reading the bytes, which the runtime's threads have done.
         self.0.workers.pacer.charge(cost_of(bytes), now());
         Box::pin(self.run_blocking(job)).await
     }
@@ -64,8 +68,8 @@ impl Reservation {
         self.bytes() >= LARGE
     }
 
-    /// Drives the request that this reservation is for. Once that is large, each further step of
-    /// the request runs on a worker thread.
+    /// Polls the request that this reservation belongs to. Once the reservation is large, each
+    /// further poll runs on a worker thread.
     pub async fn drive<T: Send + 'static>(&self, mut request: BoxFuture<'static, T>) -> T {
         let while_small = poll_fn(|context| {
             let began = match self.bytes() {
@@ -104,14 +108,16 @@ async fn poll_on_worker<T: Send + 'static>(share: &Share, mut future: BoxFuture<
     }
 }
 
+/// Runs `job` on a worker thread while holding `lock`, and charges its time to the user.
 async fn in_turn<T: Send + 'static>(
     share: &Share,
     turns: &Arc<Mutex<()>>,
     job: impl FnOnce() -> T + Send + 'static,
 ) -> T {
-    // The job holds the turn, since it runs on even if its caller has gone.
+    // The job owns the guard, because it keeps running even if its caller is dropped.
     let turn = turns.clone().lock_owned().await;
-    // No other lock is held across this: a future that waits here may need a worker to be polled.
+    // No other lock is held during the pause, because a future that waits here may need a worker
+    // thread to be polled.
     if let Some(pause) = share.pause(&share.0.workers.pacer, now()) {
         sleep(pause).await;
     }
@@ -125,8 +131,8 @@ async fn in_turn<T: Send + 'static>(
     .await
 }
 
-/// Runs a job off the runtime's threads. It is for the gateway's own work: a job that a user can
-/// cause goes through [`Share::run_blocking`].
+/// Runs a job off the runtime's threads. Use this only for the gateway's own work. A job that a
+/// user can cause must go through [`Share::run_blocking`].
 pub async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
     match spawn_blocking(job).await.map_err(|error| error.try_into_panic()) {
         Ok(output) => output,

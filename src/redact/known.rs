@@ -1,4 +1,4 @@
-//! The secrets that the gateway knows, and whose they are.
+//! The registry of the secrets that the gateway knows, by owner.
 
 use std::{
     collections::HashMap,
@@ -12,17 +12,20 @@ use tokio::time::Instant;
 
 use super::{Masker, SecretSet};
 
-/// Owns what belongs to a server with `scope = "shared"`. No user has this name.
+/// The owner of the credentials of a server with `scope = "shared"`. No user has this name.
 pub const EVERYONE: &str = "";
 
 /// How long a credential's previous value is still masked.
 const JUST_REPLACED: Duration = Duration::from_secs(60);
 
+/// All secrets that the gateway knows. It creates the [`Masker`] for each user.
 #[derive(Default)]
 pub struct Secrets {
-    /// From every config that has been in force, since an old server may still be running.
+    /// The secrets from every config that has been loaded, because a server may still be running
+    /// with an old one.
     configured: ArcSwap<SecretSet>,
-    /// By owner. A credential is masked only for as long as something else holds it.
+    /// The credentials by owner. A credential is masked only while something else holds a
+    /// reference.
     credentials: RwLock<HashMap<String, Vec<Weak<Credential>>>>,
 }
 
@@ -36,12 +39,13 @@ pub struct Credential {
 #[derive(Default)]
 struct Versions {
     current: Option<Arc<SecretSet>>,
-    /// Only one is kept, so that setting a secret again and again takes no more memory.
+    /// The previous value, and when it was replaced. Only one is kept, so that repeated changes
+    /// take no more memory.
     replaced: Option<(Arc<SecretSet>, Instant)>,
 }
 
 impl Secrets {
-    /// Adds secrets from the config or the environment. They mask for everyone.
+    /// Adds secrets from the config or the environment. They are masked for every user.
     pub fn learn(&self, secrets: impl IntoIterator<Item = impl AsRef<str>>) {
         let new = SecretSet::shared(secrets);
         self.configured.rcu(|known| {
@@ -53,18 +57,18 @@ impl Secrets {
         });
     }
 
-    /// A credential of `owner` that has no value yet.
+    /// Creates a credential of `owner` that has no value yet.
     pub fn credential(self: &Arc<Self>, owner: &str) -> Arc<Credential> {
         let (owner, secrets) = (owner.to_owned(), self.clone());
         Arc::new(Credential { owner, secrets, versions: Mutex::default() })
     }
 
-    /// Masks the secrets that mask for everyone.
+    /// Returns a masker for the secrets that are masked for every user.
     pub fn for_everyone(&self) -> Masker {
         self.of_owners(&[EVERYONE])
     }
 
-    /// Masks those too, and this user's own.
+    /// Returns a masker for this user's own secrets and those that are masked for every user.
     pub fn for_user(&self, user: &str) -> Masker {
         self.of_owners(&[EVERYONE, user])
     }
@@ -108,7 +112,7 @@ impl Credential {
         }
     }
 
-    /// Makes `masker` mask its value, and one that has just been replaced.
+    /// Adds the current value to `masker`, and the previous value if it was replaced recently.
     pub fn add_to(&self, masker: &mut Masker) {
         let Versions { current, replaced } = &mut *self.versions.lock();
         replaced.take_if(|(_, at)| at.elapsed() > JUST_REPLACED);

@@ -7,21 +7,22 @@ use crate::config::Redaction;
 
 pub const MASK: &str = "[redacted]";
 
-/// How far past a cut a pattern may have to look to recognize what began before it.
+/// How far past the end of truncated text a pattern may need to look to recognize a secret that
+/// begins before the end.
 const LOOKAHEAD: usize = 1024;
 
-/// Where a text stands, which decides what may be masked in it.
+/// The role of a text, which decides what may be masked in it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Place {
     /// A key of the arguments, the name of something unknown, or the text of an event.
     Name,
     /// A value that a caller sent.
     Argument,
-    /// Anything that a server said.
+    /// Any text from a server.
     Output,
 }
 
-/// What is masked for one user or one server, as of one moment.
+/// A snapshot of the secrets and patterns that are masked for one user or one server.
 #[derive(Clone, Default)]
 pub struct Masker {
     known: Vec<Arc<SecretSet>>,
@@ -42,7 +43,7 @@ impl Masker {
         self
     }
 
-    /// Also masks credentials that it can tell by their shape, and what `patterns` match.
+    /// Also masks the credentials that the heuristics recognize, and whatever `patterns` match.
     pub fn with_shapes(self, patterns: &Arc<[Redaction]>) -> Self {
         let patterns = (!patterns.is_empty()).then(|| patterns.clone());
         Self { finds_shapes: true, patterns, ..self }
@@ -52,7 +53,7 @@ impl Masker {
         self.mask_start(text, text.len(), place)
     }
 
-    /// The first `bytes` of `text`, without the secrets that begin in them.
+    /// Returns the first `bytes` of `text`, and masks every secret that begins in them.
     pub fn mask_start<'t>(&self, text: &'t str, bytes: usize, place: Place) -> Cow<'t, str> {
         let shown = text.floor_char_boundary(bytes);
         let searched =
@@ -74,24 +75,27 @@ impl Masker {
         masked.into()
     }
 
-    /// Whether `text` has nothing to mask, wherever it stands.
+    /// Whether `text` has nothing to mask in any place.
     pub fn is_clean(&self, text: &str) -> bool {
         self.find(text, text.len(), Place::Output).is_empty()
     }
 
-    /// True only if no key or value in the JSON text `json` has anything to mask.
+    /// A fast check that no key or value in the JSON text has anything to mask. It may return
+    /// `false` for clean text.
     pub fn is_clean_json(&self, json: &str) -> bool {
         self.patterns.is_none()
             && !shapes::is_suspect_json(json)
             && self.find_known(json, Place::Output).is_empty()
     }
 
-    /// How much text must follow a cut for the secrets that straddle it to be found.
+    /// How many bytes must follow the end of truncated text so that a secret crossing the end is
+    /// found.
     pub fn lookahead(&self) -> usize {
         self.known.iter().map(|secrets| secrets.longest()).fold(LOOKAHEAD, usize::max)
     }
 
-    /// Secrets that begin after `shown` bytes may be left out.
+    /// Returns the ranges of the secrets in `text`. Those that begin after `shown` bytes may be
+    /// left out.
     fn find(&self, text: &str, shown: usize, place: Place) -> Vec<Range<usize>> {
         let mut found = self.find_known(text, place);
         if self.finds_shapes {

@@ -1,7 +1,7 @@
 //! Finds secrets in text, and masks them.
 //!
-//! A secret is found by its value, if the gateway knows it, or else by its shape. Members choose
-//! their own secrets, so those mask only what belongs to the same member.
+//! A secret is found by its value if the gateway knows it, and otherwise by heuristics. Members
+//! choose their own secrets, so a member's secrets are masked only in that member's own data.
 
 mod known;
 mod masker;

@@ -6,32 +6,35 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
 use super::Place;
 
-/// A shorter value would match ordinary text, and give itself away by doing so.
+/// The minimum length of a masked value. A shorter value would match ordinary text, and the masks
+/// would then reveal it.
 const SHORTEST: usize = 6;
-/// A personal secret masks very little text, so it may be shorter.
+/// A personal secret is masked in much less text, so it may be shorter.
 const SHORTEST_PERSONAL: usize = 4;
-/// Up to this length, a run of letters is taken for an ordinary word.
+/// Up to this length, a sequence of letters counts as an ordinary word.
 const LONGEST_WORD: usize = 12;
-/// From this length on, a line of a personal secret is taken for a part of a key.
+/// From this length on, a line of a personal secret counts as a part of a key.
 const SHORTEST_KEY_LINE: usize = 32;
 
+/// A fixed set of secret values that can be searched for in text.
 #[derive(Default)]
 pub struct SecretSet {
     values: BTreeSet<String>,
     is_personal: bool,
-    /// Built on first use, because most instances never have anything to mask.
+    /// The searcher is built on first use, because most instances never have anything to mask.
     finder: OnceLock<Option<AhoCorasick>>,
     whole_forms: OnceLock<BTreeSet<String>>,
 }
 
 impl SecretSet {
-    /// Secrets that an administrator chose.
+    /// Creates a set of secrets that an administrator chose.
     pub fn shared(values: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let values = values.into_iter().map(|value| value.as_ref().to_owned()).collect();
         Self { values, ..Self::default() }
     }
 
-    /// Secrets of one user, who may have chosen them in order to hide something.
+    /// Creates a set of one user's secrets. They are masked in fewer places, because the user may
+    /// have chosen them to hide something from the audit log.
     pub fn personal(values: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         Self { is_personal: true, ..Self::shared(values) }
     }
@@ -40,7 +43,7 @@ impl SecretSet {
         &self.values
     }
 
-    /// Adds the places in `text` that are to be masked to `found`.
+    /// Adds the ranges of `text` that must be masked to `found`.
     pub(super) fn find(&self, text: &str, place: Place, found: &mut Vec<Range<usize>>) {
         let matches = self.finder().into_iter().flat_map(|finder| finder.find_iter(text));
         found
@@ -52,6 +55,7 @@ impl SecretSet {
         self.finder().map_or(0, AhoCorasick::max_pattern_len)
     }
 
+    /// Whether a match is masked in this `place`.
     fn masks(&self, matched: &str, place: Place) -> bool {
         let is_made_of = |is_letter: fn(&u8) -> bool| {
             matched.bytes().all(|byte| is_letter(&byte) || b"_-".contains(&byte))
@@ -94,7 +98,8 @@ impl SecretSet {
     }
 }
 
-/// How programs print all of a secret: as it is, with JSON's escapes, or as a part of a URL.
+/// Returns the forms in which programs print a whole secret: unchanged, JSON-escaped or
+/// URL-encoded.
 fn whole_forms(secret: &str) -> [String; 5] {
     let quoted = serde_json::Value::from(secret).to_string();
     let in_query: String = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();

@@ -1,4 +1,4 @@
-//! Credentials that can be told by their shape, or by the words before them.
+//! Heuristics that recognize unknown credentials by their format or by the words before them.
 
 use std::{
     ops::Range,
@@ -9,8 +9,8 @@ use regex::bytes::{Regex, RegexBuilder};
 
 use crate::config::{looks_secret, secret_name_pattern};
 
-/// Tokens, and credentials in URLs. In all the lists here, only the last group that takes part in a
-/// match is secret, if there is one.
+/// Patterns for tokens, and for credentials in URLs. In all the lists here, the secret is the last
+/// group that takes part in a match, or the whole match if there is no such group.
 const TOKENS: &[&str] = &[
     // The gateway's own
     r"\bmcpbay_[\w-]{32,}",
@@ -33,7 +33,8 @@ const TOKENS: &[&str] = &[
     r#"://[^\s/:"?#\[]*:(\d+|\d*[^\d\s/"?#][^\s/"]*)@"#,
     r#"://[^\s/:"?#\[@]*:((?:\d*[^\d\s/"?#${<]|[/?#])[^\s"@]*)@"#,
     r#"\b(?:postgres|mysql|mariadb|mongodb|redis|amqp)[\w+]*://[\w-]*:(\d+[/?#][^\s"@=]*)@"#,
-    // They are not if no host's name comes before them. The empty group masks nothing.
+    // The digits are a password unless a host name comes before them. The empty group masks
+    // nothing.
     r#"://localhost:\d+()[?#][^\s/"]*@"#,
     r#"://[\w%+-]*:(\d+[?#][^\s/"]*)@"#,
     // A token in place of the user, and a signature.
@@ -44,8 +45,8 @@ const TOKENS: &[&str] = &[
     r#"jdbc:oracle:\w+:\w+/([^\s"@]+)@"#,
 ];
 
-/// Credentials that follow a name. `<NAME>` is any name that looks secret, and `<STRONG>` is one
-/// that ordinary text hardly uses in another sense.
+/// Patterns for credentials that follow a name. `<NAME>` is any name that looks secret, and
+/// `<STRONG>` is a name that ordinary text rarely uses with another meaning.
 const NAMED: &[&str] = &[
     r#"(?i:cookie): *([^\s"'](?:[^\s"']|<SPACE>)*)"#,
     r#"(?i:authorization): *(?i:digest|oauth|aws4\S*) +((?:=\\?"(?:[^\s"][^\r\n"]*)?"|,\s*|[^\s"'])+)"#,
@@ -72,11 +73,12 @@ const NAMED: &[&str] = &[
     // Settings that take no `=`.
     r"\b(?:ENV|setenv|set|export) +[\w.:/-]*[_.:]\w*<STRONG> +<VALUE>",
     r"\blogin +\S+\s+password +(\S+)",
-    // In a sentence, only a word with a digit is taken for the password.
+    // In a sentence, only a word with a digit counts as the password.
     r#"(?i:password is):? +(?:<QUOTED>|([^\s"']*\d[^\s"']*))"#,
 ];
 
-/// Passwords in commands: the programs, and what follows one. `<ARGS>` is any other arguments.
+/// Patterns for passwords in commands, as pairs of the program names and what follows the name.
+/// `<ARGS>` is any other arguments.
 const COMMANDS: &[(&str, &str)] = &[
     (
         "curl|https?|xh",
@@ -127,7 +129,8 @@ const PLACEHOLDERS: &[(&str, &str)] = &[
     ("<PASSWORD>", r"(?i:passw(?:or)?d|passphrase|_pass|_pwd|_secret)"),
 ];
 
-/// Each list is compiled only once a text has one of its keywords, and searched only in such texts.
+/// One list of patterns. It is compiled only when a text first contains one of its keywords, and is
+/// run only on such texts.
 struct Shapes {
     keywords: Regex,
     list: fn() -> String,
@@ -146,7 +149,7 @@ static SHAPES: LazyLock<[Shapes; 3]> = LazyLock::new(|| {
 
 static ANY_KEYWORD: LazyLock<Regex> = LazyLock::new(|| compile(&keywords().join("|")));
 
-/// For each list, a cheap pattern that matches wherever the list could.
+/// Returns, for each list, a cheap pattern that matches wherever the list could match.
 fn keywords() -> [String; 3] {
     let programs: Vec<_> = COMMANDS.iter().map(|(programs, _)| *programs).collect();
     [
@@ -161,8 +164,9 @@ fn commands() -> String {
     each.collect::<Vec<_>>().join("|")
 }
 
-/// A value in quotes. In `echo "password: " && ls` the quote ends a string and begins none, so a
-/// value neither begins with the end of a command nor, if it is never closed, goes past one.
+/// Returns the pattern for a value in quotes. In `echo "password: " && ls`, the quote ends a string
+/// and does not begin one. So a value cannot begin with a command separator, and an unclosed value
+/// ends at one.
 fn quoted() -> String {
     let kinds =
         [(r#"\\""#, '"', r#"\\[^"]"#), ("\"", '"', r"\\(?s:.)"), ("'", '\'', r"''|\\(?s:.)")];
@@ -186,9 +190,10 @@ fn compile(pattern: &str) -> Regex {
     RegexBuilder::new(&pattern).unicode(false).build().expect("a valid pattern")
 }
 
-/// False if the JSON text `json` certainly has neither a credential nor a secret's name.
+/// Whether the JSON text may contain a credential or a secret's name. The answer `false` is
+/// certain.
 pub(super) fn is_suspect_json(json: &str) -> bool {
-    // Escapes, and characters that may need one, hide things from a search of JSON as it is written.
+    // Escapes, and characters that may need one, can hide a match from a search of the raw JSON.
     let has_escapes = json.bytes().fold(false, |any, byte| any | (byte == b'\\') | (byte >= 0x7f));
     has_escapes || is_suspect(json)
 }
@@ -198,19 +203,20 @@ pub fn is_secret_name(name: &str) -> bool {
     is_suspect(name) && looks_secret(name)
 }
 
-/// False if `text` certainly has no credential. Searching any other text costs much more.
+/// Whether `text` may contain a credential. The answer `false` is certain, and saves a much slower
+/// search.
 pub fn is_suspect(text: &str) -> bool {
     ANY_KEYWORD.is_match(text.as_bytes())
 }
 
-/// Where the passwords in `command` end.
+/// Returns the offsets at which the passwords in `command` end.
 pub fn password_ends(command: &str) -> Vec<usize> {
     let [.., commands] = &*SHAPES;
     let regex = commands.regex_for(command.as_bytes());
     regex.iter().flat_map(|it| it.find_iter(command.as_bytes())).map(|hit| hit.end()).collect()
 }
 
-/// Adds the places of the credentials that begin in the first `shown` bytes of `text` to `found`.
+/// Adds to `found` the ranges of the credentials that begin in the first `shown` bytes of `text`.
 pub(super) fn find(text: &str, shown: usize, found: &mut Vec<Range<usize>>) {
     if is_suspect(text) {
         SHAPES.iter().for_each(|shapes| shapes.find(text.as_bytes(), shown, found));

@@ -1,4 +1,4 @@
-//! What is remembered about servers. Anything in it may be lost at no cost but time.
+//! A file cache for what is known about servers. Losing an entry costs only time.
 
 use std::{
     fs,
@@ -13,7 +13,7 @@ use super::State;
 
 const FOLDER: &str = "cache";
 const MOST_BYTES: u64 = 256 << 20;
-/// The least that a file takes on the disk.
+/// The minimum space that a file takes on the disk.
 const BLOCK_BYTES: u64 = 4096;
 
 #[derive(Clone)]
@@ -26,15 +26,15 @@ impl Cache {
         Self { state }
     }
 
-    /// A name for what is cached about `settings`, which gives away no secret in them.
+    /// Returns a cache key for `settings` that reveals none of the secrets in them.
     pub fn fingerprint(&self, settings: &impl Serialize) -> String {
         let mut hasher = blake3::Hasher::new_keyed(&self.state.key("mcpbay cache fingerprint"));
-        // Only a path that is not Unicode fails, and the text before it still tells servers apart.
+        // Only a non-Unicode path fails, and the text before it still distinguishes servers.
         let _ = serde_json::to_writer(&mut hasher, settings);
         hasher.finalize().to_hex()[..32].to_owned()
     }
 
-    /// A damaged entry is a miss.
+    /// Reads an entry. An entry with a wrong checksum counts as missing.
     pub fn get(&self, name: &str) -> Option<Bytes> {
         let mut checksum = Bytes::from(fs::read(self.state.dir().join(FOLDER).join(name)).ok()?);
         let contents = checksum.split_off(checksum.iter().position(|&byte| byte == b'\n')? + 1);
@@ -61,8 +61,8 @@ impl Cache {
         Ok(())
     }
 
-    /// Removes the entries that were written longest ago, if there are too many bytes of them.
-    /// Their age alone removes none, since the clock may be wrong.
+    /// Removes the oldest entries while the cache is over its size limit. Age alone never removes
+    /// an entry, because the clock may be wrong.
     pub fn sweep(&self) {
         let describe = |entry: fs::DirEntry| {
             let file = entry.metadata().ok()?;

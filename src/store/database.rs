@@ -10,9 +10,11 @@ use super::{Sql, State, postgres, sqlite};
 /// How long to wait for another gateway's transaction.
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 
-/// A start and a reload wait for secrets and pins, and must not hang with the database.
+/// The timeout for reading secrets and pins from PostgreSQL. Startup and reload wait for them, and
+/// must not hang if the database does.
 const BRIEF_READ: Duration = Duration::from_secs(20);
 
+/// What a transaction does, which decides the locks that it takes.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Access {
     Read,
@@ -20,14 +22,16 @@ pub(super) enum Access {
     Migrate,
 }
 
-/// The writers of one lane take turns. Those of different lanes share no table.
+/// A group of tables with its own write lock and, in SQLite, its own file.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Lane {
+    /// Secrets, logins and approvals.
     Vault,
-    /// Its transactions can be long, and no login should wait for them.
+    /// The audit index. Its transactions can be long, and a login should not wait for them.
     Audit,
 }
 
+/// A handle that runs transactions on one group of tables.
 #[derive(Clone)]
 pub struct Database {
     state: State,
@@ -35,7 +39,8 @@ pub struct Database {
 }
 
 impl Database {
-    /// Touches nothing: the first piece of work creates or upgrades the database.
+    /// Returns a handle for the vault and the pins. The first transaction creates or upgrades the
+    /// database.
     pub fn new(state: &State) -> Self {
         Self { state: state.clone(), lane: Lane::Vault }
     }
@@ -44,17 +49,17 @@ impl Database {
         Self { lane: Lane::Audit, ..Self::new(state) }
     }
 
-    /// Until it does there is nothing to read, and no reason to spend time creating it.
+    /// Whether the database exists. If not, a reader can skip the cost of creating it.
     pub fn exists(&self) -> bool {
         self.state.is_replica() || sqlite::exists(&self.state)
     }
 
-    /// Sets it up if need be, and fails if it is down or refuses this gateway.
+    /// Connects, and sets the database up if needed. Fails if it is down or rejects this gateway.
     pub async fn reach(&self) -> Result<()> {
         self.read(|_| Ok(())).await
     }
 
-    /// Like [`Self::reach`], but it reads the whole of an SQLite file to see whether it is damaged.
+    /// Like [`Self::reach`], but also reads the whole of an SQLite file to check it for damage.
     pub async fn check(&self) -> Result<()> {
         let Self { state, lane } = self.clone();
         match (state.is_replica(), self.exists()) {
@@ -64,13 +69,13 @@ impl Database {
         }
     }
 
-    /// Moves the audit index's SQLite file away, and returns where to.
+    /// Moves the audit index's SQLite file to a new folder, and returns that folder.
     pub async fn set_index_aside(&self) -> Result<PathBuf> {
         let state = self.state.clone();
         spawn_blocking(move || sqlite::set_index_aside(&state)).await?
     }
 
-    /// Runs `work` on a snapshot. In the audit index it neither waits for writers nor holds them up.
+    /// Runs `work` on a snapshot. In the audit index, readers and writers do not block each other.
     pub async fn read<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Sql) -> Result<T> + Send + 'static,
@@ -94,7 +99,8 @@ impl Database {
         spawn_blocking(move || sqlite::inspect_vault(&state, work)).await?
     }
 
-    /// Runs `work` as the only writer. What it does is on disk if it succeeds, and else undone.
+    /// Runs `work` as the only writer. Its changes are committed to disk if it succeeds, and rolled
+    /// back otherwise.
     pub async fn write<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Sql) -> Result<T> + Send + 'static,

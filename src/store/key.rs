@@ -1,4 +1,5 @@
-//! The master key, from which every other key is derived, and the note of which one a folder has.
+//! The master key, from which every other key is derived, and the file that records which key a
+//! state folder uses.
 
 use std::{
     env, fmt, fs,
@@ -17,7 +18,7 @@ const KEY_FILE: &str = "key";
 const ID_FILE: &str = "key.id";
 const SHORTEST: usize = 32;
 
-/// It is shown as the place that it came from.
+/// The master key. `Display` shows where it came from, and never the key itself.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct MasterKey {
     text: String,
@@ -33,7 +34,7 @@ enum Origin {
     Memory,
 }
 
-/// How many stored things are under the keys that were asked about, and how many are not.
+/// How many stored items are under the keys that were checked, and how many are under other keys.
 #[derive(Clone, Copy, Default)]
 pub struct KeyCount {
     pub ours: usize,
@@ -46,13 +47,13 @@ impl KeyCount {
     }
 }
 
-/// Earlier keys are kept in the vault, under the present one.
+/// Earlier keys are kept in the vault, encrypted under the current key.
 impl Record for MasterKey {
     const KIND: &'static str = "key";
 }
 
 impl MasterKey {
-    /// The key that this process was given: in the variable, or else in the state folder `dir`.
+    /// Returns the key from `MCPBAY_KEY`, or else from the state folder `dir`.
     pub fn given(dir: &Path) -> Result<Option<Self>> {
         match env::var(VARIABLE) {
             Ok(text) => Self::new(&text, Origin::Variable).map(Some),
@@ -84,8 +85,8 @@ impl MasterKey {
         Ok(key)
     }
 
-    /// Writes a key that is only in memory to the folder. Returns the key that is in force, which
-    /// for several gateways that start at once is that of the first.
+    /// Writes a newly generated key to the folder, and returns the key to use. If several gateways
+    /// start at once, they all get the key that was written first.
     pub fn saved_in(self, dir: &Path) -> Result<Self> {
         if self.origin != Origin::Memory {
             return Ok(self);
@@ -99,17 +100,18 @@ impl MasterKey {
         self.origin == Origin::Variable
     }
 
-    /// A key for one `purpose` alone.
+    /// Derives a key that is used for one `purpose` only.
     pub fn derive(&self, purpose: &'static str) -> [u8; 32] {
         blake3::derive_key(purpose, self.text.as_bytes())
     }
 
-    /// Tells keys apart, and gives nothing of one away.
+    /// Returns an id that distinguishes keys and reveals nothing about them.
     pub fn id(&self) -> String {
         hex::encode(&self.derive("mcpbay key id")[..8])
     }
 
-    /// The id of the key that the folder was set up with. A folder of release 0.1.0 has none.
+    /// Returns the id of the key that the folder was set up with. A folder from release 0.1.0 has
+    /// none.
     pub fn id_of_folder(dir: &Path) -> Result<Option<String>> {
         match fs::read(dir.join(ID_FILE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -119,16 +121,17 @@ impl MasterKey {
         }
     }
 
+    /// Whether the state folder `dir` has this key's id recorded as its key.
     pub fn is_noted_in(&self, dir: &Path) -> bool {
         Self::id_of_folder(dir).is_ok_and(|id| id == Some(self.id()))
     }
 
-    /// Notes that this is the folder's key, unless another process has just noted one.
+    /// Records that this is the folder's key, unless another process has just recorded one.
     pub fn claim_folder(&self, dir: &Path) -> io::Result<()> {
         write_unless_present(&dir.join(ID_FILE), &self.id())
     }
 
-    /// Notes that this is the folder's key from now on.
+    /// Records that this is the folder's key from now on, replacing any other.
     pub(super) fn take_over_folder(&self, dir: &Path) -> Result<()> {
         let path = dir.join(ID_FILE);
         let replace = || draft(&path, &self.id())?.persist(&path).map_err(io::Error::from);
@@ -157,7 +160,7 @@ fn write_unless_present(path: &Path, line: &str) -> io::Result<()> {
     }
 }
 
-/// A private file beside `path`, with `line` in it and on the disk.
+/// Creates a private temporary file next to `path`, writes `line` to it and syncs it.
 fn draft(path: &Path, line: &str) -> io::Result<NamedTempFile> {
     let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     writeln!(file, "{line}")?;

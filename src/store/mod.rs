@@ -1,4 +1,5 @@
-//! What the gateway keeps between runs.
+//! What the gateway keeps between runs: the state folder, the master key, the SQL database, the
+//! encrypted vault and the cache.
 
 mod cache;
 mod database;

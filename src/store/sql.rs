@@ -1,7 +1,8 @@
-//! Statements and their values. Nothing outside this module's folder knows which database runs them.
+//! Runs SQL statements and reads their rows. No code outside `store` knows which database runs
+//! them.
 //!
-//! Write statements as PostgreSQL spells them (`$1`, `ILIKE`, `BIGINT`, `TEXT`, `BYTEA`), and keep
-//! to what SQLite can do too. In both, text sorts by its bytes, and only ASCII letters have a case.
+//! Write statements in PostgreSQL's syntax (`$1`, `ILIKE`, `BIGINT`, `TEXT`, `BYTEA`), and use only
+//! what SQLite supports too. In both, text sorts by its bytes, and only ASCII letters have a case.
 
 use std::borrow::Cow;
 
@@ -12,10 +13,11 @@ use super::{postgres, sqlite};
 /// An open transaction.
 pub struct Sql<'a>(pub(super) &'a dyn Dialect);
 
-/// The values for each run of a statement.
+/// The bound values for each execution of a statement.
 pub(super) type Sets<'a, 'v> = &'a mut dyn Iterator<Item = Vec<Value<'v>>>;
 pub(super) type Visit<'a> = &'a mut dyn FnMut(&mut Row) -> Result<()>;
 
+/// The operations that each database implements.
 pub(super) trait Dialect {
     /// Returns how many rows were changed.
     fn execute(&self, statement: &str, sets: Sets) -> Result<u64>;
@@ -24,7 +26,7 @@ pub(super) trait Dialect {
 }
 
 impl Sql<'_> {
-    /// Returns how many rows it changed.
+    /// Runs `statement`, and returns how many rows it changed.
     pub fn execute(&self, statement: &str, values: &[Value]) -> Result<u64> {
         self.execute_each(statement, [values.to_vec()])
     }
@@ -38,8 +40,8 @@ impl Sql<'_> {
         self.0.execute(statement, &mut sets.into_iter().map(Into::into))
     }
 
-    /// Visits the rows one at a time, so any number of them fit in memory. Until the last, no other
-    /// statement can be run.
+    /// Visits the rows one at a time, so that memory use does not depend on their number. No other
+    /// statement can run until the last row has been visited.
     pub fn query(
         &self,
         statement: &str,
@@ -70,7 +72,8 @@ impl Sql<'_> {
         Ok(all)
     }
 
-    /// The one number that `statement` selects, if any.
+    /// Returns the single integer that `statement` selects, or `None` if there is no row or it is
+    /// NULL.
     pub fn number(&self, statement: &str, values: &[Value]) -> Result<Option<i64>> {
         Ok(self.collect(statement, values, |row| row.number_or_null())?.pop().flatten())
     }
@@ -81,7 +84,7 @@ impl Sql<'_> {
     }
 }
 
-/// Gives its columns from left to right.
+/// One row of a result. Columns are read by name, so their order in the statement does not matter.
 pub struct Row<'a> {
     cells: Cells<'a>,
     columns_read: usize,
@@ -133,6 +136,7 @@ impl<'a> Row<'a> {
     }
 }
 
+/// A value that is bound to a statement.
 #[derive(Clone, Debug)]
 pub enum Value<'a> {
     Null,
@@ -141,7 +145,8 @@ pub enum Value<'a> {
     Bytes(Cow<'a, [u8]>),
 }
 
-/// PostgreSQL refuses a NUL in text, and SQLite searches no further than one. So it is spelled out.
+/// Escapes NUL characters, because PostgreSQL rejects them in text and SQLite stops searching at
+/// one.
 pub fn storable<'a>(text: impl Into<Cow<'a, str>>) -> Cow<'a, str> {
     let text = text.into();
     if text.contains('\0') { text.replace('\0', r"\u0000").into() } else { text }

@@ -1,4 +1,4 @@
-//! The state folder: private to the OS user, and shared by any number of gateways.
+//! The state folder, which is private to the OS user and shared by any number of gateways.
 
 use std::{
     fs, io,
@@ -16,12 +16,13 @@ use super::{
 };
 use crate::config::{Store, paths::create_private_dir};
 
+/// A handle to the state folder, with its master key and, on a replica, the shared store.
 #[derive(Clone)]
 pub struct State {
     dir: PathBuf,
     master_key: MasterKey,
     postgres: Option<Arc<Postgres>>,
-    /// Why nothing may be stored, in a gateway that runs without the folder's key.
+    /// The reason why nothing may be stored, if the gateway runs without the folder's key.
     locked: Option<Arc<str>>,
 }
 
@@ -33,30 +34,32 @@ impl State {
         Ok(state.with_key(key.saved_in(&state.dir)?))
     }
 
-    /// Takes `master_key` on trust. The caller checks that it is the folder's.
+    /// Opens the folder, creating it if needed. The caller must check that `master_key` is the
+    /// folder's key.
     pub fn new(dir: PathBuf, master_key: MasterKey) -> Result<Self> {
         create_private_dir(&dir).with_context(|| unusable(&dir))?;
         Ok(Self { dir, master_key, postgres: None, locked: None })
     }
 
-    /// For a gateway that lacks the folder's key. Every use of [`Self::folder`], and so of the
-    /// journal, the store and the cache, fails with this `reason`.
+    /// Returns the state for a gateway that lacks the folder's key. Every use of [`Self::folder`],
+    /// and so of the journal, the store and the cache, fails with this `reason`.
     pub fn locked(dir: PathBuf, reason: &str) -> Self {
         Self { dir, master_key: MasterKey::generate(), postgres: None, locked: Some(reason.into()) }
     }
 
-    /// Fails with the reason if it is [locked](Self::locked).
+    /// Fails with the reason if the state is [locked](Self::locked).
     pub fn check_unlocked(&self) -> io::Result<()> {
         self.locked.as_ref().map_or(Ok(()), |reason| Err(io::Error::other(reason.to_string())))
     }
 
-    /// Makes it a replica's if there is a `store`, which then takes the place of its own database.
+    /// Uses `store`, if there is one, instead of the folder's own database. This makes the gateway
+    /// a replica.
     pub fn sharing(self, store: Option<&Store>) -> Result<Self> {
         let mark = postgres::key_mark(&self.master_key);
         self.connected(store, Some(mark))
     }
 
-    /// Like [`Self::sharing`], but it may use a store that was set up under another key.
+    /// Like [`Self::sharing`], but also accepts a store that was set up under another key.
     pub fn sharing_under_any_key(self, store: Option<&Store>) -> Result<Self> {
         self.connected(store, None)
     }
@@ -66,7 +69,7 @@ impl State {
         Ok(Self { postgres: postgres.transpose()?.map(Arc::new), ..self })
     }
 
-    /// The same folder and store, seen through another key.
+    /// Returns the same folder and store with another master key.
     pub fn with_key(&self, master_key: MasterKey) -> Self {
         Self { master_key, ..self.clone() }
     }
@@ -75,7 +78,8 @@ impl State {
         &self.master_key
     }
 
-    /// Whether the replicas' store is under none of these keys. One that is not set up yet is not.
+    /// Whether the shared store was set up under a key that is not one of `keys`. It is `false` for
+    /// a store that is not set up yet.
     pub async fn store_has_another_key(&self, keys: &[MasterKey]) -> Result<bool> {
         if !self.is_replica() {
             return Ok(false);
@@ -84,7 +88,7 @@ impl State {
         Ok(marks.iter().any(|mark| keys.iter().all(|key| *mark != postgres::key_mark(key))))
     }
 
-    /// Makes this key the one that the folder and the replicas' store accept from now on.
+    /// Makes the current key the only one that the folder and the shared store accept.
     pub async fn take_over(&self) -> Result<()> {
         if self.is_replica() {
             let mark = postgres::key_mark(&self.master_key);
@@ -93,7 +97,7 @@ impl State {
         self.master_key.take_over_folder(&self.dir)
     }
 
-    /// The same folder, with its own database.
+    /// Returns the same folder with its own database instead of the shared store.
     pub fn alone(&self) -> Self {
         Self { postgres: None, ..self.clone() }
     }
@@ -114,21 +118,22 @@ impl State {
         &self.dir
     }
 
-    /// A folder within the state folder, created if need be.
+    /// Returns a subfolder of the state folder, and creates it if needed.
     pub fn folder(&self, name: impl AsRef<Path>) -> io::Result<PathBuf> {
         self.check_unlocked()?;
         let path = self.dir.join(name);
         create_private_dir(&path).map(|()| path)
     }
 
-    /// A folder of this user's own. The hash keeps names apart that a file system would merge.
+    /// Returns the user's own folder. The hash separates names that a file system would treat as
+    /// equal.
     pub fn user_folder(&self, user: &str) -> io::Result<PathBuf> {
         let readable: String = user.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
         let hash = blake3::hash(user.as_bytes()).to_hex();
         self.folder(Path::new("users").join(format!("{readable}-{}", &hash[..16])))
     }
 
-    /// Empties a user's folder, and returns where its files are now if there were any.
+    /// Renames a user's folder if it has any files, and returns its new path.
     fn set_user_folder_aside(&self, user: &str) -> io::Result<Option<PathBuf>> {
         let folder = self.user_folder(user)?;
         if folder.read_dir()?.next().is_none() {
@@ -138,7 +143,8 @@ impl State {
         fs::rename(&folder, &aside).map(|()| Some(aside))
     }
 
-    /// The same, once for each time that a user of this name was `added`.
+    /// Gives a newly added user an empty folder, by renaming the folder of an earlier user with the
+    /// same name. Returns the new path of the old files. It acts only once for each time `added`.
     pub fn hand_user_folder_over(
         &self,
         user: &str,
@@ -152,13 +158,14 @@ impl State {
         fs::write(marker, added.to_string()).map(|()| aside)
     }
 
-    /// A key for one `purpose` alone, the same in every gateway that shares the master key.
+    /// Derives a key for one `purpose` only. It is the same in all gateways with this master key.
     pub fn key(&self, purpose: &'static str) -> [u8; 32] {
         self.master_key.derive(purpose)
     }
 }
 
-/// Puts the names of a folder's files on the disk. Windows cannot do that, and has no need to.
+/// Syncs a folder, so that the names of its files are on the disk. On Windows this is neither
+/// possible nor needed.
 pub fn sync_folder(folder: &Path) -> io::Result<()> {
     if cfg!(unix) { fs::File::open(folder)?.sync_all() } else { Ok(()) }
 }

@@ -1,4 +1,4 @@
-//! The tables that cannot be rebuilt, and so are copied whenever the store moves.
+//! The tables that cannot be rebuilt, and so must be copied when the store moves.
 
 use anyhow::Result;
 
@@ -6,9 +6,10 @@ use super::{Row, Sql, Value};
 
 pub type Rows = Vec<Vec<Value<'static>>>;
 
+/// Describes how to copy one table.
 pub struct Table {
     pub name: &'static str,
-    /// What it holds, in words for a user.
+    /// What the table holds, for messages to the user.
     pub contents: &'static str,
     pub read_row: fn(&mut Row) -> Result<Vec<Value<'static>>>,
     on_conflict: &'static str,
@@ -41,7 +42,7 @@ impl Table {
         sql.collect(&format!("SELECT * FROM {}", self.name), &[], self.read_row)
     }
 
-    /// Returns how many rows were new. What the table already has stands.
+    /// Inserts `rows`, and returns how many were new. Existing rows take precedence.
     pub fn insert(&self, sql: &Sql, rows: Rows) -> Result<u64> {
         let Self { name, on_conflict, .. } = self;
         let insert =

@@ -1,4 +1,5 @@
-//! From the state folder's SQLite to PostgreSQL.
+//! Operations on the store that replicas share: checking and changing its key, and moving the state
+//! folder's SQLite data into it.
 
 use std::{fs, path::PathBuf};
 
@@ -7,13 +8,14 @@ use anyhow::{Context, Result};
 use super::{Database, State, Vault, sqlite, tables::TABLES};
 
 impl State {
-    /// Whether it is a replica's, and still has a store of its own from before.
+    /// Whether this is a replica that still has its own SQLite store from before.
     pub fn has_store_to_move(&self) -> bool {
         self.is_replica() && sqlite::exists(self)
     }
 
-    /// Copies the vault and the pins, and returns how many rows were new. The audit index is not
-    /// copied, since it is filled from the journal. What the replicas already have stands.
+    /// Copies the vault and the pins to the shared store, and returns how many rows were new.
+    /// Existing rows take precedence. The audit index is not copied, because it is filled from the
+    /// journal.
     pub async fn copy_own_store(&self) -> Result<u64> {
         let (own, shared, mut rows) = (Database::new(&self.alone()), Database::new(self), 0);
         for table in &TABLES {
@@ -23,7 +25,8 @@ impl State {
         Vault::new(self).announce().await.map(|()| rows)
     }
 
-    /// Or else a second move would bring back what has been removed since the first.
+    /// Renames the SQLite folder after a move, and returns its new path. Otherwise a second move
+    /// would restore what has been removed since the first.
     pub fn set_own_store_aside(&self) -> Result<PathBuf> {
         let folder = sqlite::folder(self);
         let aside = folder.with_extension(format!("moved-{}", jiff::Timestamp::now().as_second()));

@@ -1,4 +1,4 @@
-//! Encrypted records, each of which belongs to someone.
+//! The vault: encrypted records in the database, each of which has an owner.
 
 use std::{fs, path::PathBuf, sync::Arc};
 
@@ -14,21 +14,23 @@ use crate::config::paths;
 
 const THE_SLOT: &str = "owner = $1 AND kind = $2 AND name = $3";
 
-/// What the vault holds. Each has one of it for each owner and name.
+/// A kind of record that the vault can hold. There is at most one of each kind in each [`Slot`].
 pub trait Record: Serialize + DeserializeOwned + Send + 'static {
     const KIND: &'static str;
 }
 
+/// The owner and name that identify a record of a given kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Slot {
     pub owner: String,
     pub name: String,
 }
 
+/// A record as [`Vault::list`] returns it.
 pub struct Stored<R> {
     pub slot: Slot,
     pub changed: Timestamp,
-    /// `None` if it was encrypted under another key, or has been tampered with.
+    /// `None` if the record was encrypted under another key, or has been tampered with.
     pub record: Option<R>,
 }
 
@@ -43,7 +45,7 @@ impl Vault {
         Self { state: state.clone(), database: Database::new(state) }
     }
 
-    /// One owner's records of a kind, or everyone's.
+    /// Lists the records of one kind, for one owner or for all owners.
     pub async fn list<R: Record>(&self, owner: Option<&str>) -> Result<Vec<Stored<R>>> {
         if !self.database.exists() {
             return Ok(Vec::new());
@@ -63,7 +65,7 @@ impl Vault {
         self.database.read(list).await
     }
 
-    /// `None` also if it cannot be decrypted.
+    /// Returns `None` if there is no record, or if it cannot be decrypted.
     pub async fn get<R: Record>(&self, slot: &Slot) -> Result<Option<R>> {
         let (cipher, slot) = (self.cipher()?, slot.clone());
         let json = self.database.read(move |sql| cipher.load::<R>(sql, &slot)).await?;
@@ -74,8 +76,8 @@ impl Vault {
         self.update(slot, |held| *held = Some(record)).await
     }
 
-    /// Reads a record and writes what `change` makes of it, with no other writer in between. One
-    /// that cannot be decrypted reads as `None`, and stays unless something is put in its place.
+    /// Reads a record, applies `change` and writes the result, in one transaction. A record that
+    /// cannot be decrypted reads as `None`, and is kept unless `change` sets a new one.
     pub async fn update<R: Record, T: Send + 'static>(
         &self,
         slot: &Slot,
@@ -101,13 +103,13 @@ impl Vault {
         self.database.write(update).await
     }
 
-    /// Whether there was one.
+    /// Removes a record, and returns whether it existed.
     pub async fn remove<R: Record>(&self, slot: &Slot) -> Result<bool> {
         let slot = slot.clone();
         self.database.write(move |sql| delete::<R>(sql, &slot)).await
     }
 
-    /// Returns how many records, of all kinds, the owner had.
+    /// Removes all of an owner's records of all kinds, and returns their number.
     pub async fn remove_owner(&self, owner: &str) -> Result<u64> {
         let owner = [owner.to_owned().into()];
         self.database
@@ -115,7 +117,8 @@ impl Vault {
             .await
     }
 
-    /// Counts the records that these keys open. Changes no file of the state folder.
+    /// Counts the records that these keys can and cannot decrypt. No file in the state folder
+    /// changes.
     pub async fn count_under(&self, keys: &[MasterKey]) -> Result<KeyCount> {
         if !self.database.exists() {
             return Ok(KeyCount::default());
@@ -126,7 +129,8 @@ impl Vault {
         Ok(KeyCount { ours, others: opened.len() - ours })
     }
 
-    /// Encrypts under the present key each record that is under an `earlier` one, and counts them.
+    /// Re-encrypts under the current key each record that is under an `earlier` key. Returns their
+    /// number.
     pub async fn reencrypt(&self, earlier: &[MasterKey]) -> Result<u64> {
         let (present, earlier) = (self.cipher()?, Cipher::for_each(earlier)?);
         let reencrypt = move |sql: &Sql| {
@@ -140,7 +144,7 @@ impl Vault {
         self.database.write(reencrypt).await
     }
 
-    /// Tells every gateway that [listens](Self::listen) to read the vault again.
+    /// Notifies every gateway that [listens](Self::listen) that it should read the vault again.
     pub async fn announce(&self) -> Result<()> {
         let rung = match self.state.postgres() {
             Some(postgres) => postgres.announce().await,
@@ -152,7 +156,7 @@ impl Vault {
         rung.context("cannot tell running gateways of the change")
     }
 
-    /// Wakes `heard` after each announcement, until what it returns is dropped.
+    /// Notifies `changed` after each announcement, until the returned guard is dropped.
     pub fn listen(&self, heard: Arc<Notify>) -> Result<Box<dyn Send>> {
         Ok(match self.state.postgres().cloned() {
             Some(postgres) => {
@@ -162,7 +166,8 @@ impl Vault {
         })
     }
 
-    /// A folder in which nothing else happens, so that listening costs nothing.
+    /// Returns a folder that is used only for announcements, so that watching it causes no other
+    /// wakeups.
     fn announcement_folder(&self) -> Result<PathBuf> {
         Ok(self.state.folder("announcements")?)
     }
@@ -183,7 +188,7 @@ struct Opened {
     json: Vec<u8>,
 }
 
-/// Every record, or `None` for one that none of the `ciphers` opens.
+/// Decrypts every record. A record that none of the `ciphers` can decrypt gives `None`.
 fn open_all(sql: &Sql, ciphers: &[Cipher]) -> Result<Vec<Option<Opened>>> {
     sql.collect("SELECT owner, name, kind, sealed FROM vault", &[], |row| {
         let (slot, kind, sealed) = (Slot::new(row.text()?, row.text()?), row.text()?, row.bytes()?);
@@ -205,7 +210,8 @@ impl Slot {
         [self.owner.as_str().into(), R::KIND.into(), self.name.as_str().into()]
     }
 
-    /// Makes a record that is copied into someone else's row worthless there.
+    /// The associated data for encryption. A record that is copied to another row cannot be
+    /// decrypted there.
     fn binding(&self, kind: &str) -> Aad<String> {
         Aad::from(serde_json::json!([self.owner, kind, self.name]).to_string())
     }

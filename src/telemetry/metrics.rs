@@ -1,5 +1,5 @@
-//! Counts and durations. Every label comes from the config or from a fixed set, and none from a
-//! caller or a server, so their number is bounded.
+//! Prometheus metrics. Every label comes from the config or from a fixed set, and never from a
+//! caller or a server, so the number of series is bounded.
 
 use std::{
     fmt::{self, Write},
@@ -17,6 +17,7 @@ use prometheus_client::{
     registry::{Registry, Unit},
 };
 
+/// The upper bounds of the duration histogram, in seconds.
 const BUCKETS: [f64; 12] =
     [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0];
 
@@ -39,13 +40,14 @@ impl Default for Metrics {
 impl Metrics {
     pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-    /// A call that led to no server has none.
+    /// Records a finished call. `server` is `None` if the call resolved to no server.
     pub fn count(&self, server: Option<&Arc<str>>, outcome: &'static str, duration: Duration) {
         let labels = ([("server", Name(server.cloned()))], [("outcome", outcome)]);
         self.calls.get_or_create(&labels).observe(duration.as_secs_f64());
     }
 
-    /// `instances` gives the server and the state of each.
+    /// Renders all metrics in the OpenMetrics format. `instances` gives the server and the state of
+    /// each instance.
     pub fn render(
         &self,
         requests: usize,

@@ -1,4 +1,4 @@
-//! For operators: Prometheus metrics and OTLP traces.
+//! Prometheus metrics and OTLP traces.
 
 mod metrics;
 mod traces;

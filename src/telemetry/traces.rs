@@ -1,7 +1,7 @@
-//! A span for each call, between the caller's and the server's.
+//! Creates an OpenTelemetry span for each call, between the caller's span and the server's.
 //!
-//! It is set up by OpenTelemetry's own variables, and is off without an endpoint among them or
-//! when they turn it off.
+//! Tracing is configured by the standard `OTEL_*` environment variables. It is off if they name no
+//! endpoint, or if they disable it.
 
 use std::{collections::HashMap, env, time::Duration};
 
@@ -27,7 +27,7 @@ const NAME: &str = env!("CARGO_PKG_NAME");
 const ENDPOINTS: [&str; 2] = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"];
 const DISABLED: &str = "OTEL_SDK_DISABLED";
 const EXPORTERS: &str = "OTEL_TRACES_EXPORTER";
-/// Whoever chooses one of these does not want spans sent by OTLP.
+/// Exporters that are not supported. Choosing only these turns the OTLP export off.
 const OTHER_EXPORTERS: [&str; 4] = ["zipkin", "console", "logging", "otlp/stdout"];
 const KEYS: [&str; 2] = ["traceparent", "tracestate"];
 const LAST_EXPORT: Duration = Duration::from_secs(2);
@@ -37,7 +37,7 @@ pub struct Traces {
     tracer: SdkTracer,
 }
 
-/// It ends when it is dropped, so a cancelled call has one too.
+/// The span of one call. It ends when it is dropped, so a cancelled call has a span too.
 pub struct CallSpan(Context);
 
 impl Traces {
@@ -64,7 +64,8 @@ impl Traces {
         Ok(Self { tracer: provider.tracer(NAME), provider })
     }
 
-    /// Continues the trace that `params` name, and makes the new span their parent.
+    /// Starts a span in the trace that `params` name, and writes it into `params` as the parent for
+    /// the server.
     pub fn begin(&self, method: &Method, params: &mut Object) -> CallSpan {
         let given = params.object(meta::META).unwrap_or_default();
         let carried = KEYS
@@ -95,7 +96,8 @@ impl Traces {
     }
 }
 
-/// OpenTelemetry's specification has these read in any case. An empty or unknown value is ignored.
+/// Whether the environment disables tracing. As the OpenTelemetry specification requires, values
+/// are case-insensitive, and an empty or unknown value is ignored.
 fn is_turned_off() -> bool {
     let setting = |name| env::var(name).unwrap_or_default().trim().to_lowercase();
     let ignore = |name| tracing::warn!("the value of {name} is not known, and is ignored");
@@ -116,7 +118,7 @@ fn is_turned_off() -> bool {
 }
 
 impl CallSpan {
-    /// Arguments and results stay out of it, as they may be private.
+    /// Ends the span. Arguments and results are never added to it, because they may be private.
     pub fn end(self, attributes: [(&'static str, &str); 4], has_failed: bool) {
         let span = self.0.span();
         span.set_attributes(attributes.map(|(key, value)| KeyValue::new(key, value.to_owned())));
@@ -126,14 +128,15 @@ impl CallSpan {
     }
 }
 
-/// The trace that a request belongs to.
+/// Returns the id of the trace that a request belongs to.
 pub fn trace_id(params: &Object) -> Option<String> {
     let meta = params.object(meta::META)?;
     let id = meta.text("traceparent")?.split('-').nth(1)?.to_owned();
     (id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(id)
 }
 
-/// Sends for the exporter's thread, on the gateway's runtime.
+/// The exporter's HTTP client. The exporter has its own thread, so requests are run on the
+/// gateway's runtime.
 #[derive(Debug)]
 struct Courier {
     client: reqwest::Client,

@@ -1,4 +1,4 @@
-//! Turns a run of records into changes to the index.
+//! Turns a batch of journal lines into changes to the index.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,11 +15,12 @@ use crate::{
     store::{Sql, Value},
 };
 
+/// Records that have been read from the journal, and are stored in one transaction.
 #[derive(Default)]
 pub struct Batch {
     calls: BTreeMap<CallId, Vec<(Line, WriterId)>>,
     events: Vec<Line>,
-    /// The writers that have ended, and of which this has the last records.
+    /// The writers that have ended, and whose last records are in this batch.
     ended: Vec<WriterId>,
 }
 
@@ -60,7 +61,8 @@ impl Batch {
             table.add(sql, self.calls.values().flatten().map(|(line, _)| line))?;
         }
 
-        // The clock only helps it to go on rising when the whole index has been lost.
+        // The clock is used only so that the revision still increases after the index has been
+        // lost.
         let revision = Timestamp::now().as_microsecond().max(query::revision(sql)?.0 + 1);
         sql.execute("UPDATE audit_revision SET revision = $1", &[revision.into()])?;
         let mut usage = Usage::default();
@@ -88,7 +90,7 @@ impl Batch {
         usage.store(sql)
     }
 
-    /// Takes the calls that this batch changes out of the index.
+    /// Deletes from the index the calls that this batch changes, and returns them.
     fn take_stored(&mut self, sql: &Sql) -> Result<BTreeMap<CallId, Logged>> {
         sql.query_each(
             "SELECT began, serial FROM audit_calls

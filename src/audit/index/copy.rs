@@ -1,7 +1,7 @@
-//! The copy of every replica's journal in their database.
+//! The shared copy of all replicas' journals, which is kept in their database.
 //!
 //! Lines are copied in the transaction that indexes them. From the copy, any replica can verify and
-//! rebuild the whole log, even once the machine that wrote a part of it is gone.
+//! rebuild the whole log, even after the machine that wrote a part of it is gone.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::{
     store::Sql,
 };
 
-/// Bounds the memory that a rebuild takes.
+/// The batch size of a rebuild, which limits its memory use.
 const BATCH_LINES: usize = 1 << 16;
 
 pub fn append(sql: &Sql, segment: &Segment, start: u64, lines: Vec<u8>) -> Result<()> {
@@ -42,7 +42,8 @@ pub fn read_all(
     Ok(())
 }
 
-/// Has the next catch-up ship anew each segment that lacks lines in the copy, and is whole here.
+/// Deletes each segment that is incomplete in the copy but complete in `folder`, so that the next
+/// catch-up ships it again.
 pub fn drop_damaged(sql: &Sql, folder: &Folder) -> Result<()> {
     for (segment, mark) in marks(sql)?.iter().filter(|it| folder.size(it.0) >= it.1.bytes) {
         let name = [segment.to_string().into()];

@@ -1,4 +1,4 @@
-//! Taking expired segments out of the index, and remembering that they have expired.
+//! What the index stores about segments: how far each has been read, and which have expired.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use crate::{
 };
 
 impl Index {
-    /// Those of `segments` that this or another gateway has had the index forget.
+    /// Returns those of `segments` that any gateway has expired from the index.
     pub(in crate::audit) async fn expired_among(
         &self,
         segments: Vec<Segment>,
@@ -20,14 +20,15 @@ impl Index {
         self.database.read(move |sql| expired_among(sql, &segments)).await
     }
 
-    /// The highest number of any segment that has expired, or zero.
+    /// Returns the highest number of any expired segment, or zero.
     pub(in crate::audit) async fn last_expired_number(&self) -> Result<u32> {
         let last =
             self.database.read(|sql| sql.number("SELECT MAX(number) FROM audit_expired", &[]));
         Ok(last.await?.unwrap_or(0).try_into()?)
     }
 
-    /// Removes these `segments` of one `day`, with that day's calls and events.
+    /// Removes these `segments` of one `day` and that day's calls and events, and marks the
+    /// segments as expired.
     pub(in crate::audit) async fn forget(&self, day: Date, segments: Vec<Segment>) -> Result<()> {
         let forget = move |sql: &Sql| {
             let names = || segments.iter().map(|segment| [Value::from(segment.to_string())]);
@@ -50,7 +51,7 @@ pub fn expired_among<'s>(
     let segments: Vec<_> = segments.into_iter().copied().collect();
     let mut expired = BTreeSet::new();
     if !segments.is_empty() {
-        // Release 0.1.0 noted only a time. One that is still to come is from a wrong clock.
+        // Release 0.1.0 stored only a time. A time in the future comes from a wrong clock.
         let select = "SELECT MAX(forgotten) FROM audit_horizon WHERE forgotten <= $1";
         let horizon = sql.number(select, &[Timestamp::now().as_microsecond().into()])?;
         expired.extend(segments.iter().filter(|it| {
@@ -65,8 +66,8 @@ pub fn expired_among<'s>(
     Ok(expired)
 }
 
-/// Removes the rows of `day`, and of the days before it back to the last that still has a segment.
-/// An earlier day has one if it was written later, while a clock was behind.
+/// Deletes the rows of `day` and of the days before it, back to the last day that still has a
+/// segment. An earlier day can have one if it was written later, while a clock was behind.
 fn forget_rows(sql: &Sql, day: Date) -> Result<()> {
     let end_of = |day: Date| day.tomorrow().map(|next| start_of(next).as_microsecond());
     let kept = marks(sql)?.into_keys().map(|segment| segment.day).filter(|&it| it <= day).max();

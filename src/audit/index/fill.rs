@@ -1,4 +1,4 @@
-//! Finds what the index has yet to read, and reads it a batch at a time.
+//! Finds the parts of the journal that are not indexed yet, and indexes them in batches.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
@@ -14,32 +14,36 @@ use crate::{
     store::Sql,
 };
 
-/// Someone is waiting, so memory is traded for fewer transactions.
+/// The batch size of a catch-up. Someone is waiting, so it uses more memory for fewer transactions.
 const BATCH_BYTES: u64 = 16 << 20;
 
-/// How far a segment has been read.
+/// How far a segment has been indexed.
 #[derive(Clone, Copy, Default)]
 pub struct Mark {
     pub bytes: u64,
+    /// Whether the segment was read to its end after its writer had ended.
     pub is_closed: bool,
-    /// Greater for a segment that was first indexed later.
+    /// The segment's position in the order in which segments were first indexed.
     pub arrival: i64,
 }
 
-/// The segments that had news when it was made.
+/// The parts of segments that were not indexed yet when the backlog was created.
 #[derive(Default)]
 pub struct Backlog(VecDeque<Unread>);
 
+/// The byte range of one segment that is still to be indexed.
 struct Unread {
     segment: Segment,
     from: u64,
     to: u64,
+    /// Whether the writer has ended, so that the segment cannot grow.
     writer_has_ended: bool,
+    /// Whether this is the last segment of its writer.
     is_writers_last: bool,
 }
 
 impl Index {
-    /// Reads everything that is in the journal by now.
+    /// Indexes everything that is in the journal now.
     pub async fn catch_up(&self, progress: impl Progress) -> Result<()> {
         let mut backlog = self.backlog().await?;
         let total = backlog.bytes();
@@ -55,7 +59,7 @@ impl Index {
         self.database.read(move |sql| Backlog::find(sql, &index)).await
     }
 
-    /// Reads about `bytes` of the backlog in one transaction, and returns the rest.
+    /// Indexes about `bytes` of the backlog in one transaction, and returns the rest.
     pub(in crate::audit) async fn advance(
         &self,
         mut backlog: Backlog,
@@ -107,12 +111,12 @@ impl Backlog {
         let mut backlog = Self::default();
         for &segment in &segments {
             let mark = marks.get(&segment).copied().unwrap_or_default();
-            // While its day lasts, a segment may yet grow if someone has removed its writer's lock.
+            // A closed segment can still grow during its day, if someone removed its writer's lock.
             let may_have_grown = || segment.day >= yesterday || index.adopted.contains(&segment);
             if mark.is_closed && !(may_have_grown() && folder.size(&segment) > mark.bytes) {
                 continue;
             }
-            // In this order: the size is final only if the writer had ended before it was taken.
+            // The order matters: the size is final only if the writer ended before it was read.
             let writer_has_ended = !folder.is_alive(segment.writer)?;
             let (from, to) = (mark.bytes, folder.size(&segment));
             if from < to || writer_has_ended {
@@ -158,7 +162,8 @@ impl Backlog {
 }
 
 impl Unread {
-    /// Returns whether it got to the end, or nothing if the segment is gone.
+    /// Adds lines to `batch` until the `budget` of bytes is used. Returns whether it reached the
+    /// end, or `None` if the segment no longer exists.
     fn read(
         &mut self,
         sql: &Sql,
@@ -166,7 +171,7 @@ impl Unread {
         budget: &mut u64,
         batch: &mut Batch,
     ) -> Result<Option<bool>> {
-        // Another gateway may have got further in the meantime.
+        // Another gateway may have indexed more of this segment in the meantime.
         let name = [self.segment.to_string().into()];
         let stored = sql.number("SELECT bytes FROM audit_segments WHERE name = $1", &name)?;
         if stored.is_none() && !expiry::expired_among(sql, [&self.segment])?.is_empty() {
@@ -177,7 +182,8 @@ impl Unread {
         let (start, mut copied) = (self.from, Vec::new());
         while *budget > 0 && self.from < self.to {
             let Some(line) = lines.read()? else { break };
-            // The other replicas could not verify it. `mcpbay key repair` adopts and ships it.
+            // Other replicas could not verify a segment under another key, so it is skipped until
+            // `mcpbay key repair` adopts and ships it.
             if index.is_shared
                 && !index.adopted.contains(&self.segment)
                 && self.from == 0
@@ -192,7 +198,8 @@ impl Unread {
             *budget = budget.saturating_sub(line.len() as u64);
             self.from = lines.offset;
         }
-        // Or else a power cut could leave the index ahead of the journal, which looks like a cut.
+        // Without this sync, a power failure could leave the index ahead of the journal, and the
+        // segment would look truncated.
         lines.sync()?;
         if !copied.is_empty() {
             copy::append(sql, &self.segment, start, copied)?;

@@ -1,4 +1,4 @@
-//! Which calls a query is about, and that as SQL.
+//! Filters for calls and events, and their translation to SQL conditions.
 
 use std::{fmt, iter::zip, ops::Range};
 
@@ -11,28 +11,28 @@ use crate::{
     store::{Value, storable},
 };
 
-/// A call must meet all that is set.
+/// Selects the calls that match every field that is set.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub user: Option<String>,
     pub server: Option<String>,
-    /// `*` stands for any characters, and `?` for one.
+    /// A pattern for the tool's name, in which `*` matches any characters and `?` matches one.
     pub tool: Option<String>,
-    /// Any of these, unless there are none.
+    /// The accepted outcomes. An empty list accepts all.
     pub outcomes: Vec<Outcome>,
-    /// Found anywhere in the tool, the client, the trace id, the arguments, the error or the result.
+    /// Text to find in the tool, the client, the trace id, the arguments, the error or the result.
     pub text: Option<String>,
     pub since: Option<Timestamp>,
-    /// Exclusive.
+    /// The end of the period, which is not included.
     pub until: Option<Timestamp>,
-    /// Older than this call: the next page.
+    /// Selects calls that are older than this one, to get the next page.
     pub before: Option<CallId>,
-    /// New or changed since then: a live tail.
+    /// Selects calls that were added or changed after this revision, to follow the log live.
     pub changed_after: Option<Revision>,
 }
 
 impl Filter {
-    /// Whether it asks nothing of a call but its time.
+    /// Whether the filter restricts only the time of a call.
     pub(super) fn is_by_time_alone(&self) -> bool {
         let Self { user, server, tool, outcomes, text, since: _, until: _, before, changed_after } =
             self;
@@ -40,13 +40,13 @@ impl Filter {
             && (outcomes.is_empty() && before.is_none() && changed_after.is_none())
     }
 
-    /// In microseconds.
+    /// The selected period, in microseconds.
     pub(super) fn period(&self) -> Range<i64> {
         let until = self.until.unwrap_or(Timestamp::MAX).as_microsecond();
         self.since.map_or(0, |time| time.as_microsecond().max(0))..until
     }
 
-    /// The text as it was typed, and as it stands in a JSON string if that differs.
+    /// Returns the search text as it was typed and, if that differs, as escaped in a JSON string.
     pub(super) fn spellings(&self) -> Vec<String> {
         let Some(text) = &self.text else { return Vec::new() };
         let mut json = Vec::new();
@@ -57,14 +57,16 @@ impl Filter {
         spellings
     }
 
-    /// On `audit_calls`.
+    /// Returns the conditions for `audit_calls`.
     pub(super) fn for_calls(&self) -> Conditions<'_> {
         let mut all = self.in_time("began");
         all.require("tool || '' IS NOT NULL");
-        // The first of these conditions picks the index, which SQLite cannot do without statistics.
+        // The first of the following conditions selects the SQL index. SQLite cannot choose well by
+        // itself, because it has no statistics.
         if let Some(revision) = self.changed_after {
             let revision = all.bind(revision.0);
-            // A range with both ends is taken for a narrow one, and is not scanned for by time.
+            // The planner assumes that a range with two ends is narrow, and so uses the index on
+            // `revision` instead of scanning by time.
             all.require(format_args!("revision > {revision} AND revision < {}", i64::MAX));
             all.has_index = true;
         }
@@ -99,7 +101,7 @@ impl Filter {
         all
     }
 
-    /// On `audit_events`, which have a time, a user and text.
+    /// Returns the conditions for `audit_events`. Only the time, the user and the text apply.
     pub(super) fn for_events(&self) -> Conditions<'_> {
         let mut all = self.in_time("happened");
         if let Some(user) = &self.user {
@@ -134,7 +136,7 @@ impl Filter {
     }
 }
 
-/// A bound in time, as people write it.
+/// Parses a point in time: a timestamp, a local date or time, or a duration before now.
 pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
     let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
     let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.0).ok();
@@ -146,16 +148,17 @@ fn escape(text: &str) -> String {
     text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_")
 }
 
-/// What follows `WHERE`. Outside text is only ever in its values.
+/// The conditions of a `WHERE` clause. Untrusted text appears only in the bound values.
 #[derive(Default)]
 pub struct Conditions<'a> {
     all: Vec<String>,
     pub values: Vec<Value<'a>>,
+    /// Whether a condition has already selected the SQL index to use.
     has_index: bool,
 }
 
 impl<'a> Conditions<'a> {
-    /// Returns the placeholder for `value`.
+    /// Binds `value`, and returns its placeholder.
     fn bind(&mut self, value: impl Into<Value<'a>>) -> String {
         self.values.push(value.into());
         format!("${}", self.values.len())

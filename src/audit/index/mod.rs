@@ -1,7 +1,7 @@
-//! The journal in SQL, where it can be queried.
+//! The index: a copy of the journal in SQL, where it can be queried.
 //!
-//! How far a segment has been read is stored in the transaction that stores what was in it. So each
-//! record counts exactly once, however many gateways index at a time and wherever one is killed.
+//! A segment's checkpoint is stored in the same transaction as the records that were read. So each
+//! record counts exactly once, even if several gateways index at the same time or one is killed.
 
 mod batch;
 pub(super) mod copy;
@@ -31,19 +31,19 @@ use super::{
 };
 use crate::store::{Database, Sql, State};
 
-/// Is told how many bytes of how many are done.
+/// A callback that receives the number of bytes done and the total.
 pub trait Progress: Fn(u64, u64) + Send + 'static {}
 impl<F: Fn(u64, u64) + Send + 'static> Progress for F {}
 
-/// Queries see the journal as of the last [`Index::catch_up`].
+/// A handle to the index. Queries see the journal as of the last [`Index::catch_up`].
 #[derive(Clone)]
 pub struct Index {
     pub(super) database: Database,
-    /// Whether it covers the journals of other machines too, and has a copy of each.
+    /// Whether the index is shared by replicas. It then also holds a copy of each one's journal.
     pub(super) is_shared: bool,
     pub(super) folder: Folder,
     pub(super) key: Key,
-    /// Segments under another key that are to be shipped all the same.
+    /// The segments that are shipped to the shared store although they are under another key.
     pub(super) adopted: BTreeSet<Segment>,
 }
 
@@ -58,7 +58,7 @@ impl Index {
         }
     }
 
-    /// The same index, which also ships these segments although they are under another key.
+    /// Returns an index that also ships these segments, although they are under another key.
     pub fn shipping(self, adopted: impl IntoIterator<Item = Segment>) -> Self {
         Self { adopted: adopted.into_iter().collect(), ..self }
     }
@@ -69,7 +69,7 @@ impl Index {
         writers.into_iter().try_fold(false, |any, it| Ok(any || self.folder.is_alive(it)?))
     }
 
-    /// Fails if the index cannot be reached or is damaged. It reads the whole of an SQLite file.
+    /// Fails if the index is unreachable or damaged. With SQLite, this reads the whole file.
     pub async fn check(&self) -> Result<()> {
         self.database.check().await?;
         if !self.database.exists() {
@@ -79,18 +79,18 @@ impl Index {
         sample.map(drop).context("the audit index cannot be read; run `mcpbay audit rebuild`")
     }
 
-    /// Fails only for what [`Self::reset`] cannot put right.
+    /// Like [`Self::check`], but fails only for problems that [`Self::reset`] cannot repair.
     pub async fn check_file(&self) -> Result<()> {
         self.database.check().await
     }
 
-    /// Moves the index's file away, and returns where to. An empty one takes its place.
+    /// Moves the index's file to a new folder, and returns that folder. An empty index replaces it.
     pub async fn set_aside(&self) -> Result<PathBuf> {
         self.database.set_index_aside().await
     }
 
-    /// Forgets what it has worked out. The copy of the replicas' journals is read again at once, and
-    /// a lone gateway's journal by the next catch-up.
+    /// Deletes everything that was derived from the journal. A shared index is rebuilt immediately
+    /// from the shared copy. A local index is rebuilt by the next catch-up.
     pub async fn reset(&self, progress: impl Progress) -> Result<()> {
         const CLEAR: &str = "DELETE FROM audit_calls; DELETE FROM audit_tools;
             DELETE FROM audit_usage; DELETE FROM audit_events";

@@ -1,4 +1,4 @@
-//! Calls and events out of the index.
+//! Queries for calls and events.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -12,11 +12,11 @@ use crate::{
 
 pub const BY_ID: &str = "SELECT * FROM audit_calls WHERE began = $1 AND serial = $2";
 
-/// A state of the index. See [`Filter::changed_after`].
+/// A number that increases with each change to the index. See [`Filter::changed_after`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Revision(pub(super) i64);
 
-/// Something on record that is not a call.
+/// A recorded event: anything in the audit log that is not a call.
 #[derive(Debug, Serialize)]
 pub struct Event {
     pub time: Timestamp,
@@ -26,8 +26,8 @@ pub struct Event {
 }
 
 impl Index {
-    /// Visits the `newest` calls that pass the filter, or all, from old to new and in flat memory.
-    /// Returns the state of the index that they are from.
+    /// Visits the calls that match the filter, oldest first and in constant memory. `newest` limits
+    /// them to that many of the most recent. Returns the revision of the index that was read.
     pub async fn calls(
         &self,
         filter: Filter,
@@ -45,7 +45,8 @@ impl Index {
         self.database.read(read).await
     }
 
-    /// The newest calls that pass the filter, newest first. See [`Filter::before`].
+    /// Returns the newest calls that match the filter, newest first. Use [`Filter::before`] to get
+    /// the next page.
     pub async fn page(&self, filter: Filter, size: u32) -> Result<(Vec<Logged>, Revision)> {
         let (sender, receiver) = std::sync::mpsc::channel();
         let revision = self.calls(filter, Some(size), move |call| Ok(sender.send(call)?)).await?;
@@ -61,7 +62,7 @@ impl Index {
         Ok(found.pop().filter(Logged::has_begun))
     }
 
-    /// Like [`Self::calls`]. Of the filter, the user, the text and the time apply.
+    /// Like [`Self::calls`], for events. Only the filter's user, text and time apply.
     pub async fn events(
         &self,
         filter: Filter,
@@ -87,7 +88,8 @@ pub fn revision(sql: &Sql) -> Result<Revision> {
     Ok(Revision(sql.number("SELECT revision FROM audit_revision", &[])?.unwrap_or(0)))
 }
 
-/// Which of the `parts`, oldest first, have any of the `newest` calls, and how many each.
+/// Divides a limit of `newest` calls among `parts`, which are ordered oldest first. Returns the
+/// parts that contain any of those calls, and the limit for each.
 fn share_out(
     sql: &Sql,
     mut parts: Vec<Filter>,
@@ -109,6 +111,7 @@ fn share_out(
     Ok(shares)
 }
 
+/// Visits the matching rows, or only the `newest` of them, in ascending `order`.
 fn scan(
     sql: &Sql,
     table: &str,

@@ -1,4 +1,4 @@
-//! One call in the index: what its records add up to, in whichever order segments are read.
+//! A call's row in the index. The result is the same in whichever order segments are read.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -14,7 +14,9 @@ use crate::{
     store::{Row, Value},
 };
 
-/// Its texts are from strangers: pass them through [`crate::audit::printable`] for a terminal.
+/// A call as the index stores it: all of its records combined.
+///
+/// The texts are untrusted. Pass them through [`crate::audit::printable`] for a terminal.
 #[derive(Debug, Default, Serialize)]
 pub struct Logged {
     pub time: Timestamp,
@@ -30,14 +32,17 @@ pub struct Logged {
     pub bytes_in: i64,
     pub bytes_out: Option<i64>,
     pub trace_id: Option<String>,
-    /// Those of its latest round.
+    /// The arguments of the call's latest round.
     pub arguments: Option<Box<RawValue>>,
     pub error: Option<String>,
     pub result: Option<Box<RawValue>>,
+    /// When the latest round began, in microseconds.
     #[serde(skip)]
     resumed: i64,
+    /// The id of the writer that ran the latest round.
     #[serde(skip)]
     writer: i64,
+    /// When the call got its current outcome, in microseconds.
     #[serde(skip)]
     settled: i64,
 }
@@ -47,13 +52,14 @@ impl Logged {
         Self { time: id.time(), id, ..Self::default() }
     }
 
-    /// False while only its end has been read.
+    /// Whether the call's first record has been read. Its end can be read first.
     pub(super) fn has_begun(&self) -> bool {
         self.resumed > 0
     }
 
-    /// Applies records in the order of their times. `lines` has each writer's in the order of
-    /// writing, and none of those counts as older than its round, even if the clock was set back.
+    /// Applies records in the order of their times. In `lines`, the records of each writer are in
+    /// the order of writing. A record never counts as older than the start of its round, even if
+    /// the clock was set back.
     pub(super) fn apply_all(&mut self, mut lines: Vec<(Line, WriterId)>) {
         let resumed = Timestamp::from_microsecond(self.resumed).unwrap_or_default();
         let mut round = (WriterId(self.writer as u64), resumed);
@@ -108,7 +114,7 @@ impl Logged {
         (self.duration_us, self.bytes_out, self.error, self.result) = (None, None, None, None);
     }
 
-    /// From all the columns of `audit_calls`.
+    /// Reads a row that has the [`COLUMNS`].
     pub(super) fn read(row: &mut Row) -> Result<Self> {
         let text = |row: &mut Row| anyhow::Ok(row.text_or_null()?.map(str::to_owned));
         let json = |row: &mut Row| anyhow::Ok(text(row)?.map(RawValue::from_string).transpose()?);
@@ -136,7 +142,7 @@ impl Logged {
         })
     }
 
-    /// For all the columns of `audit_calls`.
+    /// The name and value of each column of `audit_calls`.
     pub(super) fn values(&self, revision: i64) -> [Value<'_>; 20] {
         [
             self.id.micros.into(),

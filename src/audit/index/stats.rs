@@ -1,7 +1,8 @@
-//! Usage by tool, server or user, and over time.
+//! Usage statistics by tool, server or user, and over time.
 //!
-//! Sums by day and by hour are kept as calls are indexed. A query takes the whole days of its
-//! period from those, then the whole hours of what is left, and reads calls only at the edges.
+//! Daily and hourly totals are updated as calls are indexed. A query uses the daily totals for the
+//! whole days in its period, the hourly totals for the remaining whole hours, and single calls only
+//! for the rest.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -16,8 +17,10 @@ use super::{Filter, Index, Logged, Tally};
 use crate::store::{Sql, Value};
 
 const HOUR: i64 = 3600 * 1_000_000;
+/// The lengths of the periods for which totals are stored, in microseconds, longest first.
 const SPANS: [i64; 2] = [24 * HOUR, HOUR];
 
+/// What calls are grouped by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Dimension {
     Tool,
@@ -46,7 +49,8 @@ impl Dimension {
 }
 
 impl Index {
-    /// The most called first. Calls that reached no server are under an empty name.
+    /// Returns the statistics for each name, the most called first. Calls that reached no server
+    /// are listed under an empty server name.
     pub async fn stats(&self, filter: Filter, by: Dimension) -> Result<Vec<(String, Tally)>> {
         let sums = self.sum(filter, by, None).await?;
         let mut stats: Vec<_> = sums.into_iter().collect();
@@ -54,7 +58,8 @@ impl Index {
         Ok(stats)
     }
 
-    /// Each `step` of UTC time that has calls, by its start. Whole hours are the quickest.
+    /// Returns the statistics for each `step` of UTC time that has calls, keyed by its start. Steps
+    /// of whole hours are the fastest.
     pub async fn series(
         &self,
         filter: Filter,
@@ -82,10 +87,11 @@ impl Index {
     }
 }
 
+/// The state of one statistics query.
 struct Sum {
     filter: Filter,
     dimension: Dimension,
-    /// If set, calls are grouped by time and not by name.
+    /// If set, calls are grouped by steps of this many microseconds, and not by name.
     step: Option<i64>,
     tallies: HashMap<String, Tally>,
 }
@@ -131,12 +137,14 @@ impl Sum {
         })
     }
 
+    /// The SQL expression to group by: the column `name`, or the start of the time step.
     fn group(&self, name: &str) -> String {
         self.step.map_or(name.to_owned(), |step| format!("CAST(began / {step} * {step} AS TEXT)"))
     }
 }
 
-/// Copies the name only the first time.
+/// Returns the statistics for `name`. Unlike `HashMap::entry`, it copies the name only to insert
+/// it.
 fn tally<'a>(tallies: &'a mut HashMap<String, Tally>, name: &str) -> &'a mut Tally {
     if !tallies.contains_key(name) {
         tallies.insert(name.to_owned(), Tally::default());
@@ -144,7 +152,7 @@ fn tally<'a>(tallies: &'a mut HashMap<String, Tally>, name: &str) -> &'a mut Tal
     tallies.get_mut(name).expect("it was just put there")
 }
 
-/// Changes to `audit_usage`, by dimension, span, start and name.
+/// Pending changes to `audit_usage`, by dimension, span, start time and name.
 #[derive(Default)]
 pub struct Usage(BTreeMap<(Dimension, i64, i64), HashMap<String, Tally>>);
 

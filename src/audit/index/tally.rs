@@ -1,18 +1,20 @@
-//! Counts and latencies of any number of calls, in a form that can be added up.
+//! Counts and durations of calls, in a form that can be added up and stored.
 
 use std::{collections::VecDeque, time::Duration};
 
 use crate::audit::Outcome;
 
-/// Buckets for each doubling of the duration, which makes a percentile right to about 2%.
+/// The number of buckets for each doubling of the duration. It makes percentiles accurate to about
+/// 2%.
 const RESOLUTION: f64 = 16.0;
 
+/// The number of calls and errors in a group of calls, and a histogram of their durations.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tally {
     pub calls: i64,
-    /// The calls that are over, with any outcome but `ok`.
+    /// The number of calls that ended with any outcome other than `ok`.
     pub errors: i64,
-    /// The calls in each bucket, from the `quickest` that has any.
+    /// The number of calls in each bucket, starting at `first_bucket`.
     durations: VecDeque<i64>,
     quickest: u16,
 }
@@ -28,7 +30,7 @@ impl Tally {
         Some(Duration::from_micros((f64::from(bucket) / RESOLUTION).exp2().round() as u64))
     }
 
-    /// Counts a call, or with a `weight` of -1 takes it back.
+    /// Adds a call if `weight` is 1, or removes one if it is -1.
     pub(super) fn count(&mut self, outcome: Outcome, duration_us: Option<i64>, weight: i64) {
         self.calls += weight;
         self.errors += weight * i64::from(outcome.is_failure());

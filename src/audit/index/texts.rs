@@ -1,8 +1,8 @@
-//! Narrows a search for text to the times at which it may have occurred.
+//! Speeds up a text search by finding the periods in which the text may occur.
 //!
-//! Records are grouped in blocks as they are indexed. A block has the period in which their calls
-//! began, and a Bloom filter of every few bytes in a row in their text. That costs a small part of
-//! what a full-text index would, works in any script, and needs nothing of the database.
+//! Records are grouped into blocks as they are indexed. A block stores the period in which its
+//! calls began, and a Bloom filter of the n-grams (short byte sequences) in their text. This costs
+//! far less than a full-text index, works for any language, and needs no database extension.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -15,18 +15,20 @@ use crate::{
     store::{Row, Sql},
 };
 
-/// Two fit in a page of SQLite's, and PostgreSQL keeps one in its row.
+/// The size of a Bloom filter. Two fit in an SQLite page, and PostgreSQL stores one inline in its
+/// row.
 const FILTER_BYTES: usize = 1920;
 const FILTER_BITS: u64 = 8 * FILTER_BYTES as u64;
 
-/// Past this, more than one absent run in 25 would seem to be there.
+/// With more bits set, the false positive rate for one n-gram would exceed 1 in 25.
 const MOST_BITS_SET: u32 = FILTER_BITS as u32 / 5;
 const MOST_RECORDS: i64 = 512;
 
-/// Each is a query of its own.
+/// The maximum number of periods in one search. Each period needs its own query.
 const MOST_PERIODS: usize = 1024;
 
-/// The blocks for runs of some lengths. A search reads one table, so short runs cost others nothing.
+/// A table of blocks for n-grams of the given lengths. A search reads only one table, so the short
+/// n-grams do not slow down searches for longer texts.
 pub struct Table {
     name: &'static str,
     lengths: RangeInclusive<usize>,
@@ -54,7 +56,7 @@ pub fn forget(sql: &Sql, period: Range<i64>) -> Result<()> {
 }
 
 impl Table {
-    /// Adds to the last block, and to new ones once that is full.
+    /// Adds the lines to the last block, and creates new blocks when that is full.
     pub fn add<'l>(&self, sql: &Sql, lines: impl Iterator<Item = &'l Line>) -> Result<()> {
         let name = self.name;
         let last = format!("SELECT * FROM {name} ORDER BY number DESC LIMIT 1");
@@ -90,7 +92,8 @@ impl Table {
         sql.execute_each(&upsert, rows).map(drop)
     }
 
-    /// Two for each run, as a byte's place and a mask. This is part of the stored format.
+    /// Returns the filter bits for `text`, two for each n-gram, as a byte index and a mask. The
+    /// hash function is part of the stored format.
     fn bits_of(&self, text: &str) -> impl Iterator<Item = (usize, u8)> {
         let runs = self.lengths.clone().flat_map(move |length| {
             let latest = move |run: &mut u64, byte: u8| {
@@ -126,7 +129,8 @@ impl Block {
 }
 
 impl Filter {
-    /// Filters for separate periods, oldest first, that together pass the same calls as this one.
+    /// Splits this filter into filters for the separate periods in which its text may occur, oldest
+    /// first. Together they match the same calls as this one.
     pub(super) fn narrow(&self, sql: &Sql) -> Result<Vec<Self>> {
         let spellings = self.spellings();
         let shortest = spellings.iter().map(String::len).min().unwrap_or(0);
@@ -157,7 +161,7 @@ impl Filter {
     }
 }
 
-/// Joins periods that overlap, and then those that are closest until few are left.
+/// Merges periods that overlap, and then the closest ones until at most [`MAX_PERIODS`] remain.
 fn few(mut periods: Vec<Range<i64>>) -> Vec<Range<i64>> {
     periods.sort_unstable_by_key(|period| period.start);
     join(&mut periods, 0);
@@ -170,6 +174,7 @@ fn few(mut periods: Vec<Range<i64>>) -> Vec<Range<i64>> {
     periods
 }
 
+/// Merges sorted periods that are at most `gap` apart.
 fn join(periods: &mut Vec<Range<i64>>, gap: i64) {
     periods.dedup_by(|later, earlier| {
         let is_close = later.start - earlier.end <= gap;

@@ -1,4 +1,4 @@
-//! Tells that a value is a credential from its key, or from the entries beside it.
+//! Recognizes a credential by its key or by the entries next to it.
 
 use std::borrow::Cow;
 
@@ -14,7 +14,7 @@ const LONGEST_WORD: usize = 64;
 /// Keys that say what the `value` of the same object is.
 const NAMING_KEYS: [&str; 6] = ["name", "key", "id", "type", "field", "label"];
 
-/// Whether a value with this key is secret, or one without a key that follows `previous`.
+/// Whether a value is secret, according to its key or to the `previous` entry.
 pub fn is_announced(key: Option<&str>, previous: &str) -> bool {
     match key.map(|key| text_of(key, usize::MAX)) {
         // As in `{"name": "Authorization", "value": "…"}`.
@@ -26,7 +26,7 @@ pub fn is_announced(key: Option<&str>, previous: &str) -> bool {
     }
 }
 
-/// The secret ones among the `entries` of an object, as in a form's field.
+/// Returns the secret `entries` of an object such as `{"type": "password", "value": "…"}`.
 pub fn secret_members(nodes: &[Node], entries: &[usize]) -> Vec<usize> {
     let has_key = |node: usize, name: &str| {
         nodes[node].key.is_some_and(|key| key[1..key.len() - 1].eq_ignore_ascii_case(name))
@@ -41,23 +41,23 @@ pub fn secret_members(nodes: &[Node], entries: &[usize]) -> Vec<usize> {
     values
 }
 
-/// The second of two `items` that are a name and a secret, as in `[["password", "…"]]`.
+/// Returns the second of two `items` that are a name and a secret, as in `[["password", "…"]]`.
 pub fn secret_of_pair(nodes: &[Node], items: &[usize]) -> Option<usize> {
     let &[name, value] = items else { return None };
     let name = token(&nodes[name]);
-    // Two files are no such pair.
+    // Two file names are not such a pair.
     (!name.contains(['.', '/']) && names_secret(name)).then_some(value)
 }
 
-/// The passwords among `items` that are the words of a command, as in `["mysql", "-p…"]`. The
-/// program may be the value `before` the array, as in `{"command": "mysql", "args": ["-p…"]}`.
+/// Returns the passwords among `items` that are the words of a command, as in `["mysql", "-p…"]`.
+/// The program may be the value `before` the array, as in `{"command": "mysql", "args": ["-p…"]}`.
 pub fn secret_words(nodes: &[Node], items: &[usize], before: &str) -> Vec<usize> {
     let mut command = word(before).into_owned();
     let mut starts = Vec::new();
     for &item in items {
         command.push(' ');
         starts.push(command.len());
-        // No shell reads these, so each is one word whatever it holds.
+        // No shell splits these items, so each is one word, whatever characters it contains.
         let text = text_of(token(&nodes[item]), LONGEST_WORD);
         let is_special = |c: char| c.is_whitespace() || "\"';|&".contains(c);
         command
@@ -72,7 +72,7 @@ fn names_secret(token: &str) -> bool {
     name.len() <= LONGEST_WORD && !name.contains([' ', '=']) && is_secret_name(&name)
 }
 
-/// The start of a string's text. It is empty for any other token.
+/// Returns the start of a string token's text, or an empty text for any other token.
 fn word(token: &str) -> Cow<'_, str> {
     if token.starts_with('"') { text_of(token, LONGEST_WORD + 1) } else { "".into() }
 }

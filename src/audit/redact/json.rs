@@ -1,7 +1,7 @@
 //! Copies a JSON value without its secrets, and shortens it if it does not fit.
 //!
-//! The room goes first to short values near the top, then to as many keys as fit, and what is
-//! left is shared among the longer values.
+//! The space goes first to short values near the top level, then to as many keys as fit. The rest
+//! is divided among the longer values.
 
 use std::ops::Range;
 
@@ -17,16 +17,16 @@ use crate::{
 
 /// A value of up to this many bytes is short.
 const SHORT: usize = 256;
-/// How much of a key is kept when not everything fits.
+/// The maximum length of a key when the value must be shortened.
 const LONGEST_KEY: usize = 80;
-/// A value of up to this many bytes takes hardly more room than the mark of a cut.
+/// Truncating a value of up to this many bytes would save almost nothing.
 const TINY: usize = 8;
-/// The least that is kept of an item of an array, which has no key to tell anything.
+/// The minimum that is kept of an array item, which has no key to identify it.
 const LEAST_OF_ITEM: usize = 24;
-/// What a cut string takes besides its text: the closing quote and the ellipsis.
+/// The extra size of a truncated string: the closing quote and the ellipsis.
 const CUT_MARK: usize = 1 + ELLIPSIS.len();
-/// How many bytes of long texts that may hold a credential are searched for one copy. Past that,
-/// nothing is kept of such texts, so that no copy takes long.
+/// The maximum number of bytes of long texts that are searched for credentials in one copy. Further
+/// long texts that may contain a credential are left out, which limits the time that a copy takes.
 const MOST_SEARCHED: usize = 3 * CAP;
 
 /// Appends the valid JSON in `json`, as valid JSON of at most [`CAP`] bytes. `place` says whether
@@ -58,6 +58,7 @@ fn is_shallow(json: &[u8]) -> bool {
     json.len() <= 2 * DEEPEST || memchr::memchr2_iter(b'{', b'[', json).nth(DEEPEST).is_none()
 }
 
+/// The parts of a JSON value that have been selected for the copy.
 struct Excerpt<'a> {
     masker: &'a Masker,
     place: Place,
@@ -69,16 +70,16 @@ struct Excerpt<'a> {
     texts: Vec<u8>,
     /// How many more bytes the copy may take.
     room: usize,
-    /// What counts against [`MOST_SEARCHED`].
+    /// The bytes that count against [`MAX_SEARCHED`].
     searched: usize,
 }
 
-/// The ranges are in [`Excerpt::texts`].
+/// What is kept of one node. The ranges refer to [`Excerpt::texts`].
 #[derive(Clone)]
 struct Kept {
-    /// With its colon. It is empty in an array.
+    /// The key, including its colon. It is empty for an array item.
     key: Range<usize>,
-    /// For an object or an array, both brackets.
+    /// The value. For an object or an array, this is only the two brackets.
     value: Range<usize>,
     is_whole: bool,
     /// How many of its entries are not kept.
@@ -86,7 +87,7 @@ struct Kept {
 }
 
 impl Excerpt<'_> {
-    /// Returns whether everything fitted.
+    /// Tries to keep every node in full. Returns whether everything fitted.
     fn keep_all(&mut self) -> bool {
         (0..self.nodes.len()).all(|node| self.keep(node, CAP) && self.is_whole(node))
     }
@@ -131,8 +132,8 @@ impl Excerpt<'_> {
         self.kept[node].as_ref().is_some_and(|kept| kept.is_whole)
     }
 
-    /// Keeps about `bytes` of a node's value, and all that holds it. False if there is no room.
-    /// The outline is at most [`DEEPEST`] deep, which bounds the recursion.
+    /// Keeps about `bytes` of a node's value, and all of the node's ancestors. Returns `false` if
+    /// there is no room. The outline is at most [`MAX_DEPTH`] deep, which bounds the recursion.
     fn keep(&mut self, node: usize, bytes: usize) -> bool {
         let Node { parent, key, value, entries, .. } = self.nodes[node];
         if self.kept[node].is_some() {
@@ -150,7 +151,7 @@ impl Excerpt<'_> {
         let key = start..self.texts.len();
         let (text, is_whole) = self.push_value(value, bytes);
 
-        // Room for the mark of missing entries is set aside until the last of them is kept.
+        // Room for the marker of missing entries is reserved until the last entry is kept.
         let cost = key.len() + text.len() + 1 + gap_mark(value, entries).len();
         let is_last =
             |parent: &usize| self.kept[*parent].as_ref().is_some_and(|it| it.missing == 1);
@@ -164,7 +165,7 @@ impl Excerpt<'_> {
         true
     }
 
-    /// Gives a value that was cut up to `extra` more bytes.
+    /// Extends a truncated value by up to `extra` bytes.
     fn lengthen(&mut self, node: usize, extra: usize) {
         let Some(kept) = self.kept[node].clone() else { return };
         let bytes = (kept.value.len() + extra).saturating_sub(CUT_MARK);
@@ -177,10 +178,10 @@ impl Excerpt<'_> {
         }
     }
 
-    /// Returns where it is in the texts, and whether it is whole.
+    /// Appends a masked value to `texts`. Returns its range, and whether it is complete.
     fn push_value(&mut self, value: Value, bytes: usize) -> (Range<usize>, bool) {
         let (start, mut is_whole) = (self.texts.len(), true);
-        // A cut would save next to nothing on an ordinary number.
+        // Truncating an ordinary number would save almost nothing.
         let is_plain_word = |token: &str| {
             !token.starts_with('"')
                 && token.len() <= bytes.max(LEAST_OF_ITEM)
@@ -238,7 +239,7 @@ impl Excerpt<'_> {
     }
 }
 
-/// The last entry of an object or array that lacks some of its own, with the comma before it.
+/// Returns the marker, with its leading comma, that ends an object or array with missing entries.
 fn gap_mark(container: Value, missing: usize) -> &'static str {
     match (container, missing) {
         (_, 0) => "",

@@ -1,4 +1,4 @@
-//! What the journal keeps of a text or a JSON value: no secrets, and not too much.
+//! Copies text and JSON into a record, with secrets masked and the size limited.
 
 mod context;
 mod json;
@@ -16,16 +16,17 @@ use crate::{
     redact::{Masker, Place, Secrets},
 };
 
-/// The most that is kept of arguments, a result or an error, in bytes.
+/// The maximum size of the recorded arguments, result or error.
 pub const CAP: usize = 4096;
 
+/// The audit settings and known secrets that decide what a record contains.
 pub struct Redactor {
     pub settings: Audit,
     pub secrets: Arc<Secrets>,
 }
 
 impl Redactor {
-    /// What is masked in this user's calls, or else in what belongs to nobody.
+    /// Returns the masker for this user's calls or, without a user, for text that has no owner.
     pub fn masker(&self, user: Option<&str>) -> Masker {
         let known =
             user.map_or_else(|| self.secrets.for_everyone(), |it| self.secrets.for_user(it));
@@ -33,8 +34,8 @@ impl Redactor {
     }
 }
 
-/// Appends `text`, masked, as a JSON string of about `cap` bytes at most. Returns whether that is
-/// all of it.
+/// Appends `text`, masked, as a JSON string of at most about `cap` bytes. Returns whether the whole
+/// text fitted.
 pub fn copy_text(masker: &Masker, text: &str, place: Place, cap: usize, out: &mut Vec<u8>) -> bool {
     quote(&masker.mask_start(text, cap, place), text.len() <= cap, out.len() + cap, out)
 }

@@ -1,22 +1,22 @@
-//! Reads a JSON value in one pass, and lists the parts that have a chance of being recorded.
+//! Reads a JSON value in one pass, and lists the nodes that could fit in a record.
 
 use super::{context, tokens::tokens};
 
-/// Other programs read the journal, and refuse a line that nests much deeper.
+/// The maximum nesting of a copy. Other programs that read the journal reject much deeper lines.
 pub const DEEPEST: usize = 64;
 
-/// Values of a lower rank than this are among the first of all that holds them.
+/// A node with a lower rank than this is early: it is near the start of all its containers.
 pub const EARLY: usize = 4;
 
-/// Far more than a record can hold. Past this many, only early values are listed.
+/// After this many nodes, which is far more than a record can hold, only early nodes are listed.
 const MOST_NODES: usize = 4096;
-/// How many of those are listed at each depth.
+/// How many of those additional early nodes are listed at each depth.
 const MOST_EXTRA_NODES: usize = 256;
 
 /// This many keys of one length in one object share a rank.
 const KEYS_PER_RANK: usize = 8;
 
-/// Keys that usually say what a call acts on.
+/// Keys that usually say what a call acts on. They get the best rank in their object.
 const TELLING_KEYS: [&str; 16] = [
     "path",
     "file",
@@ -36,27 +36,29 @@ const TELLING_KEYS: [&str; 16] = [
     "to",
 ];
 
+/// The value of a node.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Value<'j> {
     Object,
     Array,
-    /// A string, a number or a word, as it is written.
+    /// A string, a number, `true`, `false` or `null`, as it is written in the JSON text.
     Scalar(&'j str),
-    /// Its key, or an entry beside it, says that it is a credential.
+    /// A value that is a credential, according to its key or a neighboring entry.
     Secret,
     TooDeep,
 }
 
-/// Nodes are listed in the order of the text, so each comes after its parent.
+/// One value in the JSON text. Nodes are listed in text order, so each comes after its parent.
 pub struct Node<'j> {
     pub parent: Option<usize>,
-    /// As it is written.
+    /// The key as it is written, with its quotes.
     pub key: Option<&'j str>,
     pub value: Value<'j>,
     pub depth: usize,
-    /// How far down it is in all the arrays and very wide objects that hold it, added up.
+    /// The sum of the node's positions in all the arrays and very wide objects that contain it.
+    /// Nodes with a lower rank are kept first.
     pub rank: usize,
-    /// How many entries it has in the text, listed or not.
+    /// How many entries the value has in the text, including those that are not listed.
     pub entries: usize,
 }
 
@@ -64,9 +66,9 @@ pub struct Node<'j> {
 #[derive(Default)]
 struct Open<'j> {
     node: usize,
-    /// Its entries that are listed.
+    /// The container's entries that are listed as nodes.
     listed: Vec<usize>,
-    /// The first token of the value before it, and that of its own latest entry.
+    /// The first token of the value before this container, and that of its own latest entry.
     before: &'j str,
     previous: &'j str,
     /// The key of the value that comes next.
@@ -82,7 +84,7 @@ struct Reader<'j> {
     extra: [usize; DEEPEST + 1],
 }
 
-/// `json` must be valid. The first node is the whole value.
+/// Lists the nodes of `json`, which must be valid. The first node is the whole value.
 pub fn outline(json: &str) -> Vec<Node<'_>> {
     let mut reader = Reader { nodes: Vec::new(), open: Vec::new(), extra: [0; _] };
     let mut tokens = tokens(json);
@@ -114,7 +116,8 @@ fn skip_container<'j>(tokens: &mut impl Iterator<Item = &'j str>) {
 }
 
 impl<'j> Reader<'j> {
-    /// Lists the value that begins with `token`, if there is room. Returns whether it has opened it.
+    /// Lists the value that begins with `token`, if there is room. Returns whether it opened a
+    /// container.
     fn read(&mut self, token: &'j str) -> bool {
         let depth = self.open.len();
         let (mut key, mut previous, mut rank) = (None, "", 0);
@@ -150,7 +153,8 @@ impl<'j> Reader<'j> {
         is_container
     }
 
-    /// Some entries are known to be secret only once all are read.
+    /// Closes the innermost container, and marks the entries that their neighbors show to be
+    /// secret.
     fn close(&mut self) {
         let Some(Open { node, listed, before, .. }) = self.open.pop() else { return };
         let nodes = &self.nodes;
@@ -172,7 +176,8 @@ impl<'j> Reader<'j> {
 }
 
 impl Open<'_> {
-    /// Generated keys, such as `k001`, repeat their lengths, and so leave room for the others.
+    /// Ranks a key by how many earlier keys had the same length. Generated keys such as `k001`
+    /// repeat their lengths, so they rank behind the others.
     fn rank_of(&mut self, key: &str) -> usize {
         let name = &key[1..key.len() - 1];
         let count = &mut self.key_lengths[name.len().min(self.key_lengths.len() - 1)];

@@ -12,7 +12,7 @@ fn redactor(config: &str) -> Redactor {
     Redactor { settings: toml::from_str(config).unwrap(), secrets: secrets.into() }
 }
 
-/// Checks what must hold of any copy, and returns it.
+/// Copies `json`, checks that the copy is valid and small enough, and returns it.
 fn copy_with(redactor: &Redactor, json: &str) -> Value {
     let mut out = Vec::new();
     copy_json(&redactor.masker(None), json, Place::Argument, &mut out);

@@ -1,10 +1,11 @@
-//! The tokens of valid JSON, as they are written.
+//! Splits valid JSON into tokens without copying it.
 
 use std::borrow::Cow;
 
 use crate::wire::closing_quote;
 
-/// Brackets, strings with their quotes, numbers and words. Commas and colons are left out.
+/// Returns the brackets, the strings with their quotes, the numbers and the literals. Commas and
+/// colons are skipped.
 pub fn tokens(mut json: &str) -> impl Iterator<Item = &str> {
     let is_gap = |byte: &u8| matches!(byte, b',' | b':' | ..=b' ');
     std::iter::from_fn(move || {
@@ -20,7 +21,7 @@ pub fn tokens(mut json: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The text of a token, unescaped. After `enough` bytes of it, the rest may be left out.
+/// Returns the unescaped text of a token. It may stop after `enough` bytes.
 pub fn text_of(token: &str, enough: usize) -> Cow<'_, str> {
     let Some(quoted) = token.strip_prefix('"') else { return token.into() };
     let mut rest = &quoted[..quoted.len() - 1];
@@ -41,7 +42,8 @@ pub fn text_of(token: &str, enough: usize) -> Cow<'_, str> {
     text.into()
 }
 
-/// The character that the escape at the start of `text` stands for, and the escape's length.
+/// Returns the character that the escape at the start of `text` stands for, and the escape's
+/// length.
 fn unescape(text: &[u8]) -> (char, usize) {
     let character = match text[1] {
         b'b' => '\x08',

@@ -1,4 +1,4 @@
-//! The schema, as the steps that build it. A step that has been released is never changed.
+//! The migrations that build the schema. A migration that has been released is never changed.
 
 use anyhow::{Result, ensure};
 
@@ -16,7 +16,7 @@ pub fn are_applied(sql: &Sql) -> bool {
     version(sql).is_ok_and(|version| version == STEPS.len())
 }
 
-/// To be run in a transaction that keeps other gateways out.
+/// Applies the missing migrations. The transaction must lock out other gateways.
 pub fn apply(sql: &Sql) -> Result<()> {
     sql.script("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")?;
     let applied = version(sql)?;

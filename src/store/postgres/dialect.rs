@@ -1,4 +1,4 @@
-//! Statements on a PostgreSQL connection, from a thread that may block.
+//! Runs statements on a PostgreSQL connection, from a thread that may block.
 
 use std::{error::Error, pin::pin, time::Duration};
 
@@ -17,12 +17,13 @@ use crate::store::{
     sql::{Cells, Dialect, Sets, Visit},
 };
 
-/// How many runs of a statement are sent before the first is answered.
+/// How many executions of a statement are sent without waiting for the first answer.
 const PIPELINE: usize = 512;
 
-/// Far longer than any answer takes, unless the server has frozen.
+/// The timeout for one answer. Only a frozen server takes this long.
 const DEADLINE: Duration = Duration::from_secs(600);
 
+/// Blocks the thread until the database answers or the timeout passes.
 pub fn wait<T>(answer: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
     let answer = Handle::current().block_on(async { timeout(DEADLINE, answer).await });
     Ok(answer.map_err(|_| no_answer())??)
@@ -50,7 +51,8 @@ impl Dialect for Client {
     }
 
     fn script(&self, statements: &str) -> Result<()> {
-        // The database's own collation would sort and match text otherwise than SQLite does.
+        // With the database's default collation, text would sort and match differently than in
+        // SQLite.
         wait(self.batch_execute(&statements.replace(" TEXT", r#" TEXT COLLATE "C""#)))
     }
 }

@@ -1,4 +1,4 @@
-//! The database that replicas share.
+//! PostgreSQL, the database that replicas share.
 
 mod dialect;
 mod notices;
@@ -23,9 +23,10 @@ use crate::config::Store;
 
 const MOST_CONNECTIONS: usize = 16;
 const CONNECTING: Duration = Duration::from_secs(5);
-/// After this much silence, the server's machine is asked whether it is still there.
+/// TCP keepalive probes start after a connection has been idle for this long.
 const SILENCE: Duration = Duration::from_secs(15);
-/// Advisory locks are one set of numbers for the whole database. This one spells `mcpb`.
+/// The first key of our advisory locks, whose numbers are global to the database. It is `mcpb` in
+/// ASCII.
 const LOCK_CLASS: i32 = 0x6d63_7062;
 
 pub struct Postgres {
@@ -33,12 +34,13 @@ pub struct Postgres {
     config: Config,
     tls: MakeRustlsConnect,
     pool: Pool,
-    /// That of the key that the database must be under. `None` accepts any, and sets none.
+    /// The fingerprint of the key that the database must use. `None` accepts any key, and stores
+    /// none.
     key_mark: Option<[u8; 32]>,
 }
 
 impl Postgres {
-    /// Connects to nothing yet.
+    /// Creates the connection pool. No connection is opened yet.
     pub fn new(store: &Store, key_mark: Option<[u8; 32]>) -> Result<Self> {
         let (mut config, tls) = (store.connection.clone(), tls::connector(store)?);
         let each_host = config.get_connect_timeout().copied().unwrap_or(CONNECTING);
@@ -57,7 +59,8 @@ impl Postgres {
         Ok(Self { store: store.clone(), config, tls, pool, key_mark })
     }
 
-    /// Blocks. The schema is checked each time, since a newer replica may change it.
+    /// Runs `work` in a transaction, blocking the thread. The schema is checked each time, because
+    /// a newer replica may change it.
     pub fn run<T>(&self, access: Access, work: impl FnOnce(&Sql) -> Result<T>) -> Result<T> {
         let unusable = || format!("cannot use the store at {}", self.store);
         let mut client = self.connect().with_context(unusable)?;
@@ -66,7 +69,8 @@ impl Postgres {
             return transact(&mut client, access, work);
         }
         if self.key_mark.is_none() && access == Access::Read {
-            // The key may yet be refused, so the upgrade is undone, and older replicas can go on.
+            // The key may still be rejected, so the upgrade is rolled back and older replicas keep
+            // working.
             return transact(&mut client, Access::Migrate, |sql| {
                 sql.script("SAVEPOINT before_upgrade")?;
                 self.set_up(sql).with_context(unusable)?;
@@ -108,12 +112,12 @@ impl Postgres {
     }
 }
 
-/// Stands for the master key in the database, and gives nothing of it away.
+/// Returns the value that identifies the master key in the database without revealing it.
 pub fn key_mark(key: &MasterKey) -> [u8; 32] {
     key.derive("mcpbay key mark")
 }
 
-/// One, or none until a replica has set the database up.
+/// Reads the stored key fingerprints: one, or none until a replica has set the database up.
 pub fn key_marks(sql: &Sql) -> Result<Vec<Vec<u8>>> {
     sql.collect("SELECT mark FROM master_key", &[], |row| Ok(row.bytes()?.to_vec()))
 }
@@ -128,7 +132,7 @@ fn transact<T>(
     access: Access,
     work: impl FnOnce(&Sql) -> Result<T>,
 ) -> Result<T> {
-    // A writer must see what was committed while it waited for its turn.
+    // A writer must see what was committed while it waited for the lock.
     let (isolation, lanes): (_, &[_]) = match &access {
         Access::Read => (IsolationLevel::RepeatableRead, &[]),
         Access::Write(lane) => (IsolationLevel::ReadCommitted, std::slice::from_ref(lane)),
@@ -139,7 +143,7 @@ fn transact<T>(
     let patience = if lanes.is_empty() { CONNECTING } else { PATIENCE }.as_millis();
     let mut opening = format!("SET LOCAL lock_timeout = {patience}");
     for &lane in lanes {
-        // A replica that freezes during its turn loses it.
+        // A replica that freezes while it holds the lock loses the lock.
         opening += &format!(
             "; SET LOCAL idle_in_transaction_session_timeout = {patience};
              SELECT pg_advisory_xact_lock({LOCK_CLASS}, {})",
@@ -156,14 +160,15 @@ pub fn no_answer() -> anyhow::Error {
     io::Error::new(io::ErrorKind::TimedOut, "the database does not answer in time").into()
 }
 
-/// Whether the database is away or busy, which passes, and has not refused us, which does not.
+/// Whether `error` is temporary, because the database is unreachable or busy. An error that rejects
+/// this gateway is not temporary.
 pub fn is_outage(error: &anyhow::Error) -> bool {
-    // That is how a certificate is refused.
+    // A rejected certificate is reported as `InvalidData`.
     let is_silence = |error: &io::Error| error.kind() != io::ErrorKind::InvalidData;
     let Some(error) = error.downcast_ref::<tokio_postgres::Error>() else {
         return error.downcast_ref().is_some_and(is_silence);
     };
-    // Connection, resources, locks, and shutting down or starting up.
+    // The SQLSTATE classes for connections, resources, locks, and shutdown or startup.
     let is_passing = |code: &str| ["08", "53", "55", "57"].iter().any(|it| code.starts_with(it));
     error.is_closed()
         || error.code().is_some_and(|state| is_passing(state.code()))

@@ -1,4 +1,4 @@
-//! Waking the other replicas, through `NOTIFY`.
+//! Notifies the other replicas of changes, through `NOTIFY` and `LISTEN`.
 
 use std::{future::poll_fn, sync::Arc, time::Duration};
 
@@ -17,7 +17,7 @@ impl Postgres {
         Ok(self.pool.get().await?.batch_execute("NOTIFY mcpbay").await?)
     }
 
-    /// Wakes `heard` after each announcement, and whenever one may have been missed.
+    /// Notifies `changed` after each announcement, and whenever one may have been missed.
     pub async fn listen(self: Arc<Self>, heard: Arc<Notify>) {
         loop {
             if let Err(error) = self.listen_while_connected(&heard).await {

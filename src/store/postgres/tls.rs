@@ -1,4 +1,4 @@
-//! Whom to believe about the database's certificate.
+//! Selects the certificate authorities that are trusted for the database's certificate.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Noticing that a database file is damaged, and making room for a new index.
+//! Detects a damaged database file, and moves a damaged index away.
 
 use std::{fs, path::PathBuf};
 
@@ -12,10 +12,10 @@ use crate::store::{
     database::{Access, Lane},
 };
 
-/// With less than this free, a failure to write is put down to a full disk.
+/// With less free space than this, a failed write is reported as a full disk.
 const FULL_BYTES: u64 = 1 << 20;
 
-/// The context of every error that comes from a damaged file. It names the fix.
+/// The context that is added to every error from a damaged file. Its message says how to fix it.
 #[derive(Debug, thiserror::Error)]
 pub enum Damaged {
     #[error(
@@ -53,7 +53,7 @@ pub(super) fn explain(error: anyhow::Error, state: &State, lane: Lane) -> anyhow
     }
 }
 
-/// Whether the file's contents are at fault. That is so for any error of SQLite's that does not
+/// Whether the file's contents caused `error`. This is assumed for every SQLite error that does not
 /// come from the machine, a lock, a permission or the size of a value.
 pub(super) fn is_damage(error: &anyhow::Error) -> bool {
     use ErrorCode::*;
@@ -77,13 +77,13 @@ pub(super) fn is_damage(error: &anyhow::Error) -> bool {
     error.is::<FromSqlError>() || error.downcast_ref().is_some_and(is_about_contents)
 }
 
-/// Whether the index is read-only although its folder is not, as a damaged header can make it.
+/// Whether the index is read-only although its folder is writable. A damaged header can cause this.
 pub(super) fn is_read_only_file(error: &anyhow::Error, state: &State) -> bool {
     error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) == Some(ErrorCode::ReadOnly)
         && tempfile_in(folder(state)).is_ok()
 }
 
-/// Reads every page of a file, and sees that the index can be written.
+/// Checks every page of a file and, for the index, that it can be written.
 pub fn check(state: &State, lane: Lane) -> Result<()> {
     if lane == Lane::Audit {
         run(state, lane, Access::Write(lane), |sql| sql.script("DELETE FROM migrations WHERE 0"))?;
@@ -94,11 +94,12 @@ pub fn check(state: &State, lane: Lane) -> Result<()> {
     if findings == [true] { Ok(()) } else { Err(anyhow!(Damaged::new(state, lane))) }
 }
 
-/// Moves the index to a new folder, which it returns. The next piece of work creates an empty one.
+/// Moves the index to a new folder, and returns that folder. The next transaction creates an empty
+/// index.
 pub fn set_index_aside(state: &State) -> Result<PathBuf> {
     let (index, _lock) = (path(state, Lane::Audit), lock_files(state)?);
     let aside = tempfile::Builder::new().prefix("damaged-").tempdir_in(folder(state))?.keep();
-    // The log goes first, so that it can never be applied to a new file.
+    // The write-ahead log is moved first, so that it can never be applied to a new file.
     for extension in ["sqlite-wal", "sqlite-shm", "sqlite"] {
         let file = index.with_extension(extension);
         if let Some(name) = file.file_name().filter(|_| file.exists()) {

@@ -1,4 +1,4 @@
-//! Statements on an SQLite connection.
+//! Runs statements on an SQLite connection.
 
 use anyhow::Result;
 use rusqlite::{
@@ -34,7 +34,8 @@ impl Dialect for Connection {
 }
 
 fn prepare<'c>(connection: &'c Connection, statement: &str) -> Result<CachedStatement<'c>> {
-    // SQLite numbers `$2` by where it first appears, and its LIKE ignores case.
+    // SQLite would number `$2` by where it first appears, so it becomes `?2`. SQLite's `LIKE`
+    // already ignores case.
     Ok(connection.prepare_cached(&statement.replace('$', "?").replace(" ILIKE ", " LIKE "))?)
 }
 

@@ -1,10 +1,10 @@
-//! The databases in the state folder.
+//! The SQLite databases in the state folder.
 //!
 //! The audit index has a file of its own, because it is large and can be rebuilt, while secrets,
 //! logins and approvals cannot. Both files have the whole schema, and each uses its part of it.
 //!
-//! Each piece of work gets a connection of its own, so a gateway that needs nothing from a
-//! database spends neither time nor memory on it.
+//! Each transaction opens its own connection, so a gateway that does not use a database spends
+//! neither time nor memory on it.
 
 mod damage;
 mod dialect;
@@ -28,10 +28,12 @@ use super::{
     migrations,
 };
 
-/// Private even in a state folder that is not, which the files that SQLite makes would not be.
+/// The databases are in a private subfolder, because the files that SQLite creates would not be
+/// private in a state folder that others can read.
 const FOLDER: &str = "store";
 
-/// Holds the pages that a large transaction comes back to. A small one uses only what it touches.
+/// The page cache for writes. It holds the pages that a large transaction uses repeatedly. A small
+/// transaction allocates only the pages that it touches.
 const WRITE_CACHE_KIB: i64 = 48 << 10;
 
 pub fn folder(state: &State) -> PathBuf {
@@ -62,7 +64,7 @@ pub fn run<T>(
     done.map_err(|error| damage::explain(error, state, lane))
 }
 
-/// Reads whichever file holds the vault now.
+/// Reads the vault without upgrading it, from whichever file holds it now.
 pub fn inspect_vault<T>(state: &State, work: impl FnOnce(&Sql) -> Result<T>) -> Result<T> {
     let lane = if path(state, Lane::Vault).exists() { Lane::Vault } else { Lane::Audit };
     transact(&mut open(&path(state, lane))?, Access::Read, work)
@@ -73,14 +75,15 @@ fn connect(state: &State, lane: Lane) -> Result<Connection> {
     split::create_vault_file(state)?;
     let mut connection = open(&path(state, lane))?;
     if !migrations::are_applied(&Sql(&connection)) {
-        // SQLite does not wait for its turn to change the journal mode.
+        // SQLite does not wait for other processes when it changes the journal mode.
         let _lock = lock_files(state)?;
         if lane == Lane::Audit {
-            // The other file has no write-ahead log, so that it can be read on a full disk.
+            // Only the index has a write-ahead log. Without one, the vault can be read on a full
+            // disk.
             connection.pragma_update(None, "journal_mode", "wal")?;
             transact(&mut connection, Access::Migrate, split::upgrade_index)?;
         } else {
-            // This file only ever appears with a schema, so one that has been emptied fails here.
+            // The vault file is always created with a schema, so an emptied file fails here.
             migrations::version(&Sql(&connection))?;
             transact(&mut connection, Access::Migrate, migrations::apply)?;
         }
@@ -95,7 +98,8 @@ fn open(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
-/// Keeps other processes from creating, upgrading or renaming a database file until it is dropped.
+/// Takes the lock that keeps other processes from creating, upgrading or renaming a database file.
+/// Dropping the returned file releases it.
 fn lock_files(state: &State) -> io::Result<File> {
     let lock = File::create(folder(state).join("migration.lock"))?;
     lock.lock().map(|()| lock)

@@ -1,4 +1,4 @@
-//! Reads secrets, logins and approvals out of a damaged file of schema 4.
+//! Recovers secrets, logins and approvals from a damaged file of schema version 4.
 //!
 //! SQLite refuses a whole file whose first page is damaged or whose end is missing. So a copy of
 //! the file gets a new first page, which describes only the tables that are wanted.
@@ -28,7 +28,7 @@ const FIRST_PAGE: &str = "
     PRAGMA writable_schema = ON;
     UPDATE sqlite_schema SET rootpage = CASE name WHEN 'vault' THEN 23 ELSE 25 END";
 
-/// How many row numbers of a table may fail to be read before the rest is given up.
+/// How many row ids of a table may fail to be read before the rest of the table is skipped.
 const MOST_FAILURES: usize = 50_000;
 
 /// Returns the rows of each of [`TABLES`] that can still be read. `damaged` is not changed.
@@ -48,7 +48,8 @@ pub fn read(damaged: &Path, scratch_folder: &Path) -> Result<Vec<Rows>> {
     TABLES.iter().map(|table| read_table(&Sql(&connection), table, damaged)).collect()
 }
 
-/// After a failure it tries each next row number, until it is past the damaged page.
+/// Reads one table. After a failure it tries each following row id, until it is past the damaged
+/// page.
 fn read_table(sql: &Sql, table: &Table, damaged: &Path) -> Result<Rows> {
     let select = format!("SELECT *, rowid FROM {} WHERE rowid >= $1 ORDER BY rowid", table.name);
     let (mut rows, mut next, mut failures) = (Vec::new(), 0_i64, 0);

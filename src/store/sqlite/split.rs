@@ -1,4 +1,5 @@
-//! Creates the file for secrets, logins and approvals. Up to schema 4 they were in the index's file.
+//! Creates the vault file, for secrets, logins and approvals. Up to schema version 4, they were in
+//! the index's file.
 
 use std::path::Path;
 
@@ -16,8 +17,8 @@ use crate::store::{
     tables::{Rows, TABLES},
 };
 
-/// Does nothing if the file exists. It appears only once it is complete and on the disk, and only
-/// then do its rows leave the index's file.
+/// Creates the vault file unless it exists. The file appears only when it is complete and synced,
+/// and only then are its rows deleted from the index's file.
 pub fn create_vault_file(state: &State) -> Result<()> {
     let (vault, index) = (path(state, Lane::Vault), path(state, Lane::Audit));
     if vault.exists() {
@@ -31,7 +32,7 @@ pub fn create_vault_file(state: &State) -> Result<()> {
         return write(state, Vec::new());
     }
     match move_rows(state, &index) {
-        // The rows are safe. What is wrong with the index is reported where the index is used.
+        // The rows are safe. A problem with the index is reported when the index is used.
         Err(_) if vault.exists() => Ok(()),
         Err(error) if is_damage(&error) || is_read_only_file(&error, state) => {
             write(state, salvage::read(&index, &folder(state))?)
@@ -40,7 +41,8 @@ pub fn create_vault_file(state: &State) -> Result<()> {
     }
 }
 
-/// In one transaction, which also upgrades the schema, so that no older gateway writes in between.
+/// Moves the rows from the index's file to a new vault file. The same transaction upgrades the
+/// schema, so that no older gateway can write in between.
 fn move_rows(state: &State, index: &Path) -> Result<()> {
     transact(&mut open(index)?, Access::Migrate, |sql: &Sql| {
         if migrations::are_applied(sql) {
@@ -55,13 +57,14 @@ fn move_rows(state: &State, index: &Path) -> Result<()> {
     })
 }
 
-/// To be run once the vault's file exists. No copy of its rows stays behind, even after a crash.
+/// Upgrades the index's schema and deletes the vault's rows from it, so that no copy remains even
+/// after a crash. The vault file must already exist.
 pub fn upgrade_index(sql: &Sql) -> Result<()> {
     migrations::apply(sql)?;
     TABLES.iter().try_for_each(|table| sql.script(&format!("DELETE FROM {}", table.name)))
 }
 
-/// `contents` has the rows of each of [`TABLES`].
+/// Writes the vault file. `contents` has the rows of each of [`TABLES`].
 fn write(state: &State, contents: Vec<Rows>) -> Result<()> {
     let draft = NamedTempFile::new_in(folder(state))?.into_temp_path();
     transact(&mut open(&draft)?, Access::Migrate, |sql| {
