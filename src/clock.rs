@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 /// A timer that fires this late shows that the process was not running.
-const LATE: Duration = Duration::from_millis(500);
+const SUSPENSION_THRESHOLD: Duration = Duration::from_millis(500);
 /// A timeout sleeps in this many steps, so a suspension changes its length by at most one step.
 const STEPS: u32 = 16;
 
@@ -81,7 +81,7 @@ struct Step<'d, const N: usize> {
 impl<const N: usize> Drop for Step<'_, N> {
     fn drop(&mut self) {
         let now = Instant::now();
-        if now > self.until + LATE {
+        if now > self.until + SUSPENSION_THRESHOLD {
             self.deadlines.iter_mut().for_each(|deadline| deadline.at += now - self.began);
         }
     }
@@ -118,7 +118,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn nor_does_it_if_the_work_is_the_first_to_wake() {
+    async fn a_suspension_does_not_count_even_if_the_work_wakes_first() {
         let mut deadline = Deadline::after(MINUTE);
         let work = deadline.limit(tokio::time::sleep(MINUTE / 2));
         tokio::join!(work, advance(10 * MINUTE)).0.unwrap();

@@ -23,7 +23,7 @@ impl<K: Eq + Hash, V: ?Sized> WeakMap<K, V> {
         entries.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             if entries.len() == entries.capacity() {
                 entries.retain(|_, value| value.strong_count() > 0);
-                // Double the capacity, so that the cost of removing dead entries is amortized.
+                // Reserve room for as many new entries, to amortize the cost of this cleanup.
                 let live = entries.len();
                 entries.reserve(live);
             }

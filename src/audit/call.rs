@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
+use anyhow::anyhow;
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
@@ -77,11 +78,11 @@ impl fmt::Display for CallId {
 }
 
 impl FromStr for CallId {
-    type Err = &'static str;
+    type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let mut bytes = [0; 16];
-        hex::decode_to_slice(text, &mut bytes[4..]).map_err(|_| "not the id of a call")?;
+        hex::decode_to_slice(text, &mut bytes[4..]).map_err(|_| anyhow!("not the id of a call"))?;
         let number = u128::from_be_bytes(bytes);
         let serial = (number % (1 << Self::SERIAL_BITS)) as i64;
         Ok(Self { micros: (number >> Self::SERIAL_BITS) as i64, serial })
@@ -154,10 +155,10 @@ impl Outcome {
 }
 
 impl FromStr for Outcome {
-    type Err = String;
+    type Err = anyhow::Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let known = Self::ALL.into_iter().find(|outcome| outcome.as_str() == text);
-        known.ok_or_else(|| format!("use one of {}", Self::ALL.map(Self::as_str).join(", ")))
+        known.ok_or_else(|| anyhow!("use one of {}", Self::ALL.map(Self::as_str).join(", ")))
     }
 }

@@ -11,12 +11,9 @@ use serde_json::{Value, value::RawValue};
 
 use self::random::{damaged, fuzz, pick};
 use super::{
-    Call, CallId, Outcome,
-    chain::{Chain, Key, sequence_number},
-    line::Line,
-    printable,
-    record::Record,
-    redact::{CAP, Redactor, copy_json},
+    Call, CallId, Outcome, printable,
+    redact::{MAX_BYTES, Redactor, copy_json},
+    segment::{Chain, Folder, Line, Record, sequence_number},
 };
 use crate::{
     redact::{Place, Secrets},
@@ -51,7 +48,7 @@ fn copy(redactor: &Redactor, json: &str) -> String {
     copy_json(&redactor.masker(None), json, Place::Argument, &mut out);
     let copied = String::from_utf8(out).unwrap();
     let is_valid = serde_json::from_str::<&RawValue>(&copied).is_ok();
-    assert!(is_valid && copied.len() <= CAP, "{json} became {copied}");
+    assert!(is_valid && copied.len() <= MAX_BYTES, "{json} became {copied}");
     assert_eq!(printable(&copied), copied.replace('\t', " "));
     copied
 }
@@ -80,8 +77,8 @@ fn fuzz_no_secret_shows_wherever_it_stands() {
         for _ in 0..pick(rng, &[0, 1, 1, 2, 3, 70]) {
             let other = match rng.u8(..8) {
                 // Padding that almost fills the copy, or that goes far past its limit.
-                0 => format!(r#""{}""#, ".".repeat(rng.usize(CAP - 200..CAP - 80))),
-                1 => format!("0{}", " ".repeat(rng.usize(4 * CAP - 40..4 * CAP))),
+                0 => format!(r#""{}""#, ".".repeat(rng.usize(MAX_BYTES - 200..MAX_BYTES - 80))),
+                1 => format!("0{}", " ".repeat(rng.usize(4 * MAX_BYTES - 40..4 * MAX_BYTES))),
                 2 | 3 => random::json(rng, " \t"),
                 _ => "0".into(),
             };
@@ -127,7 +124,7 @@ fn records(rng: &mut Rng, redactor: &Redactor) -> (String, [Record; 2]) {
 #[test]
 fn fuzz_a_line_reads_back_and_any_damage_breaks_the_chain() {
     let dir = tempfile::tempdir().unwrap();
-    let key = Key::of(&State::open(dir.path().into()).unwrap());
+    let key = Folder::of(&State::open(dir.path().into()).unwrap()).key();
     let segment = "2027-01-31.1a3592a4c1e7f0d2.0001.jsonl".parse().unwrap();
     let redactor = AssertUnwindSafe(redactor("results = true"));
     fuzz(|rng| {

@@ -7,42 +7,27 @@
 //! `journal` is what the gateway calls, `limits` decides what may be written, `redact` decides what
 //! a record keeps, and `segment` is the format on disk. `index` and `verify` read the segments.
 
-mod adoption;
-mod age;
 mod call;
-mod chain;
-mod disk;
-mod entry;
-mod flood;
+mod csv;
 #[cfg(test)]
 mod fuzz;
 mod index;
 mod journal;
 mod limits;
-mod line;
-mod record;
 mod redact;
-mod retention;
 mod segment;
-mod sheet;
 #[cfg(test)]
 mod tests;
 mod text;
-mod upkeep;
-mod verdict;
 mod verify;
-mod writer;
 
 pub use self::{
-    adoption::AdoptionPlan,
     call::{Call, CallId, Outcome},
-    entry::Entry,
-    flood::Source,
-    index::{Dimension, Event, Filter, Index, Logged, Progress, Revision, Tally, moment},
-    journal::Journal,
-    segment::{Segment, utc_day},
-    sheet::{CALL_COLUMNS, csv_cells},
+    csv::{CALL_COLUMNS, csv_cells},
+    index::{Dimension, Event, Filter, Index, IndexRevision, Logged, Progress, Tally, moment},
+    journal::{Entry, Journal},
+    limits::Source,
+    segment::{Segment, Unwritable, utc_day},
     text::{brief, printable},
-    verdict::{Fault, Verdict},
-    writer::Unwritable,
+    verify::{AdoptionPlan, Fault, Verdict},
 };

@@ -7,11 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use tempfile::TempDir;
 
 use super::{
-    chain::Key,
-    record::Record,
     redact::Redactor,
-    segment::{Folder, WriterId},
-    writer::Writer,
+    segment::{Folder, Record, Writer, WriterId},
     *,
 };
 use crate::{
@@ -53,7 +50,7 @@ impl Log {
 
     /// Writes calls, each given as its age in minutes and its duration in milliseconds.
     fn backdate(&self, calls: impl IntoIterator<Item = (i64, i64)>) {
-        let mut writer = Writer::new(Folder::of(&self.state), Key::of(&self.state), WriterId(1));
+        let mut writer = Writer::new(Folder::of(&self.state), WriterId(1));
         let redactor = Redactor { settings: Audit::default(), secrets: Arc::default() };
         for (minutes, millis) in calls {
             let began = Timestamp::now() - SignedDuration::from_mins(minutes);
@@ -69,7 +66,7 @@ impl Log {
         page.iter().rev().map(|call| call.outcome).collect()
     }
 
-    async fn tally(&self, filter: Filter) -> Tally {
+    async fn stats(&self, filter: Filter) -> Tally {
         self.index.stats(filter, Dimension::Tool).await.unwrap().remove(0).1
     }
 
@@ -100,8 +97,8 @@ async fn a_paused_call_is_one_call_whichever_gateway_ends_it() {
     }
     for _ in ["as it grew", "rebuilt"] {
         assert_eq!(log.outcomes().await, [Outcome::ToolError; 2]);
-        let tally = log.tally(Filter::default()).await;
-        assert_eq!((tally.calls, tally.errors), (2, 2));
+        let stats = log.stats(Filter::default()).await;
+        assert_eq!((stats.calls, stats.errors), (2, 2));
         log.index.reset(|_, _| {}).await.unwrap();
         let mut backlog = log.index.backlog().await.unwrap();
         while !backlog.is_empty() {
@@ -122,7 +119,7 @@ async fn sums_by_day_and_hour_agree_with_the_calls() {
     let log = Log::new();
     log.backdate((1..=200).rev().map(|n| (n * 37, n)));
     assert_eq!(log.outcomes().await.len(), 200);
-    let all = log.tally(Filter::default()).await;
+    let all = log.stats(Filter::default()).await;
     for (share, millis) in [(0.5, 100.0), (0.95, 190.0)] {
         let error = all.percentile(share).unwrap().as_secs_f64() * 1e3 / millis - 1.0;
         assert!(error.abs() < 0.025, "off by {error}");
@@ -131,7 +128,7 @@ async fn sums_by_day_and_hour_agree_with_the_calls() {
     for (since, until) in [(ago(5000), None), (ago(6000), ago(100)), (ago(80), ago(50))] {
         let summed = Filter { since, until, ..Filter::default() };
         let counted = Filter { user: Some("ann".into()), ..summed.clone() };
-        assert_eq!(log.tally(summed.clone()).await, log.tally(counted.clone()).await);
+        assert_eq!(log.stats(summed.clone()).await, log.stats(counted.clone()).await);
         let series = async |filter| log.index.series(filter, Duration::from_secs(7200)).await;
         assert_eq!(series(summed).await.unwrap(), series(counted).await.unwrap());
     }
@@ -184,12 +181,12 @@ async fn a_search_finds_what_reading_every_call_finds() {
         let filter = Filter { text: Some(part.to_ascii_uppercase()), ..Filter::default() };
         let (page, _) = log.index.page(filter.clone(), 3).await.unwrap();
         assert!(page.iter().map(|call| &call.id).eq(ids.iter().take(3)), "{part:?}");
-        assert_eq!(log.tally(filter).await.calls, ids.len() as i64, "{part:?}");
+        assert_eq!(log.stats(filter).await.calls, ids.len() as i64, "{part:?}");
     }
 }
 
 #[tokio::test]
-async fn the_next_segment_vouches_for_the_last_without_an_index() {
+async fn the_next_segment_reveals_damage_to_the_previous_one_without_an_index() {
     let log = Log::new();
     log.backdate([(3000, 1), (1, 1)]);
     let folder = Folder::of(&log.state);
@@ -210,14 +207,14 @@ async fn a_quiet_gateway_indexes_and_deletes_only_what_keep_says() {
         let journal = log.journal(Audit { keep, ..Audit::default() });
         journal.begin(CALL).await.unwrap().finish(Outcome::Ok, &empty()).await.unwrap();
         tokio::time::sleep(Duration::from_secs(60)).await;
-        assert_eq!(log.tally(Filter::default()).await.calls, left);
+        assert_eq!(log.stats(Filter::default()).await.calls, left);
         assert_eq!(Folder::of(&log.state).segments().unwrap().len() as i64, left);
         assert_eq!(log.faults().await, []);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_gateway_believes_its_clock_after_more_than_a_day_even_if_it_is_idle() {
+async fn a_gateway_trusts_its_clock_after_more_than_a_day_even_if_it_is_idle() {
     let log = Log::new();
     log.backdate([(30 * 24 * 60, 1)]);
     let journal = log.journal(Audit { keep: Some(Period::seconds(24 * 3600)), ..Audit::default() });

@@ -6,22 +6,22 @@ use std::borrow::Cow;
 pub const ELLIPSIS: &str = "…";
 
 /// Whether `c` could control a terminal, break a line, or reorder the text around it.
-fn is_active(c: char) -> bool {
+fn needs_escape(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Returns `text` on one line and safe for a terminal. JSON stays valid and keeps its meaning.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_active) {
+    if !text.contains(needs_escape) {
         return text.into();
     }
-    let spell = |c| match c {
+    let replace = |c| match c {
         '\t' => " ".to_owned(),
-        c if is_active(c) => escape(c),
+        c if needs_escape(c) => escape(c),
         c => c.into(),
     };
-    text.chars().map(spell).collect::<String>().into()
+    text.chars().map(replace).collect::<String>().into()
 }
 
 fn escape(c: char) -> String {
@@ -51,7 +51,7 @@ pub fn quote(text: &str, mut is_whole: bool, limit: usize, out: &mut Vec<u8>) ->
                 Some(c @ ('"' | '\\')) => out.extend([b'\\', c as u8]),
                 Some('\n') => out.extend(br"\n"),
                 Some('\t') => out.extend(br"\t"),
-                Some(c) if is_active(c) => out.extend(escape(c).bytes()),
+                Some(c) if needs_escape(c) => out.extend(escape(c).bytes()),
                 Some(c) => out.extend(c.encode_utf8(&mut [0; 4]).as_bytes()),
             }
             if out.len() > limit {

@@ -1,5 +1,6 @@
 //! Limits what each user may use of the gateway: calls in flight, memory and CPU time.
 
+mod bucket;
 pub mod descriptors;
 mod pace;
 mod reservation;
@@ -13,14 +14,11 @@ use std::sync::{
 use bytesize::ByteSize;
 use dashmap::DashMap;
 
-use self::{
-    pace::{LastLightRequest, Pacer},
-    worker::Workers,
-};
-pub use self::{reservation::Reservation, worker::blocking};
+pub use self::{bucket::LeakyBucket, reservation::Reservation, worker::blocking};
+use self::{pace::Pacer, worker::Workers};
 
 /// When there are this many shares, the unused ones are removed.
-const MOST_IDLE_USERS: usize = 4096;
+const MAX_IDLE_SHARES: usize = 4096;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OverQuota {
@@ -40,10 +38,10 @@ pub struct Quota {
 /// The limits and state that all shares have in common.
 #[derive(Default)]
 struct Common {
-    most_calls: AtomicU64,
-    most_bytes: AtomicU64,
-    /// When any light user last made a request.
-    last_light_request: LastLightRequest,
+    max_calls: AtomicU64,
+    max_bytes: AtomicU64,
+    /// When any light user last made a request, as [`pace::timestamp`] returns it.
+    last_light_request: AtomicU64,
 }
 
 /// One user's part of the quota.
@@ -61,8 +59,9 @@ struct Usage {
     /// The CPU time that the user's requests have used on the runtime's threads.
     requests: Pacer,
     /// The queue of the user's delayed requests.
-    held_requests: tokio::sync::Mutex<()>,
-    last_light_request: LastLightRequest,
+    delayed_requests: tokio::sync::Mutex<()>,
+    /// When this user last made a request while being light.
+    last_light_request: AtomicU64,
     workers: Workers,
 }
 
@@ -71,36 +70,34 @@ pub struct CallPermit(Share);
 
 impl Quota {
     pub fn set_limits(&self, calls: usize, bytes: ByteSize) {
-        self.common.most_calls.store(calls as u64, Relaxed);
-        self.common.most_bytes.store(bytes.as_u64(), Relaxed);
+        self.common.max_calls.store(calls as u64, Relaxed);
+        self.common.max_bytes.store(bytes.as_u64(), Relaxed);
     }
 
     /// Creates a share for a server instance that all users share.
     pub fn share_for_everyone(&self) -> Share {
-        Share(Arc::new(Usage {
-            common: self.common.clone(),
-            is_for_everyone: true,
-            ..Usage::default()
-        }))
+        self.new_share(true)
     }
 
     pub fn share(&self, user: &Arc<str>) -> Share {
         let known = self.shares.get(user).map(|share| share.clone());
         known.unwrap_or_else(|| {
-            if self.shares.len() >= MOST_IDLE_USERS {
+            if self.shares.len() >= MAX_IDLE_SHARES {
                 self.shares.retain(|_, share| Arc::strong_count(&share.0) > 1);
             }
-            let empty =
-                || Share(Arc::new(Usage { common: self.common.clone(), ..Usage::default() }));
-            self.shares.entry(user.clone()).or_insert_with(empty).clone()
+            self.shares.entry(user.clone()).or_insert_with(|| self.new_share(false)).clone()
         })
+    }
+
+    fn new_share(&self, is_for_everyone: bool) -> Share {
+        Share(Arc::new(Usage { common: self.common.clone(), is_for_everyone, ..Usage::default() }))
     }
 }
 
 impl Share {
     /// Counts a call as in flight. Fails if the user is over the limit for calls or for memory.
     pub fn begin_call(&self) -> Result<CallPermit, OverQuota> {
-        let (permit, limit) = (CallPermit(self.clone()), self.0.common.most_calls.load(Relaxed));
+        let (permit, limit) = (CallPermit(self.clone()), self.0.common.max_calls.load(Relaxed));
         if self.0.calls.fetch_add(1, Relaxed) >= limit {
             return Err(OverQuota::Calls(limit));
         }
@@ -113,7 +110,7 @@ impl Share {
     }
 
     fn check_bytes_besides(&self, exempt: u64) -> Result<(), OverQuota> {
-        let limit = self.0.common.most_bytes.load(Relaxed);
+        let limit = self.0.common.max_bytes.load(Relaxed);
         if self.0.bytes.load(Relaxed).saturating_sub(exempt) > limit {
             return Err(OverQuota::Bytes(ByteSize(limit)));
         }

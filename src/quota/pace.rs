@@ -5,48 +5,41 @@
 //! fraction. A heavy user who is alone, or only among other heavy users, is never slowed.
 
 use std::{
-    sync::{
-        LazyLock,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{LazyLock, atomic::Ordering::Relaxed},
     thread::available_parallelism,
     time::Duration,
 };
 
 use tokio::time::{Instant, sleep};
 
-use super::Share;
+use super::{LeakyBucket, Share};
 
 /// A heavy user gets the time of all cores divided by this number.
-const PARTS: u64 = 50;
+const CPU_DIVISOR: u64 = 50;
 /// An idle user may use their fraction of this period at once.
-const SAVED: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const BURST_PERIOD: Duration = Duration::from_secs(2);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 /// How long heavy users are slowed after a light user's request.
-const PROTECTED: Duration = Duration::from_secs(1);
+const PROTECTION_PERIOD: Duration = Duration::from_secs(1);
 /// The estimated CPU time for transferring a request and each of its bytes. This time cannot be
 /// measured for each user.
 const REQUEST_COST: Duration = Duration::from_micros(50);
 const BYTE_COST: Duration = Duration::from_nanos(1);
 
-#[derive(Default)]
-pub(super) struct LastLightRequest(AtomicU64);
-
 /// The CPU time that one user has used recently on one kind of thread. The bucket's level is how
 /// long that work would still take at the user's fraction of the CPU.
 #[derive(Default)]
-pub(super) struct Pacer {
-    busy_until: AtomicU64,
-}
+pub(super) struct Pacer(LeakyBucket);
 
 impl Share {
     /// Charges a request of about this size to the user, and delays it if the user must be slowed.
     pub async fn pace_request(&self, bytes: usize) {
-        let (usage, now) = (&self.0, now());
+        let (usage, now) = (&self.0, Instant::now());
         let pacers = [&usage.requests, &usage.workers.pacer];
-        if pacers.iter().all(|pacer| pacer.busy_until.load(Relaxed) <= now) {
-            usage.last_light_request.0.store(now, Relaxed);
-            usage.common.last_light_request.0.store(now, Relaxed);
+        if pacers.iter().all(|pacer| pacer.0.level(now).is_zero()) {
+            let timestamp = timestamp(now);
+            usage.last_light_request.store(timestamp, Relaxed);
+            usage.common.last_light_request.store(timestamp, Relaxed);
         }
         self.pace(bytes, now).await;
     }
@@ -54,27 +47,27 @@ impl Share {
     /// Like [`Self::pace_request`], for a refused request. It never causes other users to be
     /// slowed.
     pub async fn pace_refusal(&self) {
-        self.pace(0, now()).await;
+        self.pace(0, Instant::now()).await;
     }
 
-    async fn pace(&self, bytes: usize, now: u64) {
+    async fn pace(&self, bytes: usize, now: Instant) {
         if self.pause(&self.0.requests, now).is_some() {
-            Box::pin(self.wait_in_line()).await;
+            Box::pin(self.delay_request()).await;
         }
         self.0.requests.charge(REQUEST_COST + cost_of(bytes), now);
     }
 
     /// Delays a request. A user's delayed requests continue one at a time.
-    async fn wait_in_line(&self) {
-        let _turn = self.0.held_requests.lock().await;
-        if let Some(pause) = self.pause(&self.0.requests, now()) {
+    async fn delay_request(&self) {
+        let _guard = self.0.delayed_requests.lock().await;
+        if let Some(pause) = self.pause(&self.0.requests, Instant::now()) {
             sleep(pause).await;
         }
     }
 
     /// Charges CPU time to the user, which may delay their later requests.
     pub fn charge(&self, cost: Duration) {
-        self.0.requests.charge(cost, now());
+        self.0.requests.charge(cost, Instant::now());
     }
 
     pub fn charge_reply(&self, bytes: usize) {
@@ -84,22 +77,21 @@ impl Share {
     }
 
     /// Returns how long the user's next request or job must wait, or `None` if it need not wait.
-    pub(super) fn pause(&self, pacer: &Pacer, now: u64) -> Option<Duration> {
-        let light = self.0.common.last_light_request.0.load(Relaxed);
-        let is_another = light != self.0.last_light_request.0.load(Relaxed);
-        let is_protected = is_another && now < light + nanos(PROTECTED);
-        let over = pacer.busy_until.load(Relaxed).checked_sub(now + nanos(SAVED))?;
-        (is_protected && !self.0.is_for_everyone).then_some(Duration::from_nanos(over))
+    pub(super) fn pause(&self, pacer: &Pacer, now: Instant) -> Option<Duration> {
+        let over = pacer.0.level(now).checked_sub(BURST_PERIOD)?;
+        let light = self.0.common.last_light_request.load(Relaxed);
+        let is_another = light != self.0.last_light_request.load(Relaxed);
+        let is_protected = is_another && timestamp(now) < light + nanos(PROTECTION_PERIOD);
+        (is_protected && !self.0.is_for_everyone).then_some(over)
     }
 }
 
 impl Pacer {
-    pub fn charge(&self, cost: Duration, now: u64) {
+    pub fn charge(&self, cost: Duration, now: Instant) {
         static CORES: LazyLock<u64> =
             LazyLock::new(|| available_parallelism().map_or(1, |cores| cores.get() as u64));
-        let most = now + nanos(SAVED + LONGEST_PAUSE);
-        let add = |until: u64| (until.max(now) + nanos(cost) * PARTS / *CORES).min(most);
-        self.busy_until.update(Relaxed, Relaxed, add);
+        let added = Duration::from_nanos(nanos(cost) * CPU_DIVISOR / *CORES);
+        self.0.update(now, |level| (level + added).min(BURST_PERIOD + MAX_PAUSE));
     }
 }
 
@@ -108,9 +100,10 @@ pub(super) fn cost_of(bytes: usize) -> Duration {
 }
 
 /// Converts a time to nanoseconds since the first use, which fit in an atomic.
-pub(super) fn now() -> u64 {
-    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    nanos(START.elapsed())
+pub(super) fn timestamp(time: Instant) -> u64 {
+    // The real clock, because a test's paused clock may be far ahead of the other tests' clocks.
+    static START: LazyLock<Instant> = LazyLock::new(|| std::time::Instant::now().into());
+    nanos(time - *START)
 }
 
 fn nanos(duration: Duration) -> u64 {
@@ -127,7 +120,7 @@ mod tests {
         let quota = Quota::default();
         let [heavy, light] = ["heavy", "light"].map(|name| quota.share(&name.into()));
         let shared_server = quota.share_for_everyone();
-        let is_held = |share: &Share| share.pause(&share.0.requests, now()).is_some();
+        let is_held = |share: &Share| share.pause(&share.0.requests, Instant::now()).is_some();
         heavy.pace_request(0).await;
         quota.share(&"stranger".into()).pace_refusal().await;
         for share in [&heavy, &shared_server] {
@@ -135,10 +128,11 @@ mod tests {
         }
         assert!(!is_held(&heavy));
 
+        let asked = Instant::now();
         light.pace_request(0).await;
-        let (asked, later) = (light.0.last_light_request.0.load(Relaxed), nanos(PROTECTED));
+        let later = Instant::now() + PROTECTION_PERIOD;
         let held_at = |share: &Share, time| share.pause(&share.0.requests, time).is_some();
-        assert!(held_at(&heavy, asked) && !held_at(&heavy, asked + later));
+        assert!(held_at(&heavy, asked) && !held_at(&heavy, later));
         assert!(!held_at(&light, asked) && !held_at(&shared_server, asked));
     }
 }

@@ -6,7 +6,7 @@ use super::{OverQuota, Share};
 
 /// Messages up to this size are accepted even from a user at the limit, so that answers,
 /// cancellations and errors always get through.
-const ALWAYS_FITS: usize = 16 * 1024;
+const EXEMPT_BYTES: usize = 16 * 1024;
 
 /// Memory that counts against a user's share until this is dropped.
 pub struct Reservation {
@@ -25,7 +25,7 @@ impl Share {
     /// Checks whether a message of this size may be accepted from a server. One message may exceed
     /// the limit, so that the result of a user's only call is never lost.
     pub fn admits(&self, bytes: usize) -> Result<(), OverQuota> {
-        if bytes <= ALWAYS_FITS { Ok(()) } else { self.check_bytes() }
+        if bytes <= EXEMPT_BYTES { Ok(()) } else { self.check_bytes() }
     }
 }
 
@@ -55,7 +55,7 @@ impl Reservation {
     pub fn add_reply(&self, bytes: usize) -> Result<(), OverQuota> {
         self.add(bytes);
         match self.bytes() {
-            ..=ALWAYS_FITS => Ok(()),
+            ..=EXEMPT_BYTES => Ok(()),
             own => self.share.check_bytes_besides(own as u64),
         }
     }

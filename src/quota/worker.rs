@@ -18,15 +18,15 @@ use tokio::{
 
 use super::{
     Reservation, Share,
-    pace::{Pacer, cost_of, now},
+    pace::{Pacer, cost_of},
 };
 
 /// From this size on, processing a message takes milliseconds and moves to a worker thread. For a
 /// smaller message, changing threads costs too much.
-const LARGE: usize = 2 * 1024 * 1024;
+const LARGE_BYTES: usize = 2 * 1024 * 1024;
 
 /// Requests of at least this size are timed. Smaller ones all cost about the same.
-const WORTH_TIMING: usize = 8 * 1024;
+const MIN_TIMED_BYTES: usize = 8 * 1024;
 
 /// One user's access to worker threads. Each lock lets one job, or one poll, run at a time.
 #[derive(Default)]
@@ -44,7 +44,7 @@ impl Share {
         &self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        in_turn(self, &self.0.workers.jobs, job).await
+        run_locked(self, &self.0.workers.jobs, job).await
     }
 
     /// Runs a job whose cost grows with `bytes`: inline if it is small, otherwise on a worker
@@ -54,18 +54,18 @@ impl Share {
         bytes: usize,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        if bytes < LARGE {
+        if bytes < LARGE_BYTES {
             return job();
         }
         // Charge for reading the bytes, which the runtime's threads have done.
-        self.0.workers.pacer.charge(cost_of(bytes), now());
+        self.0.workers.pacer.charge(cost_of(bytes), Instant::now());
         Box::pin(self.run_blocking(job)).await
     }
 }
 
 impl Reservation {
     pub fn is_large(&self) -> bool {
-        self.bytes() >= LARGE
+        self.bytes() >= LARGE_BYTES
     }
 
     /// Polls the request that this reservation belongs to. Once the reservation is large, each
@@ -73,8 +73,8 @@ impl Reservation {
     pub async fn drive<T: Send + 'static>(&self, mut request: BoxFuture<'static, T>) -> T {
         let while_small = poll_fn(|context| {
             let began = match self.bytes() {
-                LARGE.. => return Poll::Ready(None),
-                bytes => (bytes >= WORTH_TIMING).then(Instant::now),
+                LARGE_BYTES.. => return Poll::Ready(None),
+                bytes => (bytes >= MIN_TIMED_BYTES).then(Instant::now),
             };
             let polled = request.poll_unpin(context);
             began.inspect(|began| self.share().charge(began.elapsed()));
@@ -100,7 +100,7 @@ async fn poll_on_worker<T: Send + 'static>(share: &Share, mut future: BoxFuture<
     loop {
         let waker = Waker::from(wakeups.clone());
         let poll = move || (future.poll_unpin(&mut Context::from_waker(&waker)), future);
-        future = match in_turn(share, &share.0.workers.polls, poll).await {
+        future = match run_locked(share, &share.0.workers.polls, poll).await {
             (Poll::Ready(output), _) => return output,
             (Poll::Pending, future) => future,
         };
@@ -109,23 +109,23 @@ async fn poll_on_worker<T: Send + 'static>(share: &Share, mut future: BoxFuture<
 }
 
 /// Runs `job` on a worker thread while holding `lock`, and charges its time to the user.
-async fn in_turn<T: Send + 'static>(
+async fn run_locked<T: Send + 'static>(
     share: &Share,
-    turns: &Arc<Mutex<()>>,
+    lock: &Arc<Mutex<()>>,
     job: impl FnOnce() -> T + Send + 'static,
 ) -> T {
     // The job owns the guard, because it keeps running even if its caller is dropped.
-    let turn = turns.clone().lock_owned().await;
+    let guard = lock.clone().lock_owned().await;
     // No other lock is held during the pause, because a future that waits here may need a worker
     // thread to be polled.
-    if let Some(pause) = share.pause(&share.0.workers.pacer, now()) {
+    if let Some(pause) = share.pause(&share.0.workers.pacer, Instant::now()) {
         sleep(pause).await;
     }
     let share = share.clone();
     blocking(move || {
         let (began, output) = (Instant::now(), job());
-        share.0.workers.pacer.charge(began.elapsed(), now());
-        drop(turn);
+        share.0.workers.pacer.charge(began.elapsed(), Instant::now());
+        drop(guard);
         output
     })
     .await
@@ -160,10 +160,10 @@ mod tests {
         let request = async |number: usize| {
             let share = heavy.clone();
             let job = async move {
-                share.0.workers.pacer.charge(Duration::from_secs(3600), now());
+                share.0.workers.pacer.charge(Duration::from_secs(3600), Instant::now());
                 share.run_blocking(move || number).await
             };
-            heavy.reserve(LARGE).drive(job.boxed()).await
+            heavy.reserve(LARGE_BYTES).drive(job.boxed()).await
         };
         let keep_calling = async {
             for _ in 0..6000 {

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, ops::Range, sync::Arc};
 
-use super::{SecretSet, shapes};
+use super::{SecretSet, heuristics};
 use crate::config::Redaction;
 
 pub const MASK: &str = "[redacted]";
@@ -26,7 +26,7 @@ pub enum Place {
 #[derive(Clone, Default)]
 pub struct Masker {
     known: Vec<Arc<SecretSet>>,
-    finds_shapes: bool,
+    uses_heuristics: bool,
     patterns: Option<Arc<[Redaction]>>,
 }
 
@@ -44,9 +44,9 @@ impl Masker {
     }
 
     /// Also masks the credentials that the heuristics recognize, and whatever `patterns` match.
-    pub fn with_shapes(self, patterns: &Arc<[Redaction]>) -> Self {
+    pub fn with_heuristics(self, patterns: &Arc<[Redaction]>) -> Self {
         let patterns = (!patterns.is_empty()).then(|| patterns.clone());
-        Self { finds_shapes: true, patterns, ..self }
+        Self { uses_heuristics: true, patterns, ..self }
     }
 
     pub fn mask<'t>(&self, text: &'t str, place: Place) -> Cow<'t, str> {
@@ -84,7 +84,7 @@ impl Masker {
     /// `false` for clean text.
     pub fn is_clean_json(&self, json: &str) -> bool {
         self.patterns.is_none()
-            && !shapes::is_suspect_json(json)
+            && !heuristics::json_may_have_secret(json)
             && self.find_known(json, Place::Output).is_empty()
     }
 
@@ -98,8 +98,8 @@ impl Masker {
     /// left out.
     fn find(&self, text: &str, shown: usize, place: Place) -> Vec<Range<usize>> {
         let mut found = self.find_known(text, place);
-        if self.finds_shapes {
-            shapes::find(text, shown, &mut found);
+        if self.uses_heuristics {
+            heuristics::find(text, shown, &mut found);
         }
         for pattern in self.patterns.as_deref().unwrap_or_default() {
             found.extend(pattern.0.find_iter(text).map(|secret| secret.range()));

@@ -8,13 +8,13 @@ use super::Place;
 
 /// The minimum length of a masked value. A shorter value would match ordinary text, and the masks
 /// would then reveal it.
-const SHORTEST: usize = 6;
+const MIN_BYTES: usize = 6;
 /// A personal secret is masked in much less text, so it may be shorter.
-const SHORTEST_PERSONAL: usize = 4;
+const MIN_PERSONAL_BYTES: usize = 4;
 /// Up to this length, a sequence of letters counts as an ordinary word.
-const LONGEST_WORD: usize = 12;
+const MAX_WORD_BYTES: usize = 12;
 /// From this length on, a line of a personal secret counts as a part of a key.
-const SHORTEST_KEY_LINE: usize = 32;
+const MIN_KEY_LINE_BYTES: usize = 32;
 
 /// A fixed set of secret values that can be searched for in text.
 #[derive(Default)]
@@ -60,11 +60,11 @@ impl SecretSet {
         let is_made_of = |is_letter: fn(&u8) -> bool| {
             matched.bytes().all(|byte| is_letter(&byte) || b"_-".contains(&byte))
         };
-        let is_word_of = |is_letter| matched.len() <= LONGEST_WORD && is_made_of(is_letter);
+        let is_word_of = |is_letter| matched.len() <= MAX_WORD_BYTES && is_made_of(is_letter);
         let is_word = || is_word_of(u8::is_ascii_alphabetic);
         let is_tool_name = || matched.contains("__") && is_made_of(u8::is_ascii_alphanumeric);
         let is_whole = || self.whole_forms().contains(matched);
-        let is_key_line = || matched.len() >= SHORTEST_KEY_LINE && !matched.contains(' ');
+        let is_key_line = || matched.len() >= MIN_KEY_LINE_BYTES && !matched.contains(' ');
         match (place, self.is_personal) {
             (Place::Output | Place::Argument, false) => true,
             // A password such as `postgres` is often a part of a name too.
@@ -82,10 +82,10 @@ impl SecretSet {
 
     fn finder(&self) -> Option<&AhoCorasick> {
         let build = || {
-            let shortest = if self.is_personal { SHORTEST_PERSONAL } else { SHORTEST };
+            let shortest = if self.is_personal { MIN_PERSONAL_BYTES } else { MIN_BYTES };
             let whole = self.whole_forms().iter().map(String::as_str);
             let lines = self.values.iter().flat_map(|value| value.lines()).map(str::trim);
-            let lines = lines.filter(|line| line.len() >= SHORTEST);
+            let lines = lines.filter(|line| line.len() >= MIN_BYTES);
             let patterns: BTreeSet<_> =
                 whole.filter(|form| form.len() >= shortest).chain(lines).collect();
             let mut builder = AhoCorasick::builder();

@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use super::*;
 
 fn masked(text: &str) -> String {
-    Masker::default().with_shapes(&Arc::default()).mask(text, Place::Argument).into()
+    Masker::default().with_heuristics(&Arc::default()).mask(text, Place::Argument).into()
 }
 
 #[test]

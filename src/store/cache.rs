@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 use super::State;
 
 const FOLDER: &str = "cache";
-const MOST_BYTES: u64 = 256 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 /// The minimum space that a file takes on the disk.
 const BLOCK_BYTES: u64 = 4096;
 
@@ -74,7 +74,7 @@ impl Cache {
         let mut total = 0;
         for (_, bytes, path) in entries.into_iter().rev() {
             total += bytes;
-            if total > MOST_BYTES {
+            if total > MAX_BYTES {
                 let _ = fs::remove_file(path);
             }
         }

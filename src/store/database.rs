@@ -5,48 +5,28 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::Result;
 use tokio::{task::spawn_blocking, time::timeout};
 
-use super::{Sql, State, postgres, sqlite};
-
-/// How long to wait for another gateway's transaction.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+use super::{Access, Sql, State, TableGroup, postgres, sqlite};
 
 /// The timeout for reading secrets and pins from PostgreSQL. Startup and reload wait for them, and
 /// must not hang if the database does.
-const BRIEF_READ: Duration = Duration::from_secs(20);
-
-/// What a transaction does, which decides the locks that it takes.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Access {
-    Read,
-    Write(Lane),
-    Migrate,
-}
-
-/// A group of tables with its own write lock and, in SQLite, its own file.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Lane {
-    /// Secrets, logins and approvals.
-    Vault,
-    /// The audit index. Its transactions can be long, and a login should not wait for them.
-    Audit,
-}
+const READ_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A handle that runs transactions on one group of tables.
 #[derive(Clone)]
 pub struct Database {
     state: State,
-    lane: Lane,
+    group: TableGroup,
 }
 
 impl Database {
     /// Returns a handle for the vault and the pins. The first transaction creates or upgrades the
     /// database.
     pub fn new(state: &State) -> Self {
-        Self { state: state.clone(), lane: Lane::Vault }
+        Self { state: state.clone(), group: TableGroup::Vault }
     }
 
     pub fn for_audit(state: &State) -> Self {
-        Self { lane: Lane::Audit, ..Self::new(state) }
+        Self { group: TableGroup::Audit, ..Self::new(state) }
     }
 
     /// Whether the database exists. If not, a reader can skip the cost of creating it.
@@ -61,10 +41,10 @@ impl Database {
 
     /// Like [`Self::reach`], but also reads the whole of an SQLite file to check it for damage.
     pub async fn check(&self) -> Result<()> {
-        let Self { state, lane } = self.clone();
+        let Self { state, group } = self.clone();
         match (state.is_replica(), self.exists()) {
             (true, _) => self.reach().await,
-            (false, true) => spawn_blocking(move || sqlite::check(&state, lane)).await?,
+            (false, true) => spawn_blocking(move || sqlite::check(&state, group)).await?,
             (false, false) => Ok(()),
         }
     }
@@ -81,8 +61,8 @@ impl Database {
         work: impl FnOnce(&Sql) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let reading = self.run(Access::Read, work);
-        if self.state.is_replica() && self.lane == Lane::Vault {
-            return timeout(BRIEF_READ, reading).await.map_err(|_| postgres::no_answer())?;
+        if self.state.is_replica() && self.group == TableGroup::Vault {
+            return timeout(READ_TIMEOUT, reading).await.map_err(|_| postgres::timeout_error())?;
         }
         reading.await
     }
@@ -105,7 +85,7 @@ impl Database {
         &self,
         work: impl FnOnce(&Sql) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.run(Access::Write(self.lane), work).await
+        self.run(Access::Write(self.group), work).await
     }
 
     async fn run<T: Send + 'static>(
@@ -113,10 +93,10 @@ impl Database {
         access: Access,
         work: impl FnOnce(&Sql) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let Self { state, lane } = self.clone();
+        let Self { state, group } = self.clone();
         let run = move || match state.postgres() {
             Some(postgres) => postgres.run(access, work),
-            None => sqlite::run(&state, lane, access, work),
+            None => sqlite::run(&state, group, access, work),
         };
         spawn_blocking(run).await?
     }

@@ -11,12 +11,12 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::{Record, sync_folder};
+use super::{sync_folder, unusable};
 
-const VARIABLE: &str = "MCPBAY_KEY";
+const KEY_VARIABLE: &str = "MCPBAY_KEY";
 const KEY_FILE: &str = "key";
 const ID_FILE: &str = "key.id";
-const SHORTEST: usize = 32;
+const MIN_LENGTH: usize = 32;
 
 /// The master key. `Display` shows where it came from, and never the key itself.
 #[derive(Clone, Serialize, Deserialize)]
@@ -47,15 +47,10 @@ impl KeyCount {
     }
 }
 
-/// Earlier keys are kept in the vault, encrypted under the current key.
-impl Record for MasterKey {
-    const KIND: &'static str = "key";
-}
-
 impl MasterKey {
     /// Returns the key from `MCPBAY_KEY`, or else from the state folder `dir`.
     pub fn given(dir: &Path) -> Result<Option<Self>> {
-        match env::var(VARIABLE) {
+        match env::var(KEY_VARIABLE) {
             Ok(text) => Self::new(&text, Origin::Variable).map(Some),
             Err(_) => Self::in_folder(dir),
         }
@@ -81,7 +76,7 @@ impl MasterKey {
 
     fn new(text: &str, origin: Origin) -> Result<Self> {
         let key = Self { text: text.trim().to_owned(), origin };
-        ensure!(key.text.len() >= SHORTEST, "{key} has fewer than {SHORTEST} characters");
+        ensure!(key.text.len() >= MIN_LENGTH, "{key} has fewer than {MIN_LENGTH} characters");
         Ok(key)
     }
 
@@ -134,7 +129,7 @@ impl MasterKey {
     /// Records that this is the folder's key from now on, replacing any other.
     pub(super) fn take_over_folder(&self, dir: &Path) -> Result<()> {
         let path = dir.join(ID_FILE);
-        let replace = || draft(&path, &self.id())?.persist(&path).map_err(io::Error::from);
+        let replace = || temp_file(&path, &self.id())?.persist(&path).map_err(io::Error::from);
         replace().and_then(|_| sync_folder(dir)).with_context(|| unusable(dir))
     }
 }
@@ -142,26 +137,22 @@ impl MasterKey {
 impl fmt::Display for MasterKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.origin {
-            Origin::Variable => write!(f, "the key in {VARIABLE}"),
+            Origin::Variable => write!(f, "the key in {KEY_VARIABLE}"),
             Origin::File(path) => write!(f, "the key in {}", path.display()),
             Origin::Memory => write!(f, "a new key"),
         }
     }
 }
 
-pub(super) fn unusable(dir: &Path) -> String {
-    format!("cannot use the state folder {}", dir.display())
-}
-
 fn write_unless_present(path: &Path, line: &str) -> io::Result<()> {
-    match draft(path, line)?.persist_noclobber(path) {
+    match temp_file(path, line)?.persist_noclobber(path) {
         Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
         _ => sync_folder(path.parent().unwrap_or(path)),
     }
 }
 
 /// Creates a private temporary file next to `path`, writes `line` to it and syncs it.
-fn draft(path: &Path, line: &str) -> io::Result<NamedTempFile> {
+fn temp_file(path: &Path, line: &str) -> io::Result<NamedTempFile> {
     let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     writeln!(file, "{line}")?;
     file.as_file().sync_all().map(|()| file)

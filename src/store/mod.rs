@@ -6,18 +6,32 @@ mod database;
 mod key;
 mod migrations;
 mod postgres;
+mod replica;
 mod sql;
 mod sqlite;
 mod state;
 mod tables;
-mod transfer;
 mod vault;
+
+use std::{fs::File, io, path::Path};
 
 pub use cache::Cache;
 pub use database::Database;
 pub use key::{KeyCount, MasterKey};
 pub use postgres::is_outage;
-pub use sql::{Row, Sql, Value, storable};
+use sql::{Access, TableGroup};
+pub use sql::{Row, Sql, Value, insert_statement, storable};
 pub use sqlite::Damaged;
-pub use state::{State, sync_folder};
+pub use state::State;
 pub use vault::{Record, Slot, Stored, Vault};
+
+/// Syncs a folder, so that the names of its files are on the disk. On Windows this is neither
+/// possible nor needed.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+}
+
+/// The context of an error from the state folder `dir`.
+fn unusable(dir: &Path) -> String {
+    format!("cannot use the state folder {}", dir.display())
+}

@@ -4,24 +4,42 @@
 //! Write statements in PostgreSQL's syntax (`$1`, `ILIKE`, `BIGINT`, `TEXT`, `BYTEA`), and use only
 //! what SQLite supports too. In both, text sorts by its bytes, and only ASCII letters have a case.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, cell::Cell, time::Duration};
 
 use anyhow::{Context, Result};
 
-use super::{postgres, sqlite};
+/// How long to wait for another gateway's transaction.
+pub(super) const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// What a transaction does, which decides the locks that it takes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    Read,
+    Write(TableGroup),
+    Migrate,
+}
+
+/// A group of tables with its own write lock and, in SQLite, its own file.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum TableGroup {
+    /// Secrets, logins and approvals.
+    Vault,
+    /// The audit index. Its transactions can be long, and a login should not wait for them.
+    Audit,
+}
 
 /// An open transaction.
 pub struct Sql<'a>(pub(super) &'a dyn Dialect);
 
 /// The bound values for each execution of a statement.
-pub(super) type Sets<'a, 'v> = &'a mut dyn Iterator<Item = Vec<Value<'v>>>;
-pub(super) type Visit<'a> = &'a mut dyn FnMut(&mut Row) -> Result<()>;
+pub(super) type ValueSets<'a, 'v> = &'a mut dyn Iterator<Item = Vec<Value<'v>>>;
+pub(super) type RowVisitor<'a> = &'a mut dyn FnMut(&Row) -> Result<()>;
 
 /// The operations that each database implements.
 pub(super) trait Dialect {
     /// Returns how many rows were changed.
-    fn execute(&self, statement: &str, sets: Sets) -> Result<u64>;
-    fn query(&self, statement: &str, sets: Sets, visit: Visit) -> Result<()>;
+    fn execute(&self, statement: &str, sets: ValueSets) -> Result<u64>;
+    fn query(&self, statement: &str, sets: ValueSets, visit: RowVisitor) -> Result<()>;
     fn script(&self, statements: &str) -> Result<()>;
 }
 
@@ -46,7 +64,7 @@ impl Sql<'_> {
         &self,
         statement: &str,
         values: &[Value],
-        visit: impl FnMut(&mut Row) -> Result<()>,
+        visit: impl FnMut(&Row) -> Result<()>,
     ) -> Result<()> {
         self.query_each(statement, [values.to_vec()], visit)
     }
@@ -56,7 +74,7 @@ impl Sql<'_> {
         &self,
         statement: &str,
         sets: impl IntoIterator<Item = impl Into<Vec<Value<'v>>>>,
-        mut visit: impl FnMut(&mut Row) -> Result<()>,
+        mut visit: impl FnMut(&Row) -> Result<()>,
     ) -> Result<()> {
         self.0.query(statement, &mut sets.into_iter().map(Into::into), &mut visit)
     }
@@ -65,7 +83,7 @@ impl Sql<'_> {
         &self,
         statement: &str,
         values: &[Value],
-        read: impl Fn(&mut Row) -> Result<T>,
+        read: impl Fn(&Row) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut all = Vec::new();
         self.query(statement, values, |row| read(row).map(|item| all.push(item)))?;
@@ -75,7 +93,8 @@ impl Sql<'_> {
     /// Returns the single integer that `statement` selects, or `None` if there is no row or it is
     /// NULL.
     pub fn number(&self, statement: &str, values: &[Value]) -> Result<Option<i64>> {
-        Ok(self.collect(statement, values, |row| row.number_or_null())?.pop().flatten())
+        let first_column = |row: &Row| row.integer_or_null(&row.columns[0]);
+        Ok(self.collect(statement, values, first_column)?.pop().flatten())
     }
 
     /// Runs several statements that take no values.
@@ -87,53 +106,73 @@ impl Sql<'_> {
 /// One row of a result. Columns are read by name, so their order in the statement does not matter.
 pub struct Row<'a> {
     cells: Cells<'a>,
-    columns_read: usize,
+    columns: &'a [String],
+    columns_read: Cell<usize>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Cells<'a> {
-    Sqlite(&'a sqlite::Row<'a>),
-    Postgres(&'a postgres::Row),
+    Sqlite(&'a rusqlite::Row<'a>),
+    Postgres(&'a tokio_postgres::Row),
 }
 
 impl<'a> Row<'a> {
-    pub(super) fn new(cells: Cells<'a>) -> Self {
-        Self { cells, columns_read: 0 }
+    /// `columns` has the names of the statement's columns, in order.
+    pub(super) fn new(cells: Cells<'a>, columns: &'a [String]) -> Self {
+        Self { cells, columns, columns_read: Cell::new(0) }
     }
 
-    pub fn number(&mut self) -> Result<i64> {
-        self.number_or_null()?.context("a number is missing in the store")
+    pub fn integer(&self, column: &str) -> Result<i64> {
+        self.integer_or_null(column)?.context("a number is missing in the store")
     }
 
-    pub fn number_or_null(&mut self) -> Result<Option<i64>> {
-        Ok(match self.column() {
-            (Cells::Sqlite(row), at) => row.get_ref(at)?.as_i64_or_null()?,
-            (Cells::Postgres(row), at) => row.try_get(at)?,
+    pub fn integer_or_null(&self, column: &str) -> Result<Option<i64>> {
+        Ok(match self.cells {
+            Cells::Sqlite(row) => row.get_ref(self.index_of(column)?)?.as_i64_or_null()?,
+            Cells::Postgres(row) => row.try_get(column)?,
         })
     }
 
-    pub fn text(&mut self) -> Result<&'a str> {
-        self.text_or_null()?.context("a text is missing in the store")
+    pub fn string(&self, column: &str) -> Result<&'a str> {
+        self.string_or_null(column)?.context("a text is missing in the store")
     }
 
-    pub fn text_or_null(&mut self) -> Result<Option<&'a str>> {
-        Ok(match self.column() {
-            (Cells::Sqlite(row), at) => row.get_ref(at)?.as_str_or_null()?,
-            (Cells::Postgres(row), at) => row.try_get(at)?,
+    pub fn string_or_null(&self, column: &str) -> Result<Option<&'a str>> {
+        Ok(match self.cells {
+            Cells::Sqlite(row) => row.get_ref(self.index_of(column)?)?.as_str_or_null()?,
+            Cells::Postgres(row) => row.try_get(column)?,
         })
     }
 
-    pub fn bytes(&mut self) -> Result<&'a [u8]> {
-        Ok(match self.column() {
-            (Cells::Sqlite(row), at) => row.get_ref(at)?.as_blob()?,
-            (Cells::Postgres(row), at) => row.try_get(at)?,
+    pub fn bytes(&self, column: &str) -> Result<&'a [u8]> {
+        Ok(match self.cells {
+            Cells::Sqlite(row) => row.get_ref(self.index_of(column)?)?.as_blob()?,
+            Cells::Postgres(row) => row.try_get(column)?,
         })
     }
 
-    fn column(&mut self) -> (Cells<'a>, usize) {
-        self.columns_read += 1;
-        (self.cells, self.columns_read - 1)
+    /// Reads the next column by position. Prefer [`Self::string`].
+    pub fn text(&self) -> Result<&'a str> {
+        self.string(&self.columns[self.columns_read.replace(self.columns_read.get() + 1)])
     }
+
+    /// Reads the next column by position. Prefer [`Self::integer_or_null`].
+    pub fn number_or_null(&self) -> Result<Option<i64>> {
+        self.integer_or_null(&self.columns[self.columns_read.replace(self.columns_read.get() + 1)])
+    }
+
+    /// Finds a column among the cached names. rusqlite's own lookup asks SQLite for each name
+    /// again, for every cell.
+    fn index_of(&self, column: &str) -> Result<usize> {
+        let index = self.columns.iter().position(|name| name.eq_ignore_ascii_case(column));
+        index.with_context(|| format!("the statement selects no column `{column}`"))
+    }
+}
+
+/// Returns an `INSERT` statement that takes one value for each of `columns`.
+pub fn insert_statement(table: &str, columns: &[&str]) -> String {
+    let values: Vec<_> = (1..=columns.len()).map(|number| format!("${number}")).collect();
+    format!("INSERT INTO {table} ({}) VALUES ({})", columns.join(", "), values.join(", "))
 }
 
 /// A value that is bound to a statement.

@@ -10,9 +10,9 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 
 use super::{
-    Database, MasterKey,
-    key::unusable,
+    MasterKey,
     postgres::{self, Postgres},
+    unusable,
 };
 use crate::config::{Store, paths::create_private_dir};
 
@@ -55,17 +55,17 @@ impl State {
     /// Uses `store`, if there is one, instead of the folder's own database. This makes the gateway
     /// a replica.
     pub fn sharing(self, store: Option<&Store>) -> Result<Self> {
-        let mark = postgres::key_mark(&self.master_key);
-        self.connected(store, Some(mark))
+        let fingerprint = postgres::fingerprint(&self.master_key);
+        self.with_store(store, Some(fingerprint))
     }
 
     /// Like [`Self::sharing`], but also accepts a store that was set up under another key.
     pub fn sharing_under_any_key(self, store: Option<&Store>) -> Result<Self> {
-        self.connected(store, None)
+        self.with_store(store, None)
     }
 
-    fn connected(self, store: Option<&Store>, key_mark: Option<[u8; 32]>) -> Result<Self> {
-        let postgres = store.map(|store| Postgres::new(store, key_mark));
+    fn with_store(self, store: Option<&Store>, fingerprint: Option<[u8; 32]>) -> Result<Self> {
+        let postgres = store.map(|store| Postgres::new(store, fingerprint));
         Ok(Self { postgres: postgres.transpose()?.map(Arc::new), ..self })
     }
 
@@ -76,25 +76,6 @@ impl State {
 
     pub fn master_key(&self) -> &MasterKey {
         &self.master_key
-    }
-
-    /// Whether the shared store was set up under a key that is not one of `keys`. It is `false` for
-    /// a store that is not set up yet.
-    pub async fn store_has_another_key(&self, keys: &[MasterKey]) -> Result<bool> {
-        if !self.is_replica() {
-            return Ok(false);
-        }
-        let marks = Database::new(self).read(postgres::key_marks).await?;
-        Ok(marks.iter().any(|mark| keys.iter().all(|key| *mark != postgres::key_mark(key))))
-    }
-
-    /// Makes the current key the only one that the folder and the shared store accept.
-    pub async fn take_over(&self) -> Result<()> {
-        if self.is_replica() {
-            let mark = postgres::key_mark(&self.master_key);
-            Database::new(self).write(move |sql| postgres::set_key_mark(sql, mark)).await?;
-        }
-        self.master_key.take_over_folder(&self.dir)
     }
 
     /// Returns the same folder with its own database instead of the shared store.
@@ -133,16 +114,6 @@ impl State {
         self.folder(Path::new("users").join(format!("{readable}-{}", &hash[..16])))
     }
 
-    /// Renames a user's folder if it has any files, and returns its new path.
-    fn set_user_folder_aside(&self, user: &str) -> io::Result<Option<PathBuf>> {
-        let folder = self.user_folder(user)?;
-        if folder.read_dir()?.next().is_none() {
-            return Ok(None);
-        }
-        let aside = folder.with_extension(Timestamp::now().as_millisecond().to_string());
-        fs::rename(&folder, &aside).map(|()| Some(aside))
-    }
-
     /// Gives a newly added user an empty folder, by renaming the folder of an earlier user with the
     /// same name. Returns the new path of the old files. It acts only once for each time `added`.
     pub fn hand_user_folder_over(
@@ -150,11 +121,16 @@ impl State {
         user: &str,
         added: Timestamp,
     ) -> io::Result<Option<PathBuf>> {
-        let marker = self.user_folder(user)?.with_extension("added");
+        let folder = self.user_folder(user)?;
+        let marker = folder.with_extension("added");
         if fs::read_to_string(&marker).is_ok_and(|holder| holder == added.to_string()) {
             return Ok(None);
         }
-        let aside = self.set_user_folder_aside(user)?;
+        let mut aside = None;
+        if folder.read_dir()?.next().is_some() {
+            let now = Timestamp::now().as_millisecond();
+            fs::rename(&folder, aside.insert(folder.with_extension(now.to_string())))?;
+        }
         fs::write(marker, added.to_string()).map(|()| aside)
     }
 
@@ -162,10 +138,4 @@ impl State {
     pub fn key(&self, purpose: &'static str) -> [u8; 32] {
         self.master_key.derive(purpose)
     }
-}
-
-/// Syncs a folder, so that the names of its files are on the disk. On Windows this is neither
-/// possible nor needed.
-pub fn sync_folder(folder: &Path) -> io::Result<()> {
-    if cfg!(unix) { fs::File::open(folder)?.sync_all() } else { Ok(()) }
 }

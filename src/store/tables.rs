@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Row, Sql, Value};
+use super::{Row, Sql, Value, insert_statement};
 
 pub type Rows = Vec<Vec<Value<'static>>>;
 
@@ -11,7 +11,7 @@ pub struct Table {
     pub name: &'static str,
     /// What the table holds, for messages to the user.
     pub contents: &'static str,
-    pub read_row: fn(&mut Row) -> Result<Vec<Value<'static>>>,
+    pub columns: &'static [&'static str],
     on_conflict: &'static str,
 }
 
@@ -19,19 +19,13 @@ pub static TABLES: [Table; 2] = [
     Table {
         name: "vault",
         contents: "secrets and logins",
-        read_row: |row| {
-            let slot = [text(row)?, text(row)?, text(row)?].into_iter();
-            Ok(slot.chain([row.bytes()?.to_vec().into(), row.number()?.into()]).collect())
-        },
+        columns: &["owner", "kind", "name", "sealed", "changed"],
         on_conflict: "DO NOTHING",
     },
     Table {
         name: "pins",
         contents: "approvals",
-        read_row: |row| {
-            let version = [text(row)?, text(row)?, text(row)?].into_iter();
-            Ok(version.chain([row.number()?.into(), row.number_or_null()?.into()]).collect())
-        },
+        columns: &["server", "digest", "definition", "seen", "approved"],
         on_conflict: "(server, digest) DO UPDATE SET approved = excluded.approved \
             WHERE pins.approved IS NULL",
     },
@@ -39,18 +33,24 @@ pub static TABLES: [Table; 2] = [
 
 impl Table {
     pub fn read(&self, sql: &Sql) -> Result<Rows> {
-        sql.collect(&format!("SELECT * FROM {}", self.name), &[], self.read_row)
+        let select = format!("SELECT {} FROM {}", self.columns.join(", "), self.name);
+        sql.collect(&select, &[], |row| self.read_row(row))
+    }
+
+    /// Returns a row's values in the order of [`Self::columns`].
+    pub fn read_row(&self, row: &Row) -> Result<Vec<Value<'static>>> {
+        let values = self.columns.iter().map(|&column| match column {
+            "sealed" => Ok(row.bytes(column)?.to_vec().into()),
+            "changed" | "seen" => Ok(row.integer(column)?.into()),
+            "approved" => Ok(row.integer_or_null(column)?.into()),
+            _ => Ok(row.string(column)?.to_owned().into()),
+        });
+        values.collect()
     }
 
     /// Inserts `rows`, and returns how many were new. Existing rows take precedence.
     pub fn insert(&self, sql: &Sql, rows: Rows) -> Result<u64> {
-        let Self { name, on_conflict, .. } = self;
-        let insert =
-            format!("INSERT INTO {name} VALUES ($1, $2, $3, $4, $5) ON CONFLICT {on_conflict}");
-        sql.execute_each(&insert, rows)
+        let insert = insert_statement(self.name, self.columns);
+        sql.execute_each(&format!("{insert} ON CONFLICT {}", self.on_conflict), rows)
     }
-}
-
-fn text(row: &mut Row) -> Result<Value<'static>> {
-    Ok(row.text()?.to_owned().into())
 }

@@ -12,11 +12,18 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Database, KeyCount, MasterKey, Row, Sql, State, Value};
 use crate::config::paths;
 
-const THE_SLOT: &str = "owner = $1 AND kind = $2 AND name = $3";
+const INSERT: &str =
+    "INSERT INTO vault (owner, kind, name, sealed, changed) VALUES ($1, $2, $3, $4, $5)";
+const SLOT_CONDITION: &str = "owner = $1 AND kind = $2 AND name = $3";
 
 /// A kind of record that the vault can hold. There is at most one of each kind in each [`Slot`].
 pub trait Record: Serialize + DeserializeOwned + Send + 'static {
     const KIND: &'static str;
+}
+
+/// Earlier keys are kept in the vault, encrypted under the current key.
+impl Record for MasterKey {
+    const KIND: &'static str = "key";
 }
 
 /// The owner and name that identify a record of a given kind.
@@ -55,9 +62,9 @@ impl Vault {
             let statement = "SELECT owner, name, changed, sealed FROM vault \
                 WHERE kind = $1 AND owner = COALESCE($2, owner) ORDER BY owner, name";
             sql.collect(statement, &[R::KIND.into(), owner.into()], |row| {
-                let slot = Slot { owner: row.text()?.into(), name: row.text()?.into() };
-                let changed = Timestamp::from_second(row.number()?)?;
-                let json = cipher.open(&slot, R::KIND, row.bytes()?);
+                let slot = Slot::new(row.string("owner")?, row.string("name")?);
+                let changed = Timestamp::from_second(row.integer("changed")?)?;
+                let json = cipher.open(&slot, R::KIND, row.bytes("sealed")?);
                 let record = json.and_then(|json| serde_json::from_slice(&json).ok());
                 Ok(Stored { slot, changed, record })
             })
@@ -93,9 +100,9 @@ impl Vault {
             if after != before {
                 delete::<R>(sql, &slot)?;
                 if let Some(json) = after {
-                    let rest = [cipher.seal(&slot, R::KIND, json)?.into(), now()];
-                    let row: Vec<_> = slot.values::<R>().into_iter().chain(rest).collect();
-                    sql.execute("INSERT INTO vault VALUES ($1, $2, $3, $4, $5)", &row)?;
+                    let (sealed, now) = (cipher.seal(&slot, R::KIND, json)?, Timestamp::now());
+                    let rest = [sealed.into(), now.as_second().into()];
+                    sql.execute(INSERT, &[&slot.values::<R>()[..], &rest].concat())?;
                 }
             }
             Ok(outcome)
@@ -124,7 +131,7 @@ impl Vault {
             return Ok(KeyCount::default());
         }
         let ciphers = Cipher::for_each(keys)?;
-        let opened = self.database.inspect(move |sql| open_all(sql, &ciphers)).await?;
+        let opened = self.database.inspect(move |sql| decrypt_all(sql, &ciphers)).await?;
         let ours = opened.iter().flatten().count();
         Ok(KeyCount { ours, others: opened.len() - ours })
     }
@@ -132,37 +139,35 @@ impl Vault {
     /// Re-encrypts under the current key each record that is under an `earlier` key. Returns their
     /// number.
     pub async fn reencrypt(&self, earlier: &[MasterKey]) -> Result<u64> {
-        let (present, earlier) = (self.cipher()?, Cipher::for_each(earlier)?);
+        let (current, old) = (self.cipher()?, Cipher::for_each(earlier)?);
         let reencrypt = move |sql: &Sql| {
             let mut rows = Vec::<[Value; 4]>::new();
-            for Opened { slot, kind, json } in open_all(sql, &earlier)?.into_iter().flatten() {
-                let sealed = present.seal(&slot, &kind, json)?;
+            for Decrypted { slot, kind, json } in decrypt_all(sql, &old)?.into_iter().flatten() {
+                let sealed = current.seal(&slot, &kind, json)?;
                 rows.push([slot.owner.into(), kind.into(), slot.name.into(), sealed.into()]);
             }
-            sql.execute_each(&format!("UPDATE vault SET sealed = $4 WHERE {THE_SLOT}"), rows)
+            sql.execute_each(&format!("UPDATE vault SET sealed = $4 WHERE {SLOT_CONDITION}"), rows)
         };
         self.database.write(reencrypt).await
     }
 
     /// Notifies every gateway that [listens](Self::listen) that it should read the vault again.
     pub async fn announce(&self) -> Result<()> {
-        let rung = match self.state.postgres() {
+        let now = Timestamp::now().to_string();
+        let sent = match self.state.postgres() {
             Some(postgres) => postgres.announce().await,
-            None => Ok(fs::write(
-                self.announcement_folder()?.join("vault"),
-                Timestamp::now().to_string(),
-            )?),
+            None => Ok(fs::write(self.announcement_folder()?.join("vault"), now)?),
         };
-        rung.context("cannot tell running gateways of the change")
+        sent.context("cannot tell running gateways of the change")
     }
 
     /// Notifies `changed` after each announcement, until the returned guard is dropped.
-    pub fn listen(&self, heard: Arc<Notify>) -> Result<Box<dyn Send>> {
+    pub fn listen(&self, changed: Arc<Notify>) -> Result<Box<dyn Send>> {
         Ok(match self.state.postgres().cloned() {
             Some(postgres) => {
-                Box::new(AbortOnDropHandle::new(tokio::spawn(postgres.listen(heard))))
+                Box::new(AbortOnDropHandle::new(tokio::spawn(postgres.listen(changed))))
             }
-            None => Box::new(paths::watch(&[self.announcement_folder()?], heard)?),
+            None => Box::new(paths::watch(&[self.announcement_folder()?], changed)?),
         })
     }
 
@@ -178,27 +183,24 @@ impl Vault {
 }
 
 fn delete<R: Record>(sql: &Sql, slot: &Slot) -> Result<bool> {
-    Ok(sql.execute(&format!("DELETE FROM vault WHERE {THE_SLOT}"), &slot.values::<R>())? > 0)
+    Ok(sql.execute(&format!("DELETE FROM vault WHERE {SLOT_CONDITION}"), &slot.values::<R>())? > 0)
 }
 
 /// A decrypted record of any kind.
-struct Opened {
+struct Decrypted {
     slot: Slot,
     kind: String,
     json: Vec<u8>,
 }
 
 /// Decrypts every record. A record that none of the `ciphers` can decrypt gives `None`.
-fn open_all(sql: &Sql, ciphers: &[Cipher]) -> Result<Vec<Option<Opened>>> {
+fn decrypt_all(sql: &Sql, ciphers: &[Cipher]) -> Result<Vec<Option<Decrypted>>> {
     sql.collect("SELECT owner, name, kind, sealed FROM vault", &[], |row| {
-        let (slot, kind, sealed) = (Slot::new(row.text()?, row.text()?), row.text()?, row.bytes()?);
+        let slot = Slot::new(row.string("owner")?, row.string("name")?);
+        let (kind, sealed) = (row.string("kind")?, row.bytes("sealed")?);
         let json = ciphers.iter().find_map(|cipher| cipher.open(&slot, kind, sealed));
-        Ok(json.map(|json| Opened { slot, kind: kind.to_owned(), json }))
+        Ok(json.map(|json| Decrypted { slot, kind: kind.to_owned(), json }))
     })
-}
-
-fn now() -> Value<'static> {
-    Timestamp::now().as_second().into()
 }
 
 impl Slot {
@@ -212,7 +214,7 @@ impl Slot {
 
     /// The associated data for encryption. A record that is copied to another row cannot be
     /// decrypted there.
-    fn binding(&self, kind: &str) -> Aad<String> {
+    fn associated_data(&self, kind: &str) -> Aad<String> {
         Aad::from(serde_json::json!([self.owner, kind, self.name]).to_string())
     }
 }
@@ -229,13 +231,13 @@ impl Cipher {
     }
 
     fn load<R: Record>(&self, sql: &Sql, slot: &Slot) -> Result<Option<Vec<u8>>> {
-        let select = format!("SELECT sealed FROM vault WHERE {THE_SLOT}");
-        let open = |row: &mut Row| Ok(self.open(slot, R::KIND, row.bytes()?));
+        let select = format!("SELECT sealed FROM vault WHERE {SLOT_CONDITION}");
+        let open = |row: &Row| Ok(self.open(slot, R::KIND, row.bytes("sealed")?));
         Ok(sql.collect(&select, &slot.values::<R>(), open)?.pop().flatten())
     }
 
     fn seal(&self, slot: &Slot, kind: &str, mut text: Vec<u8>) -> Result<Vec<u8>> {
-        let nonce = self.0.seal_in_place_append_tag(slot.binding(kind), &mut text)?;
+        let nonce = self.0.seal_in_place_append_tag(slot.associated_data(kind), &mut text)?;
         let nonce: &[u8; NONCE_LEN] = nonce.as_ref();
         Ok([nonce, &text[..]].concat())
     }
@@ -243,6 +245,6 @@ impl Cipher {
     fn open(&self, slot: &Slot, kind: &str, sealed: &[u8]) -> Option<Vec<u8>> {
         let (nonce, text) = sealed.split_first_chunk::<NONCE_LEN>()?;
         let (nonce, mut text) = (Nonce::from(nonce), text.to_vec());
-        Some(self.0.open_in_place(nonce, slot.binding(kind), &mut text).ok()?.to_vec())
+        Some(self.0.open_in_place(nonce, slot.associated_data(kind), &mut text).ok()?.to_vec())
     }
 }

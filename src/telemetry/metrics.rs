@@ -67,11 +67,8 @@ impl Metrics {
         );
         registry.register("instances", "Children and remote sessions", by_state);
         registry.register("requests", "Requests in flight", ConstGauge::new(requests as i64));
-        registry.register(
-            "sessions",
-            "Legacy sessions in memory",
-            ConstGauge::new(sessions as i64),
-        );
+        let sessions = ConstGauge::new(sessions as i64);
+        registry.register("sessions", "Legacy sessions in memory", sessions);
         let mut page = String::new();
         text::encode(&mut page, &registry).expect("a string takes any text");
         page

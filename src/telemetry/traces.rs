@@ -29,8 +29,8 @@ const DISABLED: &str = "OTEL_SDK_DISABLED";
 const EXPORTERS: &str = "OTEL_TRACES_EXPORTER";
 /// Exporters that are not supported. Choosing only these turns the OTLP export off.
 const OTHER_EXPORTERS: [&str; 4] = ["zipkin", "console", "logging", "otlp/stdout"];
-const KEYS: [&str; 2] = ["traceparent", "tracestate"];
-const LAST_EXPORT: Duration = Duration::from_secs(2);
+const CONTEXT_KEYS: [&str; 2] = ["traceparent", "tracestate"];
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Traces {
     provider: SdkTracerProvider,
@@ -53,7 +53,7 @@ impl Traces {
         let client = reqwest::Client::builder().timeout(Duration::from_secs(10)).build()?;
         let exporter = SpanExporter::builder()
             .with_http()
-            .with_http_client(Courier { client, runtime: Handle::current() })
+            .with_http_client(ExportClient { client, runtime: Handle::current() })
             .build()?;
         let resource = Resource::builder()
             .with_service_name(env::var("OTEL_SERVICE_NAME").unwrap_or(NAME.into()));
@@ -68,7 +68,7 @@ impl Traces {
     /// the server.
     pub fn begin(&self, method: &Method, params: &mut Object) -> CallSpan {
         let given = params.object(meta::META).unwrap_or_default();
-        let carried = KEYS
+        let carried = CONTEXT_KEYS
             .into_iter()
             .filter_map(|key| Some((key.to_owned(), given.text(key)?.into_owned())));
         let mut carrier: HashMap<_, _> = carried.collect();
@@ -79,20 +79,16 @@ impl Traces {
         let context = parent.with_span(span.start_with_context(&self.tracer, &parent));
 
         propagator.inject_context(&context, &mut carrier);
-        meta::edit(params, |meta| {
-            carrier
-                .iter()
-                .filter(|(_, value)| !value.is_empty())
-                .for_each(|(key, value)| meta.set(key, &**value))
-        });
+        carrier.retain(|_, value| !value.is_empty());
+        meta::edit(params, |meta| carrier.iter().for_each(|(key, value)| meta.set(key, &**value)));
         CallSpan(context)
     }
 
     /// Sends the spans that are still waiting.
     pub async fn close(&self) {
         let provider = self.provider.clone();
-        let _ =
-            tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(LAST_EXPORT)).await;
+        let flush = move || provider.shutdown_with_timeout(FLUSH_TIMEOUT);
+        let _ = tokio::task::spawn_blocking(flush).await;
     }
 }
 
@@ -138,13 +134,13 @@ pub fn trace_id(params: &Object) -> Option<String> {
 /// The exporter's HTTP client. The exporter has its own thread, so requests are run on the
 /// gateway's runtime.
 #[derive(Debug)]
-struct Courier {
+struct ExportClient {
     client: reqwest::Client,
     runtime: Handle,
 }
 
 #[async_trait::async_trait]
-impl HttpClient for Courier {
+impl HttpClient for ExportClient {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
         let (client, request) = (self.client.clone(), request.try_into()?);
         let sending = self.runtime.spawn(async move {

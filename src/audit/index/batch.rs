@@ -5,14 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{Logged, query, stats::Usage, texts};
+use super::{
+    Logged, query,
+    row::{COLUMNS, read_id},
+    search,
+    usage::UsageChanges,
+};
 use crate::{
     audit::{
         CallId,
-        line::{Kind, Line},
-        segment::{Segment, WriterId},
+        segment::{Kind, Line, Segment, WriterId},
     },
-    store::{Sql, Value},
+    store::{Sql, Value, insert_statement},
 };
 
 /// Records that have been read from the journal, and are stored in one transaction.
@@ -55,9 +59,9 @@ impl Batch {
             let time = line.time.as_microsecond();
             [time.into(), kind.into(), line.user.as_deref().into(), detail.into()]
         });
-        sql.execute_each("INSERT INTO audit_events VALUES ($1, $2, $3, $4)", events)?;
+        sql.execute_each(&insert_statement("audit_events", query::EVENT_COLUMNS), events)?;
 
-        for table in &texts::TABLES {
+        for table in &search::TABLES {
             table.add(sql, self.calls.values().flatten().map(|(line, _)| line))?;
         }
 
@@ -65,7 +69,7 @@ impl Batch {
         // lost.
         let revision = Timestamp::now().as_microsecond().max(query::revision(sql)?.0 + 1);
         sql.execute("UPDATE audit_revision SET revision = $1", &[revision.into()])?;
-        let mut usage = Usage::default();
+        let mut usage = UsageChanges::default();
         let mut stored = self.take_stored(sql)?;
         stored.values().for_each(|call| usage.count(call, -1));
         let merge = |(id, lines): (CallId, Vec<(Line, WriterId)>)| {
@@ -77,14 +81,11 @@ impl Batch {
         let calls: Vec<_> = self.calls.into_iter().map(merge).collect();
         calls.iter().for_each(|call| usage.count(call, 1));
 
-        sql.execute_each(
-            "INSERT INTO audit_calls VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10,
-                $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)",
-            calls.iter().map(|call| call.values(revision)),
-        )?;
+        let rows = calls.iter().map(|call| call.columns(revision).map(|(_, value)| value));
+        sql.execute_each(&insert_statement("audit_calls", &*COLUMNS), rows)?;
         let tools: BTreeSet<_> = calls.iter().map(|call| call.tool.as_str()).collect();
         sql.execute_each(
-            "INSERT INTO audit_tools VALUES ($1) ON CONFLICT DO NOTHING",
+            "INSERT INTO audit_tools (name) VALUES ($1) ON CONFLICT DO NOTHING",
             tools.into_iter().map(|tool| [tool.into()]),
         )?;
         usage.store(sql)
@@ -97,9 +98,7 @@ impl Batch {
              WHERE outcome <> 'ok' AND outcome = 'running' AND writer = $1",
             self.ended.iter().map(|writer| [(writer.0 as i64).into()]),
             |row| {
-                self.calls
-                    .entry(CallId { micros: row.number()?, serial: row.number()? })
-                    .or_default();
+                self.calls.entry(read_id(row)?).or_default();
                 Ok(())
             },
         )?;
@@ -107,7 +106,7 @@ impl Batch {
         let candidates = self.calls.keys().take_while(|id| Some(id.micros) <= newest);
         let key = |id: &CallId| [id.micros.into(), id.serial.into()];
         let mut stored = BTreeMap::new();
-        sql.query_each(query::BY_ID, candidates.map(key), |row| {
+        sql.query_each(&query::select_by_id(), candidates.map(key), |row| {
             let call = Logged::read(row)?;
             stored.insert(call.id, call);
             Ok(())

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::{Progress, batch::Batch, fill::marks};
+use super::{Progress, batch::Batch, segments::checkpoints};
 use crate::{
     audit::segment::{Folder, Lines, Segment},
     store::Sql,
@@ -18,7 +18,8 @@ const BATCH_LINES: usize = 1 << 16;
 
 pub fn append(sql: &Sql, segment: &Segment, start: u64, lines: Vec<u8>) -> Result<()> {
     let values = [segment.to_string().into(), i64::try_from(start)?.into(), lines.into()];
-    sql.execute_each("INSERT INTO audit_journal VALUES ($1, $2, $3)", [values]).map(drop)
+    let insert = "INSERT INTO audit_journal (segment, start, lines) VALUES ($1, $2, $3)";
+    sql.execute_each(insert, [values]).map(drop)
 }
 
 /// Visits each segment that has been indexed, oldest first.
@@ -27,16 +28,16 @@ pub fn read_all(
     progress: impl Progress,
     mut visit: impl FnMut(Segment, &mut Lines<&[u8]>) -> Result<()>,
 ) -> Result<()> {
-    let marks = marks(sql)?;
-    let (mut done, total) = (0, marks.values().map(|mark| mark.bytes).sum());
-    for (segment, mark) in marks {
+    let checkpoints = checkpoints(sql)?;
+    let (mut done, total) = (0, checkpoints.values().map(|checkpoint| checkpoint.bytes).sum());
+    for (segment, checkpoint) in checkpoints {
         let select = "SELECT lines FROM audit_journal WHERE segment = $1 ORDER BY start";
         let mut text = Vec::new();
         sql.query(select, &[segment.to_string().into()], |row| {
-            row.bytes().map(|lines| text.extend_from_slice(lines))
+            row.bytes("lines").map(|lines| text.extend_from_slice(lines))
         })?;
         visit(segment, &mut Lines::new(&text, 0))?;
-        done += mark.bytes;
+        done += checkpoint.bytes;
         progress(done, total);
     }
     Ok(())
@@ -45,10 +46,11 @@ pub fn read_all(
 /// Deletes each segment that is incomplete in the copy but complete in `folder`, so that the next
 /// catch-up ships it again.
 pub fn drop_damaged(sql: &Sql, folder: &Folder) -> Result<()> {
-    for (segment, mark) in marks(sql)?.iter().filter(|it| folder.size(it.0) >= it.1.bytes) {
+    let indexed = checkpoints(sql)?;
+    for (segment, checkpoint) in indexed.iter().filter(|it| folder.size(it.0) >= it.1.bytes) {
         let name = [segment.to_string().into()];
         let size = "SELECT SUM(LENGTH(lines)) FROM audit_journal WHERE segment = $1";
-        if sql.number(size, &name)?.unwrap_or(0) < mark.bytes.try_into()? {
+        if sql.number(size, &name)?.unwrap_or(0) < checkpoint.bytes.try_into()? {
             sql.execute("DELETE FROM audit_journal WHERE segment = $1", &name)?;
             sql.execute("DELETE FROM audit_segments WHERE name = $1", &name)?;
         }
@@ -70,10 +72,11 @@ pub fn replay(sql: &Sql, progress: impl Progress) -> Result<()> {
         }
         batch.store(sql)
     })?;
-    let last_of_each_writer: BTreeMap<_, _> =
-        marks(sql)?.into_iter().map(|(segment, mark)| (segment.writer, mark)).collect();
+    // Later segments replace earlier ones, so this keeps the state of each writer's last segment.
+    let has_ended: BTreeMap<_, _> =
+        checkpoints(sql)?.iter().map(|(segment, it)| (segment.writer, it.is_closed)).collect();
     let mut batch = Batch::default();
-    for (writer, _) in last_of_each_writer.into_iter().filter(|(_, mark)| mark.is_closed) {
+    for (writer, _) in has_ended.into_iter().filter(|&(_, has_ended)| has_ended) {
         batch.end_writer(writer);
     }
     batch.store(sql)

@@ -2,9 +2,10 @@
 
 use std::{fmt, iter::zip, ops::Range};
 
+use anyhow::{Context, Result};
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use serde::{Deserialize, Serialize};
 
-use super::Revision;
 use crate::{
     audit::{CallId, Outcome, text::quote},
     config::Period,
@@ -28,12 +29,16 @@ pub struct Filter {
     /// Selects calls that are older than this one, to get the next page.
     pub before: Option<CallId>,
     /// Selects calls that were added or changed after this revision, to follow the log live.
-    pub changed_after: Option<Revision>,
+    pub changed_after: Option<IndexRevision>,
 }
+
+/// A number that increases with each change to the index. See [`Filter::changed_after`].
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct IndexRevision(pub(super) i64);
 
 impl Filter {
     /// Whether the filter restricts only the time of a call.
-    pub(super) fn is_by_time_alone(&self) -> bool {
+    pub(super) fn is_time_only(&self) -> bool {
         let Self { user, server, tool, outcomes, text, since: _, until: _, before, changed_after } =
             self;
         [user, server, tool, text].iter().all(|part| part.is_none())
@@ -47,14 +52,14 @@ impl Filter {
     }
 
     /// Returns the search text as it was typed and, if that differs, as escaped in a JSON string.
-    pub(super) fn spellings(&self) -> Vec<String> {
+    pub(super) fn search_texts(&self) -> Vec<String> {
         let Some(text) = &self.text else { return Vec::new() };
         let mut json = Vec::new();
         quote(text, true, usize::MAX, &mut json);
         let json = String::from_utf8_lossy(&json[1..json.len() - 1]);
-        let mut spellings = vec![storable(text).into_owned(), json.into_owned()];
-        spellings.dedup();
-        spellings
+        let mut search_texts = vec![storable(text).into_owned(), json.into_owned()];
+        search_texts.dedup();
+        search_texts
     }
 
     /// Returns the conditions for `audit_calls`.
@@ -126,7 +131,7 @@ impl Filter {
     fn search(&self, all: &mut Conditions, plain: &[&str], json: &[&str]) {
         let mut anywhere = Vec::new();
         let columns = [[json, plain].concat(), json.to_vec()];
-        for (text, columns) in zip(self.spellings(), columns).filter(|it| !it.1.is_empty()) {
+        for (text, columns) in zip(self.search_texts(), columns).filter(|it| !it.1.is_empty()) {
             let like = all.like(format!("%{}%", escape(&text)));
             anywhere.extend(columns.iter().map(|column| format!("{column} {like}")));
         }
@@ -137,11 +142,11 @@ impl Filter {
 }
 
 /// Parses a point in time: a timestamp, a local date or time, or a duration before now.
-pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
+pub fn moment(text: &str) -> Result<Timestamp> {
     let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
     let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.0).ok();
-    let moment = text.parse().ok().or_else(local).or_else(ago);
-    moment.ok_or(r#"write a time ago, as in 2h or 30d, or a date: 2027-01-31, "2027-01-31 14:00""#)
+    let time = text.parse().ok().or_else(local).or_else(ago);
+    time.context(r#"write a time ago, as in 2h or 30d, or a date: 2027-01-31, "2027-01-31 14:00""#)
 }
 
 fn escape(text: &str) -> String {

@@ -5,30 +5,27 @@
 
 mod batch;
 pub(super) mod copy;
-mod expiry;
-mod fill;
 mod filter;
+mod ingest;
 mod query;
 mod row;
+mod search;
+mod segments;
 mod stats;
-mod tally;
-mod texts;
+mod usage;
 
 use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Context, Result};
 
 pub use self::{
-    filter::{Filter, moment},
-    query::{Event, Revision},
+    filter::{Filter, IndexRevision, moment},
+    query::Event,
     row::Logged,
-    stats::Dimension,
-    tally::Tally,
+    stats::Tally,
+    usage::Dimension,
 };
-use super::{
-    chain::Key,
-    segment::{Folder, Segment},
-};
+use super::segment::{Folder, Segment};
 use crate::store::{Database, Sql, State};
 
 /// A callback that receives the number of bytes done and the total.
@@ -42,7 +39,6 @@ pub struct Index {
     /// Whether the index is shared by replicas. It then also holds a copy of each one's journal.
     pub(super) is_shared: bool,
     pub(super) folder: Folder,
-    pub(super) key: Key,
     /// The segments that are shipped to the shared store although they are under another key.
     pub(super) adopted: BTreeSet<Segment>,
 }
@@ -53,7 +49,6 @@ impl Index {
             database: Database::for_audit(state),
             is_shared: state.is_replica(),
             folder: Folder::of(state),
-            key: Key::of(state),
             adopted: BTreeSet::new(),
         }
     }
@@ -97,7 +92,7 @@ impl Index {
         let (is_shared, folder) = (self.is_shared, self.folder.clone());
         let reset = move |sql: &Sql| {
             sql.script(CLEAR)?;
-            texts::forget(sql, i64::MIN..i64::MAX)?;
+            search::delete_blocks(sql, i64::MIN..i64::MAX)?;
             if is_shared {
                 copy::drop_damaged(sql, &folder)?;
                 copy::replay(sql, progress)

@@ -2,19 +2,15 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::{Filter, Index, Logged, filter::Conditions};
+use super::{Filter, Index, IndexRevision, Logged, filter::Conditions, row::COLUMNS};
 use crate::{
     audit::CallId,
     store::{Row, Sql},
 };
 
-pub const BY_ID: &str = "SELECT * FROM audit_calls WHERE began = $1 AND serial = $2";
-
-/// A number that increases with each change to the index. See [`Filter::changed_after`].
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Revision(pub(super) i64);
+pub const EVENT_COLUMNS: &[&str] = &["happened", "kind", "user_name", "detail"];
 
 /// A recorded event: anything in the audit log that is not a call.
 #[derive(Debug, Serialize)]
@@ -33,12 +29,14 @@ impl Index {
         filter: Filter,
         newest: Option<u32>,
         mut visit: impl FnMut(Logged) -> Result<()> + Send + 'static,
-    ) -> Result<Revision> {
-        let mut visit = move |row: &mut Row| visit(Logged::read(row)?);
+    ) -> Result<IndexRevision> {
+        let mut visit = move |row: &Row| visit(Logged::read(row)?);
         let read = move |sql: &Sql| {
-            for (part, newest) in share_out(sql, filter.narrow(sql)?, newest)? {
+            for (part, newest) in split_limit(sql, filter.split_by_text(sql)?, newest)? {
                 let conditions = part.for_calls();
-                scan(sql, "audit_calls", &["began", "serial"], conditions, newest, &mut visit)?;
+                let select =
+                    select("audit_calls", &*COLUMNS, &["began", "serial"], &conditions, newest);
+                sql.query(&select, &conditions.values, &mut visit)?;
             }
             revision(sql)
         };
@@ -47,7 +45,7 @@ impl Index {
 
     /// Returns the newest calls that match the filter, newest first. Use [`Filter::before`] to get
     /// the next page.
-    pub async fn page(&self, filter: Filter, size: u32) -> Result<(Vec<Logged>, Revision)> {
+    pub async fn page(&self, filter: Filter, size: u32) -> Result<(Vec<Logged>, IndexRevision)> {
         let (sender, receiver) = std::sync::mpsc::channel();
         let revision = self.calls(filter, Some(size), move |call| Ok(sender.send(call)?)).await?;
         let mut page: Vec<_> = receiver.into_iter().collect();
@@ -57,9 +55,8 @@ impl Index {
 
     pub async fn call(&self, id: CallId) -> Result<Option<Logged>> {
         let key = [id.micros.into(), id.serial.into()];
-        let mut found =
-            self.database.read(move |sql| sql.collect(BY_ID, &key, Logged::read)).await?;
-        Ok(found.pop().filter(Logged::has_begun))
+        let found = self.database.read(move |sql| sql.collect(&select_by_id(), &key, Logged::read));
+        Ok(found.await?.pop().filter(Logged::has_begun))
     }
 
     /// Like [`Self::calls`], for events. Only the filter's user, text and time apply.
@@ -69,28 +66,35 @@ impl Index {
         newest: Option<u32>,
         mut visit: impl FnMut(Event) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let visit = move |row: &mut Row| {
+        let visit = move |row: &Row| {
             visit(Event {
-                time: Timestamp::from_microsecond(row.number()?)?,
-                event: row.text()?.to_owned(),
-                user: row.text_or_null()?.map(str::to_owned),
-                detail: row.text()?.to_owned(),
+                time: Timestamp::from_microsecond(row.integer("happened")?)?,
+                event: row.string("kind")?.to_owned(),
+                user: row.string_or_null("user_name")?.map(str::to_owned),
+                detail: row.string("detail")?.to_owned(),
             })
         };
         let read = move |sql: &Sql| {
-            scan(sql, "audit_events", &["happened"], filter.for_events(), newest, visit)
+            let conditions = filter.for_events();
+            let select = select("audit_events", EVENT_COLUMNS, &["happened"], &conditions, newest);
+            sql.query(&select, &conditions.values, visit)
         };
         self.database.read(read).await
     }
 }
 
-pub fn revision(sql: &Sql) -> Result<Revision> {
-    Ok(Revision(sql.number("SELECT revision FROM audit_revision", &[])?.unwrap_or(0)))
+/// Returns the statement that selects one call by the two parts of its id.
+pub fn select_by_id() -> String {
+    format!("SELECT {} FROM audit_calls WHERE began = $1 AND serial = $2", COLUMNS.join(", "))
+}
+
+pub fn revision(sql: &Sql) -> Result<IndexRevision> {
+    Ok(IndexRevision(sql.number("SELECT revision FROM audit_revision", &[])?.unwrap_or(0)))
 }
 
 /// Divides a limit of `newest` calls among `parts`, which are ordered oldest first. Returns the
 /// parts that contain any of those calls, and the limit for each.
-fn share_out(
+fn split_limit(
     sql: &Sql,
     mut parts: Vec<Filter>,
     newest: Option<u32>,
@@ -98,33 +102,33 @@ fn share_out(
     let Some(mut wanted) = newest.filter(|_| parts.len() > 1) else {
         return Ok(parts.into_iter().map(|part| (part, newest)).collect());
     };
-    let mut shares = Vec::new();
+    let mut limits = Vec::new();
     while let Some(part) = parts.pop().filter(|_| wanted > 0) {
         let conditions = part.for_calls();
         let some = format!("SELECT 1 FROM audit_calls WHERE {conditions} LIMIT {wanted}");
         let count = format!("SELECT COUNT(*) FROM ({some}) AS page");
         let found = u32::try_from(sql.number(&count, &conditions.values)?.unwrap_or(0))?;
         wanted -= found;
-        shares.extend((found > 0).then_some((part, Some(found))));
+        limits.extend((found > 0).then_some((part, Some(found))));
     }
-    shares.reverse();
-    Ok(shares)
+    limits.reverse();
+    Ok(limits)
 }
 
-/// Visits the matching rows, or only the `newest` of them, in ascending `order`.
-fn scan(
-    sql: &Sql,
+/// Returns the statement that selects the matching rows, or only the `newest` of them, in ascending
+/// `order`.
+fn select(
     table: &str,
+    columns: &[&str],
     order: &[&str],
-    conditions: Conditions,
+    conditions: &Conditions,
     newest: Option<u32>,
-    visit: impl FnMut(&mut Row) -> Result<()>,
-) -> Result<()> {
-    let mut select = format!("SELECT * FROM {table} WHERE {conditions}");
+) -> String {
+    let columns = columns.join(", ");
+    let mut select = format!("SELECT {columns} FROM {table} WHERE {conditions}");
     if let Some(limit) = newest {
-        let backwards = order.join(" DESC, ");
-        select =
-            format!("SELECT * FROM ({select} ORDER BY {backwards} DESC LIMIT {limit}) AS page");
+        let page = format!("{select} ORDER BY {} DESC LIMIT {limit}", order.join(" DESC, "));
+        select = format!("SELECT {columns} FROM ({page}) AS page");
     }
-    sql.query(&format!("{select} ORDER BY {}", order.join(", ")), &conditions.values, visit)
+    format!("{select} ORDER BY {}", order.join(", "))
 }

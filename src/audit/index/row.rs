@@ -1,5 +1,7 @@
 //! A call's row in the index. The result is the same in whichever order segments are read.
 
+use std::sync::LazyLock;
+
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -8,11 +10,14 @@ use serde_json::value::RawValue;
 use crate::{
     audit::{
         CallId, Outcome,
-        line::{Kind, Line},
-        segment::WriterId,
+        segment::{Kind, Line, WriterId},
     },
     store::{Row, Value},
 };
+
+/// The names of the columns of `audit_calls`, in the order of [`Logged::columns`].
+pub static COLUMNS: LazyLock<[&str; 20]> =
+    LazyLock::new(|| Logged::default().columns(0).map(|(name, _)| name));
 
 /// A call as the index stores it: all of its records combined.
 ///
@@ -109,62 +114,67 @@ impl Logged {
         }
     }
 
+    /// Sets the outcome, and clears what an earlier `end` record had set.
     fn settle(&mut self, outcome: Outcome, time: i64) {
         (self.outcome, self.settled) = (outcome, time);
         (self.duration_us, self.bytes_out, self.error, self.result) = (None, None, None, None);
     }
 
     /// Reads a row that has the [`COLUMNS`].
-    pub(super) fn read(row: &mut Row) -> Result<Self> {
-        let text = |row: &mut Row| anyhow::Ok(row.text_or_null()?.map(str::to_owned));
-        let json = |row: &mut Row| anyhow::Ok(text(row)?.map(RawValue::from_string).transpose()?);
-        let id = CallId { micros: row.number()?, serial: row.number()? };
+    pub(super) fn read(row: &Row) -> Result<Self> {
+        let text = |column| anyhow::Ok(row.string_or_null(column)?.map(str::to_owned));
+        let json = |column| anyhow::Ok(text(column)?.map(RawValue::from_string).transpose()?);
+        let id = read_id(row)?;
         Ok(Self {
             time: id.time(),
             id,
-            resumed: row.number()?,
-            writer: row.number()?,
-            settled: row.number()?,
-            outcome: row.text()?.parse().map_err(anyhow::Error::msg)?,
-            duration_us: row.number_or_null()?,
-            user: row.text()?.to_owned(),
-            server: text(row)?,
-            tool: text(row)?.unwrap_or_default(),
-            client: row.text()?.to_owned(),
-            profile: text(row)?,
-            method: row.text()?.to_owned(),
-            trace_id: text(row)?,
-            bytes_in: row.number()?,
-            bytes_out: row.number_or_null()?,
-            arguments: row.number().and_then(|_revision| json(row))?,
-            error: text(row)?,
-            result: json(row)?,
+            resumed: row.integer("resumed")?,
+            writer: row.integer("writer")?,
+            settled: row.integer("settled")?,
+            outcome: row.string("outcome")?.parse()?,
+            duration_us: row.integer_or_null("duration")?,
+            user: row.string("user_name")?.to_owned(),
+            server: text("server")?,
+            tool: text("tool")?.unwrap_or_default(),
+            client: row.string("client")?.to_owned(),
+            profile: text("profile")?,
+            method: row.string("method")?.to_owned(),
+            trace_id: text("trace_id")?,
+            bytes_in: row.integer("bytes_in")?,
+            bytes_out: row.integer_or_null("bytes_out")?,
+            arguments: json("arguments")?,
+            error: text("error")?,
+            result: json("result")?,
         })
     }
 
     /// The name and value of each column of `audit_calls`.
-    pub(super) fn values(&self, revision: i64) -> [Value<'_>; 20] {
+    pub(super) fn columns(&self, revision: i64) -> [(&'static str, Value<'_>); 20] {
         [
-            self.id.micros.into(),
-            self.id.serial.into(),
-            self.resumed.into(),
-            self.writer.into(),
-            self.settled.into(),
-            self.outcome.as_str().into(),
-            self.duration_us.into(),
-            self.user.as_str().into(),
-            self.server.as_deref().into(),
-            self.has_begun().then_some(self.tool.as_str()).into(),
-            self.client.as_str().into(),
-            self.profile.as_deref().into(),
-            self.method.as_str().into(),
-            self.trace_id.as_deref().into(),
-            self.bytes_in.into(),
-            self.bytes_out.into(),
-            revision.into(),
-            self.arguments.as_deref().map(RawValue::get).into(),
-            self.error.as_deref().into(),
-            self.result.as_deref().map(RawValue::get).into(),
+            ("began", self.id.micros.into()),
+            ("serial", self.id.serial.into()),
+            ("resumed", self.resumed.into()),
+            ("writer", self.writer.into()),
+            ("settled", self.settled.into()),
+            ("outcome", self.outcome.as_str().into()),
+            ("duration", self.duration_us.into()),
+            ("user_name", self.user.as_str().into()),
+            ("server", self.server.as_deref().into()),
+            ("tool", self.has_begun().then_some(self.tool.as_str()).into()),
+            ("client", self.client.as_str().into()),
+            ("profile", self.profile.as_deref().into()),
+            ("method", self.method.as_str().into()),
+            ("trace_id", self.trace_id.as_deref().into()),
+            ("bytes_in", self.bytes_in.into()),
+            ("bytes_out", self.bytes_out.into()),
+            ("revision", revision.into()),
+            ("arguments", self.arguments.as_deref().map(RawValue::get).into()),
+            ("error", self.error.as_deref().into()),
+            ("result", self.result.as_deref().map(RawValue::get).into()),
         ]
     }
+}
+
+pub fn read_id(row: &Row) -> Result<CallId> {
+    Ok(CallId { micros: row.integer("began")?, serial: row.integer("serial")? })
 }

@@ -1,195 +1,80 @@
-//! Usage statistics by tool, server or user, and over time.
-//!
-//! Daily and hourly totals are updated as calls are indexed. A query uses the daily totals for the
-//! whole days in its period, the hourly totals for the remaining whole hours, and single calls only
-//! for the rest.
+//! Counts and durations of calls, in a form that can be added up and stored.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    ops::Range,
-    time::Duration,
-};
+use std::{collections::VecDeque, time::Duration};
 
-use anyhow::Result;
-use jiff::Timestamp;
+use crate::audit::Outcome;
 
-use super::{Filter, Index, Logged, Tally};
-use crate::store::{Sql, Value};
+/// The number of buckets for each doubling of the duration. It makes percentiles accurate to about
+/// 2%.
+const BUCKETS_PER_DOUBLING: f64 = 16.0;
 
-const HOUR: i64 = 3600 * 1_000_000;
-/// The lengths of the periods for which totals are stored, in microseconds, longest first.
-const SPANS: [i64; 2] = [24 * HOUR, HOUR];
-
-/// What calls are grouped by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Dimension {
-    Tool,
-    Server,
-    User,
+/// The number of calls and errors in a group of calls, and a histogram of their durations.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tally {
+    pub calls: i64,
+    /// The number of calls that ended with any outcome other than `ok`.
+    pub errors: i64,
+    /// The number of calls in each bucket, starting at `first_bucket`.
+    durations: VecDeque<i64>,
+    first_bucket: u16,
 }
 
-impl Dimension {
-    const ALL: [Self; 3] = [Self::Tool, Self::Server, Self::User];
-
-    fn column(self) -> &'static str {
-        match self {
-            Self::Tool => "tool",
-            Self::Server => "server",
-            Self::User => "user_name",
-        }
-    }
-
-    fn of(self, call: &Logged) -> &str {
-        match self {
-            Self::Tool => &call.tool,
-            Self::Server => call.server.as_deref().unwrap_or_default(),
-            Self::User => &call.user,
-        }
-    }
-}
-
-impl Index {
-    /// Returns the statistics for each name, the most called first. Calls that reached no server
-    /// are listed under an empty server name.
-    pub async fn stats(&self, filter: Filter, by: Dimension) -> Result<Vec<(String, Tally)>> {
-        let sums = self.sum(filter, by, None).await?;
-        let mut stats: Vec<_> = sums.into_iter().collect();
-        stats.sort_by(|left, right| (right.1.calls, &left.0).cmp(&(left.1.calls, &right.0)));
-        Ok(stats)
-    }
-
-    /// Returns the statistics for each `step` of UTC time that has calls, keyed by its start. Steps
-    /// of whole hours are the fastest.
-    pub async fn series(
-        &self,
-        filter: Filter,
-        step: Duration,
-    ) -> Result<BTreeMap<Timestamp, Tally>> {
-        let step = i64::try_from(step.as_micros())?.max(1);
-        let sums = self.sum(filter, Dimension::User, Some(step)).await?;
-        let by_start =
-            |(start, tally): (String, _)| Ok((Timestamp::from_microsecond(start.parse()?)?, tally));
-        sums.into_iter().map(by_start).collect()
-    }
-
-    async fn sum(
-        &self,
-        filter: Filter,
-        dimension: Dimension,
-        step: Option<i64>,
-    ) -> Result<HashMap<String, Tally>> {
-        let fits =
-            |span: &i64| filter.is_by_time_alone() && step.is_none_or(|step| step % span == 0);
-        let spans: Vec<_> = SPANS.into_iter().filter(fits).collect();
-        let period = filter.period();
-        let mut sum = Sum { filter, dimension, step, tallies: HashMap::new() };
-        self.database.read(move |sql| sum.add(sql, period, &spans).map(|()| sum.tallies)).await
-    }
-}
-
-/// The state of one statistics query.
-struct Sum {
-    filter: Filter,
-    dimension: Dimension,
-    /// If set, calls are grouped by steps of this many microseconds, and not by name.
-    step: Option<i64>,
-    tallies: HashMap<String, Tally>,
-}
-
-impl Sum {
-    fn add(&mut self, sql: &Sql, period: Range<i64>, spans: &[i64]) -> Result<()> {
-        let Some((&span, shorter)) = spans.split_first() else {
-            return self.add_calls(sql, period);
-        };
-        let whole = (period.start + span - 1) / span * span..period.end / span * span;
-        if whole.is_empty() {
-            return self.add(sql, period, shorter);
-        }
-        let select = format!(
-            "SELECT {}, tally FROM audit_usage
-             WHERE dimension = $1 AND span = $2 AND began >= $3 AND began < $4",
-            self.group("name")
-        );
-        let values =
-            [self.dimension.column().into(), span.into(), whole.start.into(), whole.end.into()];
-        sql.query(&select, &values, |row| {
-            tally(&mut self.tallies, row.text()?).add_encoded(row.bytes()?);
-            Ok(())
+impl Tally {
+    /// The duration within which this `share` of the finished calls ended.
+    pub fn percentile(&self, share: f64) -> Option<Duration> {
+        let mut rank = (self.durations.iter().sum::<i64>() as f64 * share).ceil() as i64;
+        let (bucket, _) = self.buckets().find(|&(_, calls)| {
+            rank -= calls;
+            rank <= 0
         })?;
-        self.add(sql, period.start..whole.start, shorter)?;
-        self.add(sql, whole.end..period.end, shorter)
+        let micros = (f64::from(bucket) / BUCKETS_PER_DOUBLING).exp2();
+        Some(Duration::from_micros(micros.round() as u64))
     }
 
-    fn add_calls(&mut self, sql: &Sql, period: Range<i64>) -> Result<()> {
-        self.filter.since = Some(Timestamp::from_microsecond(period.start)?);
-        self.filter.until = Timestamp::from_microsecond(period.end).ok();
-        let group = self.group(self.dimension.column());
-        self.filter.narrow(sql)?.iter().try_for_each(|part| {
-            let conditions = part.for_calls();
-            let select =
-                format!("SELECT {group}, outcome, duration FROM audit_calls WHERE {conditions}");
-            sql.query(&select, &conditions.values, |row| {
-                let tally = tally(&mut self.tallies, row.text_or_null()?.unwrap_or_default());
-                let outcome = row.text()?.parse().map_err(anyhow::Error::msg)?;
-                tally.count(outcome, row.number_or_null()?, 1);
-                Ok(())
-            })
-        })
-    }
-
-    /// The SQL expression to group by: the column `name`, or the start of the time step.
-    fn group(&self, name: &str) -> String {
-        self.step.map_or(name.to_owned(), |step| format!("CAST(began / {step} * {step} AS TEXT)"))
-    }
-}
-
-/// Returns the statistics for `name`. Unlike `HashMap::entry`, it copies the name only to insert
-/// it.
-fn tally<'a>(tallies: &'a mut HashMap<String, Tally>, name: &str) -> &'a mut Tally {
-    if !tallies.contains_key(name) {
-        tallies.insert(name.to_owned(), Tally::default());
-    }
-    tallies.get_mut(name).expect("it was just put there")
-}
-
-/// Pending changes to `audit_usage`, by dimension, span, start time and name.
-#[derive(Default)]
-pub struct Usage(BTreeMap<(Dimension, i64, i64), HashMap<String, Tally>>);
-
-impl Usage {
-    pub fn count(&mut self, call: &Logged, weight: i64) {
-        for dimension in Dimension::ALL.into_iter().filter(|_| call.has_begun()) {
-            for span in SPANS {
-                let tallies =
-                    self.0.entry((dimension, span, call.id.micros / span * span)).or_default();
-                tally(tallies, dimension.of(call)).count(call.outcome, call.duration_us, weight);
-            }
+    /// Adds a call if `weight` is 1, or removes one if it is -1.
+    pub(super) fn count(&mut self, outcome: Outcome, duration_us: Option<i64>, weight: i64) {
+        self.calls += weight;
+        self.errors += weight * i64::from(outcome.is_failure());
+        if let Some(micros) = duration_us {
+            let bucket = ((micros as f64).log2() * BUCKETS_PER_DOUBLING).round() as u16;
+            self.add(bucket, weight);
         }
     }
 
-    pub fn store(self, sql: &Sql) -> Result<()> {
-        for ((dimension, span, began), mut tallies) in self.0 {
-            let row = |name: &str, tally: Option<Vec<u8>>| -> Vec<Value> {
-                let key =
-                    [dimension.column().into(), span.into(), began.into(), name.to_owned().into()];
-                key.into_iter().chain(tally.map(Value::from)).collect()
-            };
-            let keys: Vec<_> = tallies.keys().map(|name| row(name, None)).collect();
-            sql.query_each(
-                "SELECT name, tally FROM audit_usage
-                 WHERE dimension = $1 AND span = $2 AND began = $3 AND name = $4",
-                keys,
-                |stored| {
-                    tally(&mut tallies, stored.text()?).add_encoded(stored.bytes()?);
-                    Ok(())
-                },
-            )?;
-            sql.execute_each(
-                "INSERT INTO audit_usage VALUES ($1, $2, $3, $4, $5)
-                 ON CONFLICT (dimension, span, began, name) DO UPDATE SET tally = $5",
-                tallies.iter().map(|(name, tally)| row(name, Some(tally.encode()))),
-            )?;
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let mut bytes = [self.calls.to_le_bytes(), self.errors.to_le_bytes()].concat();
+        for (bucket, calls) in self.buckets() {
+            bytes.extend(bucket.to_le_bytes().into_iter().chain(calls.to_le_bytes()));
         }
-        Ok(())
+        bytes
+    }
+
+    pub(super) fn add_encoded(&mut self, bytes: &[u8]) {
+        let (counts, buckets) = bytes.split_at(bytes.len().min(16));
+        for (sum, count) in
+            [&mut self.calls, &mut self.errors].into_iter().zip(counts.as_chunks().0)
+        {
+            *sum += i64::from_le_bytes(*count);
+        }
+        for &[low, high, calls @ ..] in buckets.as_chunks::<10>().0 {
+            self.add(u16::from_le_bytes([low, high]), i64::from_le_bytes(calls));
+        }
+    }
+
+    fn buckets(&self) -> impl Iterator<Item = (u16, i64)> {
+        (self.first_bucket..).zip(self.durations.iter().copied()).filter(|&(_, calls)| calls != 0)
+    }
+
+    fn add(&mut self, bucket: u16, calls: i64) {
+        if self.durations.is_empty() {
+            self.first_bucket = bucket;
+        }
+        while bucket < self.first_bucket {
+            self.durations.push_front(0);
+            self.first_bucket -= 1;
+        }
+        let at = usize::from(bucket - self.first_bucket);
+        self.durations.resize(self.durations.len().max(at + 1), 0);
+        self.durations[at] += calls;
     }
 }

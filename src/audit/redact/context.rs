@@ -3,19 +3,19 @@
 use std::borrow::Cow;
 
 use super::{
-    outline::{Node, Value},
+    node::{Node, Value},
     tokens::text_of,
 };
-use crate::redact::shapes::{is_secret_name, password_ends};
+use crate::redact::heuristics::{is_secret_name, password_ends};
 
 /// The longest word that is read as a flag, a name or a program.
-const LONGEST_WORD: usize = 64;
+const MAX_WORD_BYTES: usize = 64;
 
 /// Keys that say what the `value` of the same object is.
 const NAMING_KEYS: [&str; 6] = ["name", "key", "id", "type", "field", "label"];
 
 /// Whether a value is secret, according to its key or to the `previous` entry.
-pub fn is_announced(key: Option<&str>, previous: &str) -> bool {
+pub fn is_labeled_secret(key: Option<&str>, previous: &str) -> bool {
     match key.map(|key| text_of(key, usize::MAX)) {
         // As in `{"name": "Authorization", "value": "…"}`.
         Some(key) => {
@@ -58,10 +58,10 @@ pub fn secret_words(nodes: &[Node], items: &[usize], before: &str) -> Vec<usize>
         command.push(' ');
         starts.push(command.len());
         // No shell splits these items, so each is one word, whatever characters it contains.
-        let text = text_of(token(&nodes[item]), LONGEST_WORD);
+        let text = text_of(token(&nodes[item]), MAX_WORD_BYTES);
         let is_special = |c: char| c.is_whitespace() || "\"';|&".contains(c);
         command
-            .extend(text.chars().take(LONGEST_WORD).map(|c| if is_special(c) { '_' } else { c }));
+            .extend(text.chars().take(MAX_WORD_BYTES).map(|c| if is_special(c) { '_' } else { c }));
     }
     let item_at = |end| Some(items[starts.partition_point(|&start| start < end).checked_sub(1)?]);
     password_ends(&command).into_iter().filter_map(item_at).collect()
@@ -69,12 +69,12 @@ pub fn secret_words(nodes: &[Node], items: &[usize], before: &str) -> Vec<usize>
 
 fn names_secret(token: &str) -> bool {
     let name = word(token);
-    name.len() <= LONGEST_WORD && !name.contains([' ', '=']) && is_secret_name(&name)
+    name.len() <= MAX_WORD_BYTES && !name.contains([' ', '=']) && is_secret_name(&name)
 }
 
 /// Returns the start of a string token's text, or an empty text for any other token.
 fn word(token: &str) -> Cow<'_, str> {
-    if token.starts_with('"') { text_of(token, LONGEST_WORD + 1) } else { "".into() }
+    if token.starts_with('"') { text_of(token, MAX_WORD_BYTES + 1) } else { "".into() }
 }
 
 fn token<'j>(node: &Node<'j>) -> &'j str {

@@ -6,56 +6,57 @@
 use std::ops::Range;
 
 use super::{
-    CAP, copy_text,
-    outline::{DEEPEST, EARLY, Node, Value, outline},
+    MAX_BYTES, copy_text,
+    node::{Node, Value},
+    outline::{EARLY_RANK, MAX_DEPTH, outline},
     tokens::text_of,
 };
 use crate::{
     audit::text::ELLIPSIS,
-    redact::{MASK, Masker, Place, shapes},
+    redact::{MASK, Masker, Place, heuristics},
 };
 
 /// A value of up to this many bytes is short.
 const SHORT: usize = 256;
 /// The maximum length of a key when the value must be shortened.
-const LONGEST_KEY: usize = 80;
+const MAX_KEY_BYTES: usize = 80;
 /// Truncating a value of up to this many bytes would save almost nothing.
 const TINY: usize = 8;
 /// The minimum that is kept of an array item, which has no key to identify it.
-const LEAST_OF_ITEM: usize = 24;
+const MIN_ITEM_BYTES: usize = 24;
 /// The extra size of a truncated string: the closing quote and the ellipsis.
-const CUT_MARK: usize = 1 + ELLIPSIS.len();
+const CUT_OVERHEAD: usize = 1 + ELLIPSIS.len();
 /// The maximum number of bytes of long texts that are searched for credentials in one copy. Further
 /// long texts that may contain a credential are left out, which limits the time that a copy takes.
-const MOST_SEARCHED: usize = 3 * CAP;
+const MAX_SEARCHED: usize = 3 * MAX_BYTES;
 
-/// Appends the valid JSON in `json`, as valid JSON of at most [`CAP`] bytes. `place` says whether
-/// it is arguments or output.
+/// Appends a masked copy of the valid JSON in `json`, as valid JSON of at most [`MAX_BYTES`] bytes.
+/// `place` says whether it is arguments or output.
 pub fn copy_json(masker: &Masker, json: &str, place: Place, out: &mut Vec<u8>) {
-    if json.len() <= CAP && is_shallow(json.as_bytes()) && masker.is_clean_json(json) {
+    if json.len() <= MAX_BYTES && is_shallow(json.as_bytes()) && masker.is_clean_json(json) {
         return out.extend_from_slice(json.as_bytes());
     }
     let nodes = outline(json);
-    let new = |longest_key| Excerpt {
+    let new = |max_key_bytes| Excerpt {
         masker,
         place,
         nodes: &nodes,
-        longest_key,
+        max_key_bytes,
         kept: vec![None; nodes.len()],
         texts: Vec::new(),
-        room: CAP,
+        room: MAX_BYTES,
         searched: 0,
     };
-    let mut excerpt = new(CAP);
-    if json.len() > 2 * CAP || !excerpt.keep_all() {
-        excerpt = new(LONGEST_KEY);
+    let mut excerpt = new(MAX_BYTES);
+    if json.len() > 2 * MAX_BYTES || !excerpt.keep_all() {
+        excerpt = new(MAX_KEY_BYTES);
         excerpt.keep_what_fits();
     }
     excerpt.write(out);
 }
 
 fn is_shallow(json: &[u8]) -> bool {
-    json.len() <= 2 * DEEPEST || memchr::memchr2_iter(b'{', b'[', json).nth(DEEPEST).is_none()
+    json.len() <= 2 * MAX_DEPTH || memchr::memchr2_iter(b'{', b'[', json).nth(MAX_DEPTH).is_none()
 }
 
 /// The parts of a JSON value that have been selected for the copy.
@@ -63,7 +64,7 @@ struct Excerpt<'a> {
     masker: &'a Masker,
     place: Place,
     nodes: &'a [Node<'a>],
-    longest_key: usize,
+    max_key_bytes: usize,
     /// For each node, what is kept of it.
     kept: Vec<Option<Kept>>,
     /// The masked keys and values, as JSON.
@@ -89,7 +90,7 @@ struct Kept {
 impl Excerpt<'_> {
     /// Tries to keep every node in full. Returns whether everything fitted.
     fn keep_all(&mut self) -> bool {
-        (0..self.nodes.len()).all(|node| self.keep(node, CAP) && self.is_whole(node))
+        (0..self.nodes.len()).all(|node| self.keep(node, MAX_BYTES) && self.is_whole(node))
     }
 
     fn keep_what_fits(&mut self) {
@@ -103,21 +104,24 @@ impl Excerpt<'_> {
         order.sort_by_key(|&it| (nodes[it].rank, nodes[it].depth, key_size(it) + size(it)));
 
         let all_keys: usize = order.iter().map(|&it| key_size(it) + 2 + size(it).min(TINY)).sum();
-        let left_for_keys =
-            if all_keys < CAP - 2 * SHORT { (all_keys + SHORT).max(CAP / 2) } else { CAP / 2 };
-        for &node in order.iter().take_while(|&&node| nodes[node].rank < EARLY) {
+        let left_for_keys = if all_keys < MAX_BYTES - 2 * SHORT {
+            (all_keys + SHORT).max(MAX_BYTES / 2)
+        } else {
+            MAX_BYTES / 2
+        };
+        for &node in order.iter().take_while(|&&node| nodes[node].rank < EARLY_RANK) {
             let is_short = match nodes[node].value {
                 Value::Scalar(token) => text_of(token, SHORT).len() < SHORT,
                 _ => true,
             };
             if is_short && self.room > left_for_keys {
-                self.keep(node, SHORT + CUT_MARK);
+                self.keep(node, SHORT + CUT_OVERHEAD);
             }
         }
         for &node in &order {
-            let least =
-                if nodes[node].key.is_some() && size(node) > TINY { 0 } else { LEAST_OF_ITEM };
-            if !self.keep(node, least) {
+            let min_bytes =
+                if nodes[node].key.is_some() && size(node) > TINY { 0 } else { MIN_ITEM_BYTES };
+            if !self.keep(node, min_bytes) {
                 break;
             }
         }
@@ -145,7 +149,7 @@ impl Excerpt<'_> {
         let start = self.texts.len();
         if let Some(key) = key {
             let place = if self.place == Place::Argument { Place::Name } else { self.place };
-            self.push_string(key, place, self.longest_key);
+            self.push_string(key, place, self.max_key_bytes);
             self.texts.push(b':');
         }
         let key = start..self.texts.len();
@@ -168,7 +172,7 @@ impl Excerpt<'_> {
     /// Extends a truncated value by up to `extra` bytes.
     fn lengthen(&mut self, node: usize, extra: usize) {
         let Some(kept) = self.kept[node].clone() else { return };
-        let bytes = (kept.value.len() + extra).saturating_sub(CUT_MARK);
+        let bytes = (kept.value.len() + extra).saturating_sub(CUT_OVERHEAD);
         let (value, is_whole) = self.push_value(self.nodes[node].value, bytes);
         if let Some(room) = (self.room + kept.value.len()).checked_sub(value.len())
             && (is_whole || value.len() > kept.value.len())
@@ -184,7 +188,7 @@ impl Excerpt<'_> {
         // Truncating an ordinary number would save almost nothing.
         let is_plain_word = |token: &str| {
             !token.starts_with('"')
-                && token.len() <= bytes.max(LEAST_OF_ITEM)
+                && token.len() <= bytes.max(MIN_ITEM_BYTES)
                 && self.masker.mask(token, self.place) == token
         };
         match value {
@@ -200,8 +204,8 @@ impl Excerpt<'_> {
 
     fn push_string(&mut self, token: &str, place: Place, mut bytes: usize) -> bool {
         let text = text_of(token, bytes + self.masker.lookahead());
-        if bytes > 0 && text.len() > LONGEST_KEY && shapes::is_suspect(&text) {
-            if self.searched >= MOST_SEARCHED {
+        if bytes > 0 && text.len() > MAX_KEY_BYTES && heuristics::may_have_secret(&text) {
+            if self.searched >= MAX_SEARCHED {
                 bytes = 0;
             }
             self.searched += text.len();

@@ -2,6 +2,7 @@
 
 mod context;
 mod json;
+mod node;
 mod outline;
 #[cfg(test)]
 mod tests;
@@ -17,7 +18,7 @@ use crate::{
 };
 
 /// The maximum size of the recorded arguments, result or error.
-pub const CAP: usize = 4096;
+pub const MAX_BYTES: usize = 4096;
 
 /// The audit settings and known secrets that decide what a record contains.
 pub struct Redactor {
@@ -30,12 +31,12 @@ impl Redactor {
     pub fn masker(&self, user: Option<&str>) -> Masker {
         let known =
             user.map_or_else(|| self.secrets.for_everyone(), |it| self.secrets.for_user(it));
-        known.with_shapes(&self.settings.redact)
+        known.with_heuristics(&self.settings.redact)
     }
 }
 
-/// Appends `text`, masked, as a JSON string of at most about `cap` bytes. Returns whether the whole
+/// Appends `text`, masked, as a JSON string of at most about `max` bytes. Returns whether the whole
 /// text fitted.
-pub fn copy_text(masker: &Masker, text: &str, place: Place, cap: usize, out: &mut Vec<u8>) -> bool {
-    quote(&masker.mask_start(text, cap, place), text.len() <= cap, out.len() + cap, out)
+pub fn copy_text(masker: &Masker, text: &str, place: Place, max: usize, out: &mut Vec<u8>) -> bool {
+    quote(&masker.mask_start(text, max, place), text.len() <= max, out.len() + max, out)
 }

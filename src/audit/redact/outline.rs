@@ -1,23 +1,27 @@
 //! Reads a JSON value in one pass, and lists the nodes that could fit in a record.
 
-use super::{context, tokens::tokens};
+use super::{
+    context,
+    node::{Node, Value},
+    tokens::tokens,
+};
 
 /// The maximum nesting of a copy. Other programs that read the journal reject much deeper lines.
-pub const DEEPEST: usize = 64;
+pub const MAX_DEPTH: usize = 64;
 
 /// A node with a lower rank than this is early: it is near the start of all its containers.
-pub const EARLY: usize = 4;
+pub const EARLY_RANK: usize = 4;
 
 /// After this many nodes, which is far more than a record can hold, only early nodes are listed.
-const MOST_NODES: usize = 4096;
+const MAX_NODES: usize = 4096;
 /// How many of those additional early nodes are listed at each depth.
-const MOST_EXTRA_NODES: usize = 256;
+const MAX_EXTRA_NODES: usize = 256;
 
 /// This many keys of one length in one object share a rank.
 const KEYS_PER_RANK: usize = 8;
 
 /// Keys that usually say what a call acts on. They get the best rank in their object.
-const TELLING_KEYS: [&str; 16] = [
+const PRIORITY_KEYS: [&str; 16] = [
     "path",
     "file",
     "file_path",
@@ -35,32 +39,6 @@ const TELLING_KEYS: [&str; 16] = [
     "id",
     "to",
 ];
-
-/// The value of a node.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Value<'j> {
-    Object,
-    Array,
-    /// A string, a number, `true`, `false` or `null`, as it is written in the JSON text.
-    Scalar(&'j str),
-    /// A value that is a credential, according to its key or a neighboring entry.
-    Secret,
-    TooDeep,
-}
-
-/// One value in the JSON text. Nodes are listed in text order, so each comes after its parent.
-pub struct Node<'j> {
-    pub parent: Option<usize>,
-    /// The key as it is written, with its quotes.
-    pub key: Option<&'j str>,
-    pub value: Value<'j>,
-    pub depth: usize,
-    /// The sum of the node's positions in all the arrays and very wide objects that contain it.
-    /// Nodes with a lower rank are kept first.
-    pub rank: usize,
-    /// How many entries the value has in the text, including those that are not listed.
-    pub entries: usize,
-}
 
 /// An object or an array whose end has not been read yet.
 #[derive(Default)]
@@ -80,8 +58,8 @@ struct Open<'j> {
 struct Reader<'j> {
     nodes: Vec<Node<'j>>,
     open: Vec<Open<'j>>,
-    /// For each depth, how many nodes were listed past [`MOST_NODES`].
-    extra: [usize; DEEPEST + 1],
+    /// For each depth, how many nodes were listed past [`MAX_NODES`].
+    extra: [usize; MAX_DEPTH + 1],
 }
 
 /// Lists the nodes of `json`, which must be valid. The first node is the whole value.
@@ -128,15 +106,15 @@ impl<'j> Reader<'j> {
             parent.entries += 1;
         }
         let node = self.nodes.len();
-        if node >= MOST_NODES {
-            if rank >= EARLY || self.extra[depth] == MOST_EXTRA_NODES {
+        if node >= MAX_NODES {
+            if rank >= EARLY_RANK || self.extra[depth] == MAX_EXTRA_NODES {
                 return false;
             }
             self.extra[depth] += 1;
         }
         let value = match token {
-            _ if context::is_announced(key, previous) => Value::Secret,
-            "{" | "[" if depth == DEEPEST => Value::TooDeep,
+            _ if context::is_labeled_secret(key, previous) => Value::Secret,
+            "{" | "[" if depth == MAX_DEPTH => Value::TooDeep,
             "{" => Value::Object,
             "[" => Value::Array,
             _ => Value::Scalar(token),
@@ -183,6 +161,6 @@ impl Open<'_> {
         let count = &mut self.key_lengths[name.len().min(self.key_lengths.len() - 1)];
         let rank = *count as usize / KEYS_PER_RANK;
         *count += 1;
-        if rank > 0 && TELLING_KEYS.contains(&name) { 0 } else { rank }
+        if rank > 0 && PRIORITY_KEYS.contains(&name) { 0 } else { rank }
     }
 }

@@ -16,7 +16,7 @@ fn redactor(config: &str) -> Redactor {
 fn copy_with(redactor: &Redactor, json: &str) -> Value {
     let mut out = Vec::new();
     copy_json(&redactor.masker(None), json, Place::Argument, &mut out);
-    assert!(out.len() <= CAP, "{} bytes", out.len());
+    assert!(out.len() <= MAX_BYTES, "{} bytes", out.len());
     serde_json::from_slice(&out).unwrap()
 }
 
@@ -96,14 +96,14 @@ fn no_part_of_a_secret_shows_wherever_the_cut_falls() {
     let long = (0..512).map(|n| format!("Z{n}")).collect::<String>();
     redactor.secrets.learn([&long]);
     for secret in [&long, &format!("ghp_{}", "Z".repeat(36)), "a://b:ZZZZZZZZZZZZ@c"] {
-        for before in (CAP - 150..CAP - 80).step_by(7) {
-            let text = format!("{} {secret} {}", ".".repeat(before), ".".repeat(2 * CAP));
+        for before in (MAX_BYTES - 150..MAX_BYTES - 80).step_by(7) {
+            let text = format!("{} {secret} {}", ".".repeat(before), ".".repeat(2 * MAX_BYTES));
             let copied = copy_with(&redactor, &json!({"text": text}).to_string());
             assert!(!copied.to_string().contains('Z'), "after {before} bytes");
         }
     }
     // White space makes the text too long, with room to spare in the copy.
-    for before in (4 * CAP - 10..4 * CAP).step_by(3) {
+    for before in (4 * MAX_BYTES - 10..4 * MAX_BYTES).step_by(3) {
         let json = format!("[{}\"{long}\"]", " ".repeat(before));
         assert!(!copy_with(&redactor, &json).to_string().contains('Z'), "after {before} bytes");
     }
@@ -111,7 +111,7 @@ fn no_part_of_a_secret_shows_wherever_the_cut_falls() {
 
 #[test]
 fn what_is_too_long_or_deep_is_cut_and_closed() {
-    let copied = copy(&json!({"path": "a", "rows": [{"text": "é".repeat(CAP)}], "after": 1}));
+    let copied = copy(&json!({"path": "a", "rows": [{"text": "é".repeat(MAX_BYTES)}], "after": 1}));
     assert_eq!(copied["path"], "a");
     assert!(copied["rows"][0]["text"].as_str().unwrap().ends_with("éé…"));
     let deep = format!("{}{}", "[".repeat(1000), "]".repeat(1000));

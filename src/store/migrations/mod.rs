@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::Sql;
 
-const STEPS: &[&str] = &[
+const MIGRATIONS: &[&str] = &[
     include_str!("001_audit.sql"),
     include_str!("002_vault.sql"),
     include_str!("003_pins.sql"),
@@ -13,17 +13,17 @@ const STEPS: &[&str] = &[
 ];
 
 pub fn are_applied(sql: &Sql) -> bool {
-    version(sql).is_ok_and(|version| version == STEPS.len())
+    version(sql).is_ok_and(|version| version == MIGRATIONS.len())
 }
 
 /// Applies the missing migrations. The transaction must lock out other gateways.
 pub fn apply(sql: &Sql) -> Result<()> {
     sql.script("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")?;
     let applied = version(sql)?;
-    ensure!(applied <= STEPS.len(), "it was written by a newer mcpbay; upgrade this one");
-    for (step, version) in STEPS.iter().zip(1..).skip(applied) {
-        sql.script(step)?;
-        sql.execute("INSERT INTO migrations VALUES ($1)", &[i64::into(version)])?;
+    ensure!(applied <= MIGRATIONS.len(), "it was written by a newer mcpbay; upgrade this one");
+    for (migration, version) in MIGRATIONS.iter().zip(1..).skip(applied) {
+        sql.script(migration)?;
+        sql.execute("INSERT INTO migrations (version) VALUES ($1)", &[i64::into(version)])?;
     }
     Ok(())
 }

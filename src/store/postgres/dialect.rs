@@ -11,41 +11,42 @@ use tokio_postgres::{
     types::{IsNull, ToSql, Type, to_sql_checked},
 };
 
-use super::no_answer;
+use super::timeout_error;
 use crate::store::{
     Row, Value,
-    sql::{Cells, Dialect, Sets, Visit},
+    sql::{Cells, Dialect, RowVisitor, ValueSets},
 };
 
 /// How many executions of a statement are sent without waiting for the first answer.
-const PIPELINE: usize = 512;
+const PIPELINE_DEPTH: usize = 512;
 
 /// The timeout for one answer. Only a frozen server takes this long.
-const DEADLINE: Duration = Duration::from_secs(600);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Blocks the thread until the database answers or the timeout passes.
 pub fn wait<T>(answer: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
-    let answer = Handle::current().block_on(async { timeout(DEADLINE, answer).await });
-    Ok(answer.map_err(|_| no_answer())??)
+    let answer = Handle::current().block_on(async { timeout(ANSWER_TIMEOUT, answer).await });
+    Ok(answer.map_err(|_| timeout_error())??)
 }
 
 impl Dialect for Client {
-    fn execute(&self, statement: &str, sets: Sets) -> Result<u64> {
+    fn execute(&self, statement: &str, sets: ValueSets) -> Result<u64> {
         let mut sets = sets.peekable();
         if sets.peek().is_none() {
             return Ok(0);
         }
         let statement = wait(self.prepare(statement))?;
         let runs = stream::iter(sets).map(|values| self.execute_raw(&statement, values));
-        wait(runs.buffered(PIPELINE).try_fold(0, |sum, rows| ready(Ok(sum + rows))))
+        wait(runs.buffered(PIPELINE_DEPTH).try_fold(0, |sum, rows| ready(Ok(sum + rows))))
     }
 
-    fn query(&self, statement: &str, sets: Sets, visit: Visit) -> Result<()> {
+    fn query(&self, statement: &str, sets: ValueSets, visit: RowVisitor) -> Result<()> {
         let statement = wait(self.prepare(statement))?;
+        let columns: Vec<_> = statement.columns().iter().map(|it| it.name().to_owned()).collect();
         let runs = stream::iter(sets).map(|values| self.query_raw(&statement, values));
-        let mut rows = pin!(runs.buffered(PIPELINE).try_flatten());
+        let mut rows = pin!(runs.buffered(PIPELINE_DEPTH).try_flatten());
         while let Some(row) = wait(rows.try_next())? {
-            visit(&mut Row::new(Cells::Postgres(&row)))?;
+            visit(&Row::new(Cells::Postgres(&row), &columns))?;
         }
         Ok(())
     }

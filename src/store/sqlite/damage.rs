@@ -7,10 +7,7 @@ use rusqlite::{ErrorCode, types::FromSqlError};
 use tempfile::tempfile_in;
 
 use super::{folder, lock_files, path, run};
-use crate::store::{
-    State,
-    database::{Access, Lane},
-};
+use crate::store::{Access, Row, Sql, State, TableGroup};
 
 /// With less free space than this, a failed write is reported as a full disk.
 const FULL_BYTES: u64 = 1 << 20;
@@ -30,19 +27,19 @@ pub enum Damaged {
 }
 
 impl Damaged {
-    fn new(state: &State, lane: Lane) -> Self {
-        match lane {
-            Lane::Audit => Self::Index(path(state, lane)),
-            Lane::Vault => Self::Vault(path(state, lane)),
+    fn new(state: &State, group: TableGroup) -> Self {
+        match group {
+            TableGroup::Audit => Self::Index(path(state, group)),
+            TableGroup::Vault => Self::Vault(path(state, group)),
         }
     }
 }
 
 /// Adds the cause and the fix to `error`, if it comes from a damaged file or a full disk.
-pub(super) fn explain(error: anyhow::Error, state: &State, lane: Lane) -> anyhow::Error {
+pub(super) fn explain(error: anyhow::Error, state: &State, group: TableGroup) -> anyhow::Error {
     let is_full = || fs4::available_space(state.dir()).is_ok_and(|free| free < FULL_BYTES);
-    if is_damage(&error) || lane == Lane::Audit && is_read_only_file(&error, state) {
-        error.context(Damaged::new(state, lane))
+    if is_damage(&error) || group == TableGroup::Audit && is_read_only_file(&error, state) {
+        error.context(Damaged::new(state, group))
     } else if error.is::<rusqlite::Error>() && is_full() {
         error.context(format!(
             "the disk of {} is full; free some space there",
@@ -84,20 +81,21 @@ pub(super) fn is_read_only_file(error: &anyhow::Error, state: &State) -> bool {
 }
 
 /// Checks every page of a file and, for the index, that it can be written.
-pub fn check(state: &State, lane: Lane) -> Result<()> {
-    if lane == Lane::Audit {
-        run(state, lane, Access::Write(lane), |sql| sql.script("DELETE FROM migrations WHERE 0"))?;
+pub fn check(state: &State, group: TableGroup) -> Result<()> {
+    if group == TableGroup::Audit {
+        let empty_write = "DELETE FROM migrations WHERE 0";
+        run(state, group, Access::Write(group), |sql| sql.script(empty_write))?;
     }
-    let findings = run(state, lane, Access::Read, |sql| {
-        sql.collect("PRAGMA integrity_check(1)", &[], |row| Ok(row.text()? == "ok"))
-    })?;
-    if findings == [true] { Ok(()) } else { Err(anyhow!(Damaged::new(state, lane))) }
+    let is_ok = |row: &Row| Ok(row.string("integrity_check")? == "ok");
+    let check = |sql: &Sql| sql.collect("PRAGMA integrity_check(1)", &[], is_ok);
+    let findings = run(state, group, Access::Read, check)?;
+    if findings == [true] { Ok(()) } else { Err(anyhow!(Damaged::new(state, group))) }
 }
 
 /// Moves the index to a new folder, and returns that folder. The next transaction creates an empty
 /// index.
 pub fn set_index_aside(state: &State) -> Result<PathBuf> {
-    let (index, _lock) = (path(state, Lane::Audit), lock_files(state)?);
+    let (index, _lock) = (path(state, TableGroup::Audit), lock_files(state)?);
     let aside = tempfile::Builder::new().prefix("damaged-").tempdir_in(folder(state))?.keep();
     // The write-ahead log is moved first, so that it can never be applied to a new file.
     for extension in ["sqlite-wal", "sqlite-shm", "sqlite"] {

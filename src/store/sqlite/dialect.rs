@@ -7,22 +7,23 @@ use rusqlite::{
 };
 
 use crate::store::{
-    Value,
-    sql::{self, Cells, Dialect, Sets, Visit},
+    Row, Value,
+    sql::{Cells, Dialect, RowVisitor, ValueSets},
 };
 
 impl Dialect for Connection {
-    fn execute(&self, statement: &str, sets: Sets) -> Result<u64> {
+    fn execute(&self, statement: &str, sets: ValueSets) -> Result<u64> {
         let mut statement = prepare(self, statement)?;
         sets.map(|values| Ok(statement.execute(params_from_iter(values))? as u64)).sum()
     }
 
-    fn query(&self, statement: &str, sets: Sets, visit: Visit) -> Result<()> {
+    fn query(&self, statement: &str, sets: ValueSets, visit: RowVisitor) -> Result<()> {
         let mut statement = prepare(self, statement)?;
+        let columns: Vec<_> = statement.column_names().map(String::from).collect();
         for values in sets {
             let mut rows = statement.query(params_from_iter(values))?;
             while let Some(row) = rows.next()? {
-                visit(&mut sql::Row::new(Cells::Sqlite(row)))?;
+                visit(&Row::new(Cells::Sqlite(row), &columns))?;
             }
         }
         Ok(())

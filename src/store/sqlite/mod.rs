@@ -8,7 +8,7 @@
 
 mod damage;
 mod dialect;
-mod salvage;
+mod recover;
 mod split;
 
 use std::{
@@ -18,15 +18,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-pub use rusqlite::Row;
 use rusqlite::{Connection, TransactionBehavior};
 
 pub use self::damage::{Damaged, check, set_index_aside};
-use super::{
-    Sql, State,
-    database::{Access, Lane, PATIENCE},
-    migrations,
-};
+use super::{Access, Sql, State, TableGroup, migrations, sql::LOCK_TIMEOUT};
 
 /// The databases are in a private subfolder, because the files that SQLite creates would not be
 /// private in a state folder that others can read.
@@ -40,44 +35,45 @@ pub fn folder(state: &State) -> PathBuf {
     state.dir().join(FOLDER)
 }
 
-fn path(state: &State, lane: Lane) -> PathBuf {
-    folder(state).join(match lane {
-        Lane::Vault => "vault.sqlite",
-        Lane::Audit => "mcpbay.sqlite",
+fn path(state: &State, group: TableGroup) -> PathBuf {
+    folder(state).join(match group {
+        TableGroup::Vault => "vault.sqlite",
+        TableGroup::Audit => "mcpbay.sqlite",
     })
 }
 
 pub fn exists(state: &State) -> bool {
-    path(state, Lane::Vault).exists() || path(state, Lane::Audit).exists()
+    path(state, TableGroup::Vault).exists() || path(state, TableGroup::Audit).exists()
 }
 
 pub fn run<T>(
     state: &State,
-    lane: Lane,
+    group: TableGroup,
     access: Access,
     work: impl FnOnce(&Sql) -> Result<T>,
 ) -> Result<T> {
     let unusable = || format!("cannot use the store in {}", folder(state).display());
-    let done = connect(state, lane)
+    let done = connect(state, group)
         .with_context(unusable)
         .and_then(|mut connection| transact(&mut connection, access, work));
-    done.map_err(|error| damage::explain(error, state, lane))
+    done.map_err(|error| damage::explain(error, state, group))
 }
 
 /// Reads the vault without upgrading it, from whichever file holds it now.
 pub fn inspect_vault<T>(state: &State, work: impl FnOnce(&Sql) -> Result<T>) -> Result<T> {
-    let lane = if path(state, Lane::Vault).exists() { Lane::Vault } else { Lane::Audit };
-    transact(&mut open(&path(state, lane))?, Access::Read, work)
+    let group =
+        if path(state, TableGroup::Vault).exists() { TableGroup::Vault } else { TableGroup::Audit };
+    transact(&mut open(&path(state, group))?, Access::Read, work)
 }
 
-fn connect(state: &State, lane: Lane) -> Result<Connection> {
+fn connect(state: &State, group: TableGroup) -> Result<Connection> {
     state.folder(FOLDER)?;
     split::create_vault_file(state)?;
-    let mut connection = open(&path(state, lane))?;
+    let mut connection = open(&path(state, group))?;
     if !migrations::are_applied(&Sql(&connection)) {
         // SQLite does not wait for other processes when it changes the journal mode.
         let _lock = lock_files(state)?;
-        if lane == Lane::Audit {
+        if group == TableGroup::Audit {
             // Only the index has a write-ahead log. Without one, the vault can be read on a full
             // disk.
             connection.pragma_update(None, "journal_mode", "wal")?;
@@ -93,7 +89,7 @@ fn connect(state: &State, lane: Lane) -> Result<Connection> {
 
 fn open(path: &Path) -> Result<Connection> {
     let connection = Connection::open(path)?;
-    connection.busy_timeout(PATIENCE)?;
+    connection.busy_timeout(LOCK_TIMEOUT)?;
     connection.pragma_update(None, "secure_delete", true)?;
     Ok(connection)
 }

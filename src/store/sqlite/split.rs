@@ -8,19 +8,17 @@ use tempfile::NamedTempFile;
 
 use super::{
     damage::{is_damage, is_read_only_file},
-    folder, lock_files, open, path, salvage, transact,
+    folder, lock_files, open, path, recover, transact,
 };
 use crate::store::{
-    Sql, State,
-    database::{Access, Lane},
-    migrations, sync_folder,
+    Access, Sql, State, TableGroup, migrations, sync_folder,
     tables::{Rows, TABLES},
 };
 
 /// Creates the vault file unless it exists. The file appears only when it is complete and synced,
 /// and only then are its rows deleted from the index's file.
 pub fn create_vault_file(state: &State) -> Result<()> {
-    let (vault, index) = (path(state, Lane::Vault), path(state, Lane::Audit));
+    let (vault, index) = (path(state, TableGroup::Vault), path(state, TableGroup::Audit));
     if vault.exists() {
         return Ok(());
     }
@@ -35,7 +33,7 @@ pub fn create_vault_file(state: &State) -> Result<()> {
         // The rows are safe. A problem with the index is reported when the index is used.
         Err(_) if vault.exists() => Ok(()),
         Err(error) if is_damage(&error) || is_read_only_file(&error, state) => {
-            write(state, salvage::read(&index, &folder(state))?)
+            write(state, recover::read(&index, &folder(state))?)
         }
         moved => moved,
     }
@@ -49,7 +47,7 @@ fn move_rows(state: &State, index: &Path) -> Result<()> {
             tracing::error!(
                 "{} was missing, so an empty one takes its place. Restore it from a backup, or set \
                  all secrets, logins and approvals again",
-                path(state, Lane::Vault).display()
+                path(state, TableGroup::Vault).display()
             );
         }
         write(state, TABLES.iter().map(|table| table.read(sql)).collect::<Result<_>>()?)?;
@@ -66,11 +64,11 @@ pub fn upgrade_index(sql: &Sql) -> Result<()> {
 
 /// Writes the vault file. `contents` has the rows of each of [`TABLES`].
 fn write(state: &State, contents: Vec<Rows>) -> Result<()> {
-    let draft = NamedTempFile::new_in(folder(state))?.into_temp_path();
-    transact(&mut open(&draft)?, Access::Migrate, |sql| {
+    let temp_file = NamedTempFile::new_in(folder(state))?.into_temp_path();
+    transact(&mut open(&temp_file)?, Access::Migrate, |sql| {
         migrations::apply(sql)?;
         TABLES.iter().zip(contents).try_for_each(|(table, rows)| table.insert(sql, rows).map(drop))
     })?;
-    draft.persist(path(state, Lane::Vault))?;
+    temp_file.persist(path(state, TableGroup::Vault))?;
     Ok(sync_folder(&folder(state))?)
 }

@@ -2,57 +2,48 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::Result;
-use jiff::{Timestamp, civil::Date};
-use serde::Deserialize;
+use jiff::Timestamp;
 use tokio::task::spawn_blocking;
 
 use super::{
+    Shared,
+    age::{self, ClockMonitor},
+};
+use crate::audit::{
     Index,
-    age::{self, ClockWatch},
-    record::Record,
-    segment::{LAST_PER_WRITER_NUMBER, Segment, start_of, utc_day},
-    upkeep::Shared,
+    segment::{Expiry, Record, Segment, start_of, utc_day},
 };
 
-/// An `expiry` record, which says which segments retention has deleted.
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-pub struct Expiry {
-    pub before: Date,
-    /// The highest number of a deleted segment, so that the record cannot cover the loss of a later
-    /// one. Release 0.1.0 did not write this member.
-    pub last: Option<u32>,
-}
-
-impl Expiry {
-    pub fn covers(&self, segment: &Segment) -> bool {
-        segment.day < self.before && segment.number <= self.last.unwrap_or(LAST_PER_WRITER_NUMBER)
-    }
-}
-
-/// Deletes expired segments, and keeps the state that one gateway needs between runs.
-#[derive(Default)]
+/// Deletes expired segments, and keeps the state that one gateway needs between checks.
 pub struct Retention {
-    clock: Option<ClockWatch>,
+    shared: Arc<Shared>,
+    clock: Option<ClockMonitor>,
     /// The last `expiry` record that was written, so that a retry does not repeat it.
     recorded: Option<Expiry>,
 }
 
 impl Retention {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, clock: None, recorded: None }
+    }
+
     /// Deletes what is older than `keep`, measured from a trusted date. Without replicas, the index
     /// is used only if there is something to delete.
-    pub async fn expire(&mut self, shared: &Shared, index: &Index, keep: Duration) -> Result<()> {
+    pub async fn expire(&mut self, index: &Index) -> Result<()> {
+        let Some(keep) = self.shared.redactor.load().settings.keep else { return Ok(()) };
         let today = utc_day(Timestamp::now());
         let (files, positions) = index.files_and_positions().await?;
         let mut log: Vec<_> = positions.iter().map(|(it, &position)| (position, it.day)).collect();
         log.sort();
-        let clock = self.clock.get_or_insert_with(|| ClockWatch::start(&log, today));
-        let believed = clock.observe(&log, today).max(age::date_by_log(&log, today));
-        let Some(believed) = believed else { return Ok(()) };
-        let before = utc_day(start_of(believed).checked_sub(keep)?);
+        let clock = self.clock.get_or_insert_with(|| ClockMonitor::start(&log, today));
+        let trusted = clock.observe(&log, today).max(age::date_by_log(&log, today));
+        let Some(trusted) = trusted else { return Ok(()) };
+        let before = utc_day(start_of(trusted).checked_sub(keep.0)?);
 
         let days = age::expired_days(&log, before, today);
         let mut expired: BTreeSet<_> =
@@ -63,16 +54,11 @@ impl Retention {
         if !unlisted.is_empty() {
             expired.extend(index.expired_among(unlisted).await?);
         }
-        self.delete(shared, index, expired).await
+        self.delete(index, expired).await
     }
 
     /// Deletes the `expired` segments, which must include all segments of each of their days.
-    pub async fn delete(
-        &mut self,
-        shared: &Shared,
-        index: &Index,
-        expired: BTreeSet<Segment>,
-    ) -> Result<()> {
+    pub async fn delete(&mut self, index: &Index, expired: BTreeSet<Segment>) -> Result<()> {
         let Some(last_day) = expired.iter().map(|it| it.day).max() else { return Ok(()) };
         // Each replica has its own numbers, so higher ones may have been deleted earlier.
         let earlier = if index.is_shared { index.last_expired_number().await? } else { 0 };
@@ -80,24 +66,24 @@ impl Retention {
         let expiry = Expiry { before: last_day.tomorrow()?, last: Some(last) };
         // The record is written first, so that after a crash no segment is missing without one.
         if self.recorded != Some(expiry) {
-            shared.write(&Record::expiry(expiry.before, last))?;
+            self.shared.write(&Record::expiry(expiry.before, last))?;
             self.recorded = Some(expiry);
         }
-        shared.sync().await;
+        self.shared.sync().await;
 
-        let forgotten = forget(index, expiry, expired.clone()).await;
+        let removed = unindex(index, expiry, expired.clone()).await;
         // Without replicas, the files are deleted even if the index failed. The next expiry or a
         // rebuild corrects the index.
-        if forgotten.is_ok() || !index.is_shared {
+        if removed.is_ok() || !index.is_shared {
             let folder = index.folder.clone();
             spawn_blocking(move || expired.iter().try_for_each(|it| folder.delete(it))).await??;
         }
-        forgotten
+        removed
     }
 }
 
 /// Removes the `expired` segments from the index, one day at a time.
-async fn forget(index: &Index, expiry: Expiry, mut expired: BTreeSet<Segment>) -> Result<()> {
+async fn unindex(index: &Index, expiry: Expiry, mut expired: BTreeSet<Segment>) -> Result<()> {
     if index.is_shared {
         index.catch_up(|_, _| {}).await?;
     } else {
@@ -108,7 +94,7 @@ async fn forget(index: &Index, expiry: Expiry, mut expired: BTreeSet<Segment>) -
     let mut by_day = BTreeMap::<_, Vec<_>>::new();
     expired.into_iter().for_each(|segment| by_day.entry(segment.day).or_default().push(segment));
     for (day, segments) in by_day {
-        index.forget(day, segments).await?;
+        index.expire(day, segments).await?;
     }
     Ok(())
 }
@@ -128,7 +114,7 @@ impl Index {
         let files = spawn_blocking(move || folder.segments()).await??;
         // Each machine numbers its own segments, so replicas use the order of first indexing.
         let positions = if self.is_shared {
-            self.indexed().await?.into_iter().map(|(it, mark)| (it, mark.arrival)).collect()
+            self.indexed().await?.into_iter().map(|(it, stored)| (it, stored.arrival)).collect()
         } else {
             files.iter().map(|&it| (it, it.position().into())).collect()
         };

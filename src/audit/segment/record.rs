@@ -4,14 +4,13 @@
 
 use jiff::{Timestamp, civil::Date, fmt::temporal::DateTimePrinter};
 
-use super::{
-    Call, CallId, Outcome,
-    adoption::Contents,
-    redact::{CAP, Redactor, copy_json, copy_text},
-    segment::Segment,
-    text::quote,
-};
+use super::{Checksum, Segment};
 use crate::{
+    audit::{
+        Call, CallId, Outcome,
+        redact::{MAX_BYTES, Redactor, copy_json, copy_text},
+        text::quote,
+    },
     redact::{Masker, Place},
     wire::{Json, Method, Reply},
 };
@@ -19,8 +18,8 @@ use crate::{
 /// The version of the journal's format, which is the `v` member of each record.
 pub const VERSION: u64 = 1;
 
-const NAME_CAP: usize = 256;
-const URI_CAP: usize = 1024;
+const MAX_NAME_BYTES: usize = 256;
+const MAX_URI_BYTES: usize = 1024;
 
 /// A record as a JSON object without its closing brace. The hash chain adds the last members.
 pub struct Record {
@@ -49,33 +48,33 @@ impl Record {
         redactor: &Redactor,
         masker: &Masker,
     ) -> Self {
-        let mut record = Self::about("call", time, id);
+        let mut record = Self::for_call("call", time, id);
         record.name("user", Some(call.user));
-        copy_text(masker, call.client, Place::Name, NAME_CAP, record.member("client"));
+        copy_text(masker, call.client, Place::Name, MAX_NAME_BYTES, record.member("client"));
         record.name("profile", call.profile);
         record.name("server", call.server);
         record.name("method", Some(call.method.as_str()));
         let out = record.member("tool");
         match subject_place(call.method, call.server) {
-            Some(place) => copy_text(masker, call.tool, place, URI_CAP, out),
-            None => quote(call.tool, true, out.len() + URI_CAP, out),
+            Some(place) => copy_text(masker, call.tool, place, MAX_URI_BYTES, out),
+            None => quote(call.tool, true, out.len() + MAX_URI_BYTES, out),
         };
         if let Some(arguments) = call.arguments.filter(|_| redactor.settings.arguments) {
             copy_json(masker, arguments.as_str(), Place::Argument, record.member("arguments"));
         }
         record.number("bytes_in", call.arguments.map(Json::as_bytes).map_or(0, <[u8]>::len));
         if let Some(trace_id) = call.trace_id {
-            copy_text(masker, trace_id, Place::Name, NAME_CAP, record.member("trace_id"));
+            copy_text(masker, trace_id, Place::Name, MAX_NAME_BYTES, record.member("trace_id"));
         }
         record
     }
 
     pub fn pause(time: Timestamp, id: CallId) -> Self {
-        Self::about("pause", time, id)
+        Self::for_call("pause", time, id)
     }
 
     pub fn end(time: Timestamp, id: CallId, outcome: Outcome) -> Self {
-        let mut record = Self::about("end", time, id);
+        let mut record = Self::for_call("end", time, id);
         record.name("outcome", Some(outcome.as_str()));
         record.number("duration_us", (time.as_microsecond() - id.micros).max(0));
         record
@@ -111,7 +110,7 @@ impl Record {
         let mut record = Self::new("event", Timestamp::now());
         record.name("event", Some(kind));
         record.name("user", user);
-        copy_text(&redactor.masker(None), detail, Place::Name, CAP, record.member("detail"));
+        copy_text(&redactor.masker(None), detail, Place::Name, MAX_BYTES, record.member("detail"));
         record
     }
 
@@ -125,11 +124,11 @@ impl Record {
     }
 
     /// Records that a segment written under another key is accepted with this checksum.
-    pub fn adoption(segment: &Segment, contents: &Contents, was_checked: bool) -> Self {
+    pub fn adoption(segment: &Segment, checksum: &Checksum, was_checked: bool) -> Self {
         let mut record = Self::new("adoption", Timestamp::now());
         record.name("segment", Some(&segment.to_string()));
-        record.number("bytes", contents.bytes);
-        record.name("hash", Some(&contents.hash));
+        record.number("bytes", checksum.bytes);
+        record.name("hash", Some(&checksum.hash));
         record.flag("checked", was_checked);
         record
     }
@@ -152,7 +151,7 @@ impl Record {
         Self { time, text }
     }
 
-    fn about(kind: &str, time: Timestamp, id: CallId) -> Self {
+    fn for_call(kind: &str, time: Timestamp, id: CallId) -> Self {
         let mut record = Self::new(kind, time);
         let out = record.member("id");
         out.push(b'"');
@@ -174,7 +173,7 @@ impl Record {
     fn name(&mut self, key: &str, name: Option<&str>) {
         if let Some(name) = name {
             let out = self.member(key);
-            quote(name, true, out.len() + NAME_CAP, out);
+            quote(name, true, out.len() + MAX_NAME_BYTES, out);
         }
     }
 

@@ -1,4 +1,12 @@
 //! The journal on disk: its segment files, and the lock files that show which writers are running.
+//!
+//! `record` builds a record, `chain` adds its MAC, `writer` appends it, and `line` parses it again.
+
+mod chain;
+mod disk;
+mod line;
+mod record;
+mod writer;
 
 use std::{
     cmp::Ordering,
@@ -10,15 +18,22 @@ use std::{
 };
 
 use jiff::{Timestamp, civil::Date, tz::Offset};
+use serde::Deserialize;
 
-use super::disk::{self, Space};
+pub use self::{
+    chain::{Chain, Key, sequence_number},
+    disk::Space,
+    line::{Adoption, Expiry, Kind, Line},
+    record::{Record, subject_place},
+    writer::{Unwritable, Writer},
+};
 use crate::store::State;
 
 const FOLDER: &str = "audit";
 
 /// Segments with higher numbers are numbered in one sequence for the whole folder. Numbers up to
 /// this one come from release 0.1.0, in which each writer counted from one.
-pub const LAST_PER_WRITER_NUMBER: u32 = 10_000;
+pub const LAST_LEGACY_NUMBER: u32 = 10_000;
 
 /// One file of the journal: `2027-01-31.5f3a9c0e12b47d68.10001.jsonl`.
 ///
@@ -35,7 +50,7 @@ impl Segment {
     /// The segment's position in the order of writing. All segments with per-writer numbers share
     /// the first position.
     pub fn position(&self) -> u32 {
-        self.number.max(LAST_PER_WRITER_NUMBER)
+        self.number.max(LAST_LEGACY_NUMBER)
     }
 }
 
@@ -50,6 +65,13 @@ impl PartialOrd for Segment {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
+}
+
+/// The size and hash of the complete lines of a segment.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Checksum {
+    pub bytes: u64,
+    pub hash: String,
 }
 
 /// Identifies one run of a gateway.
@@ -97,6 +119,11 @@ impl Folder {
         Self(state.clone())
     }
 
+    /// Derives the key of the hash chain.
+    pub fn key(&self) -> Key {
+        Key(self.0.key("mcpbay audit chain"))
+    }
+
     pub fn dir(&self) -> PathBuf {
         self.0.dir().join(FOLDER)
     }
@@ -114,11 +141,6 @@ impl Folder {
         }
         segments.sort();
         Ok(segments)
-    }
-
-    /// The most recently created segment.
-    pub fn newest(&self) -> Option<Segment> {
-        self.segments().ok()?.pop()
     }
 
     /// Whether the state folder accepts only this key.
@@ -166,7 +188,7 @@ impl Folder {
     /// closed, however the process ends.
     ///
     /// The lock is a separate file, because on Windows a locked segment could not be read.
-    pub fn claim(&self, writer: WriterId) -> io::Result<File> {
+    pub fn lock_writer(&self, writer: WriterId) -> io::Result<File> {
         self.0.folder(FOLDER)?;
         let lock = File::create(self.lock_path(writer))?;
         lock.lock().map(|()| lock)
@@ -181,7 +203,7 @@ impl Folder {
     }
 
     /// Removes the lock file of a writer that has ended. A leftover lock file does no harm.
-    pub fn release(&self, writer: WriterId) {
+    pub fn remove_lock(&self, writer: WriterId) {
         let _ = fs::remove_file(self.lock_path(writer));
     }
 

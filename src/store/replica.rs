@@ -5,9 +5,30 @@ use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Database, State, Vault, sqlite, tables::TABLES};
+use super::{Database, MasterKey, State, Vault, postgres, sqlite, tables::TABLES};
 
 impl State {
+    /// Whether the shared store was set up under a key that is not one of `keys`. It is `false` for
+    /// a store that is not set up yet.
+    pub async fn store_has_another_key(&self, keys: &[MasterKey]) -> Result<bool> {
+        if !self.is_replica() {
+            return Ok(false);
+        }
+        let stored = Database::new(self).read(postgres::read_fingerprints).await?;
+        Ok(stored.iter().any(|it| keys.iter().all(|key| *it != postgres::fingerprint(key))))
+    }
+
+    /// Makes the current key the only one that the folder and the shared store accept.
+    pub async fn take_over(&self) -> Result<()> {
+        if self.is_replica() {
+            let fingerprint = postgres::fingerprint(self.master_key());
+            Database::new(self)
+                .write(move |sql| postgres::set_fingerprint(sql, fingerprint))
+                .await?;
+        }
+        self.master_key().take_over_folder(self.dir())
+    }
+
     /// Whether this is a replica that still has its own SQLite store from before.
     pub fn has_store_to_move(&self) -> bool {
         self.is_replica() && sqlite::exists(self)

@@ -2,12 +2,15 @@
 
 use std::mem;
 
-use jiff::Timestamp;
+use jiff::{Timestamp, civil::Date};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{CallId, Outcome, record::VERSION};
-use crate::store::storable;
+use super::{Checksum, LAST_LEGACY_NUMBER, Segment, record::VERSION};
+use crate::{
+    audit::{CallId, Outcome},
+    store::storable,
+};
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -86,4 +89,31 @@ impl Line {
         );
         Ok(line)
     }
+}
+
+/// An `expiry` record, which says which segments retention has deleted.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+pub struct Expiry {
+    pub before: Date,
+    /// The highest number of a deleted segment, so that the record cannot cover the loss of a later
+    /// one. Release 0.1.0 did not write this member.
+    pub last: Option<u32>,
+}
+
+impl Expiry {
+    pub fn covers(&self, segment: &Segment) -> bool {
+        segment.day < self.before && segment.number <= self.last.unwrap_or(LAST_LEGACY_NUMBER)
+    }
+}
+
+/// An `adoption` record.
+#[derive(Deserialize)]
+pub struct Adoption {
+    pub time: Timestamp,
+    pub segment: String,
+    #[serde(flatten)]
+    pub checksum: Checksum,
+    /// Whether the segment was checked under its own key. If that key was lost, the segment was
+    /// adopted without a check.
+    pub checked: bool,
 }

@@ -4,6 +4,9 @@
 //! in two ways: from the first line of the next segment, and from the index. A segment under
 //! another key is accepted only if an `adoption` record under the current key has its hash.
 
+mod adoption;
+mod report;
+
 use std::{
     collections::BTreeMap,
     io::{self, BufRead},
@@ -11,30 +14,29 @@ use std::{
 
 use anyhow::{Context, Result};
 
+pub use self::{
+    adoption::AdoptionPlan,
+    report::{Fault, Verdict},
+};
 use super::{
-    Fault, Index, Progress, Verdict,
-    adoption::{Adoption, Contents},
-    chain::{Chain, Key, sequence_number},
+    Index, Progress,
     index::copy,
-    line::Line,
-    retention::Expiry,
-    segment::{Folder, Lines, Segment},
+    segment::{
+        Adoption, Chain, Checksum, Expiry, Folder, Key, Line, Lines, Segment, sequence_number,
+    },
 };
 use crate::store::Sql;
 
 impl Index {
     /// Checks the journal in the state folder.
     pub async fn verify(&self, progress: impl Progress) -> Result<Verdict> {
-        let (mut inspection, folder) = (self.inspection().await?, self.folder.clone());
+        let (mut verifier, folder) = (self.verifier().await?, self.folder.clone());
         if self.is_shared {
             // The other segments belong to other machines, or are safe in the shared copy.
-            inspection.indexed.retain(|(segment, _)| folder.path(segment).exists());
+            verifier.indexed.retain(|(segment, _)| folder.path(segment).exists());
         }
-        tokio::task::spawn_blocking(move || {
-            inspection.read_all(&folder, progress)?;
-            Ok(inspection.conclude())
-        })
-        .await?
+        let verify = move || verifier.read_all(&folder, progress).map(|()| verifier.finish());
+        tokio::task::spawn_blocking(verify).await?
     }
 
     /// Checks the shared copy of all replicas' journals. Returns `None` if there are no replicas.
@@ -42,20 +44,20 @@ impl Index {
         if !self.is_shared {
             return Ok(None);
         }
-        let mut inspection = self.inspection().await?;
+        let mut verifier = self.verifier().await?;
         let verify = move |sql: &Sql| {
-            copy::read_all(sql, progress, |segment, lines| inspection.read(segment, lines))?;
-            Ok(Some(inspection.conclude()))
+            copy::read_all(sql, progress, |segment, lines| verifier.read(segment, lines))?;
+            Ok(Some(verifier.finish()))
         };
         self.database.read(verify).await
     }
 
     /// Creates a verifier. The index is read before the segments, because they may still be
     /// growing.
-    async fn inspection(&self) -> Result<Inspection> {
-        let mut inspection = Inspection {
-            key: self.key,
-            verdict: Verdict::default(),
+    async fn verifier(&self) -> Result<Verifier> {
+        let mut verifier = Verifier {
+            key: self.folder.key(),
+            report: Verdict::default(),
             indexed: Vec::new(),
             claims: Claims::default(),
             intact: BTreeMap::new(),
@@ -63,35 +65,33 @@ impl Index {
         };
         if self.database.exists() {
             match self.indexed().await {
-                Ok(marks) => {
-                    inspection.indexed.extend(marks.iter().map(|(it, mark)| (*it, mark.bytes)))
-                }
+                Ok(all) => verifier.indexed.extend(all.iter().map(|(it, read)| (*it, read.bytes))),
                 Err(error) if self.is_shared => return Err(error),
-                Err(error) => inspection.verdict.index_error = Some(error),
+                Err(error) => verifier.report.index_error = Some(error),
             }
         }
-        Ok(inspection)
+        Ok(verifier)
     }
 }
 
 /// The state of one verification, which reads all segments and then compares them.
-struct Inspection {
+struct Verifier {
     key: Key,
-    verdict: Verdict,
+    report: Verdict,
     /// The segments that the index knows, with their indexed sizes.
     indexed: Vec<(Segment, u64)>,
     /// The claims of the records under the current key.
     claims: Claims,
     /// The number of records and bytes of each segment whose hash chain is intact.
     intact: BTreeMap<Segment, (u64, u64)>,
-    foreign: Vec<Foreign>,
+    foreign: Vec<ForeignSegment>,
 }
 
 /// What records say about other segments.
 #[derive(Default)]
 struct Claims {
     /// The segments that must exist, with their minimum sizes.
-    vouched: Vec<(Segment, u64)>,
+    expected: Vec<(Segment, u64)>,
     expiries: Vec<Expiry>,
     /// Whether any segment was created while the state folder accepted no other key.
     sole_key: bool,
@@ -99,15 +99,15 @@ struct Claims {
 }
 
 /// A segment that was written under another key.
-struct Foreign {
+struct ForeignSegment {
     segment: Segment,
     records: u64,
-    contents: Contents,
+    checksum: Checksum,
     /// These claims are trusted only if the segment was checked under its own key and adopted.
     claims: Claims,
 }
 
-impl Inspection {
+impl Verifier {
     fn read_all(&mut self, folder: &Folder, progress: impl Progress) -> Result<()> {
         let segments = folder.segments()?;
         let total = segments.iter().map(|segment| folder.size(segment)).sum();
@@ -122,7 +122,7 @@ impl Inspection {
     }
 
     fn read(&mut self, segment: Segment, lines: &mut Lines<impl BufRead>) -> Result<()> {
-        self.verdict.segments += 1;
+        self.report.segments += 1;
         let mut chain = Chain::new(self.key, &segment);
         let mut records = 0;
         while let Some(line) = lines.read()? {
@@ -133,7 +133,7 @@ impl Inspection {
             }
             let found = sequence_number(line);
             let fault = if (records, found) == (1, Some(1)) {
-                match Foreign::read(segment, line.to_vec(), chain, lines)? {
+                match ForeignSegment::read(segment, line.to_vec(), chain, lines)? {
                     Some(foreign) => {
                         self.foreign.push(foreign);
                         return Ok(());
@@ -143,60 +143,61 @@ impl Inspection {
             } else {
                 diagnose(records, found, lines)?
             };
-            self.verdict.faults.insert(segment, fault);
+            self.report.faults.insert(segment, fault);
             return Ok(());
         }
-        self.verdict.records += records;
-        self.verdict.torn.extend(lines.is_torn().then_some(segment));
+        self.report.records += records;
+        self.report.torn.extend(lines.is_torn().then_some(segment));
         self.intact.insert(segment, (records, lines.offset));
         Ok(())
     }
 
-    fn conclude(mut self) -> Verdict {
+    fn finish(mut self) -> Verdict {
         for foreign in std::mem::take(&mut self.foreign) {
-            self.judge(foreign);
+            self.check_foreign(foreign);
         }
-        let Claims { vouched, expiries, .. } = self.claims;
-        let witnessed =
-            vouched.iter().map(|it| (it, false)).chain(self.indexed.iter().map(|it| (it, true)));
-        for (&(segment, vouched), is_indexed) in witnessed {
+        let Claims { expected, expiries, .. } = self.claims;
+        let all_expected =
+            expected.iter().map(|it| (it, false)).chain(self.indexed.iter().map(|it| (it, true)));
+        for (&(segment, expected), is_indexed) in all_expected {
             // An expiry record without `last` may come from a wrong clock. Its writer removed every
             // deleted segment from the index, so it covers no segment that is still indexed.
-            let excuses = |it: &Expiry| it.covers(&segment) && (it.last.is_some() || !is_indexed);
+            let covers = |it: &Expiry| it.covers(&segment) && (it.last.is_some() || !is_indexed);
             let fault = match self.intact.get(&segment) {
-                Some(&(after, bytes)) if bytes < vouched => {
-                    Fault::Cut { after, bytes: vouched - bytes }
+                Some(&(after, bytes)) if bytes < expected => {
+                    Fault::Cut { after, bytes: expected - bytes }
                 }
-                None if !expiries.iter().any(excuses) => Fault::Missing,
+                None if !expiries.iter().any(covers) => Fault::Missing,
                 _ => continue,
             };
-            self.verdict.faults.entry(segment).or_insert(fault);
+            self.report.faults.entry(segment).or_insert(fault);
         }
-        self.verdict
+        self.report
     }
 
     /// Accepts a segment under another key if it matches an adoption record, or reports a
-    /// violation.
-    fn judge(&mut self, Foreign { segment, records, contents, claims }: Foreign) {
+    /// fault.
+    fn check_foreign(&mut self, foreign: ForeignSegment) {
+        let ForeignSegment { segment, records, checksum, claims } = foreign;
         let Some(adoptions) = self.claims.adoptions.get(&segment) else {
             let fault = if self.claims.sole_key { Fault::Forged } else { Fault::OtherKey };
-            self.verdict.faults.insert(segment, fault(contents));
+            self.report.faults.insert(segment, fault(checksum));
             return;
         };
-        let matching = adoptions.iter().filter(|adoption| adoption.contents == contents);
+        let matching = adoptions.iter().filter(|adoption| adoption.checksum == checksum);
         let Some(was_checked) = matching.map(|adoption| adoption.checked).max() else {
-            self.verdict.faults.insert(segment, Fault::ChangedSinceAdoption);
+            self.report.faults.insert(segment, Fault::ChangedSinceAdoption);
             return;
         };
         let time = adoptions.iter().map(|adoption| adoption.time).max();
-        self.verdict.last_adoption = self.verdict.last_adoption.max(time);
+        self.report.last_adoption = self.report.last_adoption.max(time);
         if was_checked {
-            self.claims.vouched.extend(claims.vouched);
+            self.claims.expected.extend(claims.expected);
             self.claims.expiries.extend(claims.expiries);
         }
-        self.verdict.records += records;
-        self.verdict.adopted.insert(segment, was_checked);
-        self.intact.insert(segment, (records, contents.bytes));
+        self.report.records += records;
+        self.report.adopted.insert(segment, was_checked);
+        self.intact.insert(segment, (records, checksum.bytes));
     }
 }
 
@@ -209,7 +210,7 @@ impl Claims {
         if number == 1 {
             let Line { after, after_bytes, sole_key, .. } = Line::parse(line)?;
             self.sole_key |= sole_key;
-            self.vouched.extend(after.map(|it| it.parse()).transpose()?.zip(Some(after_bytes)));
+            self.expected.extend(after.map(|it| it.parse()).transpose()?.zip(Some(after_bytes)));
         } else if kind.starts_with(br#""kind":"expiry""#) {
             self.expiries.push(serde_json::from_slice(line)?);
         } else if kind.starts_with(br#""kind":"adoption""#) {
@@ -220,7 +221,7 @@ impl Claims {
     }
 }
 
-impl Foreign {
+impl ForeignSegment {
     /// Reads the rest of a segment whose `first` line failed the check. Returns `None` if a later
     /// line is under the current key, which means that the first line was changed.
     fn read(
@@ -244,8 +245,8 @@ impl Foreign {
             }
             add(line);
         }
-        let contents = Contents { bytes: rest.offset, hash: hasher.finalize().to_string() };
-        Ok(Some(Self { segment, records, contents, claims }))
+        let checksum = Checksum { bytes: rest.offset, hash: hasher.finalize().to_string() };
+        Ok(Some(Self { segment, records, checksum, claims }))
     }
 }
 

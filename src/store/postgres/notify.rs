@@ -10,7 +10,7 @@ use tokio::{
 
 use super::Postgres;
 
-const RECONNECT: Duration = Duration::from_secs(2);
+const RECONNECT_DELAY: Duration = Duration::from_secs(2);
 
 impl Postgres {
     pub async fn announce(&self) -> Result<()> {
@@ -18,27 +18,27 @@ impl Postgres {
     }
 
     /// Notifies `changed` after each announcement, and whenever one may have been missed.
-    pub async fn listen(self: Arc<Self>, heard: Arc<Notify>) {
+    pub async fn listen(self: Arc<Self>, changed: Arc<Notify>) {
         loop {
-            if let Err(error) = self.listen_while_connected(&heard).await {
+            if let Err(error) = self.listen_while_connected(&changed).await {
                 tracing::debug!("cannot listen to the store: {error:#}");
             }
-            sleep(RECONNECT).await;
+            sleep(RECONNECT_DELAY).await;
         }
     }
 
-    async fn listen_while_connected(&self, heard: &Notify) -> Result<()> {
+    async fn listen_while_connected(&self, changed: &Notify) -> Result<()> {
         let connecting = self.config.connect(self.tls.clone());
         let (client, mut connection) =
             timeout(self.pool.timeouts().create.unwrap_or_default(), connecting).await??;
         let subscribe = async {
             client.batch_execute("LISTEN mcpbay").await?;
-            heard.notify_one();
+            changed.notify_one();
             anyhow::Ok(())
         };
         let receive = async {
             while poll_fn(|context| connection.poll_message(context)).await.transpose()?.is_some() {
-                heard.notify_one();
+                changed.notify_one();
             }
             anyhow::bail!("the connection has ended")
         };

@@ -16,21 +16,23 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+use crate::quota::LeakyBucket;
+
 /// A record uses one unit of the allowance for each block of this many bytes, rounded up.
-const UNIT_BYTES: u64 = 2048;
+const BYTES_PER_UNIT: u64 = 2048;
 
 /// Addresses have their own limit, so that unauthenticated clients cannot push users out of the
 /// table.
-const MOST_ADDRESSES: usize = 256;
-const MOST_NAMED_SOURCES: usize = 16_384;
+const MAX_ADDRESSES: usize = 256;
+const MAX_NAMED_SOURCES: usize = 16_384;
 
 /// How many names a summary lists: first for names that a server has, then for unknown names.
-const MOST_NAMES: [usize; 2] = [32, 8];
-const NAME_BYTES: usize = 80;
+const MAX_NAMES: [usize; 2] = [32, 8];
+const MAX_NAME_BYTES: usize = 80;
 
 /// The delay before the first summary. It doubles with each further summary, up to the maximum.
-const FIRST_SUMMARY: Duration = Duration::from_secs(1);
-const LONGEST_BETWEEN_SUMMARIES: Duration = Duration::from_secs(60);
+const FIRST_SUMMARY_DELAY: Duration = Duration::from_secs(1);
+const MAX_SUMMARY_DELAY: Duration = Duration::from_secs(60);
 
 /// The user, server or client that caused a record.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,7 +56,7 @@ impl Source {
         }
     }
 
-    pub(super) fn user(&self) -> Option<&str> {
+    pub fn user(&self) -> Option<&str> {
         if let Self::User(name) = self { Some(name) } else { None }
     }
 }
@@ -83,7 +85,7 @@ impl Allowance {
 }
 
 /// What one allowance applies to: the kind of the summary event, and the source.
-pub type Stream = (&'static str, Source);
+pub type RateKey = (&'static str, Source);
 
 /// The tool, prompt or resource that a refused call was for.
 pub struct Subject<'a> {
@@ -94,15 +96,16 @@ pub struct Subject<'a> {
 
 /// Tracks the allowance of each source, and counts the records that were left out.
 #[derive(Default)]
-pub struct Flood {
-    accounts: HashMap<Stream, Account>,
+pub struct RateLimiter {
+    sources: HashMap<RateKey, SourceState>,
     /// How many of the sources are addresses.
     addresses: usize,
 }
 
-struct Account {
+#[derive(Default)]
+struct SourceState {
     /// The part of the allowance that is used, as the time until it is fully restored.
-    restored: Instant,
+    used: LeakyBucket,
     summary_delay: Duration,
     omitted: Option<Omitted>,
     /// The names that got a record in spite of the limit, since the last summary.
@@ -118,27 +121,26 @@ struct Omitted {
     names: [IndexMap<String, u64>; 2],
 }
 
-impl Flood {
-    pub fn has_allowance(&mut self, stream: &Stream, allowance: Allowance) -> bool {
-        let used = self.account(stream).restored.saturating_duration_since(Instant::now());
+impl RateLimiter {
+    pub fn has_allowance(&mut self, key: &RateKey, allowance: Allowance) -> bool {
+        let used = self.state(key).used.level(Instant::now());
         used <= allowance.interval * (allowance.burst - 1)
     }
 
     /// Remembers `name` until the next summary. Returns whether it is new.
-    pub fn note_name(&mut self, stream: &Stream, name: &str) -> bool {
-        self.account(stream).recorded_names.insert(name.to_owned())
+    pub fn insert_name(&mut self, key: &RateKey, name: &str) -> bool {
+        self.state(key).recorded_names.insert(name.to_owned())
     }
 
     /// Charges a record of this size to the allowance.
-    pub fn charge(&mut self, stream: &Stream, allowance: Allowance, bytes: u64) {
-        let account = self.account(stream);
-        let units = bytes.div_ceil(UNIT_BYTES) as u32;
-        account.restored = account.restored.max(Instant::now()) + allowance.interval * units;
+    pub fn charge(&mut self, key: &RateKey, allowance: Allowance, bytes: u64) {
+        let units = bytes.div_ceil(BYTES_PER_UNIT) as u32;
+        self.state(key).used.update(Instant::now(), |used| used + allowance.interval * units);
     }
 
     /// Counts a record that is not written.
-    pub fn omit(&mut self, stream: &Stream, subject: Option<Subject>) {
-        let Account { omitted, summary_delay, .. } = self.account(stream);
+    pub fn omit(&mut self, key: &RateKey, subject: Option<Subject>) {
+        let SourceState { omitted, summary_delay, .. } = self.state(key);
         let omitted = omitted.get_or_insert_with(|| Omitted {
             count: 0,
             since: Timestamp::now(),
@@ -148,11 +150,11 @@ impl Flood {
         omitted.count += 1;
         if let Some(Subject { name, is_known }) = subject {
             let (list, name) =
-                (usize::from(!is_known), &name[..name.floor_char_boundary(NAME_BYTES)]);
+                (usize::from(!is_known), &name[..name.floor_char_boundary(MAX_NAME_BYTES)]);
             let names = &mut omitted.names[list];
             if let Some(count) = names.get_mut(name) {
                 *count += 1;
-            } else if names.len() < MOST_NAMES[list] {
+            } else if names.len() < MAX_NAMES[list] {
                 names.insert(name.to_owned(), 1);
             }
         }
@@ -160,46 +162,41 @@ impl Flood {
 
     /// Returns the summaries that are due, or every summary if `all` is set. It also removes the
     /// sources that are idle.
-    pub fn take_summaries(&mut self, all: bool) -> Vec<(Stream, String)> {
+    pub fn take_summaries(&mut self, all: bool) -> Vec<(RateKey, String)> {
         let (now, mut summaries) = (Instant::now(), Vec::new());
-        for (stream, account) in &mut self.accounts {
-            if let Some(omitted) = account.omitted.take_if(|it| all || it.due <= now) {
-                summaries.push((stream.clone(), omitted.describe(&stream.1)));
-                account.recorded_names.clear();
-                account.summary_delay = (2 * account.summary_delay).min(LONGEST_BETWEEN_SUMMARIES);
-                account.restored = account.restored.max(now + LONGEST_BETWEEN_SUMMARIES);
+        for (key, state) in &mut self.sources {
+            if let Some(omitted) = state.omitted.take_if(|it| all || it.due <= now) {
+                summaries.push((key.clone(), omitted.describe(&key.1)));
+                state.recorded_names.clear();
+                state.summary_delay = (2 * state.summary_delay).min(MAX_SUMMARY_DELAY);
+                state.used.update(now, |used| used.max(MAX_SUMMARY_DELAY));
             }
         }
-        self.accounts.retain(|_, account| account.omitted.is_some() || account.restored > now);
-        self.addresses = self.accounts.keys().filter(|it| is_address(it)).count();
+        self.sources.retain(|_, it| it.omitted.is_some() || !it.used.level(now).is_zero());
+        self.addresses = self.sources.keys().filter(|it| is_address(it)).count();
         summaries
     }
 
     pub fn has_omitted(&self) -> bool {
-        self.accounts.values().any(|account| account.omitted.is_some())
+        self.sources.values().any(|state| state.omitted.is_some())
     }
 
-    fn account(&mut self, stream: &Stream) -> &mut Account {
-        let is_full = if is_address(stream) {
-            self.addresses >= MOST_ADDRESSES
+    fn state(&mut self, key: &RateKey) -> &mut SourceState {
+        let is_full = if is_address(key) {
+            self.addresses >= MAX_ADDRESSES
         } else {
-            self.accounts.len() - self.addresses >= MOST_NAMED_SOURCES
+            self.sources.len() - self.addresses >= MAX_NAMED_SOURCES
         };
-        let has_place = !is_full || self.accounts.contains_key(stream);
-        let stream = if has_place { stream.clone() } else { (stream.0, Source::Others) };
-        self.accounts.entry(stream).or_insert_with_key(|stream| {
-            self.addresses += usize::from(is_address(stream));
-            Account {
-                restored: Instant::now(),
-                summary_delay: FIRST_SUMMARY,
-                omitted: None,
-                recorded_names: HashSet::new(),
-            }
+        let has_room = !is_full || self.sources.contains_key(key);
+        let key = if has_room { key.clone() } else { (key.0, Source::Others) };
+        self.sources.entry(key).or_insert_with_key(|key| {
+            self.addresses += usize::from(is_address(key));
+            SourceState { summary_delay: FIRST_SUMMARY_DELAY, ..SourceState::default() }
         })
     }
 }
 
-fn is_address((_, source): &Stream) -> bool {
+fn is_address((_, source): &RateKey) -> bool {
     matches!(source, Source::Address(_))
 }
 
@@ -225,13 +222,13 @@ mod tests {
     use super::*;
 
     /// Offers this many small records, and returns how many are accepted.
-    fn offer(flood: &mut Flood, source: Source, records: usize) -> usize {
-        let stream = ("login_refused", source);
+    fn offer(rates: &mut RateLimiter, source: Source, records: usize) -> usize {
+        let key = ("login_refused", source);
         let is_admitted = |_: &usize| {
-            let is_admitted = flood.has_allowance(&stream, Allowance::EVENTS);
+            let is_admitted = rates.has_allowance(&key, Allowance::EVENTS);
             match is_admitted {
-                true => flood.charge(&stream, Allowance::EVENTS, 100),
-                false => flood.omit(&stream, None),
+                true => rates.charge(&key, Allowance::EVENTS, 100),
+                false => rates.omit(&key, None),
             }
             is_admitted
         };
@@ -240,24 +237,24 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_allowance_comes_back_slowly_and_a_quiet_source_is_forgotten() {
-        let (mut flood, ann) = (Flood::default(), || Source::User("ann".into()));
-        assert_eq!(offer(&mut flood, ann(), 500), 100);
-        assert!(flood.take_summaries(false).is_empty());
+        let (mut rates, ann) = (RateLimiter::default(), || Source::User("ann".into()));
+        assert_eq!(offer(&mut rates, ann(), 500), 100);
+        assert!(rates.take_summaries(false).is_empty());
         tokio::time::advance(Duration::from_secs(180)).await;
-        assert_eq!(offer(&mut flood, ann(), 500), 3);
-        assert!(flood.take_summaries(false)[0].1.starts_with("897 more from user `ann` since"));
+        assert_eq!(offer(&mut rates, ann(), 500), 3);
+        assert!(rates.take_summaries(false)[0].1.starts_with("897 more from user `ann` since"));
         tokio::time::advance(Duration::from_secs(6000)).await;
-        assert!(flood.take_summaries(false).is_empty() && flood.accounts.is_empty());
+        assert!(rates.take_summaries(false).is_empty() && rates.sources.is_empty());
     }
 
     #[tokio::test(start_paused = true)]
-    async fn many_strangers_share_one_allowance_and_leave_users_theirs() {
-        let mut flood = Flood::default();
-        let stranger = |n: u32| Source::peer(Some(std::net::Ipv4Addr::from_bits(n).into()));
-        let admitted: usize = (0..5000).map(|n| offer(&mut flood, stranger(n), 1)).sum();
-        assert_eq!((admitted, flood.accounts.len()), (MOST_ADDRESSES + 100, MOST_ADDRESSES + 1));
-        assert_eq!(offer(&mut flood, Source::User("ann".into()), 1), 1);
-        assert!(flood.take_summaries(true)[0].1.starts_with("4644 more from other sources"));
+    async fn many_addresses_share_one_allowance_and_leave_users_theirs() {
+        let mut rates = RateLimiter::default();
+        let anonymous = |n: u32| Source::peer(Some(std::net::Ipv4Addr::from_bits(n).into()));
+        let admitted: usize = (0..5000).map(|n| offer(&mut rates, anonymous(n), 1)).sum();
+        assert_eq!((admitted, rates.sources.len()), (MAX_ADDRESSES + 100, MAX_ADDRESSES + 1));
+        assert_eq!(offer(&mut rates, Source::User("ann".into()), 1), 1);
+        assert!(rates.take_summaries(true)[0].1.starts_with("4644 more from other sources"));
 
         let peer = |text: &str| Source::peer(text.parse().ok());
         assert_eq!(peer("2001:db8::1"), peer("2001:db8::2"));

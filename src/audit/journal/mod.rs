@@ -3,6 +3,12 @@
 //! The task that creates a record also writes it, because a write to the page cache costs less than
 //! waking another thread. Concurrent calls share one write.
 
+mod age;
+mod entry;
+mod retention;
+mod shared;
+mod tasks;
+
 use std::{
     borrow::Cow,
     collections::BTreeSet,
@@ -17,17 +23,13 @@ use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
+pub use self::entry::Entry;
+use self::{entry::PLAIN_END_BYTES, retention::Retention, shared::Shared, tasks::BackgroundTasks};
 use super::{
-    Call, CallId, Entry, Index, Outcome, Segment, Source, Unwritable,
-    chain::Key,
-    entry::PLAIN_END_BYTES,
-    flood::Subject,
-    limits::{CALLS_REFUSED, DISK_SHARE_USED, Limits},
-    record::{Record, subject_place},
+    Call, CallId, Index, Outcome,
+    limits::{CALLS_REFUSED, DISK_SHARE_USED, Source, Subject, WriteLimits},
     redact::Redactor,
-    segment::{Folder, WriterId},
-    upkeep::{Shared, Upkeep},
-    writer::Writer,
+    segment::{Folder, Record, Segment, Unwritable, Writer, WriterId, subject_place},
 };
 use crate::{
     config::Audit,
@@ -38,10 +40,11 @@ use crate::{
 
 /// One gateway's handle for writing to the audit log.
 pub struct Journal {
-    pub(super) shared: Arc<Shared>,
-    upkeep: OnceLock<Upkeep>,
+    shared: Arc<Shared>,
+    retention: Arc<tokio::sync::Mutex<Retention>>,
+    tasks: OnceLock<BackgroundTasks>,
     serial: AtomicU64,
-    pub(super) in_flight: AtomicUsize,
+    in_flight: AtomicUsize,
 }
 
 impl Journal {
@@ -49,17 +52,17 @@ impl Journal {
     pub fn open(state: &State, settings: &Audit, secrets: Arc<Secrets>) -> Self {
         let random = getrandom::u64().expect("the system has a source of randomness");
         let id = WriterId::new(Timestamp::now(), random);
-        let shared = Shared {
+        let shared = Arc::new(Shared {
             state: state.clone(),
             redactor: ArcSwap::from_pointee(Redactor { settings: settings.clone(), secrets }),
-            writer: Mutex::new(Writer::new(Folder::of(state), Key::of(state), id)),
-            limits: Limits::new(Folder::of(state)),
-            to_sync: Default::default(),
-            retention: Default::default(),
-        };
+            writer: Mutex::new(Writer::new(Folder::of(state), id)),
+            limits: WriteLimits::new(Folder::of(state)),
+            sync_needed: Default::default(),
+        });
         Self {
-            shared: Arc::new(shared),
-            upkeep: OnceLock::new(),
+            retention: Arc::new(Retention::new(shared.clone()).into()),
+            shared,
+            tasks: OnceLock::new(),
             serial: random.into(),
             in_flight: 0.into(),
         }
@@ -77,7 +80,7 @@ impl Journal {
     /// be sent. If the user has had too many refused calls, a refused call is only counted.
     pub async fn begin(self: &Arc<Self>, call: Call<'_>) -> Result<Entry, Unwritable> {
         self.shared.state.check_unlocked().map_err(Unwritable::Locked)?;
-        let now = now_for(call.resumes);
+        let now = record_time(call.resumes);
         let id =
             call.resumes.unwrap_or_else(|| CallId::new(now, self.serial.fetch_add(1, Relaxed)));
         let (limits, is_refused) = (&self.shared.limits, call.is_refused);
@@ -91,21 +94,22 @@ impl Journal {
             is_only_counted: is_refused && !limits.may_record_refusal(&call),
         };
         if entry.is_only_counted {
-            self.count(CALLS_REFUSED, &call);
+            self.count_omitted(CALLS_REFUSED, &call);
             return Ok(entry);
         }
-        let record = self.compose(|redactor| Record::call(now, id, &call, redactor, &entry.masker));
+        let record = self.build(|redactor| Record::call(now, id, &call, redactor, &entry.masker));
         let bytes = record.as_ref().map_or(0, Record::bytes) + PLAIN_END_BYTES;
         if is_refused {
             limits.charge_refusal(call.user, bytes);
         }
         let Some(record) = record else { return Ok(entry) };
         if !limits.take_share(call.user, bytes) {
-            self.count(DISK_SHARE_USED, &call);
+            self.count_omitted(DISK_SHARE_USED, &call);
             entry.is_only_counted = true;
             return if is_refused { Ok(entry) } else { Err(Unwritable::ShareUsed) };
         }
-        let number = self.admit(&record).inspect_err(|_| self.count(CALLS_REFUSED, &call))?;
+        let number =
+            self.try_append(&record).inspect_err(|_| self.count_omitted(CALLS_REFUSED, &call))?;
         self.in_flight.fetch_add(1, Relaxed);
         entry.journal = Some(self.clone());
         if let Err(unwritable) = self.commit(number, 1).await {
@@ -126,19 +130,19 @@ impl Journal {
         reply: &Reply,
     ) -> Result<(), Unwritable> {
         let end = |redactor: &Redactor| {
-            Record::end(now_for(Some(id)), id, outcome)
+            Record::end(record_time(Some(id)), id, outcome)
                 .with_reply(reply, redactor, || redactor.masker(Some(user)))
         };
-        let Some(record) = self.compose(end) else { return Ok(()) };
+        let Some(record) = self.build(end) else { return Ok(()) };
         self.shared.limits.add_to_share(user, record.bytes());
-        self.commit(self.admit(&record)?, 0).await
+        self.commit(self.try_append(&record)?, 0).await
     }
 
     /// Records an administrative change. Such events are never left out.
     pub fn event(&self, kind: &'static str, user: Option<&str>, detail: &str) {
-        if let Some(record) = self.compose(|redactor| Record::event(kind, user, detail, redactor)) {
+        if let Some(record) = self.build(|redactor| Record::event(kind, user, detail, redactor)) {
             user.inspect(|user| self.shared.limits.add_to_share(user, record.bytes()));
-            self.start_upkeep();
+            self.start_tasks();
             // The writer logs a failure and tries again.
             let _ = self.shared.write(&record);
         }
@@ -148,8 +152,8 @@ impl Journal {
     /// only counted.
     pub fn event_from(&self, source: &Source, kind: &'static str, detail: &str) {
         let event = |redactor: &Redactor| Record::event(kind, source.user(), detail, redactor);
-        let Some(record) = self.compose(event) else { return };
-        if self.shared.limits.admits_event(kind, source, record.bytes()) {
+        let Some(record) = self.build(event) else { return };
+        if self.shared.limits.admit_event(kind, source, record.bytes()) {
             // The writer logs a failure and tries again. The allowance bounds what waits.
             let _ = self.shared.write(&record);
         }
@@ -171,12 +175,11 @@ impl Journal {
         server: Option<&str>,
         subject: &'t str,
     ) -> Cow<'t, str> {
-        const SHOWN: usize = 200;
+        const MAX_BYTES: usize = 200;
+        let masker = || self.shared.redactor.load().masker(Some(user));
         match subject_place(method, server) {
-            Some(place) => {
-                self.shared.redactor.load().masker(Some(user)).mask_start(subject, SHOWN, place)
-            }
-            None => subject[..subject.floor_char_boundary(SHOWN)].into(),
+            Some(place) => masker().mask_start(subject, MAX_BYTES, place),
+            None => subject[..subject.floor_char_boundary(MAX_BYTES)].into(),
         }
     }
 
@@ -196,27 +199,27 @@ impl Journal {
     /// Wakes the background tasks, which also index what earlier runs left in the journal. Without
     /// this call they wait for the first record.
     pub fn catch_up(&self) {
-        self.start_upkeep();
-        self.shared.to_sync.notify_one();
+        self.start_tasks();
+        self.shared.sync_needed.notify_one();
     }
 
-    /// Deletes the segments that [`crate::audit::Index::older_than`] returned, and records that
+    /// Deletes the segments that [`Index::older_than`] returned, and records that
     /// they have expired.
     pub async fn delete(&self, segments: BTreeSet<Segment>) -> anyhow::Result<()> {
         let index = Index::new(&self.shared.state);
-        self.shared.retention.lock().await.delete(&self.shared, &index, segments).await
+        self.retention.lock().await.delete(&index, segments).await
     }
 
     /// Syncs all records to the disk. A replica also ships them to the shared store.
     pub async fn close(&self) {
         self.shared.write_summaries(true);
-        if let Some(upkeep) = self.upkeep.get() {
-            upkeep.stop(&self.shared).await;
+        if let Some(tasks) = self.tasks.get() {
+            tasks.stop(&self.shared, &self.retention).await;
         }
     }
 
     /// Counts a call that was not sent, for the next summary event of this `kind`.
-    fn count(&self, kind: &'static str, call: &Call) {
+    fn count_omitted(&self, kind: &'static str, call: &Call) {
         let name = &self.redact_subject(call.user, call.method, call.server, call.tool);
         let is_known = call.has_known_name();
         self.shared.limits.omit_call(kind, call.user, Subject { name, is_known });
@@ -224,14 +227,14 @@ impl Journal {
     }
 
     /// Builds a record, or returns `None` if the audit log is turned off.
-    fn compose(&self, record: impl FnOnce(&Redactor) -> Record) -> Option<Record> {
+    fn build(&self, record: impl FnOnce(&Redactor) -> Record) -> Option<Record> {
         let redactor = self.shared.redactor.load();
         redactor.settings.enabled.then(|| record(&redactor))
     }
 
     /// Appends a record to the writer's buffer. Fails if earlier records still cannot be written.
-    fn admit(&self, record: &Record) -> Result<u64, Unwritable> {
-        self.start_upkeep();
+    fn try_append(&self, record: &Record) -> Result<u64, Unwritable> {
+        self.start_tasks();
         let mut writer = self.shared.writer.lock();
         writer.recover()?;
         Ok(self.shared.append(&mut writer, record))
@@ -239,7 +242,7 @@ impl Journal {
 
     /// Writes the record with this `number` to the file. `own` is how many of the calls in flight
     /// belong to the caller of this function: 0 or 1.
-    pub(super) async fn commit(&self, number: u64, own: usize) -> Result<(), Unwritable> {
+    async fn commit(&self, number: u64, own: usize) -> Result<(), Unwritable> {
         if self.in_flight.load(Relaxed) > own {
             // Yield, so that every ready task can add its record to the same write.
             tokio::task::yield_now().await;
@@ -247,14 +250,14 @@ impl Journal {
         self.shared.writer.lock().write_through(number)
     }
 
-    fn start_upkeep(&self) {
-        self.upkeep.get_or_init(|| Upkeep::start(&self.shared));
+    fn start_tasks(&self) {
+        self.tasks.get_or_init(|| BackgroundTasks::start(&self.shared, &self.retention));
     }
 }
 
 /// Returns the time for a new record. For a paused call it is never earlier than the call's start,
 /// because the index orders a call's records by time and the clock may have been set back.
-fn now_for(paused: Option<CallId>) -> Timestamp {
+fn record_time(paused: Option<CallId>) -> Timestamp {
     let now = Timestamp::now();
     paused.map_or(now, |id| now.max(id.time()))
 }

@@ -1,31 +1,23 @@
 //! Finds the parts of the journal that are not indexed yet, and indexes them in batches.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
-use super::{Index, Progress, batch::Batch, copy, expiry};
+use super::{
+    Index, Progress,
+    batch::Batch,
+    copy,
+    segments::{Checkpoint, checkpoints, expired_among},
+};
 use crate::{
-    audit::{
-        chain::Chain,
-        segment::{Segment, utc_day},
-    },
+    audit::segment::{Chain, Segment, utc_day},
     store::Sql,
 };
 
 /// The batch size of a catch-up. Someone is waiting, so it uses more memory for fewer transactions.
 const BATCH_BYTES: u64 = 16 << 20;
-
-/// How far a segment has been indexed.
-#[derive(Clone, Copy, Default)]
-pub struct Mark {
-    pub bytes: u64,
-    /// Whether the segment was read to its end after its writer had ended.
-    pub is_closed: bool,
-    /// The segment's position in the order in which segments were first indexed.
-    pub arrival: i64,
-}
 
 /// The parts of segments that were not indexed yet when the backlog was created.
 #[derive(Default)]
@@ -37,9 +29,9 @@ struct Unread {
     from: u64,
     to: u64,
     /// Whether the writer has ended, so that the segment cannot grow.
-    writer_has_ended: bool,
+    writer_ended: bool,
     /// Whether this is the last segment of its writer.
-    is_writers_last: bool,
+    is_last: bool,
 }
 
 impl Index {
@@ -75,19 +67,6 @@ impl Index {
         let advance = move |sql: &Sql| backlog.read(sql, &index, bytes).map(|()| backlog);
         self.database.write(advance).await.context("cannot index the audit log")
     }
-
-    pub(in crate::audit) async fn indexed(&self) -> Result<BTreeMap<Segment, Mark>> {
-        self.database.read(marks).await
-    }
-}
-
-pub fn marks(sql: &Sql) -> Result<BTreeMap<Segment, Mark>> {
-    let select = "SELECT name, bytes, closed, arrival FROM audit_segments";
-    let marks = sql.collect(select, &[], |row| {
-        let (segment, bytes) = (row.text()?.parse()?, row.number()?.try_into()?);
-        Ok((segment, Mark { bytes, is_closed: row.number()? == 1, arrival: row.number()? }))
-    });
-    Ok(marks?.into_iter().collect())
 }
 
 impl Backlog {
@@ -101,33 +80,27 @@ impl Backlog {
 
     fn find(sql: &Sql, index: &Index) -> Result<Self> {
         let folder = &index.folder;
-        let (marks, mut segments) = (marks(sql)?, folder.segments()?);
-        let expired =
-            expiry::expired_among(sql, segments.iter().filter(|it| !marks.contains_key(it)))?;
+        let (indexed, mut segments) = (checkpoints(sql)?, folder.segments()?);
+        let expired = expired_among(sql, segments.iter().filter(|it| !indexed.contains_key(it)))?;
         segments.retain(|segment| !expired.contains(segment));
         let last: HashMap<_, _> =
             segments.iter().map(|segment| (segment.writer, segment)).collect();
         let yesterday = utc_day(Timestamp::now()).yesterday()?;
         let mut backlog = Self::default();
         for &segment in &segments {
-            let mark = marks.get(&segment).copied().unwrap_or_default();
+            let Checkpoint { bytes: from, is_closed, .. } =
+                indexed.get(&segment).copied().unwrap_or_default();
             // A closed segment can still grow during its day, if someone removed its writer's lock.
             let may_have_grown = || segment.day >= yesterday || index.adopted.contains(&segment);
-            if mark.is_closed && !(may_have_grown() && folder.size(&segment) > mark.bytes) {
+            if is_closed && !(may_have_grown() && folder.size(&segment) > from) {
                 continue;
             }
             // The order matters: the size is final only if the writer ended before it was read.
-            let writer_has_ended = !folder.is_alive(segment.writer)?;
-            let (from, to) = (mark.bytes, folder.size(&segment));
-            if from < to || writer_has_ended {
-                let is_writers_last = *last[&segment.writer] == segment;
-                backlog.0.push_back(Unread {
-                    segment,
-                    from,
-                    to,
-                    writer_has_ended,
-                    is_writers_last,
-                });
+            let writer_ended = !folder.is_alive(segment.writer)?;
+            let to = folder.size(&segment);
+            if from < to || writer_ended {
+                let is_last = *last[&segment.writer] == segment;
+                backlog.0.push_back(Unread { segment, from, to, writer_ended, is_last });
             }
         }
         Ok(backlog)
@@ -141,17 +114,17 @@ impl Backlog {
             let Some(is_done) = unread.read(sql, index, &mut budget, &mut batch)? else {
                 continue;
             };
-            let is_closed = is_done && unread.writer_has_ended;
+            let is_closed = is_done && unread.writer_ended;
             let name = unread.segment.to_string();
             sql.execute(
-                "INSERT INTO audit_segments
+                "INSERT INTO audit_segments (name, bytes, closed, arrival)
                  VALUES ($1, $2, $3, (SELECT COALESCE(MAX(arrival), 0) + 1 FROM audit_segments))
                  ON CONFLICT (name) DO UPDATE SET bytes = $2, closed = $3",
                 &[name.into(), i64::try_from(unread.from)?.into(), i64::from(is_closed).into()],
             )?;
-            if is_closed && unread.is_writers_last {
+            if is_closed && unread.is_last {
                 batch.end_writer(unread.segment.writer);
-                index.folder.release(unread.segment.writer);
+                index.folder.remove_lock(unread.segment.writer);
             }
             if !is_done {
                 self.0.push_front(unread);
@@ -174,7 +147,7 @@ impl Unread {
         // Another gateway may have indexed more of this segment in the meantime.
         let name = [self.segment.to_string().into()];
         let stored = sql.number("SELECT bytes FROM audit_segments WHERE name = $1", &name)?;
-        if stored.is_none() && !expiry::expired_among(sql, [&self.segment])?.is_empty() {
+        if stored.is_none() && !expired_among(sql, [&self.segment])?.is_empty() {
             return Ok(None);
         }
         self.from = stored.unwrap_or(0).try_into()?;
@@ -187,7 +160,7 @@ impl Unread {
             if index.is_shared
                 && !index.adopted.contains(&self.segment)
                 && self.from == 0
-                && !Chain::new(index.key, &self.segment).continues_with(line)
+                && !Chain::new(index.folder.key(), &self.segment).continues_with(line)
             {
                 break;
             }

@@ -7,8 +7,12 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{CallId, Journal, Outcome, Unwritable, record::Record};
-use crate::{redact::Masker, wire::Reply};
+use super::Journal;
+use crate::{
+    audit::{CallId, Outcome, Unwritable, segment::Record},
+    redact::Masker,
+    wire::Reply,
+};
 
 /// The size of an `end` record that has no text. It is charged together with the call's first
 /// record, so that most calls are charged only once.
@@ -65,10 +69,10 @@ impl Entry {
 
     /// Records that the call is not finished: the client got a request for input, or a task.
     pub fn pause(mut self) {
-        self.end_at_once(Record::pause);
+        self.end_with(Record::pause);
     }
 
-    fn end_at_once(&mut self, record: fn(Timestamp, CallId) -> Record) {
+    fn end_with(&mut self, record: fn(Timestamp, CallId) -> Record) {
         if let Some((journal, now)) = self.end() {
             // The writer logs a failure and tries again.
             let _ = journal.shared.write(&record(now, self.id));
@@ -88,6 +92,6 @@ impl Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        self.end_at_once(|now, id| Record::end(now, id, Outcome::Cancelled));
+        self.end_with(|now, id| Record::end(now, id, Outcome::Cancelled));
     }
 }

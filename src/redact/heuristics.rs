@@ -29,7 +29,8 @@ const TOKENS: &[&str] = &[
     r"\beyJ[\w-]{8,}\.[\w.-]*",
     r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:[^-]|-[^-])*",
     r"\b[Bb]earer +([\w.~+/=-]{8,})",
-    // A password in a URL. Digits after the colon may be a port, as in `https://host:8443#ann@corp`.
+    // A password in a URL. Digits after the colon may be a port, as in
+    // `https://host:8443#ann@corp`.
     r#"://[^\s/:"?#\[]*:(\d+|\d*[^\d\s/"?#][^\s/"]*)@"#,
     r#"://[^\s/:"?#\[@]*:((?:\d*[^\d\s/"?#${<]|[/?#])[^\s"@]*)@"#,
     r#"\b(?:postgres|mysql|mariadb|mongodb|redis|amqp)[\w+]*://[\w-]*:(\d+[/?#][^\s"@=]*)@"#,
@@ -131,16 +132,16 @@ const PLACEHOLDERS: &[(&str, &str)] = &[
 
 /// One list of patterns. It is compiled only when a text first contains one of its keywords, and is
 /// run only on such texts.
-struct Shapes {
+struct PatternList {
     keywords: Regex,
     list: fn() -> String,
     regex: OnceLock<Regex>,
 }
 
-static SHAPES: LazyLock<[Shapes; 3]> = LazyLock::new(|| {
+static LISTS: LazyLock<[PatternList; 3]> = LazyLock::new(|| {
     let lists: [fn() -> String; 3] = [|| TOKENS.join("|"), || NAMED.join("|"), commands];
     let keywords = keywords();
-    std::array::from_fn(|n| Shapes {
+    std::array::from_fn(|n| PatternList {
         keywords: compile(&keywords[n]),
         list: lists[n],
         regex: OnceLock::new(),
@@ -192,38 +193,38 @@ fn compile(pattern: &str) -> Regex {
 
 /// Whether the JSON text may contain a credential or a secret's name. The answer `false` is
 /// certain.
-pub(super) fn is_suspect_json(json: &str) -> bool {
+pub(super) fn json_may_have_secret(json: &str) -> bool {
     // Escapes, and characters that may need one, can hide a match from a search of the raw JSON.
     let has_escapes = json.bytes().fold(false, |any, byte| any | (byte == b'\\') | (byte >= 0x7f));
-    has_escapes || is_suspect(json)
+    has_escapes || may_have_secret(json)
 }
 
 /// Whether the value under a key of this name is likely to be a credential.
 pub fn is_secret_name(name: &str) -> bool {
-    is_suspect(name) && looks_secret(name)
+    may_have_secret(name) && looks_secret(name)
 }
 
 /// Whether `text` may contain a credential. The answer `false` is certain, and saves a much slower
 /// search.
-pub fn is_suspect(text: &str) -> bool {
+pub fn may_have_secret(text: &str) -> bool {
     ANY_KEYWORD.is_match(text.as_bytes())
 }
 
 /// Returns the offsets at which the passwords in `command` end.
 pub fn password_ends(command: &str) -> Vec<usize> {
-    let [.., commands] = &*SHAPES;
+    let [.., commands] = &*LISTS;
     let regex = commands.regex_for(command.as_bytes());
     regex.iter().flat_map(|it| it.find_iter(command.as_bytes())).map(|hit| hit.end()).collect()
 }
 
 /// Adds to `found` the ranges of the credentials that begin in the first `shown` bytes of `text`.
 pub(super) fn find(text: &str, shown: usize, found: &mut Vec<Range<usize>>) {
-    if is_suspect(text) {
-        SHAPES.iter().for_each(|shapes| shapes.find(text.as_bytes(), shown, found));
+    if may_have_secret(text) {
+        LISTS.iter().for_each(|list| list.find(text.as_bytes(), shown, found));
     }
 }
 
-impl Shapes {
+impl PatternList {
     fn regex_for(&self, text: &[u8]) -> Option<&Regex> {
         self.keywords.is_match(text).then(|| self.regex.get_or_init(|| compile(&(self.list)())))
     }

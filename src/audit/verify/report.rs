@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use jiff::Timestamp;
 
-use super::{Segment, adoption::Contents};
+use crate::audit::segment::{Checksum, Segment};
 
 /// What a verification of the journal has found.
 #[derive(Default)]
@@ -13,7 +13,7 @@ pub struct Verdict {
     pub records: u64,
     /// The segments that end with an incomplete line, which a crash can cause.
     pub torn: Vec<Segment>,
-    /// The first violation in each segment that has one, oldest segment first.
+    /// The first fault in each segment that has one, oldest segment first.
     pub faults: BTreeMap<Segment, Fault>,
     /// The adopted segments that are unchanged since their adoption, and whether each was checked
     /// under its own key at that time.
@@ -35,35 +35,22 @@ impl Verdict {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
     /// The record does not match its MAC.
-    Changed {
-        record: u64,
-    },
+    Changed { record: u64 },
     /// The record is not in the segment.
-    Removed {
-        record: u64,
-    },
+    Removed { record: u64 },
     /// The record is on the later line `to`.
-    Moved {
-        record: u64,
-        to: u64,
-    },
+    Moved { record: u64, to: u64 },
     /// The record appears again on line `at`.
-    Repeated {
-        record: u64,
-        at: u64,
-    },
+    Repeated { record: u64, at: u64 },
     /// The segment is `bytes` too short, and ends with the record `after`.
-    Cut {
-        after: u64,
-        bytes: u64,
-    },
+    Cut { after: u64, bytes: u64 },
     /// The segment does not exist, and no expiry record covers it.
     Missing,
     /// No line of the segment is under the current key, and the segment has not been adopted.
-    OtherKey(Contents),
+    OtherKey(Checksum),
     /// Like `OtherKey`, but the state folder already accepted only the current key, so no gateway
     /// can have written the segment.
-    Forged(Contents),
+    Forged(Checksum),
     /// The segment does not match the checksum in its adoption record.
     ChangedSinceAdoption,
     /// The segment's size differs from the indexed size. Only `mcpbay key repair` checks this.

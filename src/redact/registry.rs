@@ -16,7 +16,7 @@ use super::{Masker, SecretSet};
 pub const EVERYONE: &str = "";
 
 /// How long a credential's previous value is still masked.
-const JUST_REPLACED: Duration = Duration::from_secs(60);
+const MASK_REPLACED_FOR: Duration = Duration::from_secs(60);
 
 /// All secrets that the gateway knows. It creates the [`Masker`] for each user.
 #[derive(Default)]
@@ -115,7 +115,7 @@ impl Credential {
     /// Adds the current value to `masker`, and the previous value if it was replaced recently.
     pub fn add_to(&self, masker: &mut Masker) {
         let Versions { current, replaced } = &mut *self.versions.lock();
-        replaced.take_if(|(_, at)| at.elapsed() > JUST_REPLACED);
+        replaced.take_if(|(_, at)| at.elapsed() > MASK_REPLACED_FOR);
         let sets = current.iter().chain(replaced.iter().map(|(set, _)| set));
         sets.for_each(|set| masker.add(set.clone()));
     }

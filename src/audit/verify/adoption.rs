@@ -12,44 +12,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use serde::Deserialize;
 
-use super::{
-    Fault, Index, Segment, Verdict,
-    chain::{Chain, Key},
-    line::Line,
-    record::Record,
-    segment::WriterId,
-    writer::Writer,
+use super::{Fault, Verdict};
+use crate::{
+    audit::{
+        Index,
+        segment::{Chain, Checksum, Folder, Line, Record, Segment, Writer, WriterId},
+    },
+    store::{KeyCount, State},
 };
-use crate::store::{KeyCount, State};
-
-/// The size and hash of the complete lines of a segment.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Contents {
-    pub(super) bytes: u64,
-    pub(super) hash: String,
-}
-
-/// An `adoption` record.
-#[derive(Deserialize)]
-pub struct Adoption {
-    pub time: Timestamp,
-    pub segment: String,
-    #[serde(flatten)]
-    pub contents: Contents,
-    /// Whether the segment was checked under its own key. If that key was lost, the segment was
-    /// adopted without a check.
-    pub checked: bool,
-}
 
 /// The segments under other keys, sorted by whether and how they can be adopted.
 #[derive(Default)]
 pub struct AdoptionPlan {
     /// The segments that are intact under one of the earlier keys.
-    pub checked: Vec<(Segment, Contents)>,
+    pub checked: Vec<(Segment, Checksum)>,
     /// The segments that are under none of the known keys, and so cannot be checked.
-    pub unchecked: Vec<(Segment, Contents)>,
+    pub unchecked: Vec<(Segment, Checksum)>,
     /// The segments that were changed or forged. They are never adopted.
     pub faulty: BTreeMap<Segment, Fault>,
     /// The segments that an earlier repair adopted. It may have stopped before shipping them.
@@ -63,7 +42,7 @@ impl Index {
         let mut count = KeyCount::default();
         for segment in self.folder.segments()? {
             let Some(mut lines) = self.folder.read(&segment, 0)? else { continue };
-            let mut chain = Chain::new(self.key, &segment);
+            let mut chain = Chain::new(self.folder.key(), &segment);
             let mut next = || anyhow::Ok(lines.read()?.map(|line| chain.check_and_advance(line)));
             // The second line decides if the first one was changed.
             next()?.max(next()?).inspect(|&is_ours| count.add(is_ours));
@@ -76,8 +55,8 @@ impl Index {
     pub fn has_had_sole_key(&self) -> Result<bool> {
         for segment in self.folder.segments()? {
             let Some(mut lines) = self.folder.read(&segment, 0)? else { continue };
-            let is_ours = |line: &&[u8]| Chain::new(self.key, &segment).continues_with(line);
-            if let Some(line) = lines.read()?.filter(is_ours)
+            let mut chain = Chain::new(self.folder.key(), &segment);
+            if let Some(line) = lines.read()?.filter(|line| chain.continues_with(line))
                 && Line::parse(line)?.sole_key
             {
                 return Ok(true);
@@ -91,28 +70,30 @@ impl Index {
     pub async fn plan_adoption(&self, given: &[State], found: &[State]) -> Result<AdoptionPlan> {
         let (given, found) = (self.verify_under(given).await?, self.verify_under(found).await?);
         // An unreadable index is ignored here, because `verify` reports it.
-        let marks = match self.database.exists() {
+        let checkpoints = match self.database.exists() {
             true => self.indexed().await.unwrap_or_default(),
             false => BTreeMap::new(),
         };
         let mut plan = AdoptionPlan::default();
-        for (place, present) in self.verify_all().await?.iter().enumerate() {
-            plan.adopted.extend(present.adopted.keys());
+        for (at, current) in self.verify_all().await?.iter().enumerate() {
+            plan.adopted.extend(current.adopted.keys());
             let [given, found] =
-                [&given, &found].map(|keys| keys.iter().map(|it| &it[place]).collect::<Vec<_>>());
-            for (&segment, fault) in &present.faults {
-                let (Fault::OtherKey(contents) | Fault::Forged(contents)) = fault else { continue };
+                [&given, &found].map(|keys| keys.iter().map(|it| &it[at]).collect::<Vec<_>>());
+            for (&segment, fault) in &current.faults {
+                let (Fault::OtherKey(checksum) | Fault::Forged(checksum)) = fault else {
+                    continue;
+                };
                 ensure!(
                     !self.folder.is_alive(segment.writer)?,
                     "a gateway is still writing {segment} under another key; stop it first"
                 );
                 // A replica has indexed nothing of a segment that it could not ship.
-                let final_mark = marks.get(&segment).filter(|it| it.is_closed && it.bytes > 0);
-                let finding = judge(&segment, &given, present, &found).and_then(|is_checked| {
-                    let is_as_indexed = final_mark.is_none_or(|it| it.bytes == contents.bytes);
+                let closed = checkpoints.get(&segment).filter(|it| it.is_closed && it.bytes > 0);
+                let result = classify(&segment, &given, current, &found).and_then(|is_checked| {
+                    let is_as_indexed = closed.is_none_or(|it| it.bytes == checksum.bytes);
                     if is_as_indexed { Ok(is_checked) } else { Err(Fault::NotAsIndexed) }
                 });
-                plan.add((segment, contents.clone()), finding);
+                plan.add((segment, checksum.clone()), result);
             }
         }
         Ok(plan)
@@ -121,11 +102,11 @@ impl Index {
     /// Writes and syncs the adoption records, even if the audit log is turned off.
     pub async fn adopt(&self, plan: &AdoptionPlan) -> Result<()> {
         let id = WriterId::new(Timestamp::now(), getrandom::u64().map_err(std::io::Error::other)?);
-        let mut writer = Writer::new(self.folder.clone(), self.key, id);
+        let mut writer = Writer::new(self.folder.clone(), id);
         let mut adopted = plan.adopted.clone();
         for (segments, checked) in [(&plan.checked, true), (&plan.unchecked, false)] {
-            for (segment, contents) in segments {
-                writer.append(&Record::adoption(segment, contents, checked));
+            for (segment, checksum) in segments {
+                writer.append(&Record::adoption(segment, checksum, checked));
                 adopted.insert(*segment);
             }
         }
@@ -145,29 +126,29 @@ impl Index {
     }
 
     async fn verify_under(&self, keys: &[State]) -> Result<Vec<Vec<Verdict>>> {
-        let mut verdicts = Vec::new();
+        let mut reports = Vec::new();
         for state in keys {
-            verdicts.push(Self { key: Key::of(state), ..self.clone() }.verify_all().await?);
+            reports.push(Self { folder: Folder::of(state), ..self.clone() }.verify_all().await?);
         }
-        Ok(verdicts)
+        Ok(reports)
     }
 }
 
-/// Returns whether a segment could be checked under its own key, or the violation that forbids its
+/// Returns whether a segment could be checked under its own key, or the fault that forbids its
 /// adoption.
 ///
 /// The segment is accepted if it is intact under a `given` key. Otherwise the first key that
 /// recognizes it decides. The keys that were only `found` in the folder are tried last.
-fn judge(
+fn classify(
     segment: &Segment,
     given: &[&Verdict],
-    present: &Verdict,
+    current: &Verdict,
     found: &[&Verdict],
 ) -> Result<bool, Fault> {
-    let intact = given.iter().filter(|verdict| !verdict.faults.contains_key(segment));
-    for verdict in intact.chain(given).chain([&present]).chain(found) {
-        match verdict.faults.get(segment) {
-            None => return Ok(verdict.adopted.get(segment).copied().unwrap_or(true)),
+    let intact = given.iter().filter(|report| !report.faults.contains_key(segment));
+    for report in intact.chain(given).chain([&current]).chain(found) {
+        match report.faults.get(segment) {
+            None => return Ok(report.adopted.get(segment).copied().unwrap_or(true)),
             Some(Fault::OtherKey(_)) => {}
             Some(fault) => return Err(fault.clone()),
         }
@@ -176,8 +157,8 @@ fn judge(
 }
 
 impl AdoptionPlan {
-    fn add(&mut self, entry: (Segment, Contents), finding: Result<bool, Fault>) {
-        let list = match finding {
+    fn add(&mut self, entry: (Segment, Checksum), result: Result<bool, Fault>) {
+        let list = match result {
             Ok(true) => &mut self.checked,
             Ok(false) => &mut self.unchecked,
             Err(fault) => {

@@ -12,17 +12,17 @@ use tokio::time::Instant;
 /// A clock that is wrong for a whole day shows two dates, so three are needed.
 const DAYS_IN_A_ROW: usize = 3;
 /// How long a running gateway watches the clock before it trusts a date.
-const RUNNING_TIME: Duration = Duration::from_secs(25 * 3600);
+const OBSERVATION_TIME: Duration = Duration::from_secs(25 * 3600);
 
 /// An earlier date comes from a clock that had not been set yet.
-const EARLIEST_TRUE_DATE: Date = jiff::civil::date(2020, 1, 1);
+const MIN_VALID_DATE: Date = jiff::civil::date(2020, 1, 1);
 
 /// A segment's position in the order of writing, and its day.
-pub type Written = (i64, Date);
+pub type SegmentDay = (i64, Date);
 
 /// Returns the date that the log confirms: the earliest of its last three different days, including
 /// today. `log` must be in the order of writing.
-pub fn date_by_log(log: &[Written], today: Date) -> Option<Date> {
+pub fn date_by_log(log: &[SegmentDay], today: Date) -> Option<Date> {
     let mut days = BTreeSet::from([today]);
     for &(_, day) in log.iter().rev() {
         days.insert(day);
@@ -34,22 +34,22 @@ pub fn date_by_log(log: &[Written], today: Date) -> Option<Date> {
 }
 
 /// Tracks the earliest date that this gateway's clock, or any newly created segment, has shown.
-pub struct ClockWatch {
+pub struct ClockMonitor {
     since: Instant,
     last_position: Option<i64>,
     earliest: Date,
 }
 
-impl ClockWatch {
-    pub fn start(log: &[Written], today: Date) -> Self {
+impl ClockMonitor {
+    pub fn start(log: &[SegmentDay], today: Date) -> Self {
         Self { since: Instant::now(), last_position: log.last().map(|it| it.0), earliest: today }
     }
 
     /// Takes one reading. After more than a day, it returns the earliest date seen and starts over.
-    pub fn observe(&mut self, log: &[Written], today: Date) -> Option<Date> {
+    pub fn observe(&mut self, log: &[SegmentDay], today: Date) -> Option<Date> {
         let begun = log.iter().filter(|it| Some(it.0) > self.last_position).map(|it| it.1);
         self.earliest = begun.fold(self.earliest.min(today), Date::min);
-        (self.since.elapsed() >= RUNNING_TIME)
+        (self.since.elapsed() >= OBSERVATION_TIME)
             .then(|| std::mem::replace(self, Self::start(log, today)).earliest)
     }
 }
@@ -57,16 +57,16 @@ impl ClockWatch {
 /// Returns the days earlier than `before`, except those that have a segment which was written after
 /// a segment that is kept: the clock may have been behind then. A segment that is dated after
 /// `today` does not protect later ones.
-pub fn expired_days(log: &[Written], before: Date, today: Date) -> BTreeSet<Date> {
+pub fn expired_days(log: &[SegmentDay], before: Date, today: Date) -> BTreeSet<Date> {
     let days = || log.iter().map(|it| it.1);
-    let mut first_staying =
+    let mut first_kept =
         days().position(|day| (before..=today).contains(&day)).unwrap_or(log.len());
     // Segments without a valid date that come just before a kept one may be equally recent.
-    while first_staying > 0 && log[first_staying - 1].1 < EARLIEST_TRUE_DATE {
-        first_staying -= 1;
+    while first_kept > 0 && log[first_kept - 1].1 < MIN_VALID_DATE {
+        first_kept -= 1;
     }
-    let staying: BTreeSet<_> = days().skip(first_staying).collect();
-    days().filter(|day| *day < before && !staying.contains(day)).collect()
+    let kept: BTreeSet<_> = days().skip(first_kept).collect();
+    days().filter(|day| *day < before && !kept.contains(day)).collect()
 }
 
 #[cfg(test)]
@@ -79,34 +79,34 @@ mod tests {
         date(2027, 1, 1) + Span::new().days(number)
     }
 
-    fn log(days: &[i64]) -> Vec<Written> {
+    fn log(days: &[i64]) -> Vec<SegmentDay> {
         (0..).zip(days.iter().copied().map(day)).collect()
     }
 
     #[test]
-    fn a_date_is_believed_on_the_third_day_in_a_row() {
-        let believed = |days: &[i64], today| date_by_log(&log(days), day(today));
-        assert_eq!(believed(&[0, 400, 401], 407), Some(day(400)));
-        assert_eq!(believed(&[0, 400], 401), Some(day(0)), "wrong for a whole day");
-        assert_eq!(believed(&[0, 400, 400, 400], 400), None, "the same wrong date");
-        assert_eq!(believed(&[0, 400, 1, 401, 2], 402), Some(day(2)), "right in between");
+    fn a_date_is_trusted_on_the_third_day_in_a_row() {
+        let trusted = |days: &[i64], today| date_by_log(&log(days), day(today));
+        assert_eq!(trusted(&[0, 400, 401], 407), Some(day(400)));
+        assert_eq!(trusted(&[0, 400], 401), Some(day(0)), "wrong for a whole day");
+        assert_eq!(trusted(&[0, 400, 400, 400], 400), None, "the same wrong date");
+        assert_eq!(trusted(&[0, 400, 1, 401, 2], 402), Some(day(2)), "right in between");
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_date_is_believed_after_more_than_a_day_in_which_no_clock_showed_an_earlier_one() {
+    async fn a_date_is_trusted_after_more_than_a_day_in_which_no_clock_showed_an_earlier_one() {
         let pass = |hours: u64| tokio::time::advance(Duration::from_secs(hours * 3600));
         let (old, with_another_replica) = (log(&[0]), log(&[0, 1]));
-        let mut watch = ClockWatch::start(&old, day(400));
+        let mut monitor = ClockMonitor::start(&old, day(400));
         pass(24).await;
-        assert_eq!(watch.observe(&old, day(401)), None);
+        assert_eq!(monitor.observe(&old, day(401)), None);
         pass(1).await;
-        assert_eq!(watch.observe(&old, day(401)), Some(day(400)));
+        assert_eq!(monitor.observe(&old, day(401)), Some(day(400)));
 
-        assert_eq!(watch.observe(&old, day(2)), None);
+        assert_eq!(monitor.observe(&old, day(2)), None);
         pass(25).await;
-        assert_eq!(watch.observe(&old, day(402)), Some(day(2)));
+        assert_eq!(monitor.observe(&old, day(402)), Some(day(2)));
         pass(25).await;
-        assert_eq!(watch.observe(&with_another_replica, day(403)), Some(day(1)));
+        assert_eq!(monitor.observe(&with_another_replica, day(403)), Some(day(1)));
     }
 
     #[test]

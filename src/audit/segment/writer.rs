@@ -14,15 +14,11 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{
-    chain::{Chain, Key},
-    record::Record,
-    segment::{Folder, LAST_PER_WRITER_NUMBER, Segment, WriterId, start_of, utc_day},
-};
+use super::{Chain, Folder, LAST_LEGACY_NUMBER, Record, Segment, WriterId, start_of, utc_day};
 use crate::store::sync_folder;
 
 /// A new segment is started when the current one reaches this size.
-const SEGMENT_BYTES: u64 = 64 << 20;
+const MAX_SEGMENT_BYTES: u64 = 64 << 20;
 
 /// After a burst, the write buffer shrinks back to this capacity.
 const IDLE_CAPACITY: usize = 64 << 10;
@@ -44,10 +40,9 @@ pub enum Unwritable {
 /// Buffers records, writes them to the current segment, and starts new segments.
 pub struct Writer {
     folder: Folder,
-    key: Key,
     id: WriterId,
     /// The lock file that shows other processes that this writer is running.
-    claim: Option<File>,
+    lock: Option<File>,
     current: Option<Current>,
     pending: Vec<u8>,
     /// How many records have been appended, and how many of those are in the file.
@@ -79,12 +74,11 @@ pub struct Unsynced {
 }
 
 impl Writer {
-    pub fn new(folder: Folder, key: Key, id: WriterId) -> Self {
+    pub fn new(folder: Folder, id: WriterId) -> Self {
         Self {
             folder,
-            key,
             id,
-            claim: None,
+            lock: None,
             current: None,
             pending: Vec::new(),
             appended: 0,
@@ -152,12 +146,12 @@ impl Writer {
 
     fn rotate(&mut self, time: Timestamp) {
         let previous = self.current.take().map(|current| (current.segment, current.bytes));
-        let newest = self.folder.newest();
+        let newest = self.folder.segments().unwrap_or_default().pop();
         let last = newest.max(previous.map(|(segment, _)| segment));
-        let number = last.map_or(LAST_PER_WRITER_NUMBER, |it| it.position()).saturating_add(1);
+        let number = last.map_or(LAST_LEGACY_NUMBER, |it| it.position()).saturating_add(1);
         let segment = Segment { day: utc_day(time), writer: self.id, number };
         let after = previous.or(newest.map(|segment| (segment, 0)));
-        let mut chain = Chain::new(self.key, &segment);
+        let mut chain = Chain::new(self.folder.key(), &segment);
         let first = Record::segment(time, after, self.folder.has_sole_key());
         chain.seal(&first.text, &mut self.pending);
         let period = start_of(segment.day)..segment.day.tomorrow().map_or(Timestamp::MAX, start_of);
@@ -171,8 +165,8 @@ impl Writer {
         let file = match &current.file {
             Some(file) => file,
             None => {
-                if self.claim.is_none() || !self.folder.is_alive(self.id)? {
-                    self.claim = Some(self.folder.claim(self.id)?);
+                if self.lock.is_none() || !self.folder.is_alive(self.id)? {
+                    self.lock = Some(self.folder.lock_writer(self.id)?);
                 }
                 self.unsynced.folder = Some(self.folder.clone());
                 current.file.insert(self.folder.create(&current.segment)?.into())
@@ -189,7 +183,7 @@ impl Writer {
             self.pending.drain(..written);
             current.bytes += written as u64;
         }
-        if current.bytes >= SEGMENT_BYTES {
+        if current.bytes >= MAX_SEGMENT_BYTES {
             current.period.end = Timestamp::MIN;
         }
         self.written = self.appended;
@@ -201,8 +195,8 @@ impl Drop for Writer {
     fn drop(&mut self) {
         // A failure has been logged, and there is nobody left to refuse.
         let _ = self.flush();
-        if self.claim.take().is_some() {
-            self.folder.release(self.id);
+        if self.lock.take().is_some() {
+            self.folder.remove_lock(self.id);
         }
     }
 }

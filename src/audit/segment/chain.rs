@@ -4,8 +4,7 @@
 //! to and including the sequence number. For the first line, the hash of the segment's name takes
 //! the place of the previous MAC.
 
-use super::segment::Segment;
-use crate::store::State;
+use super::Segment;
 
 const MAC_DIGITS: usize = 32;
 const BEFORE_SEQ: &[u8] = br#","seq":"#;
@@ -16,13 +15,7 @@ type Mac = [u8; MAC_DIGITS / 2];
 
 /// The key of the hash chain, derived from the master key.
 #[derive(Clone, Copy)]
-pub struct Key([u8; 32]);
-
-impl Key {
-    pub fn of(state: &State) -> Self {
-        Self(state.key("mcpbay audit chain"))
-    }
-}
+pub struct Key(pub(super) [u8; 32]);
 
 /// The state of the hash chain after the lines that have been written or checked so far.
 pub struct Chain {

@@ -29,7 +29,7 @@ const FIRST_PAGE: &str = "
     UPDATE sqlite_schema SET rootpage = CASE name WHEN 'vault' THEN 23 ELSE 25 END";
 
 /// How many row ids of a table may fail to be read before the rest of the table is skipped.
-const MOST_FAILURES: usize = 50_000;
+const MAX_FAILURES: usize = 50_000;
 
 /// Returns the rows of each of [`TABLES`] that can still be read. `damaged` is not changed.
 pub fn read(damaged: &Path, scratch_folder: &Path) -> Result<Vec<Rows>> {
@@ -51,12 +51,13 @@ pub fn read(damaged: &Path, scratch_folder: &Path) -> Result<Vec<Rows>> {
 /// Reads one table. After a failure it tries each following row id, until it is past the damaged
 /// page.
 fn read_table(sql: &Sql, table: &Table, damaged: &Path) -> Result<Rows> {
-    let select = format!("SELECT *, rowid FROM {} WHERE rowid >= $1 ORDER BY rowid", table.name);
+    let (name, columns) = (table.name, table.columns.join(", "));
+    let select = format!("SELECT {columns}, rowid FROM {name} WHERE rowid >= $1 ORDER BY rowid");
     let (mut rows, mut next, mut failures) = (Vec::new(), 0_i64, 0);
-    while failures < MOST_FAILURES {
+    while failures < MAX_FAILURES {
         let read = sql.query(&select, &[next.into()], |row| {
-            rows.push((table.read_row)(row)?);
-            next = row.number()?.saturating_add(1);
+            rows.push(table.read_row(row)?);
+            next = row.integer("rowid")?.saturating_add(1);
             Ok(())
         });
         match read {

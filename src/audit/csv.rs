@@ -28,11 +28,11 @@ pub const CALL_COLUMNS: &[&str] = &[
 /// Returns one cell for each member of `row` that `columns` names.
 pub fn csv_cells(row: &impl Serialize, columns: &[&str]) -> Vec<String> {
     let members = Json::of(row).object().unwrap_or_default();
-    columns.iter().map(|key| inert(members.get(key))).collect()
+    columns.iter().map(|key| escape_cell(members.get(key))).collect()
 }
 
 /// Formats a value so that a spreadsheet does not interpret it as a formula.
-fn inert(value: Option<&Json>) -> String {
+fn escape_cell(value: Option<&Json>) -> String {
     let Some(value) = value.filter(|value| !value.is_null()) else { return String::new() };
     let cell = printable(&value.text().unwrap_or_else(|| value.as_str().into())).into_owned();
     let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);

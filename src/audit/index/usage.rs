@@ -1,0 +1,199 @@
+//! Usage statistics by tool, server or user, and over time.
+//!
+//! Daily and hourly totals are updated as calls are indexed. A query uses the daily totals for the
+//! whole days in its period, the hourly totals for the remaining whole hours, and single calls only
+//! for the rest.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Range,
+    time::Duration,
+};
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::{Filter, Index, Logged, Tally};
+use crate::store::{Sql, Value};
+
+const HOUR: i64 = 3600 * 1_000_000;
+/// The lengths of the periods for which totals are stored, in microseconds, longest first.
+const SPANS: [i64; 2] = [24 * HOUR, HOUR];
+
+/// What calls are grouped by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Dimension {
+    Tool,
+    Server,
+    User,
+}
+
+impl Dimension {
+    const ALL: [Self; 3] = [Self::Tool, Self::Server, Self::User];
+
+    fn column(self) -> &'static str {
+        match self {
+            Self::Tool => "tool",
+            Self::Server => "server",
+            Self::User => "user_name",
+        }
+    }
+
+    fn of(self, call: &Logged) -> &str {
+        match self {
+            Self::Tool => &call.tool,
+            Self::Server => call.server.as_deref().unwrap_or_default(),
+            Self::User => &call.user,
+        }
+    }
+}
+
+impl Index {
+    /// Returns the statistics for each name, the most called first. Calls that reached no server
+    /// are listed under an empty server name.
+    pub async fn stats(&self, filter: Filter, by: Dimension) -> Result<Vec<(String, Tally)>> {
+        let sums = self.sum(filter, by, None).await?;
+        let mut stats: Vec<_> = sums.into_iter().collect();
+        stats.sort_by(|left, right| (right.1.calls, &left.0).cmp(&(left.1.calls, &right.0)));
+        Ok(stats)
+    }
+
+    /// Returns the statistics for each `step` of UTC time that has calls, keyed by its start. Steps
+    /// of whole hours are the fastest.
+    pub async fn series(
+        &self,
+        filter: Filter,
+        step: Duration,
+    ) -> Result<BTreeMap<Timestamp, Tally>> {
+        let step = i64::try_from(step.as_micros())?.max(1);
+        let sums = self.sum(filter, Dimension::User, Some(step)).await?;
+        let by_start =
+            |(start, stats): (String, _)| Ok((Timestamp::from_microsecond(start.parse()?)?, stats));
+        sums.into_iter().map(by_start).collect()
+    }
+
+    async fn sum(
+        &self,
+        filter: Filter,
+        dimension: Dimension,
+        step: Option<i64>,
+    ) -> Result<HashMap<String, Tally>> {
+        let fits = |span: &i64| filter.is_time_only() && step.is_none_or(|step| step % span == 0);
+        let spans: Vec<_> = SPANS.into_iter().filter(fits).collect();
+        let period = filter.period();
+        let mut sum = StatsQuery { filter, dimension, step, groups: HashMap::new() };
+        self.database.read(move |sql| sum.add(sql, period, &spans).map(|()| sum.groups)).await
+    }
+}
+
+/// The state of one statistics query.
+struct StatsQuery {
+    filter: Filter,
+    dimension: Dimension,
+    /// If set, calls are grouped by steps of this many microseconds, and not by name.
+    step: Option<i64>,
+    groups: HashMap<String, Tally>,
+}
+
+impl StatsQuery {
+    fn add(&mut self, sql: &Sql, period: Range<i64>, spans: &[i64]) -> Result<()> {
+        let Some((&span, shorter)) = spans.split_first() else {
+            return self.add_calls(sql, period);
+        };
+        let whole = (period.start + span - 1) / span * span..period.end / span * span;
+        if whole.is_empty() {
+            return self.add(sql, period, shorter);
+        }
+        let select = format!(
+            "SELECT {} AS label, tally FROM audit_usage
+             WHERE dimension = $1 AND span = $2 AND began >= $3 AND began < $4",
+            self.group("name")
+        );
+        let values =
+            [self.dimension.column().into(), span.into(), whole.start.into(), whole.end.into()];
+        sql.query(&select, &values, |row| {
+            stats_for(&mut self.groups, row.string("label")?).add_encoded(row.bytes("tally")?);
+            Ok(())
+        })?;
+        self.add(sql, period.start..whole.start, shorter)?;
+        self.add(sql, whole.end..period.end, shorter)
+    }
+
+    fn add_calls(&mut self, sql: &Sql, period: Range<i64>) -> Result<()> {
+        self.filter.since = Some(Timestamp::from_microsecond(period.start)?);
+        self.filter.until = Timestamp::from_microsecond(period.end).ok();
+        let columns =
+            format!("{} AS label, outcome, duration", self.group(self.dimension.column()));
+        self.filter.split_by_text(sql)?.iter().try_for_each(|part| {
+            let conditions = part.for_calls();
+            let select = format!("SELECT {columns} FROM audit_calls WHERE {conditions}");
+            sql.query(&select, &conditions.values, |row| {
+                let label = row.string_or_null("label")?.unwrap_or_default();
+                let outcome = row.string("outcome")?.parse()?;
+                stats_for(&mut self.groups, label).count(
+                    outcome,
+                    row.integer_or_null("duration")?,
+                    1,
+                );
+                Ok(())
+            })
+        })
+    }
+
+    /// The SQL expression to group by: the column `name`, or the start of the time step.
+    fn group(&self, name: &str) -> String {
+        self.step.map_or(name.to_owned(), |step| format!("CAST(began / {step} * {step} AS TEXT)"))
+    }
+}
+
+/// Returns the statistics for `name`. Unlike `HashMap::entry`, it copies the name only to insert
+/// it.
+fn stats_for<'a>(groups: &'a mut HashMap<String, Tally>, name: &str) -> &'a mut Tally {
+    if !groups.contains_key(name) {
+        groups.insert(name.to_owned(), Tally::default());
+    }
+    groups.get_mut(name).expect("it was just put there")
+}
+
+/// Pending changes to `audit_usage`, by dimension, span, start time and name.
+#[derive(Default)]
+pub struct UsageChanges(BTreeMap<(Dimension, i64, i64), HashMap<String, Tally>>);
+
+impl UsageChanges {
+    pub fn count(&mut self, call: &Logged, weight: i64) {
+        for dimension in Dimension::ALL.into_iter().filter(|_| call.has_begun()) {
+            for span in SPANS {
+                let groups =
+                    self.0.entry((dimension, span, call.id.micros / span * span)).or_default();
+                stats_for(groups, dimension.of(call)).count(call.outcome, call.duration_us, weight);
+            }
+        }
+    }
+
+    pub fn store(self, sql: &Sql) -> Result<()> {
+        for ((dimension, span, began), mut groups) in self.0 {
+            let row = |name: &str, stats: Option<Vec<u8>>| -> Vec<Value> {
+                let key =
+                    [dimension.column().into(), span.into(), began.into(), name.to_owned().into()];
+                key.into_iter().chain(stats.map(Value::from)).collect()
+            };
+            let keys: Vec<_> = groups.keys().map(|name| row(name, None)).collect();
+            sql.query_each(
+                "SELECT name, tally FROM audit_usage
+                 WHERE dimension = $1 AND span = $2 AND began = $3 AND name = $4",
+                keys,
+                |row| {
+                    stats_for(&mut groups, row.string("name")?).add_encoded(row.bytes("tally")?);
+                    Ok(())
+                },
+            )?;
+            sql.execute_each(
+                "INSERT INTO audit_usage (dimension, span, began, name, tally)
+                 VALUES ($1, $2, $3, $4, $5)
+                 ON CONFLICT (dimension, span, began, name) DO UPDATE SET tally = $5",
+                groups.iter().map(|(name, stats)| row(name, Some(stats.encode()))),
+            )?;
+        }
+        Ok(())
+    }
+}
