@@ -1,5 +1,7 @@
 //! An MCP gateway: many servers and a system monitor behind one endpoint.
 
+pub mod admin;
+pub mod app;
 pub mod audit;
 pub mod catalog;
 pub mod cli;

@@ -11,13 +11,14 @@ use parking_lot::{Condvar, Mutex};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-const VARIABLE: &str = "MCPBAY_LOG";
+const FILTER_VARIABLE: &str = "MCPBAY_LOG";
 const FORMAT_VARIABLE: &str = "MCPBAY_LOG_FORMAT";
-/// The target of lines that no level hides.
+/// The log target for lines that are shown at every log level.
 pub const ALWAYS: &str = "mcpbay::always";
-/// Past this, lines are dropped and counted.
-const MOST_BUFFERED: usize = 4 * 1024 * 1024;
-const GATHERING: Duration = Duration::from_millis(20);
+/// When this much is waiting to be written, further lines are dropped and counted.
+const MAX_BUFFERED_BYTES: usize = 4 * 1024 * 1024;
+/// How long lines are collected before they are written.
+const BATCH_DELAY: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub struct Log {
@@ -33,16 +34,17 @@ struct Buffer {
     is_closing: bool,
 }
 
-/// Commands other than `serve` say what went wrong themselves, and log only when asked to.
+/// Installs the logger. Commands other than `serve` report their own errors, so by default they log
+/// very little.
 pub fn start(is_serving: bool) -> &'static Log {
     let log: &'static Log = Box::leak(Box::default());
-    let asked = std::env::var(VARIABLE)
+    let asked = std::env::var(FILTER_VARIABLE)
         .or_else(|_| std::env::var("RUST_LOG"))
         .ok()
         .and_then(|filter| filter.parse().ok());
-    let usual = if is_serving { "info" } else { "error,mcpbay::upstream::child=warn" };
-    let wanted: Targets = asked.unwrap_or_else(|| usual.parse().expect("a valid filter"));
-    // The libraries log whole messages and URLs, secrets included.
+    let default = if is_serving { "info" } else { "error,mcpbay::upstream::child=warn" };
+    let wanted: Targets = asked.unwrap_or_else(|| default.parse().expect("a valid filter"));
+    // Only our own targets are enabled, because libraries log whole messages and URLs with secrets.
     let own: Targets = "mcpbay=trace,call=trace".parse().expect("a valid filter");
 
     let has_colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
@@ -56,16 +58,16 @@ pub fn start(is_serving: bool) -> &'static Log {
         .with(wanted.with_target(ALWAYS, Level::INFO))
         .with(lines)
         .init();
-    thread::spawn(|| log.write_out());
+    thread::spawn(|| log.write_batches());
     log
 }
 
 impl Log {
-    fn write_out(&self) {
+    fn write_batches(&self) {
         let mut buffer = self.buffer.lock();
         loop {
             self.changed.wait_while(&mut buffer, |buffer| buffer.text.is_empty());
-            self.changed.wait_while_for(&mut buffer, |buffer| !buffer.is_closing, GATHERING);
+            self.changed.wait_while_for(&mut buffer, |buffer| !buffer.is_closing, BATCH_DELAY);
             let Buffer { text, dropped, .. } = std::mem::take(&mut *buffer);
             buffer.is_being_written = true;
             parking_lot::MutexGuard::unlocked(&mut buffer, || {
@@ -79,7 +81,7 @@ impl Log {
         }
     }
 
-    /// Waits a moment for the last lines to be written.
+    /// Waits briefly for the last lines to be written.
     pub fn flush(&self) {
         let mut buffer = self.buffer.lock();
         buffer.is_closing = true;
@@ -87,7 +89,7 @@ impl Log {
         self.changed.wait_while_for(
             &mut buffer,
             |buffer| buffer.is_being_written || !buffer.text.is_empty(),
-            10 * GATHERING,
+            10 * BATCH_DELAY,
         );
     }
 }
@@ -98,7 +100,7 @@ impl Write for &Log {
         if buffer.text.is_empty() {
             self.changed.notify_all();
         }
-        if buffer.text.len() < MOST_BUFFERED {
+        if buffer.text.len() < MAX_BUFFERED_BYTES {
             buffer.text.extend_from_slice(line);
         } else {
             buffer.dropped += 1;

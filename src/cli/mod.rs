@@ -1,40 +1,24 @@
 //! The command line. Data goes to stdout, and everything else to stderr.
 
-mod add;
-mod approve;
-mod audit;
-mod call;
-mod check;
-mod console;
-mod import;
-mod install;
-mod key;
+mod commands;
 mod logging;
-mod login;
-mod reference;
-mod remove;
-mod secret;
-mod serve;
-mod signals;
-mod store;
-mod text;
-mod tools;
-mod user;
+mod process;
+mod table;
+mod terminal;
 
 use std::{io, path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::anyhow;
-use clap::{Parser, Subcommand};
+use clap::Parser;
 use tokio::runtime;
 
+use self::commands::Command;
 use crate::{
-    audit::Journal,
-    config::{Config, Location, Store, paths},
+    app::key::{self, open_state},
+    config::{Config, Location, paths},
     gateway::{Access, Caller, Gateway, Tenure},
     store::State,
 };
-
-const NOT_RECORDED: &str = "This change is not in the audit log";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -55,29 +39,6 @@ struct Cli {
     command: Command,
 }
 
-#[derive(Subcommand)]
-enum Command {
-    Serve(serve::Serve),
-    Console(console::Console),
-    Tools(tools::Tools),
-    Call(call::Call),
-    Check(check::Check),
-    Import(import::Import),
-    Install(install::Install),
-    Add(add::Add),
-    Remove(remove::Remove),
-    Secret(secret::Secret),
-    Login(login::Login),
-    Logout(login::Logout),
-    User(user::User),
-    Approve(approve::Approve),
-    Audit(Box<audit::Audit>),
-    Store(store::Store),
-    Key(key::Key),
-    Completions(reference::Completions),
-    Schema(reference::Schema),
-}
-
 pub fn main() -> ExitCode {
     #[cfg(unix)]
     if crate::upstream::sweep::run_if_asked() {
@@ -89,22 +50,21 @@ pub fn main() -> ExitCode {
     log.flush();
     match outcome {
         Ok(code) => code,
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("mcpbay: {}", text::harmless(&format!("{error:#}")));
+            terminal::notify(&format!("mcpbay: {error:#}"));
             ExitCode::FAILURE
         }
     }
 }
 
+/// Whether stdout was closed by its reader, such as `head`, which is not a failure.
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe)
+}
+
 fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
-    signals::hide_process()?;
+    process::disable_dumping()?;
     let location = Location::find(config)?;
     // One client, or one core, is served fastest by one thread.
     let has_many_clients = matches!(&command, Command::Serve(serve) if serve.is_http());
@@ -115,46 +75,24 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
     };
     let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(async {
-        signals::survive_size_limit()?;
-        signals::raise_descriptor_limit();
-        // These edit the config before they record that, which takes the key.
+        process::ignore_file_size_signal()?;
+        process::raise_descriptor_limit();
+        // These commands need the key only to record their edit, so it is checked before they edit.
         if matches!(command, Command::Add(_) | Command::Remove(_) | Command::Import(_)) {
             let store = location.load_store().ok().flatten();
             key::check(paths::state_dir()?, store.as_ref()).await?;
         }
-        match command {
-            Command::Serve(serve) => serve.run(location).await,
-            Command::Console(console) => console.run(location).await,
-            Command::Tools(tools) => tools.run(location).await,
-            Command::Call(call) => call.run(location).await,
-            Command::Check(check) => check.run(location).await,
-            Command::Import(import) => import.run(location).await,
-            Command::Install(install) => install.run(location).await,
-            Command::Add(add) => add.run(location).await,
-            Command::Remove(remove) => remove.run(location).await,
-            Command::Secret(secret) => secret.run(location).await,
-            Command::Login(login) => login.run(location).await,
-            Command::Logout(logout) => logout.run(location).await,
-            Command::User(user) => user.run(location).await,
-            Command::Approve(approve) => approve.run(location).await,
-            Command::Completions(completions) => completions.run(),
-            Command::Schema(schema) => schema.run(),
-            Command::Audit(audit) => audit.run(location).await,
-            Command::Store(store) => store.run(location).await,
-            Command::Key(key) => key.run(location).await,
-        }
+        command.run(location).await
     });
     // A blocking read of stdin cannot be cancelled, and must not be waited for.
     runtime.shutdown_background();
     outcome
 }
 
-async fn open_state(store: Option<&Store>) -> anyhow::Result<State> {
-    Ok(key::open(paths::state_dir()?, store, key::Opener::Command).await?.state)
-}
-
-/// For a command that serves. Without its key a lone gateway still starts, writes nothing, and
-/// refuses calls with the reason, since a host would show only "connection closed".
+/// Opens the state folder and starts a gateway, for a command that serves.
+///
+/// A gateway without a shared store starts even if its key is wrong or missing, since a host would
+/// show only "connection closed". It then writes nothing, and refuses calls with the reason.
 async fn open_gateway(
     location: Location,
     config: Config,
@@ -171,7 +109,7 @@ async fn open_gateway(
     let gateway = start_gateway(location, config, state, tenure).await;
     if is_mixed {
         tracing::warn!("{}", key::NEEDS_REPAIR);
-        // By this record, commands can tell which key the gateway has.
+        // Commands can tell from this record which key the gateway has.
         gateway.journal.event("key_repair_needed", None, key::NEEDS_REPAIR);
     }
     Ok(gateway)
@@ -190,35 +128,18 @@ async fn start_gateway(
     gateway
 }
 
-/// Puts an administrative change in the audit log.
-async fn record(
-    config: &Config,
-    event: &'static str,
-    user: Option<&str>,
-    detail: &str,
-) -> anyhow::Result<()> {
-    let state = open_state(config.store.as_ref()).await?;
-    let journal = Journal::open(&state, &config.audit, Arc::default());
-    journal.event(event, user, detail);
-    journal.close().await;
-    if journal.is_failing() {
-        eprintln!("{NOT_RECORDED}, which cannot be written.");
-    }
-    Ok(())
-}
-
-/// Runs one command as a client of a gateway of its own, which stops however the command ends.
-async fn with_gateway(
+/// Starts a gateway, runs `command` as its client, and stops the gateway however the command ends.
+async fn with_gateway<T>(
     location: Location,
     profile: Option<&str>,
-    command: impl AsyncFnOnce(&Arc<Gateway>, Caller) -> anyhow::Result<ExitCode>,
-) -> anyhow::Result<ExitCode> {
+    command: impl AsyncFnOnce(&Arc<Gateway>, Caller) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
     let config = location.load_for(profile)?;
     let state = open_state(config.store.as_ref()).await?;
     let gateway = start_gateway(location, config, state, Tenure::Personal).await;
     let outcome = tokio::select! {
         outcome = command(&gateway, Caller::internal(Access::local(profile), "mcpbay")) => outcome,
-        () = signals::stop()? => Err(anyhow!("interrupted")),
+        () = process::stop_signal()? => Err(anyhow!("interrupted")),
     };
     gateway.stop().await;
     outcome

@@ -1,33 +1,11 @@
 //! The web console: pages rendered on the server, under `/console/`.
 //!
-//! All pages lie in that one folder and link to each other relatively, so a proxy may put any path
-//! before it. Text reaches a page only through `maud`, which escapes it. A session holds a
-//! credential and no rights: those are worked out from the config for each request.
+//! All pages are in that one folder and use relative links, so a proxy may put any path before it.
+//! Text reaches a page only through `maud`, which escapes it. A session holds a credential but no
+//! permissions: those are derived from the config for each request.
 
-mod access;
-mod approvals;
-mod audit;
-mod browser;
-mod call;
-mod chart;
-mod credentials;
-mod export;
-mod filters;
-mod form;
-mod frame;
-mod machine;
-mod overview;
-mod parts;
-mod quota;
-mod routes;
-mod servers;
-mod sessions;
-mod sign_in;
-mod switches;
-mod tools;
-mod trial;
-mod usage;
-mod visit;
+mod pages;
+mod web;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -37,21 +15,23 @@ use tokio::{
     time::timeout,
 };
 
-use self::sessions::Sessions;
+use self::web::Sessions;
 use crate::{
     audit::Index, config::Location, endpoint::http::Socket, gateway::Gateway, weak_map::WeakMap,
 };
 
-/// How long a page waits for the index before it shows what there is.
+/// How long a page waits for the index before it shows what is indexed so far.
 const INDEX_WAIT: Duration = Duration::from_millis(500);
 
+/// How the console is run.
 pub enum Role {
-    /// Beside `/mcp`, which may serve only one `profile`.
+    /// The console is served beside `/mcp`. If `profile` is set, no other profile is served.
     Endpoint { profile: Option<Arc<str>> },
-    /// On a gateway of its own, for someone whose hosts start theirs over stdio.
-    Companion,
+    /// The console has a gateway of its own, because the user's hosts start theirs over stdio.
+    Standalone,
 }
 
+/// The state that all pages share.
 pub struct Console {
     gateway: Arc<Gateway>,
     location: Location,
@@ -60,10 +40,12 @@ pub struct Console {
     socket: SocketAddr,
     sessions: Sessions,
     index: Index,
+    /// Held while the index is updated, so that only one update runs at a time.
     indexing: Arc<Mutex<()>>,
-    /// For each user, the pages that are being made and the exports that are being sent.
-    pages: WeakMap<Arc<str>, Semaphore>,
-    exports: WeakMap<Arc<str>, Semaphore>,
+    /// Limits how many pages are rendered for each user at the same time.
+    page_permits: WeakMap<Arc<str>, Semaphore>,
+    /// Limits each user to one CSV export at a time.
+    export_permits: WeakMap<Arc<str>, Semaphore>,
 }
 
 impl Console {
@@ -77,52 +59,53 @@ impl Console {
             sessions: Sessions::new(&gateway.state),
             index: Index::new(&gateway.state),
             indexing: Arc::default(),
-            pages: WeakMap::default(),
-            exports: WeakMap::default(),
+            page_permits: WeakMap::default(),
+            export_permits: WeakMap::default(),
         }
     }
 
     pub fn address(&self) -> String {
-        self.base(None) + "/console/"
+        self.base_url(None) + "/console/"
     }
 
-    /// A link that signs in whoever runs the gateway, once.
-    pub fn invite(&self) -> String {
-        format!("{}enter?key={}", self.address(), self.sessions.invite())
+    /// Creates a one-time link that signs in the user who runs the gateway.
+    pub fn create_sign_in_link(&self) -> String {
+        format!("{}enter?key={}", self.address(), self.sessions.create_link_key())
     }
 
-    /// Where `/console` and `/mcp` are found, for a browser that asked for this `host`.
-    fn base(&self, host: Option<&str>) -> String {
+    /// The URL that `/console` and `/mcp` are under, for a browser that asked for this `host`.
+    fn base_url(&self, host: Option<&str>) -> String {
         let config = self.gateway.catalog.config();
-        match (config.http.public_url.as_ref().filter(|_| !self.is_companion()), host) {
+        match (config.http.public_url.as_ref().filter(|_| !self.is_standalone()), host) {
             (Some(url), _) => url.base().to_owned(),
             (None, Some(host)) => format!("{}://{host}", self.scheme),
             (None, None) => format!("{}://{}", self.scheme, self.socket),
         }
     }
 
-    fn is_companion(&self) -> bool {
-        matches!(self.role, Role::Companion)
+    fn is_standalone(&self) -> bool {
+        matches!(self.role, Role::Standalone)
     }
 
     fn only_profile(&self) -> Option<&str> {
         match &self.role {
             Role::Endpoint { profile } => profile.as_deref(),
-            Role::Companion => None,
+            Role::Standalone => None,
         }
     }
 
-    /// Brings the index up to date. False if that takes long, and goes on in the background.
-    async fn catch_up(&self) -> Result<bool> {
+    /// Updates the audit index, and returns whether that finished within `INDEX_WAIT`. If it did
+    /// not, the update continues in the background.
+    async fn update_index(&self) -> Result<bool> {
         let index = self.index.clone();
-        let catching_up = async {
-            let turn = self.indexing.clone().lock_owned().await;
+        let update = async {
+            let guard = self.indexing.clone().lock_owned().await;
             let task = tokio::spawn(async move {
-                let _turn = turn;
+                let _guard = guard;
                 index.catch_up(|_, _| {}).await
             });
             task.await?
         };
-        timeout(INDEX_WAIT, catching_up).await.map_or(Ok(false), |done| done.map(|()| true))
+        timeout(INDEX_WAIT, update).await.map_or(Ok(false), |done| done.map(|()| true))
     }
 }

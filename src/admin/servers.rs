@@ -1,0 +1,73 @@
+//! Changing the servers in the config file, and which of their tools are offered.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::{Map, Value};
+
+use super::{Notify, record};
+use crate::{
+    audit::Journal,
+    config::{Edit, Location, switch::Switch},
+    hosts::{
+        import::{self, Arrival, Candidate},
+        servers,
+    },
+    quota::blocking,
+};
+
+/// Adds a server. `settings` are the keys of its table in the config.
+pub async fn add(
+    location: &Location,
+    name: &str,
+    settings: Map<String, Value>,
+    notify: Notify,
+) -> Result<()> {
+    let config = location.edit(|file| servers::add(file, name, settings))?.save()?;
+    record(&config, "server_added", None, name, notify).await
+}
+
+/// Removes all of the servers, or none if one of them does not exist.
+pub async fn remove(location: &Location, names: &[String], notify: Notify) -> Result<()> {
+    let edit = location.edit(|file| names.iter().try_for_each(|it| servers::remove(file, it)))?;
+    record(&edit.save()?, "server_removed", None, &names.join(", "), notify).await
+}
+
+/// Prepares the edit that adds a host's servers, and says what it does with each of them.
+/// Nothing is saved until the edit is passed to [`import()`].
+pub fn plan_import(location: &Location, found: Vec<Candidate>) -> Result<(Edit, Vec<Arrival>)> {
+    let mut outcomes = Vec::new();
+    let mut edit = location.edit(|file| import::merge(file, found).map(|it| outcomes = it))?;
+    // An API key can be anywhere in a command line or a URL, and can look like anything.
+    edit.is_private = true;
+    Ok((edit, outcomes))
+}
+
+/// Saves a planned import, and returns whether the config has changed.
+pub async fn import(edit: Edit, notify: Notify) -> Result<bool> {
+    let is_changed = edit.changes_anything();
+    let config = edit.save()?;
+    if is_changed {
+        let path = config.source.path.to_string_lossy();
+        record(&config, "servers_imported", None, &path, notify).await?;
+    }
+    Ok(is_changed)
+}
+
+/// Switches a tool on or off. The edit and its event are one blocking job, so both happen even if
+/// this future is dropped.
+pub async fn switch_tool(
+    location: Location,
+    journal: Arc<Journal>,
+    user: String,
+    switch: Switch,
+    is_on: bool,
+) -> Result<()> {
+    let event = if is_on { "tool_switched_on" } else { "tool_switched_off" };
+    blocking(move || {
+        location.edit(|file| switch.turn(file, is_on))?.save()?;
+        journal.event(event, Some(&user), &switch.describe());
+        Ok(())
+    })
+    .await
+}

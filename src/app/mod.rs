@@ -1,0 +1,3 @@
+//! Setting up the process: the state folder and its key.
+
+pub mod key;

@@ -1,0 +1,91 @@
+//! `mcpbay approve`
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use anyhow::ensure;
+use clap::Args;
+use futures_util::future::join_all;
+
+use crate::{
+    admin::{self, pins::tool_name},
+    catalog::pins,
+    cli::{terminal, with_gateway},
+    config::Location,
+    store::Database,
+};
+
+/// Show how the tools of pinned servers have changed, and accept them
+#[derive(Args)]
+#[command(after_help = "Examples:\n  mcpbay approve\n  mcpbay approve tracker search_issues --yes")]
+pub struct Approve {
+    /// Only this server
+    server: Option<String>,
+
+    /// Only this tool, by the name that its server gives it
+    tool: Option<String>,
+
+    /// Accept without asking
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Approve {
+    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+        with_gateway(location, None, async |gateway, caller| {
+            let seat = gateway.catalog.seat(&caller.viewpoint()).await?;
+            let servers = seat.view.mounts.iter().map(|mount| &mount.server).zip(&seat.instances);
+            let chosen = servers.filter(|(server, _)| {
+                server.is_pinned && self.server.as_deref().is_none_or(|name| name == server.name())
+            });
+            let chosen: Vec<_> = chosen.map(|(_, instance)| instance).collect();
+            ensure!(!chosen.is_empty(), "no such server has `pin = true`");
+
+            let database = Database::new(&gateway.state);
+            let starts = join_all(chosen.iter().map(|instance| instance.lease(caller.patron())));
+            for (instance, started) in chosen.iter().zip(starts.await) {
+                let name = &instance.backend.name;
+                match (started, gateway.catalog.listing(instance)) {
+                    (Ok(_), Some(listing)) => {
+                        let versions = pins::Versions::of(&gateway.catalog.stock(listing));
+                        pins::note(&database, name, versions).await?
+                    }
+                    // The versions that other gateways have stored can still be approved.
+                    (started, _) => {
+                        let failure = started.err().map(|it| it.to_string()).unwrap_or_default();
+                        terminal::notify_indented(&format!("server `{name}`: {failure}"));
+                    }
+                }
+            }
+            let mut candidates = pins::candidates(&database).await?;
+            candidates.retain(|candidate| {
+                chosen.iter().any(|instance| *instance.backend.name == candidate.server)
+                    && self.tool.as_deref().is_none_or(|tool| tool == candidate.name())
+            });
+            if candidates.is_empty() {
+                eprintln!("Nothing awaits approval.");
+            }
+
+            let mut code = ExitCode::SUCCESS;
+            // With --yes, all versions are approved at once and stored together.
+            for versions in candidates.chunks(if self.yes { usize::MAX } else { 1 }) {
+                for version in versions {
+                    let state = if version.approved.is_some() { "changed" } else { "new" };
+                    let (name, diff) = (tool_name(version), version.difference());
+                    write!(io::stdout(), "{name} is {state}:\n{diff}")?;
+                }
+                if self.yes || terminal::confirm("Approve it?").await? {
+                    admin::pins::approve(gateway, None, versions).await?;
+                    versions.iter().for_each(|it| eprintln!("Approved {}.", tool_name(it)));
+                } else {
+                    code = ExitCode::FAILURE;
+                    eprintln!("{} stays withheld.", tool_name(&versions[0]));
+                }
+            }
+            Ok(code)
+        })
+        .await
+    }
+}

@@ -1,0 +1,112 @@
+//! `mcpbay audit` without a subcommand: the calls, or the events.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use jiff::{Timestamp, tz::TimeZone};
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+
+use super::{
+    catch_up,
+    filters::Filters,
+    print::{Format, Printer, Row, or_blank},
+};
+use crate::audit::{CALL_COLUMNS, Event, Filter, Index, Logged, Outcome, brief};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+pub struct List {
+    /// Show the newest N
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    limit: u32,
+
+    /// Show all
+    #[arg(long, conflicts_with = "limit")]
+    all: bool,
+
+    /// Then show each further call, once it has an outcome
+    #[arg(long, short)]
+    follow: bool,
+
+    /// Show reloads, administrative changes and refused logins in place of calls
+    #[arg(long, conflicts_with_all = ["follow", "server", "tool", "outcome"])]
+    events: bool,
+
+    #[command(flatten)]
+    format: Format,
+
+    #[command(flatten)]
+    filters: Filters,
+}
+
+impl List {
+    pub async fn run(self, index: &Index) -> Result<()> {
+        catch_up(index).await?;
+        let (mut filter, newest) = (Filter::from(self.filters), (!self.all).then_some(self.limit));
+        if self.events {
+            let printer = shared_printer(self.format)?;
+            index.events(filter, newest, print_to(&printer)).await?;
+            return Ok(printer.lock().flush()?);
+        }
+        let printer = shared_printer(self.format)?;
+        let mut revision = index.calls(filter.clone(), newest, print_to(&printer)).await?;
+        printer.lock().flush()?;
+        if !self.follow {
+            return Ok(());
+        }
+        if filter.outcomes.is_empty() {
+            filter.outcomes.extend(Outcome::ALL.into_iter().filter(|&it| it != Outcome::Running));
+        }
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            catch_up(index).await?;
+            let changed = Filter { changed_after: Some(revision), ..filter.clone() };
+            revision = index.calls(changed, None, print_to(&printer)).await?;
+            printer.lock().flush()?;
+        }
+    }
+}
+
+/// Creates a printer that can be shared, because rows are printed on the thread that reads them.
+fn shared_printer<R: Row>(format: Format) -> Result<Arc<Mutex<Printer<R>>>> {
+    Ok(Arc::new(Printer::new(format)?.into()))
+}
+
+fn print_to<R: Row>(printer: &Arc<Mutex<Printer<R>>>) -> impl Fn(R) -> Result<()> + use<R> {
+    let printer = printer.clone();
+    move |row| Ok(printer.lock().print(&row)?)
+}
+
+fn local_time(time: Timestamp) -> String {
+    TimeZone::system().to_datetime(time).strftime("%F %T").to_string()
+}
+
+impl Row for Logged {
+    const TABLE_HEADER: &[&str] =
+        &["TIME", "USER", "TOOL", "OUTCOME", "TOOK", "ARGUMENTS", "ERROR"];
+    const CSV_HEADER: &[&str] = CALL_COLUMNS;
+
+    fn table_cells(&self) -> Vec<String> {
+        vec![
+            local_time(self.time),
+            self.user.clone(),
+            self.tool.clone(),
+            self.outcome.as_str().into(),
+            or_blank(self.duration_us.map(brief)),
+            or_blank(self.arguments.as_deref().map(RawValue::get)),
+            or_blank(self.error.as_ref()),
+        ]
+    }
+}
+
+impl Row for Event {
+    const TABLE_HEADER: &[&str] = &["TIME", "EVENT", "USER", "DETAIL"];
+    const CSV_HEADER: &[&str] = &["time", "event", "user", "detail"];
+
+    fn table_cells(&self) -> Vec<String> {
+        let user = or_blank(self.user.as_ref());
+        vec![local_time(self.time), self.event.clone(), user, self.detail.clone()]
+    }
+}

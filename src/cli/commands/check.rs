@@ -1,0 +1,139 @@
+//! `mcpbay check`
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+    time::Instant,
+};
+
+use clap::Args;
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use indexmap::IndexSet;
+use unicode_width::UnicodeWidthStr;
+
+use super::{audit::overdue_warning, secret::UserOption, store::NOT_MOVED};
+use crate::{
+    app::key::{self, NEEDS_REPAIR},
+    audit::Index,
+    cli::{table::Table, terminal, with_gateway},
+    config::{Launch, Location},
+    endpoint::http::{Socket, auth::check_provider},
+    gateway::Gateway,
+    policy,
+    store::Database,
+    upstream::{Instance, User, Viewpoint, environment},
+    wire::ListKind,
+};
+
+/// Validate the config, start every server, and say what to fix. Exits with 1 if anything failed
+#[derive(Args, Default)]
+pub struct Check {
+    #[command(flatten)]
+    user: UserOption,
+}
+
+impl Check {
+    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+        if !location.path.exists() && location.is_default {
+            eprintln!("There is no {}, so sysmon alone is served.", location.path.display());
+        }
+        with_gateway(location, None, async |gateway, caller| {
+            let print =
+                |line: String| writeln!(io::stdout(), "{}", terminal::escape_indented(&line));
+            let name = self.user.name(&gateway.catalog.config())?.into();
+            let user = User { name, ..caller.access.user.clone() };
+            let viewpoint = Viewpoint { user, ..caller.viewpoint() };
+            let seat = gateway.catalog.seat(&viewpoint).await?;
+            // Each row is printed as soon as its server is ready, so the width must be known first.
+            let widths = seat.instances.iter().map(|instance| instance.backend.name.width());
+            let mut table = Table::new(&["failed".len(), widths.max().unwrap_or_default(), 0]);
+            let (began, patron) = (Instant::now(), caller.patron());
+            let start = async |instance| (instance, Instance::lease(instance, patron).await);
+            let mut starts: FuturesUnordered<_> = seat.instances.iter().map(start).collect();
+            let mut code = ExitCode::SUCCESS;
+            while let Some((instance, started)) = starts.next().await {
+                let (state, detail) = match started {
+                    Ok(lease) => {
+                        let tools =
+                            instance.listing().map_or(0, |it| it.items(ListKind::Tools).len());
+                        let plural = if tools == 1 { "" } else { "s" };
+                        let took = began.elapsed().as_secs_f32();
+                        ("ok", format!("{}, {tools} tool{plural}, {took:.2} s", lease.revision))
+                    }
+                    Err(failure) => {
+                        code = ExitCode::FAILURE;
+                        ("failed", failure.to_string())
+                    }
+                };
+                table
+                    .add([state, &instance.backend.name, &detail].map(terminal::escape_indented))?;
+                table.flush()?;
+                let missed = missed_variables(instance);
+                if !missed.is_empty() {
+                    print(format!(
+                        "    It names variables that are set here and not passed on to it.\n\
+                         fix: add inherit_env = {missed:?} to its settings"
+                    ))?;
+                }
+            }
+
+            let (mut warnings, mut errors) = (IndexSet::new(), http_errors(gateway).await);
+            warnings.extend(gateway.state.has_store_to_move().then(|| NOT_MOVED.to_owned()));
+            // A store that cannot be read is already among the errors.
+            let needs_repair = key::needs_repair(&gateway.state).await.unwrap_or(false);
+            warnings.extend(needs_repair.then(|| NEEDS_REPAIR.to_owned()));
+            warnings.extend(overdue_warning(&gateway.state, &seat.view.config.audit).await);
+            let profiles = seat.view.config.profiles.keys().map(|name| Some(name.as_str().into()));
+            for profile in [None].into_iter().chain(profiles) {
+                let viewpoint = Viewpoint { profile, ..viewpoint.clone() };
+                let view = &gateway.catalog.seat(&viewpoint).await?.view;
+                warnings.extend(view.remarks().map(|(_, remark)| remark));
+                errors.extend(view.idle_rules.iter().map(ToString::to_string));
+            }
+            warnings.difference(&errors).try_for_each(|it| print(format!("warning {it}")))?;
+            errors.iter().try_for_each(|error| print(format!("failed  {error}")))?;
+            Ok(if errors.is_empty() { code } else { ExitCode::FAILURE })
+        })
+        .await
+    }
+}
+
+/// Finds what would keep `serve --http` from starting, from letting anyone in, or from being safe.
+async fn http_errors(gateway: &Gateway) -> IndexSet<String> {
+    let config = gateway.catalog.config().clone();
+    let socket = Socket::plan(config.http.listen.0, &config);
+    let mut errors = IndexSet::from_iter(socket.err().map(|error| format!("[http] {error:#}")));
+    if let Some(oidc) = &config.oidc {
+        let error = check_provider(&oidc.provider).await.err();
+        errors.extend(error.map(|error| format!("[http.oidc] the identity provider: {error:#}")));
+    }
+    let (database, index) = (Database::new(&gateway.state), Index::new(&gateway.state));
+    for checked in [database.check().await, index.check().await] {
+        errors.extend(checked.err().map(|error| format!("[store] {error:#}")));
+    }
+    if config.requires_auth() {
+        let exposures = policy::exposures(&config, gateway.state.dir());
+        errors.extend(exposures.iter().map(ToString::to_string));
+    }
+    errors
+}
+
+/// Returns the environment variables that a child mentions on its stderr, and that are set here but
+/// not passed to it. A host that passes on its whole environment would have given them to it.
+fn missed_variables(instance: &Instance) -> Vec<String> {
+    let Ok(Launch::Child(child)) = &instance.backend.launch else { return Vec::new() };
+    let stderr = instance.stderr.lines().join("\n");
+    let words: Vec<_> = stderr.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
+    // Python's settings classes name a variable in lower case.
+    let is_named = |name: &str| {
+        words
+            .iter()
+            .any(|word| *word == name || name.contains('_') && word.eq_ignore_ascii_case(name))
+    };
+    let passed = environment::inherited(&child.inherit_env);
+    let is_missed = |name: &String| {
+        let is_set = child.env.iter().any(|(set, _)| environment::key(set) == *name);
+        name.len() > 3 && is_named(name) && !is_set && !passed.contains_key(name)
+    };
+    environment::inherited(&["*".into()]).into_keys().filter(is_missed).collect()
+}

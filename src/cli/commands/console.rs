@@ -1,0 +1,51 @@
+//! `mcpbay console`
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::Args;
+
+use super::serve::keep_current;
+use crate::{
+    cli::{open_gateway, process},
+    config::Location,
+    console::{self, Role},
+    endpoint::http::{self, Socket},
+    gateway::Tenure,
+};
+
+/// Open the web console: see the servers, try a tool, read the audit log
+#[derive(Args)]
+pub struct Console {
+    /// The port on 127.0.0.1 [default: any that is free]
+    #[arg(long)]
+    port: Option<u16>,
+    /// Only print the link to open
+    #[arg(long)]
+    no_browser: bool,
+}
+
+impl Console {
+    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+        let config = location.load()?;
+        let mut socket = Socket::private(self.port.unwrap_or_default());
+        let listener = socket.listen().await?;
+        let gateway = open_gateway(location.clone(), config, Tenure::Personal).await?;
+        let console = console::Console::new(&gateway, location, &socket, Role::Standalone);
+
+        let (link, stop) = (console.create_sign_in_link(), process::stop_signal()?);
+        eprintln!("This link opens the console once. Ctrl+C stops it.");
+        writeln!(io::stdout(), "{link}")?;
+        if !self.no_browser {
+            #[cfg(unix)]
+            let _paused = crate::upstream::sweep::pause_starts();
+            let _ = open::that_detached(&link);
+        }
+        // Only the console is served: a user of stdio has not asked for MCP on a port.
+        let routes = |_mcp, auth| console.routes(auth);
+        let serving = http::serve(&gateway, (socket, listener), None, routes, stop);
+        keep_current(&gateway, None, serving).await
+    }
+}

@@ -1,0 +1,76 @@
+//! One file for each command. A doc comment on a command or an argument is its `--help` text.
+//!
+//! A command parses its arguments and prints. A change that it makes belongs in `admin`.
+
+mod add;
+mod approve;
+mod audit;
+mod call;
+mod check;
+mod console;
+mod import;
+mod install;
+mod key;
+mod login;
+mod reference;
+mod remove;
+mod secret;
+mod serve;
+mod store;
+mod tools;
+mod user;
+
+use std::process::ExitCode;
+
+use clap::Subcommand;
+
+use crate::config::Location;
+
+#[derive(Subcommand)]
+pub enum Command {
+    Serve(serve::Serve),
+    Console(console::Console),
+    Tools(tools::Tools),
+    Call(call::Call),
+    Check(check::Check),
+    Import(import::Import),
+    Install(install::Install),
+    Add(add::Add),
+    Remove(remove::Remove),
+    Secret(secret::Secret),
+    Login(login::Login),
+    Logout(login::Logout),
+    User(user::User),
+    Approve(approve::Approve),
+    Audit(Box<audit::Audit>),
+    Store(store::Store),
+    Key(key::Key),
+    Completions(reference::Completions),
+    Schema(reference::Schema),
+}
+
+impl Command {
+    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Serve(serve) => serve.run(location).await,
+            Self::Console(console) => console.run(location).await,
+            Self::Tools(tools) => tools.run(location).await,
+            Self::Call(call) => call.run(location).await,
+            Self::Check(check) => check.run(location).await,
+            Self::Import(import) => import.run(location).await,
+            Self::Install(install) => install.run(location).await,
+            Self::Add(add) => add.run(location).await,
+            Self::Remove(remove) => remove.run(location).await,
+            Self::Secret(secret) => secret.run(location).await,
+            Self::Login(login) => login.run(location).await,
+            Self::Logout(logout) => logout.run(location).await,
+            Self::User(user) => user.run(location).await,
+            Self::Approve(approve) => approve.run(location).await,
+            Self::Completions(completions) => completions.run(),
+            Self::Schema(schema) => schema.run(),
+            Self::Audit(audit) => audit.run(location).await,
+            Self::Store(store) => store.run(location).await,
+            Self::Key(key) => key.run(location).await,
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! `mcpbay completions` and `mcpbay schema`: help for shells and editors.
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::{Args, CommandFactory};
+use clap_complete::Shell;
+
+use crate::{cli::Cli, config::Config};
+
+/// Print a shell's completion script
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  source <(mcpbay completions bash)\n  mcpbay completions powershell | Out-String | Invoke-Expression"
+)]
+pub struct Completions {
+    shell: Shell,
+}
+
+/// Print the JSON Schema of gateway.toml, for editors
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  mcpbay schema > gateway.schema.json\n  and begin gateway.toml with the line: #:schema gateway.schema.json"
+)]
+pub struct Schema {}
+
+impl Completions {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let (mut script, name) = (Vec::new(), env!("CARGO_PKG_NAME"));
+        clap_complete::generate(self.shell, &mut Cli::command(), name, &mut script);
+        io::stdout().write_all(&script)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Schema {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        writeln!(io::stdout(), "{:#}", Config::json_schema())?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

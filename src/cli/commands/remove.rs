@@ -1,0 +1,24 @@
+//! `mcpbay remove`
+
+use std::process::ExitCode;
+
+use clap::Args;
+
+use crate::{admin, cli::terminal, config::Location};
+
+/// Remove servers from the config
+#[derive(Args)]
+pub struct Remove {
+    /// As in [servers.NAME]
+    #[arg(value_name = "NAME", required = true)]
+    names: Vec<String>,
+}
+
+impl Remove {
+    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+        admin::servers::remove(&location, &self.names, terminal::notify).await?;
+        let names = terminal::escape(&self.names.join("`, `"));
+        eprintln!("Removed `{names}` from {}.", location.path.display());
+        Ok(ExitCode::SUCCESS)
+    }
+}

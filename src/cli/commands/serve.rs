@@ -1,0 +1,133 @@
+//! `mcpbay serve`
+
+use std::{process::ExitCode, sync::Arc};
+
+use anyhow::anyhow;
+use axum::Router;
+use clap::Args;
+
+use crate::{
+    cli::{logging::ALWAYS, open_gateway, process},
+    config::{Address, Config, Location},
+    console::{Console, Role},
+    endpoint::{self, http::Socket},
+    gateway::{Access, Gateway, Tenure},
+    policy,
+    store::{Cache, Database, is_outage},
+};
+
+/// Serve MCP over stdio, or over HTTP at /mcp
+#[derive(Args)]
+#[command(after_help = "Examples:\n  mcpbay serve --profile research\n  mcpbay serve --http 7717")]
+pub struct Serve {
+    /// Serve HTTP, at this address or port if given [default: `listen` under [http]]
+    #[arg(long, value_name = "ADDR")]
+    http: Option<Option<Address>>,
+
+    /// Serve this profile and no other
+    #[arg(long)]
+    profile: Option<String>,
+}
+
+impl Serve {
+    pub fn is_http(&self) -> bool {
+        self.http.is_some()
+    }
+
+    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+        let profile = self.profile.as_deref();
+        let (config, problems) = match location.load_for(profile) {
+            Ok(config) => (config, None),
+            Err(problems) if self.is_http() => return Err(anyhow!(problems)),
+            // If we exited, a host would show only "connection closed". A gateway that starts can
+            // tell the model what is wrong, and the model can tell the user.
+            Err(problems) => (Config::status_only(&location, profile), Some(problems)),
+        };
+        let listener = match self.http {
+            Some(address) => {
+                let mut socket = Socket::plan(address.unwrap_or(config.http.listen).0, &config)?;
+                let listener = socket.listen().await?;
+                Some((socket, listener))
+            }
+            None => None,
+        };
+        let mode = if self.is_http() { Tenure::Service } else { Tenure::Personal };
+        let gateway = open_gateway(location.clone(), config, mode).await?;
+        if gateway.state.is_replica() {
+            join_replicas(&gateway).await?;
+        }
+        gateway.reset_folders_of_new_users(&gateway.catalog.config());
+        problems.inspect(|problems| gateway.report_broken_config(problems));
+
+        let stop = process::stop_signal()?;
+        let serving = async {
+            match listener {
+                Some(listener) => {
+                    let role = Role::Endpoint { profile: profile.map(Arc::from) };
+                    let console = Console::new(&gateway, location, &listener.0, role);
+                    log_addresses(&gateway, &listener.0, &console);
+                    let routes = |mcp: Router, auth| mcp.merge(console.routes(auth));
+                    endpoint::http::serve(&gateway, listener, profile, routes, stop).await;
+                }
+                None => {
+                    let streams = endpoint::stdio::standard_streams();
+                    endpoint::stdio::serve(&gateway, Access::local(profile), streams, stop).await
+                }
+            }
+        };
+        keep_current(&gateway, profile, serving).await
+    }
+}
+
+/// Connects a replica to the shared store. A store that refuses the replica is an error, but the
+/// replica starts without a store that is only down.
+async fn join_replicas(gateway: &Gateway) -> anyhow::Result<()> {
+    match Database::new(&gateway.state).reach().await {
+        Err(error) if is_outage(&error) => tracing::warn!("starting without the store: {error:#}"),
+        joined => joined?,
+    }
+    if gateway.state.has_store_to_move() {
+        tracing::warn!("{}", super::store::NOT_MOVED);
+    }
+    gateway.journal.catch_up();
+    Ok(())
+}
+
+/// Follows the config, the credentials and the approvals until `serving` ends, and then stops.
+pub(super) async fn keep_current(
+    gateway: &Arc<Gateway>,
+    profile: Option<&str>,
+    serving: impl Future<Output = ()>,
+) -> anyhow::Result<ExitCode> {
+    let hangups = process::on_hangup(async || gateway.reload(profile).await)?;
+    let cache = Cache::new(gateway.state.clone());
+    tokio::task::spawn_blocking(move || cache.sweep());
+    tokio::select! {
+        biased;
+        () = serving => {}
+        () = gateway.follow_config(profile) => {}
+        () = gateway.follow_credentials() => {}
+        () = gateway.follow_pins() => {}
+        () = hangups => {}
+    }
+    gateway.stop().await;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Logs where the endpoint and the console are, and warns of an unsafe or unusable config.
+fn log_addresses(gateway: &Gateway, socket: &Socket, console: &Console) {
+    let config = gateway.catalog.config();
+    if config.requires_auth() || !socket.is_loopback() {
+        if config.users.is_empty() && config.oidc.is_none() {
+            tracing::warn!("nobody can get in until `mcpbay user add NAME` has been run");
+        }
+        for exposure in policy::exposures(&config, gateway.state.dir()) {
+            tracing::warn!("{exposure}");
+        }
+        tracing::info!("the console is at {}", console.address());
+    } else {
+        let link = console.create_sign_in_link();
+        tracing::info!(target: ALWAYS, "the console opens once with {link}");
+    }
+    tracing::info!(target: ALWAYS, "listening on {}://{}/mcp", socket.scheme(), socket.address);
+}

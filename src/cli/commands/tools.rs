@@ -1,0 +1,114 @@
+//! `mcpbay tools`
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::Args;
+use futures_util::{TryFutureExt, future::join_all};
+use tokio::time::timeout;
+
+use crate::{
+    catalog::{Seat, View, approximate_tokens},
+    cli::{table::Table, terminal, with_gateway},
+    config::Location,
+    upstream::Patron,
+    wire::{Json, ListKind},
+};
+
+/// The largest number of tools that these hosts and APIs accept in one request.
+const HOST_LIMITS: [(usize, &str); 3] =
+    [(100, "Windsurf"), (128, "VS Code, DeepSeek and OpenAI's Chat Completions"), (512, "Gemini")];
+
+/// List the tools that a model sees, and about how many tokens each costs
+#[derive(Args)]
+#[command(after_help = "Examples:\n  mcpbay tools --profile research\n  mcpbay tools --hidden")]
+pub struct Tools {
+    /// Under this profile
+    #[arg(long)]
+    profile: Option<String>,
+
+    /// Print the array of tool definitions
+    #[arg(long)]
+    json: bool,
+
+    /// List what is hidden instead, and the line of the config that hides it
+    #[arg(long, conflicts_with = "json")]
+    hidden: bool,
+}
+
+impl Tools {
+    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+        with_gateway(location, self.profile.as_deref(), async |gateway, caller| {
+            let seat = gateway.catalog.seat(&caller.viewpoint()).await?;
+            start_servers(&seat, caller.patron(), self.hidden).await;
+            let view = gateway.catalog.seat(&caller.viewpoint()).await?.view.clone();
+            view.remarks().for_each(|(_, remark)| terminal::notify_indented(&remark));
+            let out = &mut io::stdout().lock();
+            match (self.json, self.hidden) {
+                (true, _) => writeln!(out, "{}", view.list(ListKind::Tools))?,
+                (_, true) => print_hidden(out, &view)?,
+                _ => print_table(&view.list(ListKind::Tools).items().unwrap_or_default())?,
+            }
+            Ok(ExitCode::SUCCESS)
+        })
+        .await
+    }
+}
+
+/// Starts the servers to get their current tools. A cached list might be out of date, and this
+/// command cannot correct its output later.
+async fn start_servers(seat: &Seat, patron: Patron, include_hidden: bool) {
+    let instances: Vec<_> =
+        if include_hidden { seat.instances.iter().collect() } else { seat.reachable().collect() };
+    let list_wait = seat.view.config.limits.list_wait.0;
+    let starts =
+        instances.iter().map(|instance| timeout(list_wait, instance.lease(patron).map_ok(drop)));
+    for (instance, started) in instances.iter().zip(join_all(starts).await) {
+        let failure = match started {
+            Ok(Ok(())) => continue,
+            Ok(Err(failure)) => failure.to_string(),
+            Err(_) => "it has not answered yet; `mcpbay check` waits for it".into(),
+        };
+        terminal::notify_indented(&format!("server `{}`: {failure}", instance.backend.name));
+    }
+}
+
+fn print_table(tools: &[Json]) -> io::Result<()> {
+    let mut table = Table::new(&[10, 0, 0]);
+    table.right_aligned = Some(1);
+    table.add(["TOOL", "TOKENS", "DESCRIPTION"])?;
+    let mut total = 0;
+    for tool in tools.iter().filter_map(Json::object) {
+        let [name, description] =
+            ["name", "description"].map(|key| tool.text(key).unwrap_or_default());
+        let tokens = approximate_tokens(&tool);
+        total += tokens;
+        let line = description.trim().lines().next().unwrap_or_default();
+        let cut = line.char_indices().nth(72).map(|(end, _)| format!("{}…", &line[..end]));
+        let summary = cut.as_deref().unwrap_or(line);
+        table.add([&*name, &tokens.to_string(), summary].map(terminal::escape))?;
+    }
+    table.add([format!("{} in all", tools.len()), total.to_string(), String::new()])?;
+    table.flush()?;
+    for (limit, hosts) in HOST_LIMITS.into_iter().filter(|(limit, _)| tools.len() > *limit) {
+        eprintln!(
+            "That is more than the {limit} tools of {hosts}: narrow a profile, or give it \
+             mode = \"search\"."
+        );
+    }
+    Ok(())
+}
+
+fn print_hidden(out: &mut impl Write, view: &View) -> io::Result<()> {
+    let source = &view.config.source;
+    view.hidden_tools.iter().try_for_each(|hidden| {
+        let place = format!("{}:{}", source.path.display(), source.line(hidden.offset));
+        writeln!(
+            out,
+            "{}",
+            terminal::escape_indented(&format!("{}  {place}: {}", hidden.name, hidden.why))
+        )
+    })
+}

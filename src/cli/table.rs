@@ -1,0 +1,45 @@
+//! Prints a table on stdout, in constant memory.
+
+use std::io::{self, BufWriter, Write};
+
+use unicode_width::UnicodeWidthStr;
+
+/// How many rows are collected to measure the columns before they are printed.
+const MAX_BUFFERED_ROWS: usize = 1000;
+
+/// A table whose columns only get wider, so that rows printed later line up with earlier ones.
+/// The caller escapes the cells, and calls [`Self::flush`] after the last row.
+pub struct Table {
+    rows: Vec<Vec<String>>,
+    widths: Vec<usize>,
+    /// The index of the column that is aligned to the right, if any.
+    pub right_aligned: Option<usize>,
+}
+
+impl Table {
+    /// Creates a table with one column for each minimum width.
+    pub fn new(min_widths: &[usize]) -> Self {
+        Self { rows: Vec::new(), widths: min_widths.into(), right_aligned: None }
+    }
+
+    pub fn add(&mut self, cells: impl IntoIterator<Item: Into<String>>) -> io::Result<()> {
+        self.rows.push(cells.into_iter().map(Into::into).collect());
+        if self.rows.len() < MAX_BUFFERED_ROWS { Ok(()) } else { self.flush() }
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        for (column, width) in self.widths.iter_mut().enumerate() {
+            *width = self.rows.iter().map(|row| row[column].width()).fold(*width, usize::max);
+        }
+        let mut out = BufWriter::new(io::stdout().lock());
+        for row in self.rows.drain(..) {
+            let cells = row.iter().enumerate().map(|(column, cell)| {
+                let padding = " ".repeat(self.widths[column] - cell.width());
+                let is_right_aligned = self.right_aligned == Some(column);
+                if is_right_aligned { padding + cell } else { format!("{cell}{padding}") }
+            });
+            writeln!(out, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
+        }
+        out.flush()
+    }
+}

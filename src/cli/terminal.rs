@@ -1,0 +1,37 @@
+//! Showing untrusted text on a terminal, and asking for confirmation.
+
+/// Escapes the control characters that a terminal would act on. Line breaks and tabs stay.
+pub fn escape(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.replace("\r\n", "\n").chars() {
+        if c.is_control() && !matches!(c, '\n' | '\t') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// Like [`escape`], but indents each line after the first, so that none looks like our own output.
+pub fn escape_indented(text: &str) -> String {
+    escape(text).replace('\n', "\n    ")
+}
+
+/// Prints an escaped message on stderr.
+pub fn notify(message: &str) {
+    eprintln!("{}", escape(message));
+}
+
+/// Prints a message on stderr with [`escape_indented`].
+pub fn notify_indented(message: &str) {
+    eprintln!("{}", escape_indented(message));
+}
+
+/// Asks a yes-or-no question. The default answer is no.
+pub async fn confirm(question: &str) -> anyhow::Result<bool> {
+    eprint!("{question} [y/N] ");
+    let read = || std::io::stdin().lines().next().transpose();
+    let answer = tokio::task::spawn_blocking(read).await??;
+    Ok(answer.is_some_and(|answer| matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))
+}

@@ -1,0 +1,64 @@
+//! The filter form of the audit pages. It has the same filters as `mcpbay audit`.
+
+use maud::{Markup, html};
+
+use super::{PageError, UserRequest, ui};
+use crate::audit::{Filter, Outcome, moment};
+
+pub const FIELDS: [&str; 7] = ["text", "user", "server", "tool", "outcome", "since", "until"];
+
+/// Reads the filter from the request. A user who is no administrator gets only their own calls.
+pub fn read(req: &UserRequest) -> Result<Filter, PageError> {
+    fn parse<T, E: std::fmt::Display>(
+        req: &UserRequest,
+        name: &str,
+        parse: impl Fn(&str) -> Result<T, E>,
+    ) -> Result<Option<T>, PageError> {
+        let parsed = req.non_empty(name).map(parse).transpose();
+        parsed.map_err(|why| PageError::bad_request(format!("{name}: {why}")))
+    }
+    let text = |name| req.non_empty(name).map(String::from);
+    let visible = if req.is_admin() { Filter::default() } else { req.own_calls_filter() };
+    Ok(Filter {
+        user: visible.user.or(text("user")),
+        server: text("server"),
+        tool: text("tool"),
+        text: text("text"),
+        outcomes: parse(req, "outcome", str::parse)?.into_iter().collect(),
+        since: parse(req, "since", moment)?.max(visible.since),
+        until: parse(req, "until", moment)?,
+        before: parse(req, "before", str::parse)?,
+        changed_after: None,
+    })
+}
+
+/// Renders the form with all fields except those in `left_out`, followed by `more`.
+pub fn form(req: &UserRequest, left_out: &[&str], more: Markup) -> Markup {
+    let labels = req.t(
+        ["Text", "User", "Server", "Tool", "Outcome", "Since", "Until"],
+        ["文本", "用户", "服务器", "工具", "结果", "开始", "结束"],
+    );
+    let examples = ["", "", "", "fetch__*", "", "2h, 30d", "2027-01-31"];
+    let fields = FIELDS.into_iter().zip(labels).zip(examples);
+    html! { form.filters role="search" action=(req.page_name()) {
+        @for ((name, label), example) in fields.filter(|((name, _), _)| !left_out.contains(name)) {
+            label.grow[name == "text"] {
+                (label)
+                @if name == "outcome" {
+                    select name=(name) {
+                        option value="" { (req.t("Any", "全部")) }
+                        @for it in Outcome::ALL {
+                            option value=(it.as_str()) selected[it.as_str() == req.field(name)] {
+                                (ui::outcome_name(req, it))
+                            }
+                        }
+                    }
+                } @else {
+                    input name=(name) value=(req.field(name)) placeholder=(example);
+                }
+            }
+        }
+        (more)
+        button.primary { (req.t("Filter", "筛选")) }
+    } }
+}

@@ -1,0 +1,74 @@
+//! The buttons that switch a tool off in the profile being viewed, or on wherever it is off.
+
+use maud::{Markup, html};
+
+use super::{AdminRequest, PageError, PageResult, UserRequest, redirect, tools::LIST_FIELDS, ui};
+use crate::{
+    admin,
+    catalog::{Hidden, Item, View},
+    config::switch::Switch,
+};
+
+pub fn off_button(req: &UserRequest, view: &View, profile: Option<&str>, tool: &Item) -> Markup {
+    button(req, switch_off(view, profile, tool), &tool.uncut, "off", req.t("Switch off", "关闭"))
+}
+
+pub fn on_button(req: &UserRequest, view: &View, profile: Option<&str>, tool: &Hidden) -> Markup {
+    button(req, switch_on(view, profile, tool), &tool.name, "on", req.t("Switch on", "开启"))
+}
+
+fn button(req: &UserRequest, switch: Option<Switch>, tool: &str, to: &str, label: &str) -> Markup {
+    html! { @if let Some(switch) = switch.filter(|_| !req.gateway().state.is_replica()) {
+        form method="post" action=(req.link("switch", &LIST_FIELDS, &[])) {
+            (ui::hidden("tool", tool))
+            button name="to" value=(to) {
+                (label)
+                @if switch.is_for_all_profiles() && !req.config.profiles.is_empty() {
+                    (req.t(" for all profiles", "（所有配置档）"))
+                }
+            }
+        }
+    } }
+}
+
+/// Returns the edit that hides a tool, if there is one that affects no other tool.
+fn switch_off(view: &View, profile: Option<&str>, tool: &Item) -> Option<Switch> {
+    match profile {
+        Some(profile) => Switch::of_profile(profile, view.filter(), &tool.uncut),
+        None => Switch::of_server(&view.mounts[tool.mount].server, &tool.original.text()?),
+    }
+}
+
+/// Returns the edit that shows a hidden tool, if there is one that affects no other tool.
+fn switch_on(view: &View, profile: Option<&str>, tool: &Hidden) -> Option<Switch> {
+    let (server, Hidden { name, original, .. }) = (&view.mounts[tool.mount].server, tool);
+    if !server.filter().admits(original, original) {
+        return Switch::of_server(server, original);
+    }
+    Switch::of_profile(profile?, view.filter(), name).filter(|_| !view.filter().admits(name, name))
+}
+
+/// Handles a click on a button. The tool is looked up in the catalog, so no other text from the
+/// request can get into the config file.
+pub async fn switch_tool(req: AdminRequest) -> PageResult {
+    if req.gateway().state.is_replica() {
+        return Err(PageError::bad_request(req.t(
+            "All replicas must have the same config, so change it where it is deployed from.",
+            "所有副本的配置必须一致，请在部署配置的地方修改。",
+        )));
+    }
+    let (caller, name, is_on) = (req.caller()?, req.field("tool"), req.field("to") == "on");
+    let (seat, profile) = (req.seat(&caller).await?, req.profile_of(&caller));
+    let view = &seat.view;
+    let switch = if is_on {
+        let tool = view.hidden_tools.iter().find(|it| it.name == name);
+        tool.and_then(|it| switch_on(view, profile, it))
+    } else {
+        view.tools.values().find(|it| it.uncut == name).and_then(|it| switch_off(view, profile, it))
+    };
+    let switch = switch.ok_or_else(|| req.not_found())?;
+    let (location, journal) = (req.console.location.clone(), req.gateway().journal.clone());
+    admin::servers::switch_tool(location, journal, req.user().into(), switch, is_on).await?;
+    req.gateway().reload(req.console.only_profile()).await;
+    Ok(redirect(&req.link("tools", &LIST_FIELDS, &[])))
+}

@@ -1,0 +1,24 @@
+//! What all pages have in common: routing, sign-in, per-user limits and the layout.
+//!
+//! The argument of a handler says who may open its page: [`PageRequest`] for anyone,
+//! [`UserRequest`] for a user who is signed in, and [`AdminRequest`] for an administrator.
+
+mod error;
+mod extract;
+pub mod layout;
+mod quota;
+mod request;
+mod routes;
+mod sessions;
+mod sign_in;
+pub mod ui;
+mod user;
+
+pub use self::{
+    error::{PageError, PageResult},
+    extract::AdminRequest,
+    layout::Section,
+    request::PageRequest,
+    sessions::Sessions,
+    user::{UserRequest, console_caller},
+};

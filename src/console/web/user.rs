@@ -1,0 +1,156 @@
+//! A request from someone who is signed in, and what they may see.
+
+use std::{ops::Deref, sync::Arc};
+
+use axum::http::StatusCode;
+
+use super::{
+    PageError, PageRequest,
+    sessions::{self, SessionCredential},
+};
+use crate::{
+    audit::Filter,
+    catalog::Seat,
+    config::DEFAULT_PROFILE,
+    endpoint::http::auth::{Credential, Denial, Member},
+    gateway::{Access, Caller},
+    wire::ListKind,
+};
+
+/// A request from a user who is signed in. Anyone else gets the sign-in page with status 401.
+#[derive(Clone)]
+pub struct UserRequest {
+    request: PageRequest,
+    member: Member,
+}
+
+impl Deref for UserRequest {
+    type Target = PageRequest;
+
+    fn deref(&self) -> &PageRequest {
+        &self.request
+    }
+}
+
+impl PageRequest {
+    /// Returns the holder of a credential, if the current config lets them use this console.
+    pub fn member_for(&self, credential: &Credential) -> Result<Member, Denial> {
+        if self.console.is_standalone() && matches!(credential, Credential::None) {
+            return Ok(Member { user: Access::local(None).user, profiles: None, expires: None });
+        }
+        let member = self.auth.member(credential, &self.config)?;
+        if member.has_expired() {
+            return Err(Denial::EXPIRED);
+        }
+        member.clone().access(self.console.only_profile(), &self.config)?;
+        Ok(member)
+    }
+
+    /// Logs a failure of the store, and returns an error without its details. The reader may be
+    /// anonymous, and must not learn where the store is.
+    pub fn store_error(&self, error: &anyhow::Error) -> PageError {
+        tracing::warn!("the console cannot keep its sessions: {error:#}");
+        let message = self.t(
+            "The gateway cannot use its store just now. Its log says why.",
+            "网关暂时无法使用其存储，原因见网关日志。",
+        );
+        PageError::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+    }
+}
+
+impl UserRequest {
+    /// Finds the user from the session cookie, and checks their credential again.
+    pub async fn authenticate(req: &PageRequest) -> Result<Self, PageError> {
+        let key = req.cookie(sessions::COOKIE).unwrap_or_default();
+        let stored = req.console.sessions.get(key).await;
+        let credential = match stored.map_err(|error| req.store_error(&error))? {
+            None => None,
+            Some(SessionCredential::Link) => Some(Credential::None),
+            Some(SessionCredential::Token(hash)) => hash.try_into().ok().map(Credential::Token),
+            Some(SessionCredential::Signed(jwt)) => {
+                req.auth.credential(&jwt, &req.config).await.ok()
+            }
+        };
+        let member = credential.and_then(|credential| req.member_for(&credential).ok());
+        let member = member.ok_or(PageError::new(StatusCode::UNAUTHORIZED, ""))?;
+        Ok(Self { request: req.clone(), member })
+    }
+
+    pub fn user(&self) -> &str {
+        &self.member.user.name
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.member.user.is_admin
+    }
+
+    /// Selects the user's own calls, without those of an earlier user of the same name.
+    pub fn own_calls_filter(&self) -> Filter {
+        let (user, since) = (Some(self.user().into()), self.member.user.added);
+        Filter { user, since, ..Filter::default() }
+    }
+
+    /// Returns the access that `/mcp` would grant the user under the profile that is asked for.
+    pub fn own_access(&self, asked: Option<&str>) -> Option<Access> {
+        let only = self.console.only_profile();
+        if only.is_some() && asked.is_some() && asked != only {
+            return None;
+        }
+        self.member.clone().access(asked.or(only), &self.config).ok()
+    }
+
+    /// Returns the user's access under each of their profiles, with the default first.
+    pub fn own_accesses(&self) -> impl Iterator<Item = Access> {
+        let named = self.config.profiles.keys().map(|name| Some(name.as_str()));
+        [None].into_iter().chain(named).filter_map(|asked| self.own_access(asked))
+    }
+
+    /// Returns the user as a caller under the profile that the request names. An administrator may
+    /// view any profile this way, so check [`Self::own_access`] before calling a tool.
+    pub fn caller(&self) -> Result<Caller, PageError> {
+        let asked = self.non_empty("profile");
+        let as_admin = || {
+            let is_allowed = self.is_admin() && self.config.profile(asked).is_ok();
+            is_allowed
+                .then(|| Access { user: self.member.user.clone(), profile: asked.map(Arc::from) })
+        };
+        self.own_access(asked).or_else(as_admin).map(console_caller).ok_or_else(|| self.not_found())
+    }
+
+    /// The name of the profile that applies to a caller, if any does.
+    pub fn profile_of<'c>(&self, caller: &'c Caller) -> Option<&'c str> {
+        let by_default =
+            self.config.profiles.contains_key(DEFAULT_PROFILE).then_some(DEFAULT_PROFILE);
+        caller.access.profile.as_deref().or(by_default)
+    }
+
+    pub async fn seat(&self, caller: &Caller) -> Result<Arc<Seat>, PageError> {
+        Ok(self.gateway().catalog.seat(&caller.viewpoint()).await?)
+    }
+
+    /// Like [`Self::seat`], but first waits for the servers that have never been listed.
+    pub async fn listed_seat(&self, caller: &Caller) -> Result<Arc<Seat>, PageError> {
+        let (catalog, viewpoint) = (&self.gateway().catalog, caller.viewpoint());
+        Ok(catalog.seat_for_listing(&viewpoint, caller.patron(), ListKind::Tools).await?)
+    }
+
+    pub fn forbidden(&self) -> PageError {
+        let message = self.t("This is for administrators.", "仅限管理员使用。");
+        PageError::new(StatusCode::FORBIDDEN, message)
+    }
+
+    /// The error for what does not exist. It is also used for what belongs to another user, so
+    /// that the two cannot be told apart.
+    pub fn not_found(&self) -> PageError {
+        let message = self.t(
+            "There is nothing at this address, or not any more.",
+            "此地址没有内容，或内容已不存在。",
+        );
+        PageError::new(StatusCode::NOT_FOUND, message)
+    }
+}
+
+/// The caller for requests that the console itself makes to the gateway.
+pub fn console_caller(access: Access) -> Caller {
+    Caller::internal(access, "mcpbay console")
+}
