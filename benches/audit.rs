@@ -15,7 +15,7 @@ use std::{
 use anyhow::Result;
 use fastrand::Rng;
 use mcpbay::{
-    audit::{Call, Dimension, Filter, Index, Journal, Outcome},
+    audit::{CallDetails, Dimension, Filter, Index, Journal, Outcome},
     config::{Audit, Location},
     redact::Secrets,
     store::State,
@@ -55,7 +55,7 @@ async fn main() -> Result<()> {
     };
     let state = State::open(dir)?;
     record(&state, 32, calls, varied).await?;
-    let index = Index::new(&state.clone().sharing(store.as_ref())?);
+    let index = Index::new(&state.clone().with_store(store.as_ref())?);
     query(&index).await?;
 
     // Index as a running gateway does: a little at a time, into an index that is already large.
@@ -98,7 +98,7 @@ async fn record(
     arguments: impl Fn(&mut Rng) -> Json + Clone + Send + 'static,
 ) -> Result<Duration> {
     let secrets = Arc::new(Secrets::default());
-    secrets.learn((0..10).map(|seed| blake3::hash(&[seed]).to_string()));
+    secrets.add_configured((0..10).map(|seed| blake3::hash(&[seed]).to_string()));
     let journal = Arc::new(Journal::open(state, &Audit::default(), secrets));
     let names = |prefix| (0..20).map(|n| format!("{prefix}{n}")).collect::<Arc<[_]>>();
     let (users, servers) = (names("user"), names("server"));
@@ -114,7 +114,7 @@ async fn record(
             let reply = Ok(Object::new().with("content", json!([{"type": "text", "text": "ok"}])));
             for _ in 0..calls / clients {
                 let (tool, arguments) = (random.usize(..tools.len()), arguments(&mut random));
-                let call = Call {
+                let call = CallDetails {
                     resumes: None,
                     is_refused: false,
                     is_hidden: false,

@@ -44,18 +44,18 @@ impl Deadline {
     }
 
     /// Waits until the deadline has passed.
-    pub async fn passed(&mut self) {
+    pub async fn wait(&mut self) {
         while !self.has_passed(Instant::now()) {
             step([self]).await;
         }
     }
 
     /// Runs `work` until the deadline.
-    pub async fn limit<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Elapsed> {
+    pub async fn run<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Elapsed> {
         tokio::select! {
             biased;
             output = work => Ok(output),
-            () = self.passed() => Err(Elapsed),
+            () = self.wait() => Err(Elapsed),
         }
     }
 }
@@ -89,7 +89,7 @@ impl<const N: usize> Drop for Step<'_, N> {
 
 /// Like `tokio::time::timeout`, but does not count the time during which the process was suspended.
 pub async fn timeout<T>(length: Duration, work: impl Future<Output = T>) -> Result<T, Elapsed> {
-    Deadline::after(length).limit(work).await
+    Deadline::after(length).run(work).await
 }
 
 #[cfg(test)]
@@ -120,7 +120,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_suspension_does_not_count_even_if_the_work_wakes_first() {
         let mut deadline = Deadline::after(MINUTE);
-        let work = deadline.limit(tokio::time::sleep(MINUTE / 2));
+        let work = deadline.run(tokio::time::sleep(MINUTE / 2));
         tokio::join!(work, advance(10 * MINUTE)).0.unwrap();
         assert!(!deadline.has_passed(Instant::now()));
     }

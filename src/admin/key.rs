@@ -25,8 +25,8 @@ pub struct Repaired {
 /// lost key stay, in case it is found.
 pub async fn repair(config: &Config, given: Vec<MasterKey>, is_lost: bool) -> Result<Repaired> {
     let (dir, store) = (paths::state_dir()?, config.store.as_ref());
-    let key = MasterKey::given(&dir)?.unwrap_or_else(MasterKey::generate);
-    let state = State::new(dir.clone(), key.clone())?.sharing_under_any_key(store)?;
+    let key = MasterKey::load(&dir)?.unwrap_or_else(MasterKey::generate);
+    let state = State::new(dir.clone(), key.clone())?.with_store_under_any_key(store)?;
     let own_id = MasterKey::id_of_folder(&dir)?;
     let index = Index::new(&state);
     // Anyone who can write to the folder may have put a key file there since.
@@ -34,7 +34,7 @@ pub async fn repair(config: &Config, given: Vec<MasterKey>, is_lost: bool) -> Re
     let keys = known_keys(&state, given.iter().chain(&file).cloned().collect()).await?;
     let earlier = &keys[1..];
 
-    let folder_keys = earlier.iter().filter(|key| key.is_noted_in(&dir));
+    let folder_keys = earlier.iter().filter(|key| key.is_recorded_in(&dir));
     let found: Vec<_> = folder_keys.chain(&file).map(|key| state.with_key(key.clone())).collect();
     let given: Vec<_> = given.into_iter().map(|key| state.with_key(key)).collect();
     let segments = index.plan_adoption(&given, &found).await?;
@@ -56,7 +56,7 @@ pub async fn repair(config: &Config, given: Vec<MasterKey>, is_lost: bool) -> Re
     for key in earlier {
         vault.put(&Slot::new(EVERYONE, &key.id()), key.clone()).await?;
     }
-    state.take_over().await?;
+    state.make_key_current().await?;
     vault.announce().await?;
 
     let summary = format!(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use url::Url;
 
-use crate::{audit::Journal, config::Config, upstream::Keyring};
+use crate::{audit::Journal, config::Config, credentials::Keyring};
 
 /// Finishes a login with the URL that the authorization server redirected the browser to. Returns
 /// `false` if that URL belongs to no login that the user has begun.

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::{app::key::open_state, audit::Journal, config::Config, upstream::Keyring};
+use crate::{app::key::open_state, audit::Journal, config::Config, credentials::Keyring};
 
 const NOT_RECORDED: &str = "This change is not in the audit log";
 

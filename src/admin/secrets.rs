@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::{audit::Journal, upstream::Keyring};
+use crate::{audit::Journal, credentials::Keyring};
 
 pub async fn set(
     keyring: &Keyring,

@@ -9,8 +9,9 @@ use super::{Notify, record};
 use crate::{
     audit::Journal,
     config::{Edit, Location, switch::Switch},
+    gateway::Gateway,
     hosts::{
-        import::{self, Arrival, Candidate},
+        import::{self, Candidate, ImportResult},
         servers,
     },
     quota::blocking,
@@ -35,7 +36,10 @@ pub async fn remove(location: &Location, names: &[String], notify: Notify) -> Re
 
 /// Prepares the edit that adds a host's servers, and says what it does with each of them.
 /// Nothing is saved until the edit is passed to [`import()`].
-pub fn plan_import(location: &Location, found: Vec<Candidate>) -> Result<(Edit, Vec<Arrival>)> {
+pub fn plan_import(
+    location: &Location,
+    found: Vec<Candidate>,
+) -> Result<(Edit, Vec<ImportResult>)> {
     let mut outcomes = Vec::new();
     let mut edit = location.edit(|file| import::merge(file, found).map(|it| outcomes = it))?;
     // An API key can be anywhere in a command line or a URL, and can look like anything.
@@ -65,9 +69,16 @@ pub async fn switch_tool(
 ) -> Result<()> {
     let event = if is_on { "tool_switched_on" } else { "tool_switched_off" };
     blocking(move || {
-        location.edit(|file| switch.turn(file, is_on))?.save()?;
+        location.edit(|file| switch.apply(file, is_on))?.save()?;
         journal.event(event, Some(&user), &switch.describe());
         Ok(())
     })
     .await
+}
+
+/// Replaces everyone's instances of a server. Calls in flight finish on the old ones.
+pub async fn restart(gateway: &Arc<Gateway>, server: &str, admin: &str) {
+    let name = server.to_owned();
+    gateway.replace_instances(move |instance| *instance.backend.name == *name).await;
+    gateway.journal.event("server_restarted", Some(admin), server);
 }

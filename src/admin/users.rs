@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use super::{NOT_RECORDED, Notify};
 use crate::{
     app::key::open_state,
-    config::{Account, Config, Location, TokenHash, Users, roster},
-    upstream::Keyring,
+    config::{Account, Config, Location, TokenHash, Users, users},
+    credentials::Keyring,
 };
 
 /// Adds a user and returns their token, of which only the hash is stored.
@@ -29,7 +29,7 @@ pub async fn add(
     Users::check_name(name).map_err(|why| anyhow!(why))?;
     let (token, hash) = new_token()?;
     let state = open_state(location.load_store()?.as_ref()).await?;
-    let edit = location.edit(|file| roster::add(file, name, hash, profiles, is_admin, expires))?;
+    let edit = location.edit(|file| users::add(file, name, hash, profiles, is_admin, expires))?;
 
     // The new user must get nothing from an earlier user of the same name.
     let keyring = Keyring::new(&state, Arc::default());
@@ -38,7 +38,7 @@ pub async fn add(
     }
     keyring.forget(name).await?;
     let added = edit.after.users.named(name).and_then(|account| account.added);
-    if let Some(moved) = state.hand_user_folder_over(name, added.unwrap_or_default())? {
+    if let Some(moved) = state.reset_user_folder(name, added.unwrap_or_default())? {
         notify(&format!("The files of an earlier `{name}` are now in {}.", moved.display()));
     }
 
@@ -55,7 +55,7 @@ pub async fn rotate(
     notify: Notify,
 ) -> Result<String> {
     let (token, hash) = new_token()?;
-    let edit = location.edit(|file| roster::rotate(file, name, hash, expires))?;
+    let edit = location.edit(|file| users::rotate(file, name, hash, expires))?;
     let expires = edit.after.users.named(name).and_then(|account| account.expires);
     ensure!(
         expires.is_none_or(|expires| expires > Timestamp::now()),
@@ -70,7 +70,7 @@ pub async fn rotate(
 /// Removes a user with their secrets and logins. The removal is reported as soon as the config is
 /// saved, since the later steps may be slow or fail.
 pub async fn remove(location: &Location, name: &str, notify: Notify) -> Result<()> {
-    let config = location.edit(|file| roster::remove(file, name))?.save()?;
+    let config = location.edit(|file| users::remove(file, name))?.save()?;
     notify(&format!("Removed `{name}`."));
     if let Err(error) = record(&config, "user_removed", name, notify).await {
         notify(&format!("{NOT_RECORDED}: {error:#}"));

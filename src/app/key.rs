@@ -62,12 +62,12 @@ pub async fn open(dir: PathBuf, store: Option<&Store>, opener: Opener) -> Result
         // Another process may have set the folder up in the meantime, and then its key applies.
         if MasterKey::id_of_folder(&dir)?.is_none() {
             let Opened { state, is_mixed } = set_up?;
-            return Ok(Opened { state: state.sharing(store)?, is_mixed });
+            return Ok(Opened { state: state.with_store(store)?, is_mixed });
         }
     }
-    match MasterKey::given(&dir)? {
-        Some(key) if key.is_noted_in(&dir) => {
-            Ok(Opened { state: State::new(dir, key)?.sharing(store)?, is_mixed: false })
+    match MasterKey::load(&dir)? {
+        Some(key) if key.is_recorded_in(&dir) => {
+            Ok(Opened { state: State::new(dir, key)?.with_store(store)?, is_mixed: false })
         }
         given => Err(key_error(folder_name(&dir), given.as_ref()).into()),
     }
@@ -85,7 +85,7 @@ pub async fn check(dir: PathBuf, store: Option<&Store>) -> Result<()> {
 
 /// Checks the given key against all stored data, and stores its id if it is certainly right.
 async fn set_up(dir: &Path, store: Option<&Store>, opener: Opener) -> Result<Opened> {
-    let given = MasterKey::given(dir)?;
+    let given = MasterKey::load(dir)?;
     let state = State::new(dir.into(), given.clone().unwrap_or_else(MasterKey::generate))?;
     let stored = count_stored(&state, given.is_some()).await?;
     let is_mixed = stored.others > 0;
@@ -93,7 +93,7 @@ async fn set_up(dir: &Path, store: Option<&Store>, opener: Opener) -> Result<Ope
         check_mixed(dir, given.as_ref(), stored, opener)?;
     }
 
-    let shared = state.clone().sharing_under_any_key(store)?;
+    let shared = state.clone().with_store_under_any_key(store)?;
     match (shared.store_has_another_key(given.as_slice()).await, store) {
         (Ok(true), Some(store)) => {
             return Err(key_error(format!("the store at {store}"), given.as_ref()).into());
@@ -148,7 +148,7 @@ fn check_mixed(
 /// Whether secrets or segments are under another key, so that `mcpbay key repair` is needed.
 pub async fn needs_repair(state: &State) -> Result<bool> {
     let secrets = Vault::new(state).count_under(&[state.master_key().clone()]).await?;
-    let index = Index::new(&state.alone());
+    let index = Index::new(&state.without_store());
     Ok(secrets.others > 0
         || index.count_under_this_key()?.others > 0
             && index.verify(|_, _| {}).await?.has_another_key())

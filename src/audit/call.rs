@@ -10,7 +10,7 @@ use crate::wire::{Json, Method};
 
 /// What is recorded about a call before it is sent to a server.
 #[derive(Clone, Copy)]
-pub struct Call<'a> {
+pub struct CallDetails<'a> {
     /// The id of the paused call that this request continues.
     pub resumes: Option<CallId>,
     /// Whether the gateway has decided not to send the call.
@@ -28,7 +28,7 @@ pub struct Call<'a> {
     pub trace_id: Option<&'a str>,
 }
 
-impl Call<'_> {
+impl CallDetails<'_> {
     /// Whether the call names a tool or prompt that a server has. Such names are limited in number,
     /// while a caller can invent any number of other names and URIs.
     pub(super) fn has_known_name(&self) -> bool {

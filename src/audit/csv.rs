@@ -2,8 +2,7 @@
 
 use serde::Serialize;
 
-use super::printable;
-use crate::wire::Json;
+use crate::{escape::printable, wire::Json};
 
 /// The CSV columns of a call.
 pub const CALL_COLUMNS: &[&str] = &[

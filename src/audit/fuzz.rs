@@ -11,11 +11,12 @@ use serde_json::{Value, value::RawValue};
 
 use self::random::{damaged, fuzz, pick};
 use super::{
-    Call, CallId, Outcome, printable,
+    CallDetails, CallId, Outcome,
     redact::{MAX_BYTES, Redactor, copy_json},
     segment::{Chain, Folder, Line, Record, sequence_number},
 };
 use crate::{
+    escape::printable,
     redact::{Place, Secrets},
     store::State,
     wire::{Json, Method, Object, RpcError},
@@ -39,7 +40,7 @@ const SECRETS: [&str; 12] = [
 
 fn redactor(config: &str) -> Redactor {
     let secrets = Arc::new(Secrets::default());
-    secrets.learn(["knQwn/value"]);
+    secrets.add_configured(["knQwn/value"]);
     Redactor { settings: toml::from_str(config).unwrap(), secrets }
 }
 
@@ -99,7 +100,7 @@ fn records(rng: &mut Rng, redactor: &Redactor) -> (String, [Record; 2]) {
     let [user, client, tool] =
         [user, client, tool].map(|json| json.decode::<String>().unwrap_or_default());
     let arguments = Json::parse(random::json(rng, " \t\r\n")).unwrap();
-    let call = Call {
+    let call = CallDetails {
         resumes: None,
         is_refused: false,
         is_hidden: false,

@@ -22,12 +22,14 @@ mod text;
 mod verify;
 
 pub use self::{
-    call::{Call, CallId, Outcome},
+    call::{CallDetails, CallId, Outcome},
     csv::{CALL_COLUMNS, csv_cells},
-    index::{Dimension, Event, Filter, Index, IndexRevision, Logged, Progress, Tally, moment},
+    index::{
+        CallStats, Dimension, Event, Filter, Index, IndexRevision, LoggedCall, Progress, parse_time,
+    },
     journal::{Entry, Journal},
     limits::Source,
     segment::{Segment, Unwritable, utc_day},
-    text::{brief, printable},
-    verify::{AdoptionPlan, Fault, Verdict},
+    text::format_duration,
+    verify::{AdoptionPlan, Fault, VerifyReport},
 };

@@ -17,7 +17,7 @@ use crate::{
     wire::{Method, Object, Reply, RpcError},
 };
 
-const CALL: Call = Call {
+const CALL: CallDetails = CallDetails {
     resumes: None,
     is_refused: false,
     is_hidden: false,
@@ -66,7 +66,7 @@ impl Log {
         page.iter().rev().map(|call| call.outcome).collect()
     }
 
-    async fn stats(&self, filter: Filter) -> Tally {
+    async fn stats(&self, filter: Filter) -> CallStats {
         self.index.stats(filter, Dimension::Tool).await.unwrap().remove(0).1
     }
 
@@ -89,7 +89,8 @@ async fn a_paused_call_is_one_call_whichever_gateway_ends_it() {
         let id = entry.id();
         entry.pause();
         assert_eq!(log.outcomes().await[round], Outcome::Paused);
-        let entry = gateways[second].begin(Call { resumes: Some(id), ..CALL }).await.unwrap();
+        let entry =
+            gateways[second].begin(CallDetails { resumes: Some(id), ..CALL }).await.unwrap();
         assert_eq!(log.outcomes().await[round], Outcome::Running);
         entry.pause();
         gateways[second].finish_paused("ann", id, Outcome::ToolError, &empty()).await.unwrap();
@@ -158,8 +159,8 @@ async fn a_search_finds_what_reading_every_call_finds() {
     for (n, text) in texts.iter().enumerate() {
         let arguments = serde_json::json!([text]).into();
         let (call, reply) = match n % 3 {
-            0 => (Call { arguments: Some(&arguments), ..CALL }, empty()),
-            1 => (Call { client: text, ..CALL }, empty()),
+            0 => (CallDetails { arguments: Some(&arguments), ..CALL }, empty()),
+            1 => (CallDetails { client: text, ..CALL }, empty()),
             _ => (CALL, Err(RpcError::internal(text))),
         };
         journals[n % 2].begin(call).await.unwrap().finish(Outcome::Ok, &reply).await.unwrap();

@@ -1,32 +1,9 @@
-//! Escapes and formats recorded text, so that it is safe to show in a terminal or a file.
+//! Formats text and durations for records.
 
-use std::borrow::Cow;
+use crate::escape::{json_escape, needs_escape};
 
 /// Marks the place where text was truncated.
 pub const ELLIPSIS: &str = "…";
-
-/// Whether `c` could control a terminal, break a line, or reorder the text around it.
-fn needs_escape(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Returns `text` on one line and safe for a terminal. JSON stays valid and keeps its meaning.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(needs_escape) {
-        return text.into();
-    }
-    let replace = |c| match c {
-        '\t' => " ".to_owned(),
-        c if needs_escape(c) => escape(c),
-        c => c.into(),
-    };
-    text.chars().map(replace).collect::<String>().into()
-}
-
-fn escape(c: char) -> String {
-    format!(r"\u{:04x}", u32::from(c))
-}
 
 /// Appends `text` as a JSON string. If `out` would grow past `limit` bytes, the text is truncated
 /// and ends with an ellipsis. Pass `is_whole = false` for text that was already truncated. Returns
@@ -51,7 +28,7 @@ pub fn quote(text: &str, mut is_whole: bool, limit: usize, out: &mut Vec<u8>) ->
                 Some(c @ ('"' | '\\')) => out.extend([b'\\', c as u8]),
                 Some('\n') => out.extend(br"\n"),
                 Some('\t') => out.extend(br"\t"),
-                Some(c) if needs_escape(c) => out.extend(escape(c).bytes()),
+                Some(c) if needs_escape(c) => out.extend(json_escape(c).bytes()),
                 Some(c) => out.extend(c.encode_utf8(&mut [0; 4]).as_bytes()),
             }
             if out.len() > limit {
@@ -70,7 +47,7 @@ pub fn quote(text: &str, mut is_whole: bool, limit: usize, out: &mut Vec<u8>) ->
 }
 
 /// Formats a duration briefly, in µs, ms or s.
-pub fn brief(micros: i64) -> String {
+pub fn format_duration(micros: i64) -> String {
     match micros {
         ..1_000 => format!("{micros} µs"),
         1_000..1_000_000 => format!("{:.1} ms", micros as f64 / 1e3),

@@ -5,9 +5,10 @@ use std::{sync::Arc, time::Duration};
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{Catalog, Mount, Seat, View};
+use super::{BoundView, Catalog, Mount, View};
 use crate::{
-    upstream::{Failure, Instance, Patron, Viewpoint},
+    identity::ViewSelector,
+    upstream::{Failure, Instance},
     wire::{ListKind, RpcError},
 };
 
@@ -15,11 +16,11 @@ use crate::{
 const REFRESH_WAIT: Duration = Duration::from_secs(1);
 
 /// Why something was not found.
-pub enum Missing {
+pub enum LookupError {
     Unknown,
     /// The server that might have it could not be asked.
     Down {
-        seat: Arc<Seat>,
+        bound: Arc<BoundView>,
         mount: usize,
         failure: Failure,
     },
@@ -28,22 +29,21 @@ pub enum Missing {
 
 impl Catalog {
     /// The seat to answer a list from. What is cached serves at once and is checked behind it.
-    pub async fn seat_for_listing(
+    pub async fn bind_for_listing(
         self: &Arc<Self>,
-        viewpoint: &Viewpoint,
-        patron: Patron,
+        selector: &ViewSelector,
         kind: ListKind,
-    ) -> Result<Arc<Seat>, RpcError> {
-        let mut seat = self.seat(viewpoint).await?;
-        seat.reachable().for_each(|instance| instance.add_patron(patron));
+    ) -> Result<Arc<BoundView>, RpcError> {
+        let mut bound = self.bind(selector).await?;
+        bound.reachable().for_each(|instance| instance.add_requester(selector.requester()));
         let mut has_waited = false;
         loop {
             let changed = self.changed.notified();
-            let deadline = self.revalidate(&seat);
-            let is_replaced = !Arc::ptr_eq(&seat.view.config, &self.config())
-                || seat.instances.iter().any(|instance| instance.is_retired());
+            let deadline = self.revalidate(&bound);
+            let is_replaced = !Arc::ptr_eq(&bound.view.config, &self.config.get())
+                || bound.instances.iter().any(|instance| instance.is_retired());
             match deadline {
-                _ if is_replaced => seat = self.seat(viewpoint).await?,
+                _ if is_replaced => bound = self.bind(selector).await?,
                 // The view is not built again until the last server has been heard from.
                 Some(deadline) => {
                     has_waited = true;
@@ -54,53 +54,51 @@ impl Catalog {
         }
         // The host may end the gateway as soon as it has the list, and the next should not wait again.
         if has_waited {
-            let _ = timeout(REFRESH_WAIT, self.shelves.flush()).await;
+            let _ = timeout(REFRESH_WAIT, self.listings.flush()).await;
         }
         // Resources come and go like files, and a host that asks for them wants today's.
         if kind == ListKind::Resources {
             let unwatched =
-                seat.reachable().filter(|instance| instance.unwatched_for(kind).is_some());
+                bound.reachable().filter(|instance| instance.unwatched_for(kind).is_some());
             let _ = timeout(REFRESH_WAIT, join_all(unwatched.map(Instance::refresh))).await;
         } else {
             let is_stale = |instance: &&Arc<Instance>| instance.has_old_list(kind);
-            seat.reachable().filter(is_stale).for_each(Instance::relist);
+            bound.reachable().filter(is_stale).for_each(Instance::relist);
         }
-        self.seat(viewpoint).await
+        self.bind(selector).await
     }
 
     /// Has those of a seat's servers listed that are due. Returns until when a list should wait.
-    pub fn revalidate(&self, seat: &Seat) -> Option<Instant> {
-        let wait = seat.view.config.limits.list_wait.0;
-        seat.reachable().filter_map(|instance| self.shelves.revalidate(instance, wait)).max()
+    pub fn revalidate(&self, bound: &BoundView) -> Option<Instant> {
+        let wait = bound.view.config.limits.list_wait.0;
+        bound.reachable().filter_map(|instance| self.listings.revalidate(instance, wait)).max()
     }
 
     /// Looks something up in the caller's view. `look` also says which mount has it.
     pub async fn find<T>(
         self: &Arc<Self>,
-        viewpoint: &Viewpoint,
-        patron: Patron,
+        selector: &ViewSelector,
         may_have: impl Fn(&View, &Mount) -> bool + Copy,
         look: impl Fn(&View) -> Option<(usize, T)> + Copy,
-    ) -> Result<(Arc<Seat>, (usize, T)), Missing> {
-        if let Some(seat) = self.last_seat(viewpoint)
-            && let Some(found) = look(&seat.view)
-            && self.is_current_for(&seat, found.0)
+    ) -> Result<(Arc<BoundView>, (usize, T)), LookupError> {
+        if let Some(bound) = self.last_bound(selector)
+            && let Some(found) = look(&bound.view)
+            && self.is_current_for(&bound, found.0)
         {
-            return Ok((seat, found));
+            return Ok((bound, found));
         }
-        Box::pin(self.find_afresh(viewpoint, patron, may_have, look)).await
+        Box::pin(self.find_afresh(selector, may_have, look)).await
     }
 
     /// If it is not in the current view, first hears from the servers that `may_have` it and have
     /// not been listed yet, or have announced a change. A call may be a client's first request.
     async fn find_afresh<T>(
         self: &Arc<Self>,
-        viewpoint: &Viewpoint,
-        patron: Patron,
+        selector: &ViewSelector,
         may_have: impl Fn(&View, &Mount) -> bool + Copy,
         look: impl Fn(&View) -> Option<T> + Copy,
-    ) -> Result<(Arc<Seat>, T), Missing> {
-        let first = self.seat(viewpoint).await.map_err(Missing::NoView)?;
+    ) -> Result<(Arc<BoundView>, T), LookupError> {
+        let first = self.bind(selector).await.map_err(LookupError::NoView)?;
         if let Some(found) = look(&first.view) {
             return Ok((first, found));
         }
@@ -108,31 +106,31 @@ impl Catalog {
             |(_, (mount, instance))| {
                 mount.is_reachable
                     && may_have(&first.view, mount)
-                    && (!self.shelves.is_fresh(instance) || instance.has_announced_tools())
+                    && (!self.listings.is_fresh(instance) || instance.has_announced_tools())
             },
         );
         let hear = async |mount: usize| {
             let instance = &first.instances[mount];
-            let started = instance.lease(patron).await;
+            let started = instance.lease(selector.requester()).await;
             if instance.has_announced_tools() {
                 let _ = timeout(REFRESH_WAIT, instance.refresh()).await;
             }
             (mount, started)
         };
         let mut starts: FuturesUnordered<_> = unheard.map(|(mount, _)| hear(mount)).collect();
-        let mut missing = Missing::Unknown;
+        let mut missing = LookupError::Unknown;
         loop {
             let started = starts.next().await;
-            let seat = self.seat(viewpoint).await.map_err(Missing::NoView)?;
-            match (look(&seat.view), started) {
-                (Some(found), _) => return Ok((seat, found)),
+            let bound = self.bind(selector).await.map_err(LookupError::NoView)?;
+            match (look(&bound.view), started) {
+                (Some(found), _) => return Ok((bound, found)),
                 // A reload has put other instances in the place of those that were heard.
                 (None, None) if first.instances.iter().any(|instance| instance.is_retired()) => {
-                    return Box::pin(self.find_afresh(viewpoint, patron, may_have, look)).await;
+                    return Box::pin(self.find_afresh(selector, may_have, look)).await;
                 }
                 (None, None) => return Err(missing),
                 (None, Some((mount, Err(failure)))) => {
-                    missing = Missing::Down { seat: first.clone(), mount, failure }
+                    missing = LookupError::Down { bound: first.clone(), mount, failure }
                 }
                 (None, Some(_)) => {}
             }

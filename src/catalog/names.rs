@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use crate::config::{ExposedName, Server};
 
 const HASH_DIGITS: usize = 6;
-const LONGEST_STEM: usize = ExposedName::LONGEST - HASH_DIGITS - 1;
+const LONGEST_STEM: usize = ExposedName::MAX_LEN - HASH_DIGITS - 1;
 
 /// The name that patterns match: never cut, renamed or given another prefix.
-pub fn uncut(server: &Server, original: &str) -> String {
+pub fn qualified(server: &Server, original: &str) -> String {
     format!("{}__{original}", server.name())
 }
 
@@ -27,7 +27,7 @@ pub fn common_start(server: &Server) -> String {
 }
 
 pub fn is_valid(name: &str) -> bool {
-    (1..=ExposedName::LONGEST).contains(&name.len()) && name.chars().all(ExposedName::allows)
+    (1..=ExposedName::MAX_LEN).contains(&name.len()) && name.chars().all(ExposedName::allows)
 }
 
 /// Hands out names that differ even after a host has dropped case and separators.

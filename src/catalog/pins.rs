@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use similar::TextDiff;
 
-use super::stock::Stock;
+use super::validated::ValidatedListing;
 use crate::{
     store::Database,
     upstream::Listing,
@@ -36,7 +36,7 @@ impl Pins {
     pub async fn read(database: &Database) -> Result<Self> {
         let rows = database.read(|sql| {
             sql.collect("SELECT server, digest FROM pins WHERE approved IS NOT NULL", &[], |row| {
-                Ok((row.text()?.to_owned(), row.text()?.to_owned()))
+                Ok((row.string("server")?.to_owned(), row.string("digest")?.to_owned()))
             })
         });
         let mut pins = Self::default();
@@ -55,9 +55,13 @@ impl Pins {
 pub struct Versions(Vec<String>);
 
 impl Versions {
-    pub fn of(stock: &Stock) -> Self {
+    pub fn of(validated: &ValidatedListing) -> Self {
         Self(
-            stock.entries(ListKind::Tools).iter().map(|tool| canonical(&tool.definition)).collect(),
+            validated
+                .entries(ListKind::Tools)
+                .iter()
+                .map(|tool| canonical(&tool.definition))
+                .collect(),
         )
     }
 }
@@ -65,7 +69,8 @@ impl Versions {
 /// Keeps what a pinned server has listed, for `mcpbay approve` to show.
 pub async fn note(database: &Database, server: &str, Versions(versions): Versions) -> Result<()> {
     let (server, now) = (server.to_owned(), Timestamp::now().as_microsecond());
-    let insert = "INSERT INTO pins VALUES ($1, $2, $3, $4, NULL) ON CONFLICT (server, digest) DO UPDATE SET seen = $4";
+    let insert = "INSERT INTO pins (server, digest, definition, seen) VALUES ($1, $2, $3, $4) \
+                  ON CONFLICT (server, digest) DO UPDATE SET seen = $4";
     let trim = "DELETE FROM pins WHERE server = $1 AND approved IS NULL AND digest NOT IN \
                 (SELECT digest FROM pins WHERE server = $1 ORDER BY seen DESC LIMIT $2)";
     database
@@ -82,13 +87,18 @@ pub async fn note(database: &Database, server: &str, Versions(versions): Version
 /// Oldest first.
 pub async fn candidates(database: &Database) -> Result<Vec<Candidate>> {
     let rows = database.read(|sql| {
-        let all = "SELECT server, digest, definition, approved FROM pins ORDER BY approved IS NULL, approved, seen, server, definition";
+        let all = "SELECT server, digest, definition, approved FROM pins \
+                   ORDER BY approved IS NULL, approved, seen, server, definition";
         sql.collect(all, &[], |row| {
-            let (server, digest) = (row.text()?.to_owned(), row.text()?.to_owned());
-            let text = row.text()?;
+            let (server, digest) =
+                (row.string("server")?.to_owned(), row.string("digest")?.to_owned());
+            let text = row.string("definition")?;
             // What `Value` cannot hold is still shown, as text.
             let definition = serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
-            Ok((Candidate { server, digest, definition, approved: None }, row.number_or_null()?.is_some()))
+            Ok((
+                Candidate { server, digest, definition, approved: None },
+                row.integer_or_null("approved")?.is_some(),
+            ))
         })
     });
     let (mut approved, mut waiting) = (HashMap::new(), Vec::new());

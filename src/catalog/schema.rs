@@ -36,7 +36,7 @@ pub fn fit_for_legacy(tool: &mut Object) {
     }
 }
 
-pub fn header_params(tool: &Object) -> Result<Arc<[Param]>, String> {
+pub fn header_params(tool: &Object) -> anyhow::Result<Arc<[Param]>> {
     let annotated =
         tool.get("inputSchema").filter(|schema| schema.as_str().contains("x-mcp-header"));
     annotated

@@ -8,7 +8,7 @@ use std::{
 use indexmap::IndexMap;
 use wildmatch::WildMatchPattern;
 
-use super::{Namespace, Pins, names, search::Index, stock::Stock};
+use super::{Namespace, Pins, names, search::Index, validated::ValidatedListing};
 use crate::{
     config::{Config, Filter, Mode, Problem, Profile, Rule, Server},
     upstream::Listing,
@@ -28,10 +28,10 @@ pub struct View {
     pub prompts: IndexMap<String, Arc<Item>>,
     pub instructions: Option<String>,
     /// Settings that had no effect on anything that is listed.
-    pub idle_settings: Vec<Problem>,
+    pub unmatched_settings: Vec<Problem>,
     /// Rules that match nothing, and so guard nothing.
-    pub idle_rules: Vec<Problem>,
-    pub hidden_tools: Vec<Hidden>,
+    pub unmatched_rules: Vec<Problem>,
+    pub hidden_tools: Vec<HiddenTool>,
     /// An app's page calls its server's tools by their own names.
     pub(super) app_aliases: HashMap<String, Option<Arc<Item>>>,
     /// The names of the tools and prompts that the profile hides.
@@ -42,7 +42,7 @@ pub struct View {
 }
 
 /// A tool that the config keeps out of a view.
-pub struct Hidden {
+pub struct HiddenTool {
     /// `server__original`
     pub name: String,
     pub mount: usize,
@@ -59,7 +59,7 @@ pub struct Hidden {
 pub struct Mount {
     pub server: Arc<Server>,
     pub namespace: Namespace,
-    pub stock: Option<Arc<Stock>>,
+    pub validated: Option<Arc<ValidatedListing>>,
     /// The profile may show something of it.
     pub is_reachable: bool,
     /// The profile does show something of it.
@@ -83,7 +83,7 @@ pub struct Item {
     /// The name that its server knows, as JSON.
     pub original: Json,
     /// `server__original`, which is what patterns match.
-    pub uncut: String,
+    pub qualified: String,
     pub definition: Json,
     pub is_read_only: bool,
     pub header_params: Arc<[Param]>,
@@ -119,13 +119,13 @@ impl View {
 
     /// What its administrator should know: all that was withheld, renamed or configured in vain.
     /// Each comes with the server that it is about, if it is about one.
-    pub fn remarks(&self) -> impl Iterator<Item = (Option<&str>, String)> {
+    pub fn warnings(&self) -> impl Iterator<Item = (Option<&str>, String)> {
         let notes = self.mounts.iter().flat_map(|mount| {
             let name = mount.server.name();
             mount.notes.iter().map(move |note| (Some(name), format!("server `{name}`: {note}")))
         });
-        let idle = self.idle_settings.iter().chain(&self.idle_rules);
-        notes.chain(idle.map(|problem| (None, problem.to_string())))
+        let unmatched = self.unmatched_settings.iter().chain(&self.unmatched_rules);
+        notes.chain(unmatched.map(|problem| (None, problem.to_string())))
     }
 
     /// Whether it withholds a tool for want of approval.
@@ -182,7 +182,8 @@ impl View {
 impl Mount {
     /// Whether this is the listing that it was made from.
     pub fn is_from(&self, listing: Option<&Listing>) -> bool {
-        self.stock.as_ref().map(|stock| stock.listing.digest) == listing.map(|it| it.digest)
+        self.validated.as_ref().map(|validated| validated.listing.digest)
+            == listing.map(|it| it.digest)
     }
 
     fn may_read(&self, original: &str) -> bool {

@@ -42,7 +42,7 @@ pub fn start(is_serving: bool) -> &'static Log {
         .or_else(|_| std::env::var("RUST_LOG"))
         .ok()
         .and_then(|filter| filter.parse().ok());
-    let default = if is_serving { "info" } else { "error,mcpbay::upstream::child=warn" };
+    let default = if is_serving { "info" } else { "error,mcpbay::upstream::rpc::context=warn" };
     let wanted: Targets = asked.unwrap_or_else(|| default.parse().expect("a valid filter"));
     // Only our own targets are enabled, because libraries log whole messages and URLs with secrets.
     let own: Targets = "mcpbay=trace,call=trace".parse().expect("a valid filter");

@@ -14,10 +14,13 @@ use tokio::runtime;
 
 use self::commands::Command;
 use crate::{
-    app::key::{self, open_state},
-    config::{Config, Location, paths},
-    gateway::{Access, Caller, Gateway, Tenure},
-    store::State,
+    app::{
+        App, Options, RunMode,
+        key::{self, open_state},
+    },
+    config::{Location, paths},
+    gateway::{Caller, Gateway},
+    identity::Access,
 };
 
 const EXAMPLES: &str = "\
@@ -89,45 +92,6 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
     outcome
 }
 
-/// Opens the state folder and starts a gateway, for a command that serves.
-///
-/// A gateway without a shared store starts even if its key is wrong or missing, since a host would
-/// show only "connection closed". It then writes nothing, and refuses calls with the reason.
-async fn open_gateway(
-    location: Location,
-    config: Config,
-    tenure: Tenure,
-) -> anyhow::Result<Arc<Gateway>> {
-    let opened = key::open(paths::state_dir()?, config.store.as_ref(), key::Opener::Gateway).await;
-    let (state, is_mixed) = match opened {
-        Err(error) if error.is::<key::KeyError>() && config.store.is_none() => {
-            tracing::error!("{error}");
-            (State::locked(paths::state_dir()?, &error.to_string()), false)
-        }
-        opened => opened.map(|it| (it.state, it.is_mixed))?,
-    };
-    let gateway = start_gateway(location, config, state, tenure).await;
-    if is_mixed {
-        tracing::warn!("{}", key::NEEDS_REPAIR);
-        // Commands can tell from this record which key the gateway has.
-        gateway.journal.event("key_repair_needed", None, key::NEEDS_REPAIR);
-    }
-    Ok(gateway)
-}
-
-async fn start_gateway(
-    location: Location,
-    config: Config,
-    state: State,
-    tenure: Tenure,
-) -> Arc<Gateway> {
-    let gateway = Gateway::new(location, config, state, tenure);
-    let config = gateway.catalog.config().clone();
-    gateway.prepare_credentials(&config).await;
-    gateway.read_pins(&config).await;
-    gateway
-}
-
 /// Starts a gateway, runs `command` as its client, and stops the gateway however the command ends.
 async fn with_gateway<T>(
     location: Location,
@@ -136,11 +100,13 @@ async fn with_gateway<T>(
 ) -> anyhow::Result<T> {
     let config = location.load_for(profile)?;
     let state = open_state(config.store.as_ref()).await?;
-    let gateway = start_gateway(location, config, state, Tenure::Personal).await;
+    let options = Options { location, mode: RunMode::Personal, profile: profile.map(Arc::from) };
+    let app = App::start(options, config, state).await;
+    let caller = app.gateway.internal_caller(Access::local(profile), "mcpbay");
     let outcome = tokio::select! {
-        outcome = command(&gateway, Caller::internal(Access::local(profile), "mcpbay")) => outcome,
+        outcome = command(&app.gateway, caller) => outcome,
         () = process::stop_signal()? => Err(anyhow!("interrupted")),
     };
-    gateway.stop().await;
+    app.stop().await;
     outcome
 }

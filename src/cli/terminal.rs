@@ -1,16 +1,9 @@
 //! Showing untrusted text on a terminal, and asking for confirmation.
 
+use crate::escape::readable;
 /// Escapes the control characters that a terminal would act on. Line breaks and tabs stay.
 pub fn escape(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.replace("\r\n", "\n").chars() {
-        if c.is_control() && !matches!(c, '\n' | '\t') {
-            shown.extend(c.escape_default());
-        } else {
-            shown.push(c);
-        }
-    }
-    shown
+    readable(&text.replace("\r\n", "\n"), &['\n', '\t']).into_owned()
 }
 
 /// Like [`escape`], but indents each line after the first, so that none looks like our own output.

@@ -25,7 +25,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use self::{
-    edit::{Edit, document::remove_table, in_style_of, replace_file, switch, users as roster},
+    edit::{Edit, document::remove_table, in_style_of, replace_file, switch, users},
     location::Location,
     parse::{is_mangled_path, syntax_fix},
     problem::{Problem, Problems, Source, did_you_mean, near_miss},
@@ -39,7 +39,7 @@ pub use self::{
         oidc::{Oidc, Provider, SecureUrl},
         profile::{Mode, Profile},
         rule::{Condition, Rule},
-        server::{BUILTIN_SERVER, Backend, ExposedName, Scope, Server, ToolOverride},
+        server::{BUILTIN_SERVER, Backend, ExposedName, LaunchError, Scope, Server, ToolOverride},
         store::Store,
         user::{Account, Expiry, LOCAL_USER, TokenHash, Users},
     },
@@ -49,7 +49,7 @@ pub use self::{
         period::Period,
         rate::Rate,
         spanned::Spanned,
-        template::{Personal, Template},
+        template::{Template, UserValue},
     },
 };
 use self::{
@@ -171,7 +171,7 @@ impl Config {
     }
 
     /// Maps the name in each `${user:NAME}` to the servers that use it.
-    pub fn users_of_secrets(&self) -> IndexMap<&str, Vec<&str>> {
+    pub fn servers_by_user_secret(&self) -> IndexMap<&str, Vec<&str>> {
         let mut users = IndexMap::<_, Vec<_>>::new();
         for server in &self.servers {
             for name in server.backend.user_secrets() {

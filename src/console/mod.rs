@@ -16,9 +16,7 @@ use tokio::{
 };
 
 use self::web::Sessions;
-use crate::{
-    audit::Index, config::Location, endpoint::http::Socket, gateway::Gateway, weak_map::WeakMap,
-};
+use crate::{app::App, audit::Index, endpoint::http::Socket, weak_map::WeakMap};
 
 /// How long a page waits for the index before it shows what is indexed so far.
 const INDEX_WAIT: Duration = Duration::from_millis(500);
@@ -33,8 +31,7 @@ pub enum Role {
 
 /// The state that all pages share.
 pub struct Console {
-    gateway: Arc<Gateway>,
-    location: Location,
+    app: Arc<App>,
     role: Role,
     scheme: &'static str,
     socket: SocketAddr,
@@ -49,15 +46,14 @@ pub struct Console {
 }
 
 impl Console {
-    pub fn new(gateway: &Arc<Gateway>, location: Location, socket: &Socket, role: Role) -> Self {
+    pub fn new(app: &Arc<App>, socket: &Socket, role: Role) -> Self {
         Self {
-            gateway: gateway.clone(),
-            location,
+            app: app.clone(),
             role,
             scheme: socket.scheme(),
             socket: socket.address,
-            sessions: Sessions::new(&gateway.state),
-            index: Index::new(&gateway.state),
+            sessions: Sessions::new(&app.gateway.state),
+            index: Index::new(&app.gateway.state),
             indexing: Arc::default(),
             page_permits: WeakMap::default(),
             export_permits: WeakMap::default(),
@@ -75,7 +71,7 @@ impl Console {
 
     /// The URL that `/console` and `/mcp` are under, for a browser that asked for this `host`.
     fn base_url(&self, host: Option<&str>) -> String {
-        let config = self.gateway.catalog.config();
+        let config = self.app.gateway.config.get();
         match (config.http.public_url.as_ref().filter(|_| !self.is_standalone()), host) {
             (Some(url), _) => url.base().to_owned(),
             (None, Some(host)) => format!("{}://{host}", self.scheme),

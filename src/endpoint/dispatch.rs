@@ -8,7 +8,7 @@ use futures_util::{
 };
 
 use crate::{
-    gateway::{Client, Outlet, Session},
+    gateway::{Client, ClientSink, Gateway, Session},
     quota::{OverQuota, Reservation},
     wire::{Frame, Malformed, Message, Method, Object, Reply, Request, RpcError},
 };
@@ -31,49 +31,115 @@ pub fn reserve_for(frame: &Frame, reservation: &Reservation) -> Result<(), OverQ
     })
 }
 
-/// Applies a frame to the session, and returns the future of its response if it needs one.
-///
-/// The session changes before this function returns, because the next frame may depend on the
-/// change. For example, the next frame may cancel this request.
-pub fn handle_frame(
-    session: &Arc<Session>,
-    frame: Frame,
-    outlet: &Outlet,
-    reservation: &Arc<Reservation>,
-) -> Result<Option<ResponseFuture>, RpcError> {
-    let members = match frame {
-        Frame::Single(message) => return Ok(handle_message(session, message, outlet, reservation)),
-        Frame::Batch(members) => members,
-    };
-    if !session.client().is_some_and(|client| client.revision.has_batches()) {
-        return Err(unsupported_batch());
+/// What handling one frame needs.
+#[derive(Clone, Copy)]
+pub struct Dispatcher<'a> {
+    pub gateway: &'a Arc<Gateway>,
+    pub session: &'a Arc<Session>,
+    pub sink: &'a ClientSink,
+    pub reservation: &'a Arc<Reservation>,
+}
+
+impl Dispatcher<'_> {
+    /// Applies a frame to the session, and returns the future of its response if it needs one.
+    ///
+    /// The session changes before this function returns, because the next frame may depend on the
+    /// change. For example, the next frame may cancel this request.
+    pub fn handle_frame(self, frame: Frame) -> Result<Option<ResponseFuture>, RpcError> {
+        let members = match frame {
+            Frame::Single(message) => return Ok(self.handle_message(message)),
+            Frame::Batch(members) => members,
+        };
+        if !self.session.client().is_some_and(|client| client.revision.has_batches()) {
+            return Err(unsupported_batch());
+        }
+        let work = members.into_iter().filter_map(|member| match member {
+            Ok(Message::Request(request))
+                if request.method == Method::Initialize
+                    || Client::modern_meta(&request.params).is_some() =>
+            {
+                let error = RpcError::invalid_request("This request cannot be part of a batch");
+                Some(ready_response(request, Err(error)))
+            }
+            Ok(message) => self.handle_message(message),
+            Err(malformed) => handle_malformed(self.session, malformed)
+                .map(|response| ready(Some(response)).boxed()),
+        });
+        let paced = |work: ResponseFuture| {
+            let share = self.reservation.share().clone();
+            async move {
+                share.pace_request(0).await;
+                work.await
+            }
+        };
+        let work: Vec<_> = work.map(paced).collect();
+        let into_batch = |responses: Vec<Option<Message>>| {
+            let responses: Vec<_> = responses.into_iter().flatten().collect();
+            (!responses.is_empty()).then_some(Message::Batch(responses))
+        };
+        Ok((!work.is_empty()).then(|| join_all(work).map(into_batch).boxed()))
     }
-    let work = members.into_iter().filter_map(|member| match member {
-        Ok(Message::Request(request))
-            if request.method == Method::Initialize
-                || Client::modern_meta(&request.params).is_some() =>
-        {
-            let error = RpcError::invalid_request("This request cannot be part of a batch");
-            Some(ready_response(request, Err(error)))
+
+    fn handle_message(self, message: Message) -> Option<ResponseFuture> {
+        match message {
+            Message::Request(request) => {
+                return Some(self.handle_request(request));
+            }
+            Message::Notification(notification) => self.session.handle_notification(notification),
+            Message::Response { id, reply } => self.session.handle_response(&id, reply),
+            Message::Batch(_) => {}
         }
-        Ok(message) => handle_message(session, message, outlet, reservation),
-        Err(malformed) => {
-            handle_malformed(session, malformed).map(|response| ready(Some(response)).boxed())
+        None
+    }
+
+    fn handle_request(self, request: Request) -> ResponseFuture {
+        let client =
+            match (Client::modern_meta(&request.params), &request.method, self.session.client()) {
+                (Some(meta), ..) => Client::of_modern_request(&meta).map(Arc::new),
+                (None, Method::Initialize, _) => Client::of_handshake(&request.params)
+                    .map(|client| self.session.initialize(client).clone()),
+                (None, _, Some(client)) => Ok(client.clone()),
+                (None, Method::Ping, None) => return ready_response(request, Ok(Object::new())),
+                (None, _, None) => Err(Client::anonymous()),
+            };
+        let caller = match client {
+            Ok(client) => {
+                self.session.caller(client, self.sink.clone(), Some(self.reservation.clone()))
+            }
+            Err(error) => return ready_response(request, Err(error)),
+        };
+        let (gateway, id) = (self.gateway.clone(), request.id.detached());
+        let track_id = id.clone();
+        let work =
+            async move { Message::Response { id, reply: gateway.handle(&caller, request).await } };
+        self.session.track(&track_id, work).boxed()
+    }
+
+    /// Handles a frame on a transport that sends all responses on one stream: stdio or HTTP+SSE.
+    /// `wrap` is applied to the response's future before it is spawned.
+    pub fn handle_on_stream(
+        self,
+        frame: Frame,
+        wrap: fn(ResponseFuture, Arc<Reservation>) -> ResponseFuture,
+    ) -> Result<(), RpcError> {
+        let is_handshake = matches!(&frame, Frame::Single(Message::Request(it)) if it.method == Method::Initialize);
+        if let Some(work) = self.handle_frame(frame)? {
+            let reservation = self.reservation.clone();
+            let work = wrap(work, reservation.clone());
+            let (session, sink) = (self.session.clone(), self.sink.clone());
+            self.gateway.requests.spawn(async move {
+                if let Some(response) = work.await {
+                    sink.queue.send(response).await;
+                }
+                // Notifications start only now, so that none comes before the result of `initialize`.
+                if is_handshake {
+                    session.listen_on(sink);
+                }
+                drop(reservation);
+            });
         }
-    });
-    let paced = |work: ResponseFuture| {
-        let share = reservation.share().clone();
-        async move {
-            share.pace_request(0).await;
-            work.await
-        }
-    };
-    let work: Vec<_> = work.map(paced).collect();
-    let into_batch = |responses: Vec<Option<Message>>| {
-        let responses: Vec<_> = responses.into_iter().flatten().collect();
-        (!responses.is_empty()).then_some(Message::Batch(responses))
-    };
-    Ok((!work.is_empty()).then(|| join_all(work).map(into_batch).boxed()))
+        Ok(())
+    }
 }
 
 /// Moves the request to its user's worker thread if it becomes large, so that it does not delay
@@ -91,84 +157,13 @@ pub fn unsupported_batch() -> RpcError {
 pub fn handle_malformed(session: &Session, malformed: Malformed) -> Option<Message> {
     match malformed {
         Malformed { id: Some(id), is_response: true, error } => {
-            session.answered(&id, Err(error));
+            session.handle_response(&id, Err(error));
             None
         }
         malformed => Some(malformed.into_response()),
     }
 }
 
-fn handle_message(
-    session: &Arc<Session>,
-    message: Message,
-    outlet: &Outlet,
-    reservation: &Arc<Reservation>,
-) -> Option<ResponseFuture> {
-    match message {
-        Message::Request(request) => {
-            return Some(handle_request(session, request, outlet, reservation));
-        }
-        Message::Notification(notification) => session.notice(notification),
-        Message::Response { id, reply } => session.answered(&id, reply),
-        Message::Batch(_) => {}
-    }
-    None
-}
-
-fn handle_request(
-    session: &Arc<Session>,
-    request: Request,
-    outlet: &Outlet,
-    reservation: &Arc<Reservation>,
-) -> ResponseFuture {
-    let client = match (Client::modern_meta(&request.params), &request.method, session.client()) {
-        (Some(meta), ..) => Client::of_modern_request(&meta).map(Arc::new),
-        (None, Method::Initialize, _) => {
-            Client::of_handshake(&request.params).map(|client| session.greet(client).clone())
-        }
-        (None, _, Some(client)) => Ok(client.clone()),
-        (None, Method::Ping, None) => return ready_response(request, Ok(Object::new())),
-        (None, _, None) => Err(Client::anonymous()),
-    };
-    let caller = match client {
-        Ok(client) => session.caller(client, outlet.clone(), Some(reservation.clone())),
-        Err(error) => return ready_response(request, Err(error)),
-    };
-    let (gateway, id) = (session.gateway().clone(), request.id.detached());
-    let track_id = id.clone();
-    let work =
-        async move { Message::Response { id, reply: gateway.handle(&caller, request).await } };
-    session.track(&track_id, work).boxed()
-}
-
 fn ready_response(request: Request, reply: Reply) -> ResponseFuture {
     ready(Some(Message::Response { id: request.id.detached(), reply })).boxed()
-}
-
-/// Handles a frame on a transport that sends all responses on one stream: stdio or HTTP+SSE.
-/// `wrap` is applied to the response's future before it is spawned.
-pub fn handle_on_stream(
-    session: &Arc<Session>,
-    frame: Frame,
-    outlet: &Outlet,
-    reservation: Arc<Reservation>,
-    wrap: fn(ResponseFuture, Arc<Reservation>) -> ResponseFuture,
-) -> Result<(), RpcError> {
-    let is_handshake =
-        matches!(&frame, Frame::Single(Message::Request(it)) if it.method == Method::Initialize);
-    if let Some(work) = handle_frame(session, frame, outlet, &reservation)? {
-        let work = wrap(work, reservation.clone());
-        let (session, outlet) = (session.clone(), outlet.clone());
-        session.gateway().calls.clone().spawn(async move {
-            if let Some(response) = work.await {
-                outlet.queue.send(response).await;
-            }
-            // Notifications start only now, so that none comes before the result of `initialize`.
-            if is_handshake {
-                session.listen_on(outlet);
-            }
-            drop(reservation);
-        });
-    }
-    Ok(())
 }

@@ -8,9 +8,10 @@ use tokio::{
     time::timeout,
 };
 
-use super::dispatch;
+use super::dispatch::{self, Dispatcher};
 use crate::{
-    gateway::{Access, Gateway, Outlet, Session},
+    gateway::{ClientSink, Gateway, Session},
+    identity::{Access, SessionId},
     wire::{Frame, Json, LineReader, Malformed, Message, RpcError, write_lines},
 };
 
@@ -46,46 +47,47 @@ pub async fn serve(
     (input, output): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
     stop: impl Future<Output = ()>,
 ) {
-    let session = Session::open(gateway, Session::new_id(), access);
-    let outlet = Outlet {
-        largest: Some(gateway.catalog.config().limits.stdio_message),
-        ..Outlet::new(session.share())
+    let session = gateway.sessions.open(SessionId::random(), access);
+    let sink = ClientSink {
+        largest: Some(gateway.config.get().limits.stdio_message),
+        ..ClientSink::new(session.share())
     };
     let reading = async {
         let mut lines = LineReader::new(input);
         loop {
-            let limit = gateway.catalog.config().limits.message;
+            let limit = gateway.config.get().limits.message;
             let Some(line) = lines.next(limit).await else { break };
-            if let Some(response) = handle_line(&session, line, &outlet)
+            if let Some(response) = handle_line(gateway, &session, line, &sink)
                 .err()
                 .and_then(|malformed| dispatch::handle_malformed(&session, malformed))
             {
-                outlet.queue.push(response);
+                sink.queue.push(response);
             }
             // Backpressure: stop reading while the client does not read its responses.
-            outlet.queue.room().await;
+            sink.queue.wait_for_space().await;
             tokio::task::coop::consume_budget().await;
         }
         gateway.drain(DRAIN_TIMEOUT).await;
-        outlet.queue.close();
+        sink.queue.close();
     };
-    let mut writing = pin!(write_lines(&outlet.queue, output));
+    let mut writing = pin!(write_lines(&sink.queue, output));
     tokio::select! {
         () = reading => drop(timeout(DRAIN_TIMEOUT, writing).await),
         _ = &mut writing => {}
         () = stop => {}
     }
-    outlet.queue.close();
+    sink.queue.close();
     session.end();
 }
 
 fn handle_line(
+    gateway: &Arc<Gateway>,
     session: &Arc<Session>,
     line: Result<Bytes, Malformed>,
-    outlet: &Outlet,
+    sink: &ClientSink,
 ) -> Result<(), Malformed> {
-    let (line, gateway) = (line?, session.gateway());
-    let limits = &gateway.catalog.config().limits;
+    let line = line?;
+    let limits = &gateway.config.get().limits;
     let frame = Frame::parse(&line, limits.nesting)?;
     let (id, is_response): (Option<Json>, _) = match &frame {
         Frame::Single(Message::Request(request)) => (Some(request.id.clone()), false),
@@ -94,8 +96,7 @@ fn handle_line(
     };
     let reservation = Arc::new(session.share().reserve(line.len()));
     let reserved = dispatch::reserve_for(&frame, &reservation).map_err(RpcError::from);
-    let handled = reserved.and_then(|()| {
-        dispatch::handle_on_stream(session, frame, outlet, reservation, |work, _| work)
-    });
+    let dispatcher = Dispatcher { gateway, session, sink, reservation: &reservation };
+    let handled = reserved.and_then(|()| dispatcher.handle_on_stream(frame, |work, _| work));
     handled.map_err(|error| Malformed { id, is_response, error })
 }

@@ -1,61 +1,58 @@
 //! Which method goes where.
 
-use std::sync::Arc;
-
 use rmcp::model::ErrorCode;
 use serde_json::json;
 
-use super::{Caller, Gateway, caller, translate};
+use super::{
+    Caller, Gateway,
+    bridge::{request_once, translate},
+    call::{self, check_keys},
+    session::parse_log_level,
+};
 use crate::wire::{Json, ListKind, Method, Object, Reply, Request, Revision, RpcError, meta};
-
-/// The members of `params` that the gateway reads, and that a server must read the same way.
-const DECISIVE_KEYS: [&str; 8] =
-    ["name", "uri", "arguments", "ref", "taskId", "requestState", "inputResponses", meta::META];
 
 impl Gateway {
     /// Serves one request. Dropping the future cancels it.
-    pub async fn handle(self: &Arc<Self>, caller: &Caller, request: Request) -> Reply {
+    pub async fn handle(&self, caller: &Caller, request: Request) -> Reply {
         caller.reservation.iter().for_each(|it| it.add(caller.client.overhead()));
         let reply = match request.method {
             Method::CallTool | Method::GetPrompt | Method::ReadResource => {
-                self.call(caller, request).await
+                call::run(self, caller, request).await
             }
             // Boxed, to keep the future of a call small.
-            _ => caller.outlet.fit(Box::pin(self.serve(caller, request)).await),
+            _ => caller.sink.fit(Box::pin(self.serve(caller, request)).await),
         };
         reply.map(|result| if caller.is_modern() { translate::completed(result) } else { result })
     }
 
-    async fn serve(
-        self: &Arc<Self>,
-        caller: &Caller,
-        Request { id, method, params }: Request,
-    ) -> Reply {
+    async fn serve(&self, caller: &Caller, Request { id, method, params }: Request) -> Reply {
         let is_modern = caller.is_modern();
         if method == Method::Ping && !is_modern {
             return Ok(Object::new());
         }
-        let _permit = self.share_of(caller).begin_call()?;
+        let _permit = caller.share.begin_call()?;
         check_keys(&params)?;
         let result = match (&method, is_modern) {
             (Method::Initialize, false) => self
-                .introduction(caller)
+                .server_description(caller)
                 .await?
                 .with("protocolVersion", caller.client.revision.as_str())
                 .with("serverInfo", meta::GATEWAY_INFO.clone()),
             (Method::Discover, true) => translate::uncached(
-                self.introduction(caller)
+                self.server_description(caller)
                     .await?
                     .with("supportedVersions", Json::of(&Revision::NEWEST_FIRST)),
             ),
             (Method::Complete, _) => self.complete(caller, params).await?,
             (Method::SetLevel, false) => self.set_log_level(caller, &params).await?,
             (Method::Subscribe | Method::Unsubscribe, false) => {
-                self.subscribe(caller, &method, &params).await?
+                self.subscriptions.subscribe(caller, &method, &params).await?
             }
-            (Method::Listen, true) => self.listen(caller, id, &params).await?,
+            (Method::Listen, true) => {
+                self.subscriptions.listen(caller, id, &params, self.draining.cancelled()).await?
+            }
             (Method::GetTask | Method::UpdateTask | Method::CancelTask, true) => {
-                self.task(caller, method, params).await?
+                self.tasks.handle(caller, method, params).await?
             }
             _ => match ListKind::listed_by(&method) {
                 Some(kind) => self.list(caller, kind, &params).await?,
@@ -68,7 +65,7 @@ impl Gateway {
     }
 
     /// Every capability that can be relayed is advertised, since no server is asked at this point.
-    async fn introduction(&self, caller: &Caller) -> Reply {
+    async fn server_description(&self, caller: &Caller) -> Reply {
         let mut capabilities = json!({
             "tools": { "listChanged": true },
             "prompts": { "listChanged": true },
@@ -81,8 +78,7 @@ impl Gateway {
                 json!({ meta::TASKS_EXTENSION: {}, meta::APPS_EXTENSION: {} });
         }
         let mut result = Object::new().with("capabilities", capabilities);
-        if let Some(instructions) = &self.catalog.seat(&caller.viewpoint()).await?.view.instructions
-        {
+        if let Some(instructions) = &self.catalog.bind(&caller.selector).await?.view.instructions {
             result.set("instructions", &**instructions);
         }
         Ok(result)
@@ -92,25 +88,24 @@ impl Gateway {
         if params.has("cursor") {
             return Err(RpcError::invalid_params("Invalid cursor: every list comes in one page"));
         }
-        let seat =
-            self.catalog.seat_for_listing(&caller.viewpoint(), caller.patron(), kind).await?;
-        let result = Object::new().with(kind.key(), seat.view.list(kind).clone());
+        let bound = self.catalog.bind_for_listing(&caller.selector, kind).await?;
+        let result = Object::new().with(kind.key(), bound.view.list(kind).clone());
         if caller.is_modern() {
             return Ok(translate::uncached(result));
         }
         if let Some(listener) = caller.session.as_ref().and_then(|session| session.listener()) {
-            listener.saw(self, &seat, kind);
+            listener.mark_seen(&self.sessions.listeners, &bound, kind);
         }
         Ok(result)
     }
 
     async fn set_log_level(&self, caller: &Caller, params: &Object) -> Reply {
-        let level = caller::log_level(params.get("level").unwrap_or(&Json::NULL))?;
+        let level = parse_log_level(params.get("level").unwrap_or(&Json::NULL))?;
         caller.session.iter().for_each(|session| session.set_log_level(level));
         // Servers that start later are told before their first call.
         for connection in self
             .catalog
-            .seat(&caller.viewpoint())
+            .bind(&caller.selector)
             .await?
             .reachable()
             .filter_map(|instance| instance.connection())
@@ -135,14 +130,12 @@ impl Gateway {
             }
         };
         let subject = reference.text(key).unwrap_or_default().into_owned();
-        let target = self.locate(caller, &method, &subject).await;
-        let target =
-            target.map_err(|missing| translate::missing(caller, &method, &subject, missing))?;
-        let rates = caller.access.rates(&self.catalog.config());
-        self.meter.admit(&caller.access.user.name, rates).map_err(RpcError::invalid_params)?;
+        let target = self.router.locate_or_refuse(caller, &method, &subject).await?;
+        let rates = caller.access().rates(&self.config.get());
+        self.rate_limiter.admit(&caller.user().name, rates).map_err(RpcError::invalid_params)?;
         reference.set(key, target.original.clone());
         params.set("ref", reference);
-        match self.ask_once(caller, &target, Method::Complete, params).await {
+        match request_once(&self.router, caller, &target, Method::Complete, params).await {
             // The gateway advertises completions whether or not this server has any.
             Err(error) if error.is(ErrorCode::METHOD_NOT_FOUND) => {
                 Ok(Object::new().with("completion", json!({ "values": [] })))
@@ -150,19 +143,4 @@ impl Gateway {
             reply => reply,
         }
     }
-}
-
-/// What the gateway checked must be what the server reads.
-pub(super) fn check_keys(params: &Object) -> Result<(), RpcError> {
-    let in_meta = match params.object(meta::META) {
-        Some(meta) => meta.ambiguous(&[meta::PROGRESS_TOKEN, meta::VERSION, meta::CAPABILITIES]),
-        None if params.has(meta::META) => {
-            return Err(RpcError::invalid_params("`_meta` cannot be read as an object"));
-        }
-        None => None,
-    };
-    params
-        .ambiguous(&DECISIVE_KEYS)
-        .or(in_meta)
-        .map_or(Ok(()), |key| Err(RpcError::ambiguous_key(key)))
 }

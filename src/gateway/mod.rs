@@ -1,224 +1,160 @@
 //! Serves requests: calls, lists and subscriptions, in both eras.
 //!
-//! Every way in makes a [`Caller`] and hands its request to [`Gateway::handle`]. What a server says
-//! on the way goes to the caller's [`Outlet`], and dropping the future cancels the request.
+//! Every endpoint makes a [`Caller`] and hands its request to [`Gateway::handle`]. What a server
+//! sends in the meantime goes to the caller's [`ClientSink`]. Dropping the future cancels the
+//! request.
+//!
+//! Only `dispatch` and `call` use the [`Gateway`]. Each other part hides its state, and is given
+//! just the parts that it needs.
 
-mod asking;
+mod bridge;
 mod call;
-mod caller;
 mod content;
-mod credentials;
 mod dispatch;
-mod listener;
-mod parking;
-mod pause;
-mod pins;
-mod progress;
-mod recent;
-mod reload;
-mod rounds;
-mod search;
+mod recent_map;
+mod router;
 mod session;
-mod status;
-mod subscribe;
-mod tasks;
-mod translate;
-mod upstream_call;
+mod subscriptions;
+mod tools;
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use dashmap::DashMap;
-use futures_util::future::BoxFuture;
-use parking_lot::Mutex;
-use rmcp::model::RequestStateCodec;
-use tokio::sync::{Notify, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+use self::{
+    bridge::{PausedCalls, Sealer, Tasks},
+    router::Router,
+    session::Sessions,
+    subscriptions::Subscriptions,
+};
 pub use self::{
-    caller::{Access, Caller, Client, Outlet},
-    recent::Recent,
-    session::Session,
+    recent_map::RecentMap,
+    session::{Caller, Client, ClientSink, Session},
 };
-use self::{listener::Listeners, parking::Parking, reload::Reloader};
 use crate::{
-    audit::{CallId, Journal, Source},
+    audit::Journal,
     catalog::Catalog,
-    config::{Config, Location, Period},
-    policy::Meter,
-    quota::{Quota, Share},
-    redact::Secrets,
-    store::{Cache, State},
-    sysmon::GatewayStatus,
+    identity::{Access, User},
+    live_config::LiveConfig,
+    policy::RateLimiter,
+    quota::{Quota, blocking},
+    store::State,
     telemetry::{Metrics, Traces},
-    upstream::{
-        Event, Failure, Instance, Listing, Observer, Pool, SessionId, StateLoss, Viewpoint,
-    },
-    wire::ListKind,
+    upstream::{Instance, Pool},
 };
-
-/// How long a gateway that stops waits for its background work. The store may be down.
-const LAST_RECORDS: Duration = Duration::from_secs(3);
-
-/// How long the gateway expects to run, which sets how it keeps servers and their lists.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Tenure {
-    /// As long as one host or one command does.
-    Personal,
-    /// For weeks, as clients come and go.
-    Service,
-}
 
 pub struct Gateway {
+    pub config: Arc<LiveConfig>,
+    pub state: State,
+    pub pool: Arc<Pool>,
     pub catalog: Arc<Catalog>,
     pub journal: Arc<Journal>,
-    pub secrets: Arc<Secrets>,
-    pub state: State,
     pub quota: Arc<Quota>,
+    pub sessions: Arc<Sessions>,
     /// Set when the gateway is about to stop. Subscriptions end then, while calls go on.
     pub draining: CancellationToken,
     /// The requests that endpoints have taken and not yet answered.
-    pub calls: TaskTracker,
-    /// Sent on after each reload.
-    pub reloads: watch::Sender<()>,
-    meter: Meter,
-    location: Location,
-    /// Why the file on disk is not the config in force.
-    config_error: Mutex<Option<String>>,
-    /// Woken once a server may need secrets or a login.
-    needs_credentials: Notify,
-    sealer: RequestStateCodec,
-    sessions: DashMap<SessionId, Weak<Session>>,
-    listeners: Listeners,
-    parking: Parking,
-    /// The retries that may join the audit row of a paused call, by their digest.
-    awaited_retries: Recent<blake3::Hash, ()>,
-    /// Their end is on record, so asking about them again writes nothing.
-    ended_tasks: Recent<CallId, ()>,
-    /// Which server lately gave a user a link without a prefix, by the digest of its URI.
-    links: Recent<blake3::Hash, Arc<str>>,
-    reloader: tokio::sync::Mutex<Reloader>,
-    /// Records that are being made of what servers have listed.
-    background: TaskTracker,
+    pub requests: TaskTracker,
+    router: Arc<Router>,
+    rate_limiter: RateLimiter,
+    paused: PausedCalls,
+    tasks: Arc<Tasks>,
+    subscriptions: Arc<Subscriptions>,
     metrics: Metrics,
     traces: Option<Traces>,
 }
 
 impl Gateway {
-    /// Starts no server.
-    pub fn new(location: Location, config: Config, state: State, tenure: Tenure) -> Arc<Self> {
-        let (idle_timeout, revalidation) = match tenure {
-            Tenure::Personal => (Period::FOREVER, Period::FOREVER),
-            Tenure::Service => (Period::seconds(8 * 3600), Period::seconds(600)),
-        };
-        let secrets = Arc::new(Secrets::default());
-        secrets.learn(&config.secrets);
-        Arc::new_cyclic(|gateway: &Weak<Self>| {
-            let pool = Pool::new(
-                state.clone(),
-                secrets.clone(),
-                &config.limits,
-                idle_timeout,
-                gateway.clone(),
-            );
-            Self {
-                quota: pool.quota().clone(),
-                journal: Arc::new(Journal::open(&state, &config.audit, secrets.clone())),
-                catalog: Catalog::new(config, pool, Cache::new(state.clone()), revalidation).into(),
-                secrets,
-                draining: CancellationToken::new(),
-                calls: TaskTracker::new(),
-                reloads: watch::Sender::default(),
-                meter: Meter::default(),
-                location,
-                config_error: Mutex::default(),
-                needs_credentials: Notify::new(),
-                sealer: RequestStateCodec::new_unchecked(state.key("mcpbay sealed state")),
-                state,
-                sessions: DashMap::new(),
-                listeners: Listeners::new(gateway.clone()),
-                parking: Parking::default(),
-                awaited_retries: Recent::default(),
-                ended_tasks: Recent::default(),
-                links: Recent::default(),
-                reloader: Default::default(),
-                background: TaskTracker::new(),
-                metrics: Metrics::default(),
-                traces: Traces::from_environment(),
-            }
+    pub fn new(
+        config: Arc<LiveConfig>,
+        state: State,
+        pool: Arc<Pool>,
+        catalog: Arc<Catalog>,
+        journal: Arc<Journal>,
+        quota: Arc<Quota>,
+    ) -> Arc<Self> {
+        let (router, sealer) = (Router::new(&catalog), Sealer::new(&state));
+        let sessions = Sessions::new(&config, &catalog, &quota);
+        let tasks = Tasks::new(&router, &sealer, &journal);
+        Arc::new(Self {
+            paused: PausedCalls::new(&config, sealer, &journal),
+            subscriptions: Subscriptions::new(&config, &router, &tasks, &sessions),
+            draining: CancellationToken::new(),
+            requests: TaskTracker::new(),
+            rate_limiter: RateLimiter::default(),
+            metrics: Metrics::default(),
+            traces: Traces::from_environment(),
+            config,
+            state,
+            pool,
+            catalog,
+            journal,
+            quota,
+            sessions,
+            router,
+            tasks,
         })
     }
 
-    fn share_of(&self, caller: &Caller) -> Share {
-        let known = caller.reservation.as_ref().map(|reservation| reservation.share().clone());
-        known.unwrap_or_else(|| self.quota.share(&caller.access.user.name))
+    /// A caller within this program, such as a command or the console. `name` is its client's name.
+    pub fn internal_caller(&self, access: Access, name: &str) -> Caller {
+        let share = self.quota.share(&access.user.name);
+        Caller::new(access, Arc::new(Client::internal(name)), None, share, ClientSink::default())
     }
 
     pub fn metrics_page(&self) -> String {
-        let instances = self.catalog.pool.instances().into_iter();
-        let states =
-            instances.map(|instance| (instance.backend.name.clone(), instance.health().state));
-        self.metrics.render(self.calls.len(), self.sessions.len(), states)
+        let instances = self.pool.instances().into_iter();
+        let states = instances.map(|it| (it.backend.name.clone(), it.health().state.as_str()));
+        self.metrics.render(self.requests.len(), self.sessions.count(), states)
     }
 
-    /// Ends subscriptions, and gives the calls in flight this long to finish.
-    pub async fn drain(&self, deadline: Duration) {
-        self.draining.cancel();
-        self.calls.close();
-        let _ = tokio::time::timeout(deadline, self.calls.wait()).await;
+    /// Stops the instances, and cancels the parked calls, of every user for whom `keep` is false.
+    pub fn retain_users(&self, keep: impl Fn(&User) -> bool) {
+        self.pool.retain_users(&keep);
+        self.catalog.retain_users(&keep);
+        self.paused.retain_users(&keep);
     }
 
-    /// Ends every child, and completes the audit log.
-    pub async fn stop(&self) {
+    /// Replaces the chosen instances, and returns whether there were any. Calls in flight finish
+    /// on the old ones.
+    pub async fn replace_instances(
+        self: &Arc<Self>,
+        is_chosen: impl Fn(&Instance) -> bool + Send + 'static,
+    ) -> bool {
+        let gateway = self.clone();
+        blocking(move || {
+            let has_retired = gateway.pool.retire(is_chosen);
+            if has_retired {
+                gateway.catalog.instances_retired();
+                gateway.update_clients();
+            }
+            has_retired
+        })
+        .await
+    }
+
+    /// Brings connected clients up to date after instances or the config have been replaced.
+    pub fn update_clients(&self) {
+        self.subscriptions.update();
+    }
+
+    /// Ends subscriptions, and gives the requests in flight this long to finish.
+    pub async fn drain(&self, timeout: Duration) {
         self.draining.cancel();
-        self.parking.clear();
-        self.catalog.stop().await;
-        self.background.close();
-        let _ = tokio::time::timeout(LAST_RECORDS, self.background.wait()).await;
-        self.journal.close().await;
+        self.requests.close();
+        let _ = tokio::time::timeout(timeout, self.requests.wait()).await;
+    }
+
+    /// Ends subscriptions and parked calls.
+    pub fn stop(&self) {
+        self.draining.cancel();
+        self.paused.clear();
+    }
+
+    /// Sends the spans that have not been exported yet.
+    pub async fn flush_traces(&self) {
         if let Some(traces) = &self.traces {
             traces.close().await;
         }
-    }
-}
-
-impl Observer for Gateway {
-    fn listed(
-        &self,
-        instance: &Arc<Instance>,
-        before: Option<Arc<Listing>>,
-        announced: &[ListKind],
-        has_served: bool,
-    ) {
-        let shelved = self.catalog.listed(instance, has_served);
-        self.note_listing(instance, before.or(shelved));
-        self.listeners.announce(instance, announced);
-    }
-
-    fn ended(&self, instance: &Arc<Instance>, failure: Option<&Failure>) {
-        self.catalog.ended(instance, failure);
-        self.listeners.review();
-    }
-
-    fn stray(&self, session: SessionId, event: Event) {
-        let session = self.sessions.get(&session).and_then(|session| session.upgrade());
-        if let Some(session) = session {
-            session.hear(event);
-        }
-    }
-
-    fn lost_state(&self, server: &str, owner: Option<&str>, loss: &StateLoss) {
-        let source = owner.map_or(Source::Server(server.into()), |user| Source::User(user.into()));
-        self.journal.event_from(&source, "state_lost", &format!("server `{server}` {loss}"));
-    }
-
-    fn has_session(&self, session: SessionId) -> bool {
-        self.sessions.contains_key(&session)
-    }
-
-    fn status(self: Arc<Self>, viewpoint: Viewpoint) -> BoxFuture<'static, GatewayStatus> {
-        Box::pin(async move { self.status_from(&viewpoint).await.unwrap_or_default() })
     }
 }

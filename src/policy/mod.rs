@@ -9,7 +9,7 @@ mod urls;
 
 pub use self::{
     exposure::exposures,
-    rates::{Meter, RateExceeded},
-    rules::{Setting, check_arguments, reads_disk},
+    rates::{RateExceeded, RateLimiter},
+    rules::{RuleContext, check_arguments, reads_disk},
     schema::may_take,
 };

@@ -29,7 +29,7 @@ pub struct RateExceeded {
 
 /// Counts each user's calls against their rate limits.
 #[derive(Default)]
-pub struct Meter {
+pub struct RateLimiter {
     users: DashMap<Arc<str>, Vec<Window>>,
     /// The number of users that the last sweep left.
     users_after_sweep: AtomicUsize,
@@ -49,7 +49,7 @@ struct Batch {
     calls: u64,
 }
 
-impl Meter {
+impl RateLimiter {
     /// Returns what [`Self::admit`] would return now, without counting a call.
     pub fn check(
         &self,
@@ -153,8 +153,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_call_frees_its_place_one_period_later() {
-        let (meter, user) = (Meter::default(), "ada".into());
-        let call = || meter.admit(&user, [rate(1, 2, 60)].into_iter());
+        let (rate_limiter, user) = (RateLimiter::default(), "ada".into());
+        let call = || rate_limiter.admit(&user, [rate(1, 2, 60)].into_iter());
         call().unwrap();
         advance(Duration::from_secs(45)).await;
         call().unwrap();
@@ -169,24 +169,25 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_refused_call_counts_against_no_limit() {
-        let (meter, user) = (Meter::default(), "ada".into());
+        let (rate_limiter, user) = (RateLimiter::default(), "ada".into());
         let (wide, narrow) = (rate(1, 2, 60), rate(2, 1, 60));
-        meter.admit(&user, [wide, narrow].into_iter()).unwrap();
-        meter.admit(&user, [wide, narrow].into_iter()).unwrap_err();
-        meter.admit(&user, [wide].into_iter()).unwrap();
+        rate_limiter.admit(&user, [wide, narrow].into_iter()).unwrap();
+        rate_limiter.admit(&user, [wide, narrow].into_iter()).unwrap_err();
+        rate_limiter.admit(&user, [wide].into_iter()).unwrap();
     }
 
     #[tokio::test(start_paused = true)]
     async fn memory_is_bounded_however_many_call() {
-        let (meter, busy) = (Meter::default(), "busy".into());
+        let (rate_limiter, busy) = (RateLimiter::default(), "busy".into());
         for n in 0..10_000 {
-            meter.admit(&busy, [rate(1, u64::MAX, 60)].into_iter()).unwrap();
-            meter.admit(&n.to_string().into(), [rate(2, 1, 1)].into_iter()).unwrap();
+            rate_limiter.admit(&busy, [rate(1, u64::MAX, 60)].into_iter()).unwrap();
+            rate_limiter.admit(&n.to_string().into(), [rate(2, 1, 1)].into_iter()).unwrap();
             advance(Duration::from_millis(10)).await;
         }
-        assert!(meter.users.len() <= MIN_USERS_TO_SWEEP);
+        assert!(rate_limiter.users.len() <= MIN_USERS_TO_SWEEP);
         assert!(
-            meter.users.get(&busy).unwrap()[0].batches.len() <= BATCHES_PER_PERIOD as usize + 1
+            rate_limiter.users.get(&busy).unwrap()[0].batches.len()
+                <= BATCHES_PER_PERIOD as usize + 1
         );
     }
 }

@@ -1,7 +1,13 @@
 //! Checks a call's arguments against its rules. An argument that is ambiguous fails the check.
 
-use std::{cmp::Ordering, fmt::Display, path::Path, path::PathBuf, sync::Arc};
+use std::{
+    cmp::Ordering,
+    fmt::Display,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
+use anyhow::{Error, Result, anyhow};
 use serde_json::{Number, Value};
 
 use super::{paths, urls};
@@ -12,7 +18,7 @@ use crate::{
 };
 
 /// The facts about a call that are needed to check an `under` condition.
-pub struct Setting<'a> {
+pub struct RuleContext<'a> {
     /// The config's folder, which is the base of relative folders.
     pub base: &'a Path,
     pub state: &'a State,
@@ -30,16 +36,12 @@ enum Violation<'r> {
 }
 
 /// Checks the arguments in `params` against `rules`. The error tells the model what is allowed.
-pub fn check_arguments(
-    rules: &[Arc<Rule>],
-    params: &Object,
-    setting: &Setting,
-) -> Result<(), String> {
+pub fn check_arguments(rules: &[Arc<Rule>], params: &Object, context: &RuleContext) -> Result<()> {
     let mut rules = rules.iter().filter(|rule| !rule.conditions.is_empty()).peekable();
     let arguments = rules.peek().and_then(|_| params.object("arguments")).unwrap_or_default();
     rules.try_for_each(|rule| {
-        let test = |value: &Json| rule.conditions.iter().all(|one| setting.meets(one, value));
-        check_path(&arguments, &rule.argument, &test).map_err(|how| setting.explain(rule, how))
+        let test = |value: &Json| rule.conditions.iter().all(|one| context.meets(one, value));
+        check_path(&arguments, &rule.argument, &test).map_err(|how| context.explain(rule, how))
     })
 }
 
@@ -83,7 +85,7 @@ fn check_path<'r>(
     outcome
 }
 
-impl Setting<'_> {
+impl RuleContext<'_> {
     fn meets(&self, condition: &Condition, value: &Json) -> bool {
         let text_is = |test: &dyn Fn(&str) -> bool| value.text().is_some_and(|text| test(&text));
         match condition {
@@ -114,7 +116,7 @@ impl Setting<'_> {
         })
     }
 
-    fn explain(&self, rule: &Rule, violation: Violation) -> String {
+    fn explain(&self, rule: &Rule, violation: Violation) -> Error {
         let argument = &rule.argument;
         let problem = match violation {
             Violation::Missing => format!("`{argument}` is missing or empty"),
@@ -122,7 +124,7 @@ impl Setting<'_> {
             Violation::Unmet => format!("this `{argument}` is not allowed"),
         };
         let requirements: Vec<_> = rule.conditions.iter().map(|one| self.describe(one)).collect();
-        format!("Refused by a rule: {problem}. It must be {}", requirements.join(", and "))
+        anyhow!("Refused by a rule: {problem}. It must be {}", requirements.join(", and "))
     }
 
     fn describe(&self, condition: &Condition) -> String {

@@ -24,7 +24,7 @@ impl Share {
 
     /// Checks whether a message of this size may be accepted from a server. One message may exceed
     /// the limit, so that the result of a user's only call is never lost.
-    pub fn admits(&self, bytes: usize) -> Result<(), OverQuota> {
+    pub fn check_message(&self, bytes: usize) -> Result<(), OverQuota> {
         if bytes <= EXEMPT_BYTES { Ok(()) } else { self.check_bytes() }
     }
 }
@@ -47,10 +47,10 @@ impl Reservation {
     /// Counts a part of a request, which must fit within the limit.
     pub fn add_request(&self, bytes: usize) -> Result<(), OverQuota> {
         self.add(bytes);
-        self.share.admits(self.bytes())
+        self.share.check_message(self.bytes())
     }
 
-    /// Counts a part of a server's message. As in [`Share::admits`], the message itself may exceed
+    /// Counts a part of a server's message. As in [`Share::check_message`], the message itself may exceed
     /// the limit, but the user's other memory may not.
     pub fn add_reply(&self, bytes: usize) -> Result<(), OverQuota> {
         self.add(bytes);

@@ -46,7 +46,7 @@ struct Versions {
 
 impl Secrets {
     /// Adds secrets from the config or the environment. They are masked for every user.
-    pub fn learn(&self, secrets: impl IntoIterator<Item = impl AsRef<str>>) {
+    pub fn add_configured(&self, secrets: impl IntoIterator<Item = impl AsRef<str>>) {
         let new = SecretSet::shared(secrets);
         self.configured.rcu(|known| {
             if new.values().is_subset(known.values()) {

@@ -35,7 +35,7 @@ impl Database {
     }
 
     /// Connects, and sets the database up if needed. Fails if it is down or rejects this gateway.
-    pub async fn reach(&self) -> Result<()> {
+    pub async fn connect(&self) -> Result<()> {
         self.read(|_| Ok(())).await
     }
 
@@ -43,7 +43,7 @@ impl Database {
     pub async fn check(&self) -> Result<()> {
         let Self { state, group } = self.clone();
         match (state.is_replica(), self.exists()) {
-            (true, _) => self.reach().await,
+            (true, _) => self.connect().await,
             (false, true) => spawn_blocking(move || sqlite::check(&state, group)).await?,
             (false, false) => Ok(()),
         }

@@ -49,7 +49,7 @@ impl KeyCount {
 
 impl MasterKey {
     /// Returns the key from `MCPBAY_KEY`, or else from the state folder `dir`.
-    pub fn given(dir: &Path) -> Result<Option<Self>> {
+    pub fn load(dir: &Path) -> Result<Option<Self>> {
         match env::var(KEY_VARIABLE) {
             Ok(text) => Self::new(&text, Origin::Variable).map(Some),
             Err(_) => Self::in_folder(dir),
@@ -117,7 +117,7 @@ impl MasterKey {
     }
 
     /// Whether the state folder `dir` has this key's id recorded as its key.
-    pub fn is_noted_in(&self, dir: &Path) -> bool {
+    pub fn is_recorded_in(&self, dir: &Path) -> bool {
         Self::id_of_folder(dir).is_ok_and(|id| id == Some(self.id()))
     }
 

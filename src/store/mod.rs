@@ -23,7 +23,7 @@ use sql::{Access, TableGroup};
 pub use sql::{Row, Sql, Value, insert_statement, storable};
 pub use sqlite::Damaged;
 pub use state::State;
-pub use vault::{Record, Slot, Stored, Vault};
+pub use vault::{Slot, Stored, Vault, VaultRecord};
 
 /// Syncs a folder, so that the names of its files are on the disk. On Windows this is neither
 /// possible nor needed.

@@ -19,7 +19,7 @@ impl State {
     }
 
     /// Makes the current key the only one that the folder and the shared store accept.
-    pub async fn take_over(&self) -> Result<()> {
+    pub async fn make_key_current(&self) -> Result<()> {
         if self.is_replica() {
             let fingerprint = postgres::fingerprint(self.master_key());
             Database::new(self)
@@ -38,7 +38,8 @@ impl State {
     /// Existing rows take precedence. The audit index is not copied, because it is filled from the
     /// journal.
     pub async fn copy_own_store(&self) -> Result<u64> {
-        let (own, shared, mut rows) = (Database::new(&self.alone()), Database::new(self), 0);
+        let (own, shared, mut rows) =
+            (Database::new(&self.without_store()), Database::new(self), 0);
         for table in &TABLES {
             let read = own.read(|sql| table.read(sql)).await?;
             rows += shared.write(|sql| table.insert(sql, read)).await?;

@@ -4,7 +4,7 @@
 //! Write statements in PostgreSQL's syntax (`$1`, `ILIKE`, `BIGINT`, `TEXT`, `BYTEA`), and use only
 //! what SQLite supports too. In both, text sorts by its bytes, and only ASCII letters have a case.
 
-use std::{borrow::Cow, cell::Cell, time::Duration};
+use std::{borrow::Cow, time::Duration};
 
 use anyhow::{Context, Result};
 
@@ -107,7 +107,6 @@ impl Sql<'_> {
 pub struct Row<'a> {
     cells: Cells<'a>,
     columns: &'a [String],
-    columns_read: Cell<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -119,7 +118,7 @@ pub(super) enum Cells<'a> {
 impl<'a> Row<'a> {
     /// `columns` has the names of the statement's columns, in order.
     pub(super) fn new(cells: Cells<'a>, columns: &'a [String]) -> Self {
-        Self { cells, columns, columns_read: Cell::new(0) }
+        Self { cells, columns }
     }
 
     pub fn integer(&self, column: &str) -> Result<i64> {
@@ -149,16 +148,6 @@ impl<'a> Row<'a> {
             Cells::Sqlite(row) => row.get_ref(self.index_of(column)?)?.as_blob()?,
             Cells::Postgres(row) => row.try_get(column)?,
         })
-    }
-
-    /// Reads the next column by position. Prefer [`Self::string`].
-    pub fn text(&self) -> Result<&'a str> {
-        self.string(&self.columns[self.columns_read.replace(self.columns_read.get() + 1)])
-    }
-
-    /// Reads the next column by position. Prefer [`Self::integer_or_null`].
-    pub fn number_or_null(&self) -> Result<Option<i64>> {
-        self.integer_or_null(&self.columns[self.columns_read.replace(self.columns_read.get() + 1)])
     }
 
     /// Finds a column among the cached names. rusqlite's own lookup asks SQLite for each name

@@ -29,7 +29,7 @@ pub struct State {
 impl State {
     /// Opens a scratch folder, for a test or a benchmark, with the given key or else a new one.
     pub fn open(dir: PathBuf) -> Result<Self> {
-        let key = MasterKey::given(&dir)?.unwrap_or_else(MasterKey::generate);
+        let key = MasterKey::load(&dir)?.unwrap_or_else(MasterKey::generate);
         let state = Self::new(dir, key.clone())?;
         Ok(state.with_key(key.saved_in(&state.dir)?))
     }
@@ -54,17 +54,17 @@ impl State {
 
     /// Uses `store`, if there is one, instead of the folder's own database. This makes the gateway
     /// a replica.
-    pub fn sharing(self, store: Option<&Store>) -> Result<Self> {
+    pub fn with_store(self, store: Option<&Store>) -> Result<Self> {
         let fingerprint = postgres::fingerprint(&self.master_key);
-        self.with_store(store, Some(fingerprint))
+        self.connect_store(store, Some(fingerprint))
     }
 
-    /// Like [`Self::sharing`], but also accepts a store that was set up under another key.
-    pub fn sharing_under_any_key(self, store: Option<&Store>) -> Result<Self> {
-        self.with_store(store, None)
+    /// Like [`Self::with_store`], but also accepts a store that was set up under another key.
+    pub fn with_store_under_any_key(self, store: Option<&Store>) -> Result<Self> {
+        self.connect_store(store, None)
     }
 
-    fn with_store(self, store: Option<&Store>, fingerprint: Option<[u8; 32]>) -> Result<Self> {
+    fn connect_store(self, store: Option<&Store>, fingerprint: Option<[u8; 32]>) -> Result<Self> {
         let postgres = store.map(|store| Postgres::new(store, fingerprint));
         Ok(Self { postgres: postgres.transpose()?.map(Arc::new), ..self })
     }
@@ -79,7 +79,7 @@ impl State {
     }
 
     /// Returns the same folder with its own database instead of the shared store.
-    pub fn alone(&self) -> Self {
+    pub fn without_store(&self) -> Self {
         Self { postgres: None, ..self.clone() }
     }
 
@@ -116,11 +116,7 @@ impl State {
 
     /// Gives a newly added user an empty folder, by renaming the folder of an earlier user with the
     /// same name. Returns the new path of the old files. It acts only once for each time `added`.
-    pub fn hand_user_folder_over(
-        &self,
-        user: &str,
-        added: Timestamp,
-    ) -> io::Result<Option<PathBuf>> {
+    pub fn reset_user_folder(&self, user: &str, added: Timestamp) -> io::Result<Option<PathBuf>> {
         let folder = self.user_folder(user)?;
         let marker = folder.with_extension("added");
         if fs::read_to_string(&marker).is_ok_and(|holder| holder == added.to_string()) {

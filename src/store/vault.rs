@@ -17,12 +17,12 @@ const INSERT: &str =
 const SLOT_CONDITION: &str = "owner = $1 AND kind = $2 AND name = $3";
 
 /// A kind of record that the vault can hold. There is at most one of each kind in each [`Slot`].
-pub trait Record: Serialize + DeserializeOwned + Send + 'static {
+pub trait VaultRecord: Serialize + DeserializeOwned + Send + 'static {
     const KIND: &'static str;
 }
 
 /// Earlier keys are kept in the vault, encrypted under the current key.
-impl Record for MasterKey {
+impl VaultRecord for MasterKey {
     const KIND: &'static str = "key";
 }
 
@@ -53,7 +53,7 @@ impl Vault {
     }
 
     /// Lists the records of one kind, for one owner or for all owners.
-    pub async fn list<R: Record>(&self, owner: Option<&str>) -> Result<Vec<Stored<R>>> {
+    pub async fn list<R: VaultRecord>(&self, owner: Option<&str>) -> Result<Vec<Stored<R>>> {
         if !self.database.exists() {
             return Ok(Vec::new());
         }
@@ -73,19 +73,19 @@ impl Vault {
     }
 
     /// Returns `None` if there is no record, or if it cannot be decrypted.
-    pub async fn get<R: Record>(&self, slot: &Slot) -> Result<Option<R>> {
+    pub async fn get<R: VaultRecord>(&self, slot: &Slot) -> Result<Option<R>> {
         let (cipher, slot) = (self.cipher()?, slot.clone());
         let json = self.database.read(move |sql| cipher.load::<R>(sql, &slot)).await?;
         Ok(json.and_then(|json| serde_json::from_slice(&json).ok()))
     }
 
-    pub async fn put<R: Record>(&self, slot: &Slot, record: R) -> Result<()> {
+    pub async fn put<R: VaultRecord>(&self, slot: &Slot, record: R) -> Result<()> {
         self.update(slot, |held| *held = Some(record)).await
     }
 
     /// Reads a record, applies `change` and writes the result, in one transaction. A record that
     /// cannot be decrypted reads as `None`, and is kept unless `change` sets a new one.
-    pub async fn update<R: Record, T: Send + 'static>(
+    pub async fn update<R: VaultRecord, T: Send + 'static>(
         &self,
         slot: &Slot,
         change: impl FnOnce(&mut Option<R>) -> T + Send + 'static,
@@ -111,7 +111,7 @@ impl Vault {
     }
 
     /// Removes a record, and returns whether it existed.
-    pub async fn remove<R: Record>(&self, slot: &Slot) -> Result<bool> {
+    pub async fn remove<R: VaultRecord>(&self, slot: &Slot) -> Result<bool> {
         let slot = slot.clone();
         self.database.write(move |sql| delete::<R>(sql, &slot)).await
     }
@@ -182,7 +182,7 @@ impl Vault {
     }
 }
 
-fn delete<R: Record>(sql: &Sql, slot: &Slot) -> Result<bool> {
+fn delete<R: VaultRecord>(sql: &Sql, slot: &Slot) -> Result<bool> {
     Ok(sql.execute(&format!("DELETE FROM vault WHERE {SLOT_CONDITION}"), &slot.values::<R>())? > 0)
 }
 
@@ -208,7 +208,7 @@ impl Slot {
         Self { owner: owner.into(), name: name.into() }
     }
 
-    fn values<R: Record>(&self) -> [Value<'_>; 3] {
+    fn values<R: VaultRecord>(&self) -> [Value<'_>; 3] {
         [self.owner.as_str().into(), R::KIND.into(), self.name.as_str().into()]
     }
 
@@ -230,7 +230,7 @@ impl Cipher {
         keys.iter().map(Self::new).collect()
     }
 
-    fn load<R: Record>(&self, sql: &Sql, slot: &Slot) -> Result<Option<Vec<u8>>> {
+    fn load<R: VaultRecord>(&self, sql: &Sql, slot: &Slot) -> Result<Option<Vec<u8>>> {
         let select = format!("SELECT sealed FROM vault WHERE {SLOT_CONDITION}");
         let open = |row: &Row| Ok(self.open(slot, R::KIND, row.bytes("sealed")?));
         Ok(sql.collect(&select, &slot.values::<R>(), open)?.pop().flatten())

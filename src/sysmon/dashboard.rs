@@ -13,7 +13,7 @@ use super::{
 const GPU_WAIT: Duration = Duration::from_secs(1);
 
 /// The machine's CPU, memory and GPU use, for the console.
-pub struct Vitals {
+pub struct DashboardStats {
     pub cpu: Percent,
     pub cores: usize,
     pub memory: Option<Space>,
@@ -22,7 +22,7 @@ pub struct Vitals {
     system: Arc<SystemStatus>,
 }
 
-impl Vitals {
+impl DashboardStats {
     pub async fn of(monitor: &Monitor) -> Option<Self> {
         let sample = monitor.sample();
         let system = sample.system.get().await?;

@@ -23,7 +23,7 @@ mod text;
 mod units;
 mod window;
 
-pub use dashboard::Vitals;
+pub use dashboard::DashboardStats;
 pub use gateway::{GatewayStatus, ServerStatus};
 pub use memory::is_short_of_memory;
 pub use monitor::Monitor;

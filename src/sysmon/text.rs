@@ -2,11 +2,13 @@
 
 use std::{
     ffi::OsStr,
-    fmt::{self, Display, Formatter, Write},
+    fmt::{self, Display, Formatter},
 };
 
 use schemars::JsonSchema;
 use serde::Serialize;
+
+use crate::escape::readable;
 
 pub const NOT_AVAILABLE: &str = "not available";
 
@@ -24,13 +26,7 @@ impl Label {
 /// Escapes line breaks and control characters, so that a name cannot pose as a line of the report.
 impl Display for Label {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        self.0.chars().try_for_each(|c| {
-            if c.is_control() || matches!(c, '\u{2028}' | '\u{2029}') {
-                c.escape_default().fmt(f)
-            } else {
-                f.write_char(c)
-            }
-        })
+        f.write_str(&readable(&self.0, &[]))
     }
 }
 

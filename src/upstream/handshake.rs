@@ -4,243 +4,231 @@ use std::{sync::Arc, time::Duration};
 
 use axum::http::HeaderMap;
 use rmcp::model::ErrorCode;
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    Connection, Exchange, Failure, Instance, builtin, child,
-    connection::{Line, PATIENCE, modern_meta},
-    link::Transport,
-    remote,
-    verdict::Verdict,
+    Connector, Failure,
+    rpc::{Connection, HOUSEKEEPING_TIMEOUT, LinkContext, modern_meta},
 };
 use crate::{
-    config::{self, Launch},
-    wire::{Era, Json, Message, Method, Object, Offers, Reply, Revision, RpcError, meta},
+    identity::Handshake,
+    wire::{Era, Json, Message, Method, Object, Revision, RpcError, meta},
 };
 
 /// How long a running child may leave the probe unanswered before it counts as legacy.
 const PROBE_WAIT: Duration = Duration::from_secs(3);
 
-/// What a caller needs fixed when an instance starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Handshake {
-    pub era: Era,
-    pub offers: Offers,
+/// Which eras a server is known to speak. This is kept in the cache, so the fields keep their names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct KnownEras {
+    pub legacy: Option<bool>,
+    pub modern: Option<bool>,
+    /// How long the server took to agree to 2025-11-25, if it has. Such a server survives the probe.
+    pub agreed_after: Option<Duration>,
 }
 
 /// Why an opening request got no agreement.
-enum Rebuff {
+enum HandshakeError {
     Error(RpcError),
     /// Silence, or an answer without the modern revision in it.
-    Nothing,
+    NoModernRevision,
     Failure(Failure),
 }
 
-impl From<Failure> for Rebuff {
+impl From<Failure> for HandshakeError {
     fn from(failure: Failure) -> Self {
         Self::Failure(failure)
     }
 }
 
-impl Rebuff {
+impl HandshakeError {
     fn is(&self, code: ErrorCode) -> bool {
         matches!(self, Self::Error(error) if error.is(code))
     }
 
-    fn of(self, method: Method) -> Failure {
+    fn into_failure(self, method: Method) -> Failure {
         match self {
             Self::Error(error) => Failure::Broken(format!("it refused {method}: {error}")),
-            Self::Nothing => Failure::Broken(format!("it does not speak {}", Revision::MODERN)),
+            Self::NoModernRevision => {
+                Failure::Broken(format!("it does not speak {}", Revision::MODERN))
+            }
             Self::Failure(failure) => failure,
         }
     }
 }
 
+/// Connects to a server and agrees on a revision. That may take several connections.
 pub(super) struct Negotiation<'a> {
-    pub instance: &'a Arc<Instance>,
-    pub launch: &'a Launch<String>,
-    pub verdict: Verdict,
+    pub connector: &'a dyn Connector,
+    pub context: &'a Arc<LinkContext>,
+    pub handshake: Handshake,
+    /// Updated with what the negotiation finds out.
+    pub eras: KnownEras,
 }
 
 impl Negotiation<'_> {
     pub async fn connect(&mut self) -> Result<Connection, Failure> {
-        let pin = self.instance.backend.protocol;
-        let transport = match self.launch {
-            Launch::Remote(remote) => remote.transport,
-            _ => None,
-        };
-        if transport == Some(config::Transport::Sse) {
-            return self.connect_by_sse().await;
+        if self.connector.is_legacy_only() {
+            return self.connect_legacy(self.connector).await;
         }
-        let began = Instant::now();
-        let mut line = self.dial().await?;
+        let (pin, began) = (self.context.backend.protocol, Instant::now());
+        let mut connection = self.connector.connect(self.context).await?;
 
         let probes_first = pin.map_or_else(|| self.probes_first(), Revision::is_modern);
         if probes_first {
-            match self.discover(&line, self.probe_wait()).await {
-                Ok(greeting) => return Ok(self.agree(line, Revision::MODERN, &greeting)),
+            match self.discover(&connection, self.probe_wait()).await {
+                Ok(server_info) => {
+                    return Ok(self.agree(connection, Revision::MODERN, &server_info));
+                }
                 // An old server may stumble over the unknown method, or any server be unwell.
-                Err(Rebuff::Failure(Failure::Refused { status, .. }))
-                    if status.is_server_error()
-                        && pin.is_none()
-                        && self.verdict.modern.is_none() => {}
-                Err(Rebuff::Failure(failure)) if failure.is_inconclusive() => return Err(failure),
-                Err(rebuff) if pin.is_some() => return Err(rebuff.of(Method::Discover)),
-                Err(rebuff) => {
-                    self.verdict.modern = Some(false);
+                Err(HandshakeError::Failure(Failure::Refused { status, .. }))
+                    if status.is_server_error() && pin.is_none() && self.eras.modern.is_none() => {}
+                Err(HandshakeError::Failure(failure)) if failure.is_inconclusive() => {
+                    return Err(failure);
+                }
+                Err(error) if pin.is_some() => return Err(error.into_failure(Method::Discover)),
+                Err(error) => {
+                    self.eras.modern = Some(false);
                     // Some servers die of an unknown method, at once or on the next message.
-                    if !rebuff.is(ErrorCode::METHOD_NOT_FOUND) {
-                        line.hang_up().await;
-                        line = self.dial().await?;
+                    if !error.is(ErrorCode::METHOD_NOT_FOUND) {
+                        connection.close().await;
+                        connection = self.connector.connect(self.context).await?;
                     }
                 }
             }
         }
 
-        let rebuff = match self.initialize(&line).await {
-            Ok((revision, greeting)) => {
+        let error = match self.initialize(&connection).await {
+            Ok((revision, server_info)) => {
                 if revision == Revision::NEWEST_LEGACY {
-                    self.verdict.agreed_after.get_or_insert(began.elapsed());
-                } else if self.is_child() {
-                    self.verdict.modern = Some(false);
+                    self.eras.agreed_after.get_or_insert(began.elapsed());
+                } else if !self.connector.is_remote() {
+                    self.eras.modern = Some(false);
                 }
-                if pin.is_none() && self.needs_second_look(&line).await {
-                    line.hang_up().await;
+                if pin.is_none() && self.must_restart_as_modern(&connection).await {
+                    connection.close().await;
                     return Box::pin(self.connect()).await;
                 }
-                return Ok(self.agree(line, revision, &greeting));
+                return Ok(self.agree(connection, revision, &server_info));
             }
-            Err(Rebuff::Failure(failure)) if self.is_child() || failure.is_inconclusive() => {
+            Err(HandshakeError::Failure(failure))
+                if !self.connector.is_remote() || failure.is_inconclusive() =>
+            {
                 return Err(failure);
             }
-            Err(rebuff) => rebuff,
+            Err(error) => error,
         };
 
         if pin.is_none()
             && !probes_first
-            && let Ok(greeting) = self.discover(&line, PATIENCE).await
+            && let Ok(server_info) = self.discover(&connection, HOUSEKEEPING_TIMEOUT).await
         {
-            self.verdict.legacy = Some(false);
-            return Ok(self.agree(line, Revision::MODERN, &greeting));
+            self.eras.legacy = Some(false);
+            return Ok(self.agree(connection, Revision::MODERN, &server_info));
         }
-        let refusal = rebuff.of(Method::Initialize);
-        if !self.is_child() && transport.is_none() {
-            return self.connect_by_sse().await.map_err(|_| refusal);
+        let refusal = error.into_failure(Method::Initialize);
+        match self.connector.fallback() {
+            Some(fallback) => self.connect_legacy(&*fallback).await.map_err(|_| refusal),
+            None => Err(refusal),
         }
-        Err(refusal)
-    }
-
-    fn is_child(&self) -> bool {
-        !matches!(self.launch, Launch::Remote(_))
     }
 
     fn wants_modern(&self) -> bool {
-        self.instance.handshake.era == Era::Modern
+        self.handshake.era == Era::Modern
     }
 
     /// An unknown child gets `initialize` first, because the probe kills some old servers.
     fn probes_first(&self) -> bool {
-        match self.verdict.modern {
-            Some(true) => self.wants_modern() || self.verdict.legacy == Some(false),
+        match self.eras.modern {
+            Some(true) => self.wants_modern() || self.eras.legacy == Some(false),
             Some(false) => false,
             None => {
-                let is_stranger =
-                    matches!(self.launch, Launch::Child(_)) && self.verdict.agreed_after.is_none();
-                self.wants_modern() && !is_stranger
+                let is_unknown = self.connector.is_child() && self.eras.agreed_after.is_none();
+                self.wants_modern() && !is_unknown
             }
         }
     }
 
     /// Silence must not be mistaken for a slow start, nor the other way round.
     fn probe_wait(&self) -> Duration {
-        let start_timeout = self.instance.backend.start_timeout.0;
-        match self.verdict {
-            _ if self.instance.backend.protocol.is_some() => start_timeout,
-            Verdict { modern: Some(true), .. } => start_timeout / 2,
-            Verdict { agreed_after: Some(start), .. } if self.is_child() => 2 * start + PROBE_WAIT,
-            _ => (start_timeout / 2).min(PATIENCE / 2),
+        let start_timeout = self.context.backend.start_timeout.0;
+        match self.eras {
+            _ if self.context.backend.protocol.is_some() => start_timeout,
+            KnownEras { modern: Some(true), .. } => start_timeout / 2,
+            KnownEras { agreed_after: Some(start), .. } if !self.connector.is_remote() => {
+                2 * start + PROBE_WAIT
+            }
+            _ => (start_timeout / 2).min(HOUSEKEEPING_TIMEOUT / 2),
         }
     }
 
     /// Whether a child that has just agreed to a legacy revision must start again for a modern
     /// caller. Asking it now spares most children that: one with both eras gives itself away.
-    async fn needs_second_look(&mut self, line: &Line) -> bool {
-        if !self.wants_modern() || self.verdict.modern.is_some() {
+    async fn must_restart_as_modern(&mut self, connection: &Connection) -> bool {
+        if !self.wants_modern() || self.eras.modern.is_some() {
             return false;
         }
-        let Err(rebuff) = self.discover(line, PROBE_WAIT).await else { return true };
-        if rebuff.is(ErrorCode::INVALID_REQUEST)
-            || rebuff.is(ErrorCode::UNSUPPORTED_PROTOCOL_VERSION)
+        let Err(error) = self.discover(connection, PROBE_WAIT).await else { return true };
+        if error.is(ErrorCode::INVALID_REQUEST) || error.is(ErrorCode::UNSUPPORTED_PROTOCOL_VERSION)
         {
             return true;
         }
         // After `initialize` this proves little, so the next start will probe.
-        if rebuff.is(ErrorCode::METHOD_NOT_FOUND) {
+        if error.is(ErrorCode::METHOD_NOT_FOUND) {
             return false;
         }
-        self.verdict.modern = Some(false);
-        !matches!(rebuff, Rebuff::Error(_))
+        self.eras.modern = Some(false);
+        !matches!(error, HandshakeError::Error(_))
     }
 
-    async fn dial(&self) -> Result<Line, Failure> {
-        match self.launch {
-            Launch::Child(launch) => child::spawn(self.instance, launch).await,
-            Launch::Remote(launch) => remote::streamable(self.instance, launch).await,
-            Launch::Sysmon => Ok(builtin::sysmon(self.instance)),
-        }
+    async fn connect_legacy(&mut self, connector: &dyn Connector) -> Result<Connection, Failure> {
+        let connection = connector.connect(self.context).await?;
+        let agreed = self.initialize(&connection).await;
+        let (revision, server_info) =
+            agreed.map_err(|error| error.into_failure(Method::Initialize))?;
+        self.eras.modern = Some(false);
+        Ok(self.agree(connection, revision, &server_info))
     }
 
-    async fn connect_by_sse(&mut self) -> Result<Connection, Failure> {
-        let Launch::Remote(launch) = self.launch else {
-            unreachable!("only a URL has a transport")
-        };
-        let line = remote::sse(self.instance, launch).await?;
-        let agreed = self.initialize(&line).await;
-        let (revision, greeting) = agreed.map_err(|rebuff| rebuff.of(Method::Initialize))?;
-        self.verdict.modern = Some(false);
-        Ok(self.agree(line, revision, &greeting))
-    }
-
-    async fn initialize(&self, line: &Line) -> Result<(Revision, Object), Rebuff> {
-        let pin = self.instance.backend.protocol.filter(|pin| !pin.is_modern());
+    async fn initialize(
+        &self,
+        connection: &Connection,
+    ) -> Result<(Revision, Object), HandshakeError> {
+        let pin = self.context.backend.protocol.filter(|pin| !pin.is_modern());
         let params = Object::new()
             .with("protocolVersion", pin.unwrap_or(Revision::NEWEST_LEGACY).as_str())
             .with("capabilities", self.offered())
             .with("clientInfo", meta::GATEWAY_INFO.clone());
-        let greeting = open_with(line, Method::Initialize, params).await?.map_err(Rebuff::Error)?;
-        let version = greeting.text("protocolVersion").unwrap_or_default();
+        let server_info =
+            connection.request(Method::Initialize, params).await?.map_err(HandshakeError::Error)?;
+        let version = server_info.text("protocolVersion").unwrap_or_default();
         let revision = Revision::parse(&version).filter(|revision| !revision.is_modern());
         let unknown = || Failure::Broken(format!("it wants the unknown revision {version:?}"));
         let revision = revision.ok_or_else(unknown)?;
 
-        let link = &line.link;
-        if let Transport::Streamable(http) = &link.transport {
-            http.agree_on_legacy(revision);
-        }
-        link.send(
-            Message::notification(Method::Initialized, Object::new()),
-            HeaderMap::new(),
-            None,
-        )
-        .await?;
-        if let Transport::Streamable(http) = &link.transport {
-            tokio::spawn(
-                link.closed.clone().run_until_cancelled_owned(http.clone().listen(link.clone())),
-            );
-        }
-        Ok((revision, greeting))
+        let link = &connection.link;
+        link.transport.set_legacy_revision(revision);
+        let initialized = Message::notification(Method::Initialized, Object::new());
+        link.send(initialized, HeaderMap::new(), None).await?;
+        link.transport.clone().on_initialized(link);
+        Ok((revision, server_info))
     }
 
-    async fn discover(&self, line: &Line, patience: Duration) -> Result<Object, Rebuff> {
+    async fn discover(
+        &self,
+        connection: &Connection,
+        wait: Duration,
+    ) -> Result<Object, HandshakeError> {
         let has_modern = |versions: Vec<Json>| versions.contains(&Revision::MODERN.as_str().into());
         let probe = || async {
             let params = Object::new().with(meta::META, modern_meta(self.offered()));
-            let reply = timeout(patience, open_with(line, Method::Discover, params)).await;
-            reply.map_err(|_| Rebuff::Nothing)??.map_err(Rebuff::Error)
+            let reply = timeout(wait, connection.request(Method::Discover, params)).await;
+            reply.map_err(|_| HandshakeError::NoModernRevision)??.map_err(HandshakeError::Error)
         };
-        let greeting = match probe().await {
+        let server_info = match probe().await {
             // It names the versions to try again with, and ours is among them.
-            Err(Rebuff::Error(error))
+            Err(HandshakeError::Error(error))
                 if error
                     .0
                     .object("data")
@@ -250,22 +238,25 @@ impl Negotiation<'_> {
             }
             answer => answer?,
         };
-        has_modern(greeting.items("supportedVersions")).then_some(greeting).ok_or(Rebuff::Nothing)
+        has_modern(server_info.items("supportedVersions"))
+            .then_some(server_info)
+            .ok_or(HandshakeError::NoModernRevision)
     }
 
     fn offered(&self) -> Json {
-        self.instance.handshake.offers.to_capabilities().into()
+        self.handshake.features.to_capabilities().into()
     }
 
-    fn agree(&mut self, line: Line, revision: Revision, greeting: &Object) -> Connection {
+    fn agree(
+        &mut self,
+        connection: Connection,
+        revision: Revision,
+        server_info: &Object,
+    ) -> Connection {
         match revision.era() {
-            Era::Legacy => self.verdict.legacy = Some(true),
-            Era::Modern => self.verdict.modern = Some(true),
+            Era::Legacy => self.eras.legacy = Some(true),
+            Era::Modern => self.eras.modern = Some(true),
         }
-        Connection::new(line, revision, greeting, self.offered())
+        connection.agreed(revision, server_info, self.offered())
     }
-}
-
-async fn open_with(line: &Line, method: Method, params: Object) -> Result<Reply, Failure> {
-    Exchange::start(&line.link, method, None, HeaderMap::new(), |_| params).reply().await
 }

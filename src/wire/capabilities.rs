@@ -7,7 +7,7 @@ use super::{Json, Method, Object, meta::APPS_EXTENSION};
 
 /// The client capabilities that can change what a legacy server does for a whole session.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Offers {
+pub struct ClientFeatures {
     pub sampling: bool,
     pub sampling_tools: bool,
     pub sampling_context: bool,
@@ -17,9 +17,9 @@ pub struct Offers {
     pub apps: bool,
 }
 
-impl Offers {
+impl ClientFeatures {
     /// Reads the features from a client's `capabilities` object.
-    pub fn declared(capabilities: &Object) -> Self {
+    pub fn from_capabilities(capabilities: &Object) -> Self {
         let sampling = capabilities.object("sampling");
         let elicitation = capabilities.object("elicitation");
         let has = |group: &Option<Object>, key| group.as_ref().is_some_and(|group| group.has(key));
@@ -59,7 +59,7 @@ impl Offers {
     }
 
     /// Whether a client with these capabilities can answer this request.
-    pub fn answers(self, method: &Method, params: &Object) -> bool {
+    pub fn supports(self, method: &Method, params: &Object) -> bool {
         match method {
             Method::Sample => self.sampling && (self.sampling_tools || !params.has("tools")),
             Method::Elicit if params.is("mode", "url") => self.urls,

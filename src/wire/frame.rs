@@ -1,6 +1,6 @@
 //! Parses JSON-RPC messages and batches.
 
-use std::{fmt::Display, sync::LazyLock};
+use std::sync::LazyLock;
 
 use bytes::Bytes;
 use regex::bytes::Regex;
@@ -168,7 +168,7 @@ impl Malformed {
     /// The number of bytes from each end of a message that [`Self::from_ends`] needs.
     pub(super) const END_LEN: usize = 512;
 
-    fn syntax(source: &[u8], why: impl Display) -> Self {
+    fn syntax(source: &[u8], why: JsonError) -> Self {
         let ends = source.len().min(Self::END_LEN);
         let error = RpcError::new(ErrorCode::PARSE_ERROR, format_args!("Parse error: {why}"));
         Self::from_ends(&source[..ends], &source[source.len() - ends..], error)

@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 
+use anyhow::{Result, anyhow, ensure};
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rmcp::{
@@ -34,7 +35,7 @@ pub struct Param {
 
 impl Param {
     /// Returns the arguments that an input schema annotates. Fails if an annotation is invalid.
-    pub fn all_in(schema: &Value) -> Result<Vec<Self>, String> {
+    pub fn all_in(schema: &Value) -> Result<Vec<Self>> {
         let mut params = Vec::new();
         collect(schema, Some(Vec::new()), &mut params)?;
         Ok(params)
@@ -60,33 +61,29 @@ impl Param {
 
 /// Adds the annotated arguments in `schema` to `found`. `path` is `Some` only if `schema` was
 /// reached from the root through `properties` alone.
-fn collect(
-    schema: &Value,
-    path: Option<Vec<String>>,
-    found: &mut Vec<Param>,
-) -> Result<(), String> {
+fn collect(schema: &Value, path: Option<Vec<String>>, found: &mut Vec<Param>) -> Result<()> {
     if let Value::Array(schemas) = schema {
         return schemas.iter().try_for_each(|schema| collect(schema, None, found));
     }
     for (keyword, value) in schema.as_object().into_iter().flatten() {
         match (keyword.as_str(), value) {
             (ANNOTATION, _) => {
-                let invalid = |why| format!("{ANNOTATION} {value} {why}");
+                let invalid = |why| anyhow!("{ANNOTATION} {value} {why}");
                 let path = path.clone().filter(|path| !path.is_empty());
                 let path = path.ok_or_else(|| invalid("is not on a plain property"))?;
                 let header = value.as_str().filter(|name| !name.is_empty());
                 let header = header
                     .and_then(|name| format!("{PARAM_PREFIX}{name}").parse().ok())
                     .ok_or_else(|| invalid("is not a valid header name"))?;
-                if !is_mirrorable(&schema["type"]) {
-                    return Err(invalid("is not on a string, integer or boolean"));
-                }
-                if found.len() == MAX_PARAMS {
-                    return Err(invalid("is one too many for the headers of a request"));
-                }
-                if found.iter().any(|param| param.header == header) {
-                    return Err(invalid("is used twice"));
-                }
+                ensure!(
+                    is_mirrorable(&schema["type"]),
+                    invalid("is not on a string, integer or boolean")
+                );
+                ensure!(
+                    found.len() < MAX_PARAMS,
+                    invalid("is one too many for the headers of a request")
+                );
+                ensure!(found.iter().all(|param| param.header != header), invalid("is used twice"));
                 let kinds = schema["type"].as_array().into_iter().flatten();
                 let is_integer = kinds.chain([&schema["type"]]).any(|kind| kind == "integer");
                 found.push(Param { header, path, is_integer });
@@ -125,11 +122,13 @@ pub fn mirror(headers: &mut HeaderMap, method: &Method, params: &Object) {
 
 /// Checks that `Mcp-Method` and `Mcp-Name` agree with the body.
 pub fn check(headers: &HeaderMap, method: &Method, params: &Object) -> Result<(), RpcError> {
-    if sole(headers, &METHOD)? != Some(method.as_str()) {
+    if single_value(headers, &METHOD)? != Some(method.as_str()) {
         return Err(mismatch(&METHOD));
     }
     match method.subject_key().and_then(|key| params.text(key)) {
-        Some(subject) if sole(headers, &NAME)?.and_then(decode).as_ref() != Some(&subject) => {
+        Some(subject)
+            if single_value(headers, &NAME)?.and_then(decode).as_ref() != Some(&subject) =>
+        {
             Err(mismatch(&NAME))
         }
         _ => Ok(()),
@@ -153,7 +152,7 @@ pub fn for_call(
     for param in annotated {
         let value = param.value(params)?;
         if let Some(received) = received {
-            let agrees = match (sole(received, &param.header)?, &value) {
+            let agrees = match (single_value(received, &param.header)?, &value) {
                 (Some(sent), Some(value)) => decode(sent).is_some_and(|sent| {
                     sent == *value || param.is_integer && same_integer(&sent, value)
                 }),
@@ -181,7 +180,10 @@ fn same_integer(left: &str, right: &str) -> bool {
 
 /// Returns the value of a header, and fails if the header is repeated. A proxy might have routed
 /// the request by the value that we did not check.
-pub fn sole<'h>(headers: &'h HeaderMap, name: &HeaderName) -> Result<Option<&'h str>, RpcError> {
+pub fn single_value<'h>(
+    headers: &'h HeaderMap,
+    name: &HeaderName,
+) -> Result<Option<&'h str>, RpcError> {
     let mut values = headers.get_all(name).iter();
     match (values.next(), values.next()) {
         (None, _) => Ok(None),

@@ -14,9 +14,8 @@ pub struct Json(pub(super) Bytes);
 impl Json {
     pub const NULL: Self = Self(Bytes::from_static(b"null"));
 
-    pub fn parse(text: impl Into<Bytes>) -> Result<Self, String> {
-        let value = read(&text.into(), |scanner| scanner.value());
-        value.map(|(value, _)| Self(value)).map_err(|error| error.to_string())
+    pub fn parse(text: impl Into<Bytes>) -> Result<Self, JsonError> {
+        read(&text.into(), |scanner| scanner.value()).map(|(value, _)| Self(value))
     }
 
     pub fn of(value: &(impl Serialize + ?Sized)) -> Self {

@@ -20,7 +20,7 @@ mod revision;
 mod scan;
 mod string;
 
-pub use capabilities::{LogLevel, Offers};
+pub use capabilities::{ClientFeatures, LogLevel};
 pub use embedded::{Surroundings, embedded_messages, reply_ids};
 pub use error::RpcError;
 pub use frame::{Frame, Malformed};
@@ -32,5 +32,6 @@ pub use object::Object;
 pub use output::{Chunks, Output, guarded};
 pub use queue::Queue;
 pub use revision::{Era, Revision};
-use scan::{JsonError, Scanner};
+pub use scan::JsonError;
+use scan::Scanner;
 pub use string::closing_quote;

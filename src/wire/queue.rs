@@ -41,7 +41,7 @@ impl State {
 
 impl Queue {
     /// Creates a queue whose bytes count against `share`.
-    pub fn counted_in(share: &Share) -> Self {
+    pub fn with_share(share: &Share) -> Self {
         Self { reservation: Some(share.reserve(0)), ..Self::default() }
     }
 
@@ -51,12 +51,12 @@ impl Queue {
 
     /// Waits for space, then adds the message. Returns false if the queue closed first.
     pub async fn send(&self, message: Message) -> bool {
-        self.room().await;
+        self.wait_for_space().await;
         self.push(message)
     }
 
     /// Waits until the queue is not full, or is closed.
-    pub async fn room(&self) {
+    pub async fn wait_for_space(&self) {
         loop {
             let drained = self.drained.notified();
             if self.state.lock().has_space() {
@@ -68,12 +68,12 @@ impl Queue {
 
     /// Adds the message without waiting, or drops it if the queue is full or the share is used up.
     /// This is for messages that may come in floods, which must not delay anyone.
-    pub fn offer(&self, message: Message) -> bool {
+    pub fn try_send(&self, message: Message) -> bool {
         let (has_space, held) = {
             let state = self.state.lock();
             (state.has_space(), state.bytes)
         };
-        let fits = |share: &Share| share.admits(held + memory_size(&message)).is_ok();
+        let fits = |share: &Share| share.check_message(held + memory_size(&message)).is_ok();
         has_space && self.share().is_none_or(fits) && self.push(message)
     }
 
@@ -95,12 +95,12 @@ impl Queue {
 
     /// Returns the next message, or `None` once the queue is closed and empty. Cancel safe.
     pub async fn next(&self) -> Option<Message> {
-        self.filled().await;
+        self.wait_for_message().await;
         self.try_next()
     }
 
     /// Waits until there is a message, or the queue is closed.
-    pub async fn filled(&self) {
+    pub async fn wait_for_message(&self) {
         while self.state.lock().is_open_and_empty() {
             self.filled.notified().await;
         }
@@ -108,7 +108,7 @@ impl Queue {
 
     /// Waits until there is a message. Returns false once the queue is closed and empty.
     pub async fn has_more(&self) -> bool {
-        self.filled().await;
+        self.wait_for_message().await;
         !self.is_empty()
     }
 

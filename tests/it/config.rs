@@ -246,7 +246,7 @@ fn switching_a_tool_on_loses_no_comment() {
         let mut file = text.parse().unwrap();
         let config =
             Config::parse(Source { path: "gateway.toml".into(), text }, &|_| None).unwrap();
-        Switch::of_server(&config.servers[0], "b").unwrap().turn(&mut file, true).unwrap();
+        Switch::of_server(&config.servers[0], "b").unwrap().apply(&mut file, true).unwrap();
         assert_eq!(file.to_string(), format!("[sysmon]\n{after}\n"));
     }
 }

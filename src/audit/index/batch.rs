@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::{
-    Logged, query,
+    LoggedCall, query,
     row::{COLUMNS, read_id},
     search,
     usage::UsageChanges,
@@ -73,7 +73,7 @@ impl Batch {
         let mut stored = self.take_stored(sql)?;
         stored.values().for_each(|call| usage.count(call, -1));
         let merge = |(id, lines): (CallId, Vec<(Line, WriterId)>)| {
-            let mut call = stored.remove(&id).unwrap_or_else(|| Logged::new(id));
+            let mut call = stored.remove(&id).unwrap_or_else(|| LoggedCall::new(id));
             call.apply_all(lines);
             call.interrupt_if_run_by(&self.ended);
             call
@@ -92,7 +92,7 @@ impl Batch {
     }
 
     /// Deletes from the index the calls that this batch changes, and returns them.
-    fn take_stored(&mut self, sql: &Sql) -> Result<BTreeMap<CallId, Logged>> {
+    fn take_stored(&mut self, sql: &Sql) -> Result<BTreeMap<CallId, LoggedCall>> {
         sql.query_each(
             "SELECT began, serial FROM audit_calls
              WHERE outcome <> 'ok' AND outcome = 'running' AND writer = $1",
@@ -107,7 +107,7 @@ impl Batch {
         let key = |id: &CallId| [id.micros.into(), id.serial.into()];
         let mut stored = BTreeMap::new();
         sql.query_each(&query::select_by_id(), candidates.map(key), |row| {
-            let call = Logged::read(row)?;
+            let call = LoggedCall::read(row)?;
             stored.insert(call.id, call);
             Ok(())
         })?;

@@ -142,7 +142,7 @@ impl Filter {
 }
 
 /// Parses a point in time: a timestamp, a local date or time, or a duration before now.
-pub fn moment(text: &str) -> Result<Timestamp> {
+pub fn parse_time(text: &str) -> Result<Timestamp> {
     let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
     let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.0).ok();
     let time = text.parse().ok().or_else(local).or_else(ago);

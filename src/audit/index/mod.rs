@@ -19,10 +19,10 @@ use std::{collections::BTreeSet, path::PathBuf};
 use anyhow::{Context, Result};
 
 pub use self::{
-    filter::{Filter, IndexRevision, moment},
+    filter::{Filter, IndexRevision, parse_time},
     query::Event,
-    row::Logged,
-    stats::Tally,
+    row::LoggedCall,
+    stats::CallStats,
     usage::Dimension,
 };
 use super::segment::{Folder, Segment};
@@ -54,7 +54,7 @@ impl Index {
     }
 
     /// Returns an index that also ships these segments, although they are under another key.
-    pub fn shipping(self, adopted: impl IntoIterator<Item = Segment>) -> Self {
+    pub fn with_adopted(self, adopted: impl IntoIterator<Item = Segment>) -> Self {
         Self { adopted: adopted.into_iter().collect(), ..self }
     }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Filter, Index, IndexRevision, Logged, filter::Conditions, row::COLUMNS};
+use super::{Filter, Index, IndexRevision, LoggedCall, filter::Conditions, row::COLUMNS};
 use crate::{
     audit::CallId,
     store::{Row, Sql},
@@ -28,9 +28,9 @@ impl Index {
         &self,
         filter: Filter,
         newest: Option<u32>,
-        mut visit: impl FnMut(Logged) -> Result<()> + Send + 'static,
+        mut visit: impl FnMut(LoggedCall) -> Result<()> + Send + 'static,
     ) -> Result<IndexRevision> {
-        let mut visit = move |row: &Row| visit(Logged::read(row)?);
+        let mut visit = move |row: &Row| visit(LoggedCall::read(row)?);
         let read = move |sql: &Sql| {
             for (part, newest) in split_limit(sql, filter.split_by_text(sql)?, newest)? {
                 let conditions = part.for_calls();
@@ -45,7 +45,11 @@ impl Index {
 
     /// Returns the newest calls that match the filter, newest first. Use [`Filter::before`] to get
     /// the next page.
-    pub async fn page(&self, filter: Filter, size: u32) -> Result<(Vec<Logged>, IndexRevision)> {
+    pub async fn page(
+        &self,
+        filter: Filter,
+        size: u32,
+    ) -> Result<(Vec<LoggedCall>, IndexRevision)> {
         let (sender, receiver) = std::sync::mpsc::channel();
         let revision = self.calls(filter, Some(size), move |call| Ok(sender.send(call)?)).await?;
         let mut page: Vec<_> = receiver.into_iter().collect();
@@ -53,10 +57,11 @@ impl Index {
         Ok((page, revision))
     }
 
-    pub async fn call(&self, id: CallId) -> Result<Option<Logged>> {
+    pub async fn call(&self, id: CallId) -> Result<Option<LoggedCall>> {
         let key = [id.micros.into(), id.serial.into()];
-        let found = self.database.read(move |sql| sql.collect(&select_by_id(), &key, Logged::read));
-        Ok(found.await?.pop().filter(Logged::has_begun))
+        let found =
+            self.database.read(move |sql| sql.collect(&select_by_id(), &key, LoggedCall::read));
+        Ok(found.await?.pop().filter(LoggedCall::has_begun))
     }
 
     /// Like [`Self::calls`], for events. Only the filter's user, text and time apply.

@@ -15,15 +15,15 @@ use crate::{
     store::{Row, Value},
 };
 
-/// The names of the columns of `audit_calls`, in the order of [`Logged::columns`].
+/// The names of the columns of `audit_calls`, in the order of [`LoggedCall::columns`].
 pub static COLUMNS: LazyLock<[&str; 20]> =
-    LazyLock::new(|| Logged::default().columns(0).map(|(name, _)| name));
+    LazyLock::new(|| LoggedCall::default().columns(0).map(|(name, _)| name));
 
 /// A call as the index stores it: all of its records combined.
 ///
-/// The texts are untrusted. Pass them through [`crate::audit::printable`] for a terminal.
+/// The texts are untrusted. Pass them through [`crate::escape::printable`] for a terminal.
 #[derive(Debug, Default, Serialize)]
-pub struct Logged {
+pub struct LoggedCall {
     pub time: Timestamp,
     pub id: CallId,
     pub user: String,
@@ -52,7 +52,7 @@ pub struct Logged {
     settled: i64,
 }
 
-impl Logged {
+impl LoggedCall {
     pub(super) fn new(id: CallId) -> Self {
         Self { time: id.time(), id, ..Self::default() }
     }

@@ -10,7 +10,7 @@ const BUCKETS_PER_DOUBLING: f64 = 16.0;
 
 /// The number of calls and errors in a group of calls, and a histogram of their durations.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct CallStats {
     pub calls: i64,
     /// The number of calls that ended with any outcome other than `ok`.
     pub errors: i64,
@@ -19,7 +19,7 @@ pub struct Tally {
     first_bucket: u16,
 }
 
-impl Tally {
+impl CallStats {
     /// The duration within which this `share` of the finished calls ended.
     pub fn percentile(&self, share: f64) -> Option<Duration> {
         let mut rank = (self.durations.iter().sum::<i64>() as f64 * share).ceil() as i64;

@@ -13,7 +13,7 @@ use std::{
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{Filter, Index, Logged, Tally};
+use super::{CallStats, Filter, Index, LoggedCall};
 use crate::store::{Sql, Value};
 
 const HOUR: i64 = 3600 * 1_000_000;
@@ -39,7 +39,7 @@ impl Dimension {
         }
     }
 
-    fn of(self, call: &Logged) -> &str {
+    fn of(self, call: &LoggedCall) -> &str {
         match self {
             Self::Tool => &call.tool,
             Self::Server => call.server.as_deref().unwrap_or_default(),
@@ -51,7 +51,7 @@ impl Dimension {
 impl Index {
     /// Returns the statistics for each name, the most called first. Calls that reached no server
     /// are listed under an empty server name.
-    pub async fn stats(&self, filter: Filter, by: Dimension) -> Result<Vec<(String, Tally)>> {
+    pub async fn stats(&self, filter: Filter, by: Dimension) -> Result<Vec<(String, CallStats)>> {
         let sums = self.sum(filter, by, None).await?;
         let mut stats: Vec<_> = sums.into_iter().collect();
         stats.sort_by(|left, right| (right.1.calls, &left.0).cmp(&(left.1.calls, &right.0)));
@@ -64,7 +64,7 @@ impl Index {
         &self,
         filter: Filter,
         step: Duration,
-    ) -> Result<BTreeMap<Timestamp, Tally>> {
+    ) -> Result<BTreeMap<Timestamp, CallStats>> {
         let step = i64::try_from(step.as_micros())?.max(1);
         let sums = self.sum(filter, Dimension::User, Some(step)).await?;
         let by_start =
@@ -77,7 +77,7 @@ impl Index {
         filter: Filter,
         dimension: Dimension,
         step: Option<i64>,
-    ) -> Result<HashMap<String, Tally>> {
+    ) -> Result<HashMap<String, CallStats>> {
         let fits = |span: &i64| filter.is_time_only() && step.is_none_or(|step| step % span == 0);
         let spans: Vec<_> = SPANS.into_iter().filter(fits).collect();
         let period = filter.period();
@@ -92,7 +92,7 @@ struct StatsQuery {
     dimension: Dimension,
     /// If set, calls are grouped by steps of this many microseconds, and not by name.
     step: Option<i64>,
-    groups: HashMap<String, Tally>,
+    groups: HashMap<String, CallStats>,
 }
 
 impl StatsQuery {
@@ -148,19 +148,19 @@ impl StatsQuery {
 
 /// Returns the statistics for `name`. Unlike `HashMap::entry`, it copies the name only to insert
 /// it.
-fn stats_for<'a>(groups: &'a mut HashMap<String, Tally>, name: &str) -> &'a mut Tally {
+fn stats_for<'a>(groups: &'a mut HashMap<String, CallStats>, name: &str) -> &'a mut CallStats {
     if !groups.contains_key(name) {
-        groups.insert(name.to_owned(), Tally::default());
+        groups.insert(name.to_owned(), CallStats::default());
     }
     groups.get_mut(name).expect("it was just put there")
 }
 
 /// Pending changes to `audit_usage`, by dimension, span, start time and name.
 #[derive(Default)]
-pub struct UsageChanges(BTreeMap<(Dimension, i64, i64), HashMap<String, Tally>>);
+pub struct UsageChanges(BTreeMap<(Dimension, i64, i64), HashMap<String, CallStats>>);
 
 impl UsageChanges {
-    pub fn count(&mut self, call: &Logged, weight: i64) {
+    pub fn count(&mut self, call: &LoggedCall, weight: i64) {
         for dimension in Dimension::ALL.into_iter().filter(|_| call.has_begun()) {
             for span in SPANS {
                 let groups =

@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 pub use self::entry::Entry;
 use self::{entry::PLAIN_END_BYTES, retention::Retention, shared::Shared, tasks::BackgroundTasks};
 use super::{
-    Call, CallId, Index, Outcome,
+    CallDetails, CallId, Index, Outcome,
     limits::{CALLS_REFUSED, DISK_SHARE_USED, Source, Subject, WriteLimits},
     redact::Redactor,
     segment::{Folder, Record, Segment, Unwritable, Writer, WriterId, subject_place},
@@ -78,7 +78,7 @@ impl Journal {
 
     /// Records the start of a call. When this returns, the record is in the file and the call may
     /// be sent. If the user has had too many refused calls, a refused call is only counted.
-    pub async fn begin(self: &Arc<Self>, call: Call<'_>) -> Result<Entry, Unwritable> {
+    pub async fn begin(self: &Arc<Self>, call: CallDetails<'_>) -> Result<Entry, Unwritable> {
         self.shared.state.check_unlocked().map_err(Unwritable::Locked)?;
         let now = record_time(call.resumes);
         let id =
@@ -219,7 +219,7 @@ impl Journal {
     }
 
     /// Counts a call that was not sent, for the next summary event of this `kind`.
-    fn count_omitted(&self, kind: &'static str, call: &Call) {
+    fn count_omitted(&self, kind: &'static str, call: &CallDetails) {
         let name = &self.redact_subject(call.user, call.method, call.server, call.tool);
         let is_known = call.has_known_name();
         self.shared.limits.omit_call(kind, call.user, Subject { name, is_known });

@@ -7,10 +7,10 @@ use tokio::{sync::Notify, task::spawn_blocking};
 use crate::{
     audit::{
         limits::WriteLimits,
-        printable,
         redact::Redactor,
         segment::{Record, Unwritable, Writer},
     },
+    escape::printable,
     store::State,
 };
 

@@ -13,7 +13,7 @@ use self::{
     rate::{Allowance, RateKey, RateLimiter},
     share::DiskShares,
 };
-use super::{Call, segment::Folder};
+use super::{CallDetails, segment::Folder};
 
 /// The kinds of the events that summarize calls which have no record of their own.
 pub const CALLS_REFUSED: &str = "calls_refused";
@@ -49,7 +49,7 @@ impl WriteLimits {
 
     /// Whether a refused call may still have a record of its own. The first refusal for each real
     /// tool is always recorded, so that a flood of other refusals cannot hide it.
-    pub fn may_record_refusal(&self, call: &Call) -> bool {
+    pub fn may_record_refusal(&self, call: &CallDetails) -> bool {
         let (key, mut rates) = (refusal_key(call.user), self.rates.lock());
         rates.has_allowance(&key, Allowance::REFUSED_CALLS)
             || call.has_known_name() && rates.insert_name(&key, call.tool)

@@ -8,7 +8,7 @@ const KNOWN: &str = "kn0wn/s\"ecret-välue";
 
 fn redactor(config: &str) -> Redactor {
     let secrets = Secrets::default();
-    secrets.learn([KNOWN, "31415926535"]);
+    secrets.add_configured([KNOWN, "31415926535"]);
     Redactor { settings: toml::from_str(config).unwrap(), secrets: secrets.into() }
 }
 
@@ -94,7 +94,7 @@ fn the_users_patterns_see_each_value_by_itself() {
 fn no_part_of_a_secret_shows_wherever_the_cut_falls() {
     let redactor = redactor("");
     let long = (0..512).map(|n| format!("Z{n}")).collect::<String>();
-    redactor.secrets.learn([&long]);
+    redactor.secrets.add_configured([&long]);
     for secret in [&long, &format!("ghp_{}", "Z".repeat(36)), "a://b:ZZZZZZZZZZZZ@c"] {
         for before in (MAX_BYTES - 150..MAX_BYTES - 80).step_by(7) {
             let text = format!("{} {secret} {}", ".".repeat(before), ".".repeat(2 * MAX_BYTES));
@@ -208,7 +208,7 @@ fn only_so_many_long_texts_are_searched_and_the_others_are_cut() {
 #[test]
 fn a_long_secret_of_the_config_is_masked_in_a_key() {
     let redactor = redactor("");
-    redactor.secrets.learn(["correct-horse-battery"]);
+    redactor.secrets.add_configured(["correct-horse-battery"]);
     assert_eq!(copy_with(&redactor, r#"{"correct-horse-battery":1}"#), json!({MASK: 1}));
 }
 

@@ -145,7 +145,7 @@ impl Folder {
 
     /// Whether the state folder accepts only this key.
     pub fn has_sole_key(&self) -> bool {
-        self.0.master_key().is_noted_in(self.0.dir())
+        self.0.master_key().is_recorded_in(self.0.dir())
     }
 
     pub fn space(&self) -> Option<Space> {

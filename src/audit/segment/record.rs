@@ -7,7 +7,7 @@ use jiff::{Timestamp, civil::Date, fmt::temporal::DateTimePrinter};
 use super::{Checksum, Segment};
 use crate::{
     audit::{
-        Call, CallId, Outcome,
+        CallDetails, CallId, Outcome,
         redact::{MAX_BYTES, Redactor, copy_json, copy_text},
         text::quote,
     },
@@ -44,7 +44,7 @@ impl Record {
     pub fn call(
         time: Timestamp,
         id: CallId,
-        call: &Call,
+        call: &CallDetails,
         redactor: &Redactor,
         masker: &Masker,
     ) -> Self {

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
-use super::{Fault, Verdict};
+use super::{Fault, VerifyReport};
 use crate::{
     audit::{
         Index,
@@ -114,18 +114,18 @@ impl Index {
         writer.take_unsynced().sync()?;
         drop(writer);
         if self.is_shared {
-            self.clone().shipping(adopted).catch_up(|_, _| {}).await?;
+            self.clone().with_adopted(adopted).catch_up(|_, _| {}).await?;
         }
         Ok(())
     }
 
     /// Verifies the folder and then, on a replica, the shared copy.
-    async fn verify_all(&self) -> Result<Vec<Verdict>> {
+    async fn verify_all(&self) -> Result<Vec<VerifyReport>> {
         let own = self.verify(|_, _| {}).await?;
         Ok([own].into_iter().chain(self.verify_copy(|_, _| {}).await?).collect())
     }
 
-    async fn verify_under(&self, keys: &[State]) -> Result<Vec<Vec<Verdict>>> {
+    async fn verify_under(&self, keys: &[State]) -> Result<Vec<Vec<VerifyReport>>> {
         let mut reports = Vec::new();
         for state in keys {
             reports.push(Self { folder: Folder::of(state), ..self.clone() }.verify_all().await?);
@@ -141,9 +141,9 @@ impl Index {
 /// recognizes it decides. The keys that were only `found` in the folder are tried last.
 fn classify(
     segment: &Segment,
-    given: &[&Verdict],
-    current: &Verdict,
-    found: &[&Verdict],
+    given: &[&VerifyReport],
+    current: &VerifyReport,
+    found: &[&VerifyReport],
 ) -> Result<bool, Fault> {
     let intact = given.iter().filter(|report| !report.faults.contains_key(segment));
     for report in intact.chain(given).chain([&current]).chain(found) {

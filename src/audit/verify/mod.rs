@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 
 pub use self::{
     adoption::AdoptionPlan,
-    report::{Fault, Verdict},
+    report::{Fault, VerifyReport},
 };
 use super::{
     Index, Progress,
@@ -29,7 +29,7 @@ use crate::store::Sql;
 
 impl Index {
     /// Checks the journal in the state folder.
-    pub async fn verify(&self, progress: impl Progress) -> Result<Verdict> {
+    pub async fn verify(&self, progress: impl Progress) -> Result<VerifyReport> {
         let (mut verifier, folder) = (self.verifier().await?, self.folder.clone());
         if self.is_shared {
             // The other segments belong to other machines, or are safe in the shared copy.
@@ -40,7 +40,7 @@ impl Index {
     }
 
     /// Checks the shared copy of all replicas' journals. Returns `None` if there are no replicas.
-    pub async fn verify_copy(&self, progress: impl Progress) -> Result<Option<Verdict>> {
+    pub async fn verify_copy(&self, progress: impl Progress) -> Result<Option<VerifyReport>> {
         if !self.is_shared {
             return Ok(None);
         }
@@ -57,7 +57,7 @@ impl Index {
     async fn verifier(&self) -> Result<Verifier> {
         let mut verifier = Verifier {
             key: self.folder.key(),
-            report: Verdict::default(),
+            report: VerifyReport::default(),
             indexed: Vec::new(),
             claims: Claims::default(),
             intact: BTreeMap::new(),
@@ -77,7 +77,7 @@ impl Index {
 /// The state of one verification, which reads all segments and then compares them.
 struct Verifier {
     key: Key,
-    report: Verdict,
+    report: VerifyReport,
     /// The segments that the index knows, with their indexed sizes.
     indexed: Vec<(Segment, u64)>,
     /// The claims of the records under the current key.
@@ -152,7 +152,7 @@ impl Verifier {
         Ok(())
     }
 
-    fn finish(mut self) -> Verdict {
+    fn finish(mut self) -> VerifyReport {
         for foreign in std::mem::take(&mut self.foreign) {
             self.check_foreign(foreign);
         }

@@ -8,7 +8,7 @@ use crate::audit::segment::{Checksum, Segment};
 
 /// What a verification of the journal has found.
 #[derive(Default)]
-pub struct Verdict {
+pub struct VerifyReport {
     pub segments: usize,
     pub records: u64,
     /// The segments that end with an incomplete line, which a crash can cause.
@@ -24,7 +24,7 @@ pub struct Verdict {
     pub index_error: Option<anyhow::Error>,
 }
 
-impl Verdict {
+impl VerifyReport {
     /// Whether a segment is under another key, and has not been adopted.
     pub fn has_another_key(&self) -> bool {
         self.faults.values().any(|fault| matches!(fault, Fault::OtherKey(_)))

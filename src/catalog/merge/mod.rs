@@ -13,10 +13,10 @@ use std::{
 use indexmap::IndexMap;
 
 use super::{
-    Hidden, Item, Mount, Namespace, Pins, View, idle,
+    HiddenTool, Item, Mount, Namespace, Pins, View,
     names::{self, Namer},
-    search,
-    stock::Stock,
+    search, unmatched,
+    validated::ValidatedListing,
 };
 use crate::{
     config::{Config, Filter, Mode, Problem, Profile, Rule, Server},
@@ -27,21 +27,21 @@ pub(super) fn merge(
     config: Arc<Config>,
     profile: Option<Arc<Profile>>,
     era: Era,
-    stocks: Vec<Option<Arc<Stock>>>,
+    validated: Vec<Option<Arc<ValidatedListing>>>,
     pins: Arc<Pins>,
 ) -> View {
     let mut merger = Merger::new(&config, profile.as_deref(), era, &pins);
-    for (server, stock) in config.servers.iter().zip(stocks) {
-        merger.mount(server, stock);
+    for (server, validated) in config.servers.iter().zip(validated) {
+        merger.mount(server, validated);
     }
     // A setting is not misspelled for being about a tool that its server's own `deny` hides.
     let hidden = merger.hidden_tools.iter().map(|tool| (tool.name.clone(), String::new()));
     merger.candidates.extend(hidden);
-    let idle = merger.profile.map(|profile| {
-        idle::of_profile(&config.source, profile, &merger.candidates, &merger.mounts)
+    let unmatched = merger.profile.map(|profile| {
+        unmatched::of_profile(&config.source, profile, &merger.candidates, &merger.mounts)
     });
-    let (idle_patterns, idle_rules) = idle.unwrap_or_default();
-    merger.idle_settings.extend(idle_patterns);
+    let (idle_patterns, unmatched_rules) = unmatched.unwrap_or_default();
+    merger.unmatched_settings.extend(idle_patterns);
 
     let Merger {
         mounts,
@@ -50,7 +50,7 @@ pub(super) fn merge(
         app_aliases,
         hidden,
         hidden_tools,
-        idle_settings,
+        unmatched_settings,
         ..
     } = merger;
     let definitions = |items: &IndexMap<String, Arc<Item>>| {
@@ -59,9 +59,9 @@ pub(super) fn merge(
     let listed_tools = match profile.as_deref().filter(|profile| profile.mode == Mode::Search) {
         None => definitions(&tools),
         Some(profile) => {
-            let chosen = tools
-                .iter()
-                .filter(|(name, tool)| !search::is_own(name) && profile.lists(&tool.uncut, name));
+            let chosen = tools.iter().filter(|(name, tool)| {
+                !search::is_own(name) && profile.always_lists(&tool.qualified, name)
+            });
             Json::array(
                 search::tools(&mounts)
                     .into_iter()
@@ -85,8 +85,8 @@ pub(super) fn merge(
         tools,
         prompts,
         instructions,
-        idle_settings,
-        idle_rules,
+        unmatched_settings,
+        unmatched_rules,
         app_aliases,
         hidden,
         hidden_tools,
@@ -113,8 +113,8 @@ struct Merger<'a> {
     mounts: Vec<Mount>,
     app_aliases: HashMap<String, Option<Arc<Item>>>,
     hidden: HashSet<String>,
-    hidden_tools: Vec<Hidden>,
-    idle_settings: Vec<Problem>,
+    hidden_tools: Vec<HiddenTool>,
+    unmatched_settings: Vec<Problem>,
 }
 
 impl<'a> Merger<'a> {
@@ -135,21 +135,21 @@ impl<'a> Merger<'a> {
             mounts: Vec::new(),
             app_aliases: HashMap::new(),
             hidden: HashSet::new(),
-            idle_settings: Vec::new(),
+            unmatched_settings: Vec::new(),
         }
     }
 
-    fn mount(&mut self, server: &Arc<Server>, stock: Option<Arc<Stock>>) {
+    fn mount(&mut self, server: &Arc<Server>, validated: Option<Arc<ValidatedListing>>) {
         let is_granted =
             self.profile.is_some_and(|profile| profile.grants_resources_of(server.name()));
         let mut mount = Mount {
             server: server.clone(),
             namespace: Namespace::claim(server, &mut self.labels),
-            stock: stock.clone(),
-            is_reachable: is_granted || self.filter.may_admit_from(&names::uncut(server, "")),
+            validated: validated.clone(),
+            is_reachable: is_granted || self.filter.may_allow_prefix(&names::qualified(server, "")),
             is_visible: false,
             is_provisional: self.mounts.iter().any(|earlier| {
-                earlier.stock.is_none()
+                earlier.validated.is_none()
                     && names::wanted(&earlier.server, "") == names::wanted(server, "")
             }),
             tool_count: 0,
@@ -160,51 +160,56 @@ impl<'a> Merger<'a> {
             listed_uris: HashSet::new(),
             templates: Vec::new(),
         };
-        if let Some(stock) = stock {
-            mount.notes.clone_from(&stock.notes);
+        if let Some(validated) = validated {
+            mount.notes.clone_from(&validated.notes);
             let before = self.candidates.len();
             for kind in [ListKind::Tools, ListKind::Prompts] {
-                self.add_named(&mut mount, &stock, kind);
+                self.add_named(&mut mount, &validated, kind);
             }
             // Otherwise its resources would be a way round the profile.
             let is_whole = match &self.candidates[before..] {
                 [] => {
-                    !denies_everything(server, &stock)
-                        && self.leaves_whole(&names::uncut(server, ""), "")
+                    !denies_everything(server, &validated)
+                        && self.leaves_whole(&names::qualified(server, ""), "")
                 }
-                all => all.iter().all(|(uncut, exposed)| self.leaves_whole(uncut, exposed)),
+                all => all.iter().all(|(qualified, exposed)| self.leaves_whole(qualified, exposed)),
             };
             mount.shows_resources =
-                (is_granted || is_whole) && stock.listing.capabilities.has("resources");
+                (is_granted || is_whole) && validated.listing.capabilities.has("resources");
             mount.is_visible |=
                 is_granted || is_whole && self.candidates.len() == before || mount.shows_resources;
-            self.add_resources(&mut mount, &stock);
-            self.idle_settings.extend(idle::of_server(&self.config.source, server, &stock));
+            self.add_resources(&mut mount, &validated);
+            self.unmatched_settings.extend(unmatched::of_server(
+                &self.config.source,
+                server,
+                &validated,
+            ));
         }
         self.mounts.push(mount);
     }
 
-    fn leaves_whole(&self, uncut: &str, exposed: &str) -> bool {
-        let narrows = |rule: &Arc<Rule>| !rule.conditions.is_empty() && rule.covers(uncut, exposed);
-        self.filter.admits(uncut, exposed) && !self.rules.iter().any(narrows)
+    fn leaves_whole(&self, qualified: &str, exposed: &str) -> bool {
+        let narrows =
+            |rule: &Arc<Rule>| !rule.conditions.is_empty() && rule.covers(qualified, exposed);
+        self.filter.allows(qualified, exposed) && !self.rules.iter().any(narrows)
     }
 }
 
 /// Whether a server's own `allow` and `deny` leave none of its tools and prompts.
-fn denies_everything(server: &Server, stock: &Stock) -> bool {
+fn denies_everything(server: &Server, validated: &ValidatedListing) -> bool {
     let filter = server.filter();
-    let named = [ListKind::Tools, ListKind::Prompts].map(|kind| stock.entries(kind));
+    let named = [ListKind::Tools, ListKind::Prompts].map(|kind| validated.entries(kind));
     let mut names = named.into_iter().flatten().map(|entry| &entry.key).peekable();
     match names.peek() {
-        Some(_) => !names.any(|name| filter.admits(name, name)),
-        None => !filter.may_admit_from(""),
+        Some(_) => !names.any(|name| filter.allows(name, name)),
+        None => !filter.may_allow_prefix(""),
     }
 }
 
 fn instructions(mounts: &[Mount]) -> Option<String> {
     let sections = mounts.iter().filter(|mount| mount.is_visible).filter_map(|mount| {
         let text = mount
-            .stock
+            .validated
             .as_ref()?
             .listing
             .instructions

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::{Merger, resources::expose_app};
 use crate::{
     catalog::{
-        Hidden, Item, Mount,
+        HiddenTool, Item, Mount,
         names::{self, Namer},
         schema,
-        stock::{Entry, Stock},
+        validated::{Entry, ValidatedListing},
     },
-    config::{Launch, Profile, Rule, ToolOverride},
+    config::{Profile, Rule, ToolOverride},
     policy,
     wire::{Era, ListKind},
 };
@@ -24,12 +24,17 @@ struct Offer<'a> {
 }
 
 impl Merger<'_> {
-    pub(super) fn add_named(&mut self, mount: &mut Mount, stock: &Stock, kind: ListKind) {
+    pub(super) fn add_named(
+        &mut self,
+        mount: &mut Mount,
+        validated: &ValidatedListing,
+        kind: ListKind,
+    ) {
         let (server, position) = (mount.server.clone(), self.mounts.len());
         let is_tool = kind == ListKind::Tools;
         let hide = |entry: &Entry, (why, offset), awaits_approval| {
-            let (name, original) = (names::uncut(&server, &entry.key), entry.key.clone());
-            is_tool.then_some(Hidden {
+            let (name, original) = (names::qualified(&server, &entry.key), entry.key.clone());
+            is_tool.then_some(HiddenTool {
                 name,
                 mount: position,
                 original,
@@ -39,12 +44,11 @@ impl Merger<'_> {
             })
         };
         // Only over modern HTTP do these annotations become headers, and then they must be valid.
-        let needs_headers = stock.listing.revision.is_modern()
-            && matches!(server.backend.launch, Ok(Launch::Remote(_)));
+        let needs_headers = validated.listing.revision.is_modern() && server.backend.is_remote();
         let mut offers = Vec::new();
-        for entry in stock.entries(kind) {
-            if let Some(objection) = server.filter().objection(&entry.key, &entry.key) {
-                self.hidden_tools.extend(hide(entry, objection, false));
+        for entry in validated.entries(kind) {
+            if let Some(exclusion) = server.filter().exclusion(&entry.key, &entry.key) {
+                self.hidden_tools.extend(hide(entry, exclusion, false));
             } else if let (Err(why), true) = (&entry.header_params, needs_headers) {
                 mount.notes.push(format!("tool {:?} is withheld: {why}", entry.key));
             } else {
@@ -56,15 +60,15 @@ impl Merger<'_> {
 
         let mut shown = Vec::new();
         for (offer, exposed) in offers.into_iter().zip(exposed) {
-            let (entry, uncut) = (offer.entry, names::uncut(&server, &offer.entry.key));
-            self.candidates.push((uncut.clone(), exposed.clone()));
-            let objection = self.filter.objection(&uncut, &exposed).or_else(|| {
+            let (entry, qualified) = (offer.entry, names::qualified(&server, &offer.entry.key));
+            self.candidates.push((qualified.clone(), exposed.clone()));
+            let exclusion = self.filter.exclusion(&qualified, &exposed).or_else(|| {
                 let offset = self.profile.and_then(Profile::read_only).filter(|_| is_tool)?;
                 (!is_read_only(entry)).then(|| ("it is not annotated as read-only".into(), offset))
             });
-            if let Some(objection) = objection {
+            if let Some(exclusion) = exclusion {
                 self.hidden.insert(exposed);
-                self.hidden_tools.extend(hide(entry, objection, false));
+                self.hidden_tools.extend(hide(entry, exclusion, false));
             } else if is_tool
                 && server.is_pinned
                 && !self.pins.approves(server.name(), &entry.definition)
@@ -74,7 +78,7 @@ impl Merger<'_> {
                 self.hidden.insert(exposed);
                 self.hidden_tools.extend(hide(entry, (UNAPPROVED.into(), server.offset), true));
             } else {
-                let item = Arc::new(self.item(mount, offer, uncut, &exposed));
+                let item = Arc::new(self.item(mount, offer, qualified, &exposed));
                 shown.push((&entry.key, item.clone()));
                 self.items[kind as usize].insert(exposed, item);
             }
@@ -91,7 +95,7 @@ impl Merger<'_> {
         }
     }
 
-    fn item(&self, mount: &mut Mount, offer: Offer, uncut: String, exposed: &str) -> Item {
+    fn item(&self, mount: &mut Mount, offer: Offer, qualified: String, exposed: &str) -> Item {
         let Offer { entry, overrides } = offer;
         let mut definition = entry.definition.clone().with("name", exposed);
         if let Some(description) = overrides.and_then(|tool| tool.description.as_deref()) {
@@ -102,7 +106,7 @@ impl Merger<'_> {
         }
         expose_app(&mut definition, mount);
         let rules: Vec<_> =
-            self.rules.iter().filter(|rule| rule.covers(&uncut, exposed)).cloned().collect();
+            self.rules.iter().filter(|rule| rule.covers(&qualified, exposed)).cloned().collect();
         let is_unmeetable = |rule: &&Arc<Rule>| {
             !rule.conditions.is_empty() && !policy::may_take(&entry.definition, &rule.argument)
         };
@@ -120,10 +124,10 @@ impl Merger<'_> {
             original: entry.key.as_str().into(),
             definition: definition.into(),
             is_read_only: is_read_only(entry),
-            header_params: entry.header_params.clone().unwrap_or_default(),
+            header_params: entry.header_params.as_ref().cloned().unwrap_or_default(),
             rules,
             unmeetable_rule,
-            uncut,
+            qualified,
         }
     }
 }
@@ -144,7 +148,7 @@ fn name_all(namer: &mut Namer, mount: &mut Mount, offers: &[Offer]) -> Vec<Strin
     wishes.sort_unstable();
     let mut names = vec![String::new(); offers.len()];
     for (_, is_invalid, original, wanted, index) in wishes {
-        names[index] = namer.claim(&wanted, &names::uncut(&mount.server, original));
+        names[index] = namer.claim(&wanted, &names::qualified(&mount.server, original));
         if !is_invalid && names[index] != wanted {
             let why = format!("hosts would confuse `{wanted}` with another name");
             mount

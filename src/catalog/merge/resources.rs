@@ -4,19 +4,19 @@ use super::Merger;
 use crate::{
     catalog::{
         Mount,
-        stock::{Entry, Stock, key_of},
         uris::is_app,
+        validated::{Entry, ValidatedListing, key_of},
         view::TemplateMatcher,
     },
     wire::{ListKind, Object, meta::META},
 };
 
 impl Merger<'_> {
-    pub(super) fn add_resources(&mut self, mount: &mut Mount, stock: &Stock) {
+    pub(super) fn add_resources(&mut self, mount: &mut Mount, validated: &ValidatedListing) {
         for (kind, merged) in
             [ListKind::Resources, ListKind::Templates].into_iter().zip(&mut self.uris)
         {
-            for Entry { key, definition, .. } in stock.entries(kind) {
+            for Entry { key, definition, .. } in validated.entries(kind) {
                 if !mount.shows_resources && !mount.app_uris.contains(key) {
                     continue;
                 }

@@ -1,7 +1,7 @@
 //! Search mode: a model sees three tools, and finds and calls the others through them.
 
-mod brief;
 mod index;
+mod summary;
 mod words;
 
 use std::sync::Arc;
@@ -96,9 +96,9 @@ impl View {
     /// What the model is told: each tool in brief, or the one that it named in full.
     pub fn describe(&self, query: &str, limit: usize) -> Json {
         match self.tools.get(query.trim()) {
-            Some(named) => Json::array([brief::whole(named)]),
+            Some(named) => Json::array([summary::whole(named)]),
             None => Json::array(
-                self.search(query, limit).into_iter().map(|(_, tool)| brief::abridged(tool)),
+                self.search(query, limit).into_iter().map(|(_, tool)| summary::abridged(tool)),
             ),
         }
     }

@@ -35,8 +35,8 @@ pub struct Approve {
 impl Approve {
     pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
         with_gateway(location, None, async |gateway, caller| {
-            let seat = gateway.catalog.seat(&caller.viewpoint()).await?;
-            let servers = seat.view.mounts.iter().map(|mount| &mount.server).zip(&seat.instances);
+            let bound = gateway.catalog.bind(&caller.selector).await?;
+            let servers = bound.view.mounts.iter().map(|mount| &mount.server).zip(&bound.instances);
             let chosen = servers.filter(|(server, _)| {
                 server.is_pinned && self.server.as_deref().is_none_or(|name| name == server.name())
             });
@@ -44,12 +44,12 @@ impl Approve {
             ensure!(!chosen.is_empty(), "no such server has `pin = true`");
 
             let database = Database::new(&gateway.state);
-            let starts = join_all(chosen.iter().map(|instance| instance.lease(caller.patron())));
+            let starts = join_all(chosen.iter().map(|instance| instance.lease(caller.requester())));
             for (instance, started) in chosen.iter().zip(starts.await) {
                 let name = &instance.backend.name;
                 match (started, gateway.catalog.listing(instance)) {
                     (Ok(_), Some(listing)) => {
-                        let versions = pins::Versions::of(&gateway.catalog.stock(listing));
+                        let versions = pins::Versions::of(&gateway.catalog.validate(listing));
                         pins::note(&database, name, versions).await?
                     }
                     // The versions that other gateways have stored can still be approved.

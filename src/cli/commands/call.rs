@@ -42,7 +42,7 @@ impl Call {
             let result = match gateway.handle(&caller, request).await {
                 Ok(result) => result,
                 Err(error) => {
-                    let view = &gateway.catalog.seat(&caller.viewpoint()).await?.view;
+                    let view = &gateway.catalog.bind(&caller.selector).await?.view;
                     let hint = did_you_mean(&self.name, view.tools.keys().map(String::as_str));
                     bail!("{error}{hint}")
                 }

@@ -16,12 +16,14 @@ use crate::{
     app::key::{self, NEEDS_REPAIR},
     audit::Index,
     cli::{table::Table, terminal, with_gateway},
-    config::{Launch, Location},
-    endpoint::http::{Socket, auth::check_provider},
+    config::Location,
+    endpoint::{auth::check_provider, http::Socket},
+    environment,
     gateway::Gateway,
+    identity::{Access, User, ViewSelector},
     policy,
     store::Database,
-    upstream::{Instance, User, Viewpoint, environment},
+    upstream::Instance,
     wire::ListKind,
 };
 
@@ -40,16 +42,19 @@ impl Check {
         with_gateway(location, None, async |gateway, caller| {
             let print =
                 |line: String| writeln!(io::stdout(), "{}", terminal::escape_indented(&line));
-            let name = self.user.name(&gateway.catalog.config())?.into();
-            let user = User { name, ..caller.access.user.clone() };
-            let viewpoint = Viewpoint { user, ..caller.viewpoint() };
-            let seat = gateway.catalog.seat(&viewpoint).await?;
+            let name = self.user.name(&gateway.config.get())?.into();
+            let user = User { name, ..caller.user().clone() };
+            let selector = |profile| ViewSelector {
+                access: Access { user: user.clone(), profile },
+                ..caller.selector
+            };
+            let bound = gateway.catalog.bind(&selector(None)).await?;
             // Each row is printed as soon as its server is ready, so the width must be known first.
-            let widths = seat.instances.iter().map(|instance| instance.backend.name.width());
+            let widths = bound.instances.iter().map(|instance| instance.backend.name.width());
             let mut table = Table::new(&["failed".len(), widths.max().unwrap_or_default(), 0]);
-            let (began, patron) = (Instant::now(), caller.patron());
-            let start = async |instance| (instance, Instance::lease(instance, patron).await);
-            let mut starts: FuturesUnordered<_> = seat.instances.iter().map(start).collect();
+            let (began, requester) = (Instant::now(), caller.requester());
+            let start = async |instance| (instance, Instance::lease(instance, requester).await);
+            let mut starts: FuturesUnordered<_> = bound.instances.iter().map(start).collect();
             let mut code = ExitCode::SUCCESS;
             while let Some((instance, started)) = starts.next().await {
                 let (state, detail) = match started {
@@ -82,13 +87,12 @@ impl Check {
             // A store that cannot be read is already among the errors.
             let needs_repair = key::needs_repair(&gateway.state).await.unwrap_or(false);
             warnings.extend(needs_repair.then(|| NEEDS_REPAIR.to_owned()));
-            warnings.extend(overdue_warning(&gateway.state, &seat.view.config.audit).await);
-            let profiles = seat.view.config.profiles.keys().map(|name| Some(name.as_str().into()));
+            warnings.extend(overdue_warning(&gateway.state, &bound.view.config.audit).await);
+            let profiles = bound.view.config.profiles.keys().map(|name| Some(name.as_str().into()));
             for profile in [None].into_iter().chain(profiles) {
-                let viewpoint = Viewpoint { profile, ..viewpoint.clone() };
-                let view = &gateway.catalog.seat(&viewpoint).await?.view;
-                warnings.extend(view.remarks().map(|(_, remark)| remark));
-                errors.extend(view.idle_rules.iter().map(ToString::to_string));
+                let view = &gateway.catalog.bind(&selector(profile)).await?.view;
+                warnings.extend(view.warnings().map(|(_, warning)| warning));
+                errors.extend(view.unmatched_rules.iter().map(ToString::to_string));
             }
             warnings.difference(&errors).try_for_each(|it| print(format!("warning {it}")))?;
             errors.iter().try_for_each(|error| print(format!("failed  {error}")))?;
@@ -100,8 +104,8 @@ impl Check {
 
 /// Finds what would keep `serve --http` from starting, from letting anyone in, or from being safe.
 async fn http_errors(gateway: &Gateway) -> IndexSet<String> {
-    let config = gateway.catalog.config().clone();
-    let socket = Socket::plan(config.http.listen.0, &config);
+    let config = gateway.config.get().clone();
+    let socket = Socket::from_config(config.http.listen.0, &config);
     let mut errors = IndexSet::from_iter(socket.err().map(|error| format!("[http] {error:#}")));
     if let Some(oidc) = &config.oidc {
         let error = check_provider(&oidc.provider).await.err();
@@ -121,8 +125,8 @@ async fn http_errors(gateway: &Gateway) -> IndexSet<String> {
 /// Returns the environment variables that a child mentions on its stderr, and that are set here but
 /// not passed to it. A host that passes on its whole environment would have given them to it.
 fn missed_variables(instance: &Instance) -> Vec<String> {
-    let Ok(Launch::Child(child)) = &instance.backend.launch else { return Vec::new() };
-    let stderr = instance.stderr.lines().join("\n");
+    let Some(child) = instance.backend.child() else { return Vec::new() };
+    let stderr = instance.stderr().join("\n");
     let words: Vec<_> = stderr.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
     // Python's settings classes name a variable in lower case.
     let is_named = |name: &str| {

@@ -7,13 +7,13 @@ use std::{
 
 use clap::Args;
 
-use super::serve::keep_current;
+use super::serve::run_until;
 use crate::{
-    cli::{open_gateway, process},
+    app::{App, Options, RunMode},
+    cli::process,
     config::Location,
     console::{self, Role},
     endpoint::http::{self, Socket},
-    gateway::Tenure,
 };
 
 /// Open the web console: see the servers, try a tool, read the audit log
@@ -30,10 +30,11 @@ pub struct Console {
 impl Console {
     pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
         let config = location.load()?;
-        let mut socket = Socket::private(self.port.unwrap_or_default());
+        let mut socket = Socket::loopback(self.port.unwrap_or_default());
         let listener = socket.listen().await?;
-        let gateway = open_gateway(location.clone(), config, Tenure::Personal).await?;
-        let console = console::Console::new(&gateway, location, &socket, Role::Standalone);
+        let app =
+            App::open(Options { location, mode: RunMode::Personal, profile: None }, config).await?;
+        let console = console::Console::new(&app, &socket, Role::Standalone);
 
         let (link, stop) = (console.create_sign_in_link(), process::stop_signal()?);
         eprintln!("This link opens the console once. Ctrl+C stops it.");
@@ -45,7 +46,7 @@ impl Console {
         }
         // Only the console is served: a user of stdio has not asked for MCP on a port.
         let routes = |_mcp, auth| console.routes(auth);
-        let serving = http::serve(&gateway, (socket, listener), None, routes, stop);
-        keep_current(&gateway, None, serving).await
+        let serving = http::serve(&app.gateway, (socket, listener), None, routes, stop);
+        run_until(&app, serving).await
     }
 }

@@ -19,7 +19,7 @@ use crate::{
     config::{Edit, Location},
     hosts::{
         Host,
-        import::{self, Arrival, HostFile, Outcome},
+        import::{self, HostFile, ImportResult, Outcome},
     },
     redact::{Place, Secrets},
 };
@@ -77,7 +77,7 @@ impl Import {
 
         // For each host, the entries that the gateway now serves in its place.
         let mut replaced: IndexMap<_, Vec<_>> = IndexMap::new();
-        for Arrival { server, outcome } in &imported {
+        for ImportResult { server, outcome } in &imported {
             if !matches!(outcome, Outcome::Skipped(_)) {
                 let names = replaced.entry(server.host).or_default();
                 names.extend(server.is_enabled().then_some(&*server.name));
@@ -142,7 +142,7 @@ impl Import {
     }
 }
 
-fn report(Arrival { server, outcome }: &Arrival) {
+fn report(ImportResult { server, outcome }: &ImportResult) {
     let name = &server.name;
     let renamed = |new: &String| if new == name { String::new() } else { format!(", as {new}") };
     let line = match outcome {
@@ -165,7 +165,7 @@ fn report(Arrival { server, outcome }: &Arrival) {
 fn masked_diff(edit: &Edit) -> String {
     let after = &edit.after.source;
     let secrets = Secrets::default();
-    secrets.learn(&edit.secrets);
+    secrets.add_configured(&edit.secrets);
     let path = after.path.to_string_lossy();
     let lines = TextDiff::from_lines(&edit.before.text, &after.text);
     let diff = lines.unified_diff().header(&path, &path).to_string();

@@ -16,7 +16,7 @@ use crate::{
     config::{Config, ExposedName, Location, Source, paths},
     hosts::{
         ENTRY_NAME, Host,
-        install::{Approvals, Entry, Reach, Variable},
+        install::{Approvals, Entry, EntryTransport, Variable},
     },
 };
 
@@ -92,7 +92,7 @@ impl Install {
         }
         let defaults =
             Config::parse(Source { path: location.path, text: String::new() }, &|_| None)?;
-        self.write_entry(Entry::new(Reach::Url { url, token }, &defaults))
+        self.write_entry(Entry::new(EntryTransport::Url { url, token }, &defaults))
     }
 
     /// Installs the entry for a gateway on this machine. With `may_start`, the servers that have a
@@ -104,13 +104,13 @@ impl Install {
     ) -> anyhow::Result<ExitCode> {
         let profile = self.profile.as_deref();
         with_gateway(location.clone(), profile, async |gateway, caller| {
-            let seat = gateway.catalog.seat(&caller.viewpoint()).await?;
-            let confirmed = seat.view.mounts.iter().zip(&seat.instances).filter(|(mount, _)| {
+            let bound = gateway.catalog.bind(&caller.selector).await?;
+            let confirmed = bound.view.mounts.iter().zip(&bound.instances).filter(|(mount, _)| {
                 may_start && mount.is_reachable && !mount.server.confirm.is_empty()
             });
-            join_all(confirmed.map(|(_, instance)| instance.lease(caller.patron()))).await;
+            join_all(confirmed.map(|(_, instance)| instance.lease(caller.requester()))).await;
 
-            let view = &gateway.catalog.seat(&caller.viewpoint()).await?.view;
+            let view = &gateway.catalog.bind(&caller.selector).await?.view;
             let approvals = Approvals::of(view)?;
             for server in &approvals.unlisted {
                 let what = format!("a pattern in `confirm` covers unknown tools of `{server}`");
@@ -121,7 +121,7 @@ impl Install {
                 );
                 eprintln!("{}: install again when you enable it.", terminal::escape(&what));
             }
-            let mut entry = Entry::new(Reach::local(&location, profile)?, &view.config);
+            let mut entry = Entry::new(EntryTransport::local(&location, profile)?, &view.config);
             entry.confirm = approvals.names(view.is_searched());
             self.write_entry(entry)
         })
@@ -162,9 +162,9 @@ impl Install {
 
 /// Returns what is left for the user to do or know.
 fn advice(entry: &Entry, host: Host, is_printed: bool) -> Vec<String> {
-    let variables = match &entry.reach {
-        Reach::Stdio { variables, .. } => variables,
-        Reach::Url { token, .. } => token.as_slice(),
+    let variables = match &entry.transport {
+        EntryTransport::Stdio { variables, .. } => variables,
+        EntryTransport::Url { token, .. } => token.as_slice(),
     };
     let names = |are_set: bool| {
         let chosen = variables.iter().filter(|it| it.value.is_some() == are_set);

@@ -24,7 +24,8 @@ use crate::{
     admin::{self, open_keyring, with_journal},
     cli::terminal::{self, notify},
     config::Location,
-    upstream::{Account, User},
+    credentials::OAuthAccount,
+    identity::User,
 };
 
 /// How long the callback listener stays open for the browser to receive its last page.
@@ -102,7 +103,7 @@ impl Login {
             }
         };
         let outcome = with_journal(&config, notify, async |journal| {
-            let finished = timeout(Account::LOGIN_TIME, finish(journal)).await;
+            let finished = timeout(OAuthAccount::LOGIN_TIME, finish(journal)).await;
             finished.context("the login was not finished in time")?
         })
         .await;

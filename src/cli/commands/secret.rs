@@ -15,8 +15,9 @@ use crate::{
         table::Table,
         terminal::{self, notify},
     },
-    config::{Config, Location, Personal, Scope},
-    upstream::{Keyring, User},
+    config::{Config, Location, Scope, UserValue},
+    credentials::Keyring,
+    identity::User,
 };
 
 /// How much is read from stdin. This is far more than a secret may hold, so that a secret that is
@@ -99,14 +100,14 @@ impl Secret {
                     "give only the name: the value is read from a prompt or from stdin, \
                      where it stays out of the shell's history"
                 );
-                Personal::check_secret_name(&name).map_err(anyhow::Error::msg)?;
+                UserValue::check_secret_name(&name).map_err(anyhow::Error::msg)?;
                 let value = read_value(&name)?;
                 with_journal(&config, notify, async |journal| {
                     admin::secrets::set(&keyring, journal, user, &name, &value).await
                 })
                 .await?;
                 eprintln!("Set {name} for {user}.");
-                if !config.users_of_secrets().contains_key(&*name) {
+                if !config.servers_by_user_secret().contains_key(&*name) {
                     let path = location.path.display();
                     eprintln!("No server in {path} uses ${{user:{name}}} yet.");
                 }
@@ -133,7 +134,7 @@ fn read_value(name: &str) -> Result<String> {
 }
 
 async fn list(config: &Config, keyring: &Keyring, user: &str, json: bool) -> Result<()> {
-    let mut wanted = config.users_of_secrets();
+    let mut wanted = config.servers_by_user_secret();
     let mut rows = Vec::new();
     for (name, changed) in keyring.secrets_of(user).await? {
         let servers = wanted.shift_remove(&*name).unwrap_or_default();

@@ -7,13 +7,15 @@ use axum::Router;
 use clap::Args;
 
 use crate::{
-    cli::{logging::ALWAYS, open_gateway, process},
+    app::{App, Options, RunMode},
+    cli::{logging::ALWAYS, process},
     config::{Address, Config, Location},
     console::{Console, Role},
     endpoint::{self, http::Socket},
-    gateway::{Access, Gateway, Tenure},
+    gateway::Gateway,
+    identity::Access,
     policy,
-    store::{Cache, Database, is_outage},
+    store::{Database, is_outage},
 };
 
 /// Serve MCP over stdio, or over HTTP at /mcp
@@ -45,44 +47,47 @@ impl Serve {
         };
         let listener = match self.http {
             Some(address) => {
-                let mut socket = Socket::plan(address.unwrap_or(config.http.listen).0, &config)?;
+                let mut socket =
+                    Socket::from_config(address.unwrap_or(config.http.listen).0, &config)?;
                 let listener = socket.listen().await?;
                 Some((socket, listener))
             }
             None => None,
         };
-        let mode = if self.is_http() { Tenure::Service } else { Tenure::Personal };
-        let gateway = open_gateway(location.clone(), config, mode).await?;
+        let mode = if self.is_http() { RunMode::Service } else { RunMode::Personal };
+        let app =
+            App::open(Options { location, mode, profile: profile.map(Arc::from) }, config).await?;
+        let gateway = &app.gateway;
         if gateway.state.is_replica() {
-            join_replicas(&gateway).await?;
+            join_replicas(gateway).await?;
         }
-        gateway.reset_folders_of_new_users(&gateway.catalog.config());
-        problems.inspect(|problems| gateway.report_broken_config(problems));
+        app.reloader.reset_folders_of_new_users(&gateway.config.get());
+        problems.inspect(|problems| app.reloader.report_broken_config(problems));
 
         let stop = process::stop_signal()?;
         let serving = async {
             match listener {
                 Some(listener) => {
                     let role = Role::Endpoint { profile: profile.map(Arc::from) };
-                    let console = Console::new(&gateway, location, &listener.0, role);
-                    log_addresses(&gateway, &listener.0, &console);
+                    let console = Console::new(&app, &listener.0, role);
+                    log_addresses(gateway, &listener.0, &console);
                     let routes = |mcp: Router, auth| mcp.merge(console.routes(auth));
-                    endpoint::http::serve(&gateway, listener, profile, routes, stop).await;
+                    endpoint::http::serve(gateway, listener, profile, routes, stop).await;
                 }
                 None => {
                     let streams = endpoint::stdio::standard_streams();
-                    endpoint::stdio::serve(&gateway, Access::local(profile), streams, stop).await
+                    endpoint::stdio::serve(gateway, Access::local(profile), streams, stop).await
                 }
             }
         };
-        keep_current(&gateway, profile, serving).await
+        run_until(&app, serving).await
     }
 }
 
 /// Connects a replica to the shared store. A store that refuses the replica is an error, but the
 /// replica starts without a store that is only down.
 async fn join_replicas(gateway: &Gateway) -> anyhow::Result<()> {
-    match Database::new(&gateway.state).reach().await {
+    match Database::new(&gateway.state).connect().await {
         Err(error) if is_outage(&error) => tracing::warn!("starting without the store: {error:#}"),
         joined => joined?,
     }
@@ -94,29 +99,24 @@ async fn join_replicas(gateway: &Gateway) -> anyhow::Result<()> {
 }
 
 /// Follows the config, the credentials and the approvals until `serving` ends, and then stops.
-pub(super) async fn keep_current(
-    gateway: &Arc<Gateway>,
-    profile: Option<&str>,
+pub(super) async fn run_until(
+    app: &App,
     serving: impl Future<Output = ()>,
 ) -> anyhow::Result<ExitCode> {
-    let hangups = process::on_hangup(async || gateway.reload(profile).await)?;
-    let cache = Cache::new(gateway.state.clone());
-    tokio::task::spawn_blocking(move || cache.sweep());
+    let hangups = process::on_hangup(async || app.reloader.reload().await)?;
     tokio::select! {
         biased;
         () = serving => {}
-        () = gateway.follow_config(profile) => {}
-        () = gateway.follow_credentials() => {}
-        () = gateway.follow_pins() => {}
+        () = app.follow_changes() => {}
         () = hangups => {}
     }
-    gateway.stop().await;
+    app.stop().await;
     Ok(ExitCode::SUCCESS)
 }
 
 /// Logs where the endpoint and the console are, and warns of an unsafe or unusable config.
 fn log_addresses(gateway: &Gateway, socket: &Socket, console: &Console) {
-    let config = gateway.catalog.config();
+    let config = gateway.config.get();
     if config.requires_auth() || !socket.is_loopback() {
         if config.users.is_empty() && config.oidc.is_none() {
             tracing::warn!("nobody can get in until `mcpbay user add NAME` has been run");

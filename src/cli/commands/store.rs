@@ -34,7 +34,7 @@ impl Store {
         let state = open_state(Some(store)).await?;
         let dir = state.dir().display();
         ensure!(state.has_store_to_move(), "there is no store to move in {dir}");
-        let local = Index::new(&state.alone());
+        let local = Index::new(&state.without_store());
         ensure!(
             !local.is_being_written()?,
             "a gateway is running on {dir}; stop it first, so that it changes nothing behind the \
@@ -49,7 +49,7 @@ impl Store {
         );
 
         let rows = state.copy_own_store().await?;
-        let index = Index::new(&state).shipping(verdict.adopted.into_keys());
+        let index = Index::new(&state).with_adopted(verdict.adopted.into_keys());
         index.catch_up(progress("Moving the audit log")).await?;
         for (segment, fault) in verdict.faults {
             eprintln!("warning: {segment}: {fault}. The old store has what was indexed of it.");

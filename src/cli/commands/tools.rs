@@ -10,10 +10,10 @@ use futures_util::{TryFutureExt, future::join_all};
 use tokio::time::timeout;
 
 use crate::{
-    catalog::{Seat, View, approximate_tokens},
+    catalog::{BoundView, View, approximate_tokens},
     cli::{table::Table, terminal, with_gateway},
     config::Location,
-    upstream::Patron,
+    identity::Requester,
     wire::{Json, ListKind},
 };
 
@@ -41,10 +41,10 @@ pub struct Tools {
 impl Tools {
     pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
         with_gateway(location, self.profile.as_deref(), async |gateway, caller| {
-            let seat = gateway.catalog.seat(&caller.viewpoint()).await?;
-            start_servers(&seat, caller.patron(), self.hidden).await;
-            let view = gateway.catalog.seat(&caller.viewpoint()).await?.view.clone();
-            view.remarks().for_each(|(_, remark)| terminal::notify_indented(&remark));
+            let bound = gateway.catalog.bind(&caller.selector).await?;
+            start_servers(&bound, caller.requester(), self.hidden).await;
+            let view = gateway.catalog.bind(&caller.selector).await?.view.clone();
+            view.warnings().for_each(|(_, remark)| terminal::notify_indented(&remark));
             let out = &mut io::stdout().lock();
             match (self.json, self.hidden) {
                 (true, _) => writeln!(out, "{}", view.list(ListKind::Tools))?,
@@ -59,12 +59,12 @@ impl Tools {
 
 /// Starts the servers to get their current tools. A cached list might be out of date, and this
 /// command cannot correct its output later.
-async fn start_servers(seat: &Seat, patron: Patron, include_hidden: bool) {
+async fn start_servers(bound: &BoundView, requester: Requester, include_hidden: bool) {
     let instances: Vec<_> =
-        if include_hidden { seat.instances.iter().collect() } else { seat.reachable().collect() };
-    let list_wait = seat.view.config.limits.list_wait.0;
+        if include_hidden { bound.instances.iter().collect() } else { bound.reachable().collect() };
+    let list_wait = bound.view.config.limits.list_wait.0;
     let starts =
-        instances.iter().map(|instance| timeout(list_wait, instance.lease(patron).map_ok(drop)));
+        instances.iter().map(|instance| timeout(list_wait, instance.lease(requester).map_ok(drop)));
     for (instance, started) in instances.iter().zip(join_all(starts).await) {
         let failure = match started {
             Ok(Ok(())) => continue,

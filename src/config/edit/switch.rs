@@ -37,7 +37,7 @@ impl Switch {
         (!is_pattern && !is_denied_with_others).then(|| Self {
             table: table.iter().map(|&key| key.to_owned()).collect(),
             name: name.to_owned(),
-            is_allowed: Filter { deny: &[], ..filter }.admits(name, name),
+            is_allowed: Filter { deny: &[], ..filter }.allows(name, name),
         })
     }
 
@@ -49,7 +49,7 @@ impl Switch {
         format!("{} in [{}]", self.name, self.table.join("."))
     }
 
-    pub fn turn(&self, file: &mut DocumentMut, on: bool) -> Result<()> {
+    pub fn apply(&self, file: &mut DocumentMut, on: bool) -> Result<()> {
         let mut table = section(file, &self.table[0])?;
         for key in &self.table[1..] {
             let inner = table.get_mut(key).and_then(Item::as_table_like_mut);

@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, path::PathBuf};
 
+use anyhow::{Context, Result};
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -180,9 +181,9 @@ pub fn secrets_in_url(value: &str) -> Vec<String> {
 
 impl RemoteLaunch<String> {
     /// Parses the URL and the headers. An error never quotes a value, which may contain a key.
-    pub fn request_parts(&self) -> Result<(Url, HeaderMap), String> {
+    pub fn request_parts(&self) -> Result<(Url, HeaderMap)> {
         let url = Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or("`url` is not a URL that starts with http:// or https://")?;
+        let url = url.context("`url` is not a URL that starts with http:// or https://")?;
         let header = |(name, value): &(String, String)| {
             let invalid = || {
                 format!(
@@ -190,11 +191,11 @@ impl RemoteLaunch<String> {
                     safe_to_quote(name)
                 )
             };
-            let name = HeaderName::try_from(name).map_err(|_| invalid())?;
-            let mut value = HeaderValue::try_from(value.trim()).map_err(|_| invalid())?;
+            let name = HeaderName::try_from(name).ok().with_context(invalid)?;
+            let mut value = HeaderValue::try_from(value.trim()).ok().with_context(invalid)?;
             value.set_sensitive(true);
             Ok((name, value))
         };
-        Ok((url, self.headers.iter().map(header).collect::<Result<_, String>>()?))
+        Ok((url, self.headers.iter().map(header).collect::<Result<_>>()?))
     }
 }

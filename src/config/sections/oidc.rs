@@ -45,12 +45,12 @@ impl Oidc {
     /// Builds the user name `ISSUER#SUBJECT`. A subject is unique only within its issuer, and an
     /// issuer's URL never contains `#`.
     pub fn user_name(&self, subject: &str) -> String {
-        [&self.provider.issuer.written, "#", subject].concat()
+        [&self.provider.issuer.as_written, "#", subject].concat()
     }
 
     /// Whether `name` is the name of a user of this provider.
     pub fn is_user_name(&self, name: &str) -> bool {
-        name.split_once('#').is_some_and(|(issuer, _)| issuer == self.provider.issuer.written)
+        name.split_once('#').is_some_and(|(issuer, _)| issuer == self.provider.issuer.as_written)
     }
 }
 
@@ -132,19 +132,19 @@ fn endpoints(url: &PublicUrl, profiles: &Profiles) -> Vec<String> {
 #[schemars(with = "String")]
 pub struct SecureUrl {
     /// The URL as it is written, because issuers are compared as exact strings.
-    pub written: String,
+    pub as_written: String,
     pub url: Url,
 }
 
 impl TryFrom<String> for SecureUrl {
     type Error = &'static str;
 
-    fn try_from(written: String) -> Result<Self, Self::Error> {
-        let url = Url::parse(&written).ok().filter(|url| {
+    fn try_from(as_written: String) -> Result<Self, Self::Error> {
+        let url = Url::parse(&as_written).ok().filter(|url| {
             let is_secure = url.scheme() == "https" || url.scheme() == "http" && is_loopback(url);
             is_secure && url.fragment().is_none() && url.password().is_none()
         });
         let invalid = "not an https:// address; http:// will do on loopback only";
-        Ok(Self { url: url.ok_or(invalid)?, written: written.trim().to_owned() })
+        Ok(Self { url: url.ok_or(invalid)?, as_written: as_written.trim().to_owned() })
     }
 }

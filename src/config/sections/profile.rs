@@ -46,7 +46,7 @@ impl Profile {
     }
 
     /// Whether this tool is listed even in search mode.
-    pub fn lists(&self, full_name: &str, exposed: &str) -> bool {
+    pub fn always_lists(&self, full_name: &str, exposed: &str) -> bool {
         self.listed.iter().any(|pattern| pattern.matches_either(full_name, exposed))
     }
 

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Number, Value};
 
-use crate::config::{HostPattern, Loader, Pattern, Personal, Rate, Scalar, Spanned, Template};
+use crate::config::{HostPattern, Loader, Pattern, Rate, Scalar, Spanned, Template, UserValue};
 
 /// A validated rule for the tools that match `tool`.
 #[derive(Debug)]
@@ -94,7 +94,7 @@ impl RuleEntry {
 fn folder(raw: &Spanned<Scalar>, loader: &mut Loader) -> Option<Template> {
     let offset = raw.span().start;
     let template = Template::resolve_required(raw, loader)?;
-    let only_folder = |what: &Personal| (*what == Personal::Folder).then(String::new).ok_or(());
+    let only_folder = |what: &UserValue| (*what == UserValue::Folder).then(String::new).ok_or(());
     if template.fill(only_folder).is_err() {
         loader.report(offset, "a user could choose this folder", "use ${user_dir}");
     }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    config::{ChildLaunch, Filter, Launch, Pattern, Period, Spanned, Template},
+    config::{ChildLaunch, Filter, Launch, Pattern, Period, Problem, Spanned, Template},
     wire::{Method, Revision},
 };
 
@@ -37,8 +37,7 @@ pub struct Server {
 #[derive(Debug, PartialEq)]
 pub struct Backend {
     pub name: Arc<str>,
-    /// The error is for a problem with an environment variable, which fails only this server.
-    pub launch: Result<Launch<Template>, String>,
+    pub launch: Result<Launch<Template>, LaunchError>,
     pub scope: Scope,
     pub roots: bool,
     pub protocol: Option<Revision>,
@@ -47,10 +46,15 @@ pub struct Backend {
     pub keep_alive: bool,
 }
 
+/// The problems with environment variables that keep one server from being launched.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{}", .0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
+pub struct LaunchError(pub Vec<Problem>);
+
 impl Backend {
     /// Whether the server may send a request of this method to a client. The check is needed
     /// because a server can use a capability that it was never offered.
-    pub fn may_ask(&self, method: &Method) -> bool {
+    pub fn may_request(&self, method: &Method) -> bool {
         self.scope != Scope::Shared && (self.roots || *method != Method::ListRoots)
     }
 
@@ -102,7 +106,7 @@ pub struct ToolOverride {
 pub struct ExposedName(pub String);
 
 impl ExposedName {
-    pub const LONGEST: usize = 48;
+    pub const MAX_LEN: usize = 48;
 
     pub fn allows(c: char) -> bool {
         c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
@@ -113,7 +117,7 @@ impl TryFrom<String> for ExposedName {
     type Error = anyhow::Error;
 
     fn try_from(name: String) -> anyhow::Result<Self> {
-        let max = Self::LONGEST;
+        let max = Self::MAX_LEN;
         let is_valid = (1..=max).contains(&name.len()) && name.chars().all(Self::allows);
         anyhow::ensure!(
             is_valid,

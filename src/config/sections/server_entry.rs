@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use crate::{
     config::{
-        BUILTIN_SERVER, Backend, ChildLaunch, Launch, Loader, Mistake, OAuth, Pattern, Period,
-        Problem, RemoteLaunch, Scalar, Scope, Server, Spanned, Template, ToolOverride, Transport,
+        BUILTIN_SERVER, Backend, ChildLaunch, Launch, LaunchError, Loader, Mistake, OAuth, Pattern,
+        Period, RemoteLaunch, Scalar, Scope, Server, Spanned, Template, ToolOverride, Transport,
         looks_secret,
     },
     wire::Revision,
@@ -79,8 +79,7 @@ impl ServerEntry {
         let mut unset = Vec::new();
         let templates = raw.map(|value| Template::resolve(value, &mut unset, loader));
         let Ok(launch) = templates.try_map(|template| template.clone().ok_or(())) else {
-            let unset: Vec<_> = unset.iter().map(Problem::to_string).collect();
-            return self.server(name, offset, Err(unset.join("\n")));
+            return self.server(name, offset, Err(LaunchError(unset)));
         };
         if let Some(mistake) = launch.find_mistake(self.scope) {
             report_mistake(mistake, loader);
@@ -97,7 +96,7 @@ impl ServerEntry {
             // A bad value that comes from the environment fails only this server.
             let problem = loader.source.problem(url.span().start, why, "");
             if !variables.is_empty() {
-                return self.server(name, offset, Err(problem.to_string()));
+                return self.server(name, offset, Err(LaunchError(vec![problem])));
             }
             loader.push(problem);
         }
@@ -148,7 +147,7 @@ impl ServerEntry {
         &self,
         name: &str,
         offset: usize,
-        launch: Result<Launch<Template>, String>,
+        launch: Result<Launch<Template>, LaunchError>,
     ) -> Option<Server> {
         self.enabled.unwrap_or(true).then(|| Server {
             backend: Arc::new(Backend {

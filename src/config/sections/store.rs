@@ -25,7 +25,7 @@ pub struct StoreEntry {
 pub struct Store {
     pub connection: Config,
     /// A file of root certificates to trust in place of the system's.
-    pub authorities: Option<PathBuf>,
+    pub root_certs: Option<PathBuf>,
 }
 
 impl StoreEntry {
@@ -53,11 +53,11 @@ impl Store {
         ensure!(is_url && address.matches('@').count() <= 1, URL_FIX);
 
         // The client library supports neither `sslrootcert` nor the `verify-*` modes.
-        let (mut mode, mut authorities, mut rest) = ("prefer", None, Vec::new());
+        let (mut mode, mut root_certs, mut rest) = ("prefer", None, Vec::new());
         for pair in query.trim_start_matches('?').split_terminator('&') {
             match pair.split_once('=') {
                 Some(("sslmode", value)) => mode = value,
-                Some(("sslrootcert", path)) => authorities = Some(path),
+                Some(("sslrootcert", path)) => root_certs = Some(path),
                 _ => rest.push(pair),
             }
         }
@@ -69,14 +69,14 @@ impl Store {
             && connection.get_hostaddrs().iter().all(IpAddr::is_loopback);
         connection.ssl_mode(match mode {
             "disable" => SslMode::Disable,
-            "allow" | "prefer" if is_local && authorities.is_none() => SslMode::Disable,
+            "allow" | "prefer" if is_local && root_certs.is_none() => SslMode::Disable,
             "allow" | "prefer" | "require" | "verify-ca" | "verify-full" => SslMode::Require,
             _ => bail!("as `sslmode`, use verify-full or disable"),
         });
-        let authorities = authorities.filter(|path| *path != "system").map(|path| {
+        let root_certs = root_certs.filter(|path| *path != "system").map(|path| {
             source.folder().join(expand_home(&percent_decode_str(path).decode_utf8_lossy()))
         });
-        Ok(Self { connection, authorities })
+        Ok(Self { connection, root_certs })
     }
 
     pub fn password(&self) -> Option<String> {

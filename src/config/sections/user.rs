@@ -54,7 +54,7 @@ impl Users {
         self.by_name.get(name)
     }
 
-    pub fn holding(&self, token: &TokenHash) -> Option<&Arc<Account>> {
+    pub fn with_token(&self, token: &TokenHash) -> Option<&Arc<Account>> {
         self.by_token.get(token)
     }
 

@@ -25,7 +25,7 @@ impl Pattern {
     }
 
     /// Whether the pattern might match some name that starts with `prefix`.
-    pub fn may_match_from(&self, prefix: &str) -> bool {
+    pub fn may_match_prefix(&self, prefix: &str) -> bool {
         let text = self.matcher.pattern();
         let (literal, has_wildcard) =
             text.split_once(['*', '?']).map_or((&*text, false), |(literal, _)| (literal, true));
@@ -61,12 +61,12 @@ pub struct Filter<'a> {
 impl<'a> Filter<'a> {
     /// Whether the item with this name and alias passes the filter. `deny` applies to both, but
     /// `allow` ignores the alias, so that renaming a tool cannot make it allowed.
-    pub fn admits(self, name: &str, alias: &str) -> bool {
-        self.objection(name, alias).is_none()
+    pub fn allows(self, name: &str, alias: &str) -> bool {
+        self.exclusion(name, alias).is_none()
     }
 
     /// Returns why the filter excludes an item, and the byte offset of the setting that does so.
-    pub fn objection(self, name: &str, alias: &str) -> Option<(String, usize)> {
+    pub fn exclusion(self, name: &str, alias: &str) -> Option<(String, usize)> {
         if let Some(pattern) = self.deny.iter().find(|it| it.matches_either(name, alias)) {
             return Some((format!("`deny` has `{pattern}`"), pattern.offset));
         }
@@ -76,9 +76,9 @@ impl<'a> Filter<'a> {
     }
 
     /// Whether the filter might allow some name that starts with `prefix`.
-    pub fn may_admit_from(self, prefix: &str) -> bool {
+    pub fn may_allow_prefix(self, prefix: &str) -> bool {
         self.allow.is_none_or(|allow| {
-            allow.get_ref().iter().any(|pattern| pattern.may_match_from(prefix))
+            allow.get_ref().iter().any(|pattern| pattern.may_match_prefix(prefix))
         }) && !self.deny.iter().any(|pattern| pattern.matches_all_with_prefix(prefix))
     }
 

@@ -2,8 +2,11 @@
 
 use std::convert::Infallible;
 
-use crate::config::parse::{WINDOWS_PATH_FIX, is_mangled_path};
-use crate::config::{Environment, Loader, Problem, Scalar, Spanned, safe_to_quote};
+use crate::config::{
+    Environment, Loader, Problem, Scalar, Spanned,
+    parse::{WINDOWS_PATH_FIX, is_mangled_path},
+    safe_to_quote,
+};
 
 /// The value that `Source::parse_allowing_unset` gives to an unset variable.
 pub const UNSET_VALUE: &str = "-unset-";
@@ -16,19 +19,19 @@ pub struct Template(Vec<Part>);
 enum Part {
     Text(String),
     Variable { name: String, value: String },
-    User(Personal),
+    User(UserValue),
 }
 
 /// A placeholder whose value depends on the user who calls.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Personal {
+pub enum UserValue {
     /// `${user_dir}`
     Folder,
     /// `${user:NAME}`
     Secret(String),
 }
 
-impl Personal {
+impl UserValue {
     /// Validates the name of a secret. The error does not quote the name, because the user may have
     /// typed the secret in its place.
     pub fn check_secret_name(name: &str) -> Result<(), &'static str> {
@@ -107,7 +110,7 @@ impl Template {
     }
 
     /// Returns the final text. `per_user` supplies the value of each per-user placeholder.
-    pub fn fill<E>(&self, per_user: impl Fn(&Personal) -> Result<String, E>) -> Result<String, E> {
+    pub fn fill<E>(&self, per_user: impl Fn(&UserValue) -> Result<String, E>) -> Result<String, E> {
         let text = |part: &Part| match part {
             Part::Text(text) | Part::Variable { value: text, .. } => Ok(text.clone()),
             Part::User(what) => per_user(what),
@@ -147,18 +150,18 @@ impl Template {
 impl Part {
     fn user_secret(&self) -> Option<&str> {
         match self {
-            Self::User(Personal::Secret(name)) => Some(name),
+            Self::User(UserValue::Secret(name)) => Some(name),
             _ => None,
         }
     }
 
     fn parse(expression: &str, environment: Environment) -> Result<Self, ParseError> {
         if expression == "user_dir" {
-            return Ok(Self::User(Personal::Folder));
+            return Ok(Self::User(UserValue::Folder));
         }
         if let Some(name) = expression.strip_prefix("user:").filter(|name| !name.starts_with('-')) {
-            Personal::check_secret_name(name).map_err(|_| ParseError::Malformed)?;
-            return Ok(Self::User(Personal::Secret(name.to_owned())));
+            UserValue::check_secret_name(name).map_err(|_| ParseError::Malformed)?;
+            return Ok(Self::User(UserValue::Secret(name.to_owned())));
         }
         let (name, default) = match expression.split_once(":-") {
             Some((name, default)) => (name, Some(default)),

@@ -3,12 +3,10 @@
 use maud::{Markup, html};
 use url::Url;
 
-use super::{
-    PageError, PageResult, Section, UserRequest, audit, console_caller, credentials, layout, ui,
-};
+use super::{PageError, PageResult, Section, UserRequest, audit, credentials, layout, ui};
 use crate::hosts::{
     Host,
-    install::{Approvals, Entry, Reach, Variable},
+    install::{Approvals, Entry, EntryTransport, Variable},
 };
 
 const TOKEN_VARIABLE: &str = "MCPBAY_TOKEN";
@@ -38,7 +36,7 @@ async fn entry(req: &UserRequest) -> Result<Markup, PageError> {
     let Some(access) = req.own_access(profile) else { return Ok(html! {}) };
     let host =
         Host::all().find(|host| host.id() == req.field("host")).unwrap_or(Host::CherryStudio);
-    let caller = console_caller(access);
+    let caller = req.caller_with(access);
     let (text, advice) = if req.console.is_standalone() {
         let profile = profile.map(|name| format!(" --profile {name}")).unwrap_or_default();
         let advice = req.t("Run this in a terminal.", "请在终端中运行此命令。");
@@ -49,9 +47,9 @@ async fn entry(req: &UserRequest) -> Result<Markup, PageError> {
         // A user from the identity provider needs no token, because the host logs them in.
         let has_token = req.config.users.named(req.user()).is_some();
         let token = has_token.then(|| Variable { name: TOKEN_VARIABLE.into(), value: None });
-        let mut entry = Entry::new(Reach::Url { url, token }, &req.config);
+        let mut entry = Entry::new(EntryTransport::Url { url, token }, &req.config);
         if req.config.servers.iter().any(|server| !server.confirm.is_empty()) {
-            let view = &req.listed_seat(&caller).await?.view;
+            let view = &req.bind_listed(&caller).await?.view;
             entry.confirm = Approvals::of(view)?.names(view.is_searched());
         }
         let advice = match (has_token, host.needs_values()) {

@@ -15,12 +15,12 @@ use crate::{
 const PAGE_SIZE: usize = 50;
 
 pub async fn page(req: AdminRequest) -> PageResult {
-    let seat = req.listed_seat(&req.caller()?).await?;
+    let bound = req.bind_listed(&req.caller()?).await?;
     // The gateway stores these versions too, but in the background, so perhaps not yet.
-    for mount in seat.view.mounts.iter().filter(|mount| mount.awaits_approval) {
-        if let Some(stock) = &mount.stock {
-            let stock = stock.clone();
-            let versions = blocking(move || pins::Versions::of(&stock)).await;
+    for mount in bound.view.mounts.iter().filter(|mount| mount.awaits_approval) {
+        if let Some(validated) = &mount.validated {
+            let validated = validated.clone();
+            let versions = blocking(move || pins::Versions::of(&validated)).await;
             pins::note(&Database::new(&req.gateway().state), mount.server.name(), versions).await?;
         }
     }
@@ -67,7 +67,7 @@ pub async fn approve(req: AdminRequest) -> PageResult {
     let candidate =
         candidates(&req).await?.into_iter().find(was_shown).ok_or_else(|| req.not_found())?;
     admin::pins::approve(req.gateway(), Some(req.user()), &[candidate]).await?;
-    req.gateway().read_pins(&req.config).await;
+    req.console.app.pins.read(&req.config).await;
     Ok(redirect("approvals"))
 }
 

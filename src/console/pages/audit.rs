@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use maud::{Markup, html};
 
 use super::{AdminRequest, PageError, PageResult, Section, UserRequest, filters, layout, ui};
-use crate::audit::{Filter, Logged, brief};
+use crate::audit::{Filter, LoggedCall, format_duration};
 
 const PAGE_SIZE: usize = 50;
 
@@ -49,13 +49,13 @@ async fn calls(req: &UserRequest, filter: Filter, are_own: bool) -> Result<Marku
     })
 }
 
-pub fn table(req: &UserRequest, calls: &[Logged]) -> Markup {
+pub fn table(req: &UserRequest, calls: &[LoggedCall]) -> Markup {
     let rows = html! { @for call in calls { tr {
         td { a id={ "call-" (call.id) } href={ "call?id=" (call.id) } { (ui::time(call.time)) } }
         td.short title=(call.user) { (ui::user_name(&call.user)) }
         td.mono.short { (ui::excerpt(&call.tool)) }
         td { (ui::outcome(req, call.outcome)) }
-        td.number { (call.duration_us.map_or(ui::NO_VALUE.into(), brief)) }
+        td.number { (call.duration_us.map_or(ui::NO_VALUE.into(), format_duration)) }
         td.mono.muted.rest { (ui::excerpt(call.arguments.as_ref().map_or("", |it| it.get()))) }
     } } };
     let columns = req.t(

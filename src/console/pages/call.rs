@@ -4,21 +4,24 @@ use bytesize::ByteSize;
 use maud::html;
 
 use super::{PageResult, Section, UserRequest, layout, ui};
-use crate::audit::{Logged, brief, printable};
+use crate::{
+    audit::{LoggedCall, format_duration},
+    escape::printable,
+};
 
 pub async fn page(req: UserRequest) -> PageResult {
     let id = req.field("id").parse().map_err(|_| req.not_found())?;
     req.console.update_index().await?;
     let own = req.own_calls_filter();
     let is_own =
-        |call: &Logged| own.user.as_ref() == Some(&call.user) && own.since <= Some(call.time);
+        |call: &LoggedCall| own.user.as_ref() == Some(&call.user) && own.since <= Some(call.time);
     let call = req.console.index.call(id).await?.filter(|call| req.is_admin() || is_own(call));
     let call = call.ok_or_else(|| req.not_found())?;
 
     let size = |bytes: i64| ByteSize(bytes as u64).to_string();
     let facts = [
         (req.t("Time", "时间"), Some(ui::local_time(call.time, "%F %T%.3f"))),
-        (req.t("Took", "耗时"), call.duration_us.map(brief)),
+        (req.t("Took", "耗时"), call.duration_us.map(format_duration)),
         (req.t("User", "用户"), Some(call.user)),
         (req.t("Client", "客户端"), Some(call.client)),
         (req.t("Profile", "配置档"), call.profile),

@@ -7,11 +7,11 @@ use indexmap::IndexMap;
 use maud::{Markup, html};
 use url::Url;
 
-use super::{PageError, PageResult, Section, UserRequest, console_caller, layout, redirect, ui};
+use super::{PageError, PageResult, Section, UserRequest, layout, redirect, ui};
 use crate::{
     admin,
     config::{Backend, Scope},
-    upstream::Keyring,
+    credentials::Keyring,
 };
 
 /// Renders the "My secrets" and "My logins" sections of the access page.
@@ -19,7 +19,7 @@ pub async fn sections(req: &UserRequest) -> Result<Markup, PageError> {
     let (keyring, servers) = (keyring(req), own_servers(req).await?);
     // The credentials are applied first, so that what this page shows as set is also in use.
     keyring.read().await?;
-    req.gateway().apply_credentials().await;
+    req.console.app.credentials.apply().await;
     let stored: IndexMap<_, _> = keyring.secrets_of(req.user()).await?.into_iter().collect();
     let mut secrets = wanted_secrets(req, &servers);
     for name in stored.keys() {
@@ -153,14 +153,14 @@ pub async fn disconnect(req: UserRequest) -> PageResult {
 }
 
 fn keyring(req: &UserRequest) -> &Arc<Keyring> {
-    req.gateway().catalog.pool.keyring()
+    &req.console.app.credentials.keyring
 }
 
 /// Returns the servers that are reachable under any of the user's profiles.
 async fn own_servers(req: &UserRequest) -> Result<Vec<Arc<Backend>>, PageError> {
     let mut servers = IndexMap::new();
     for access in req.own_accesses() {
-        for instance in req.seat(&console_caller(access)).await?.reachable() {
+        for instance in req.bind(&req.caller_with(access)).await?.reachable() {
             servers.insert(instance.backend.name.clone(), instance.backend.clone());
         }
     }
@@ -172,7 +172,7 @@ fn wanted_secrets<'r>(
     req: &'r UserRequest,
     own: &[Arc<Backend>],
 ) -> IndexMap<&'r str, Vec<&'r str>> {
-    let mut wanted = req.config.users_of_secrets();
+    let mut wanted = req.config.servers_by_user_secret();
     wanted.retain(|_, servers| {
         servers.retain(|name| own.iter().any(|server| *server.name == **name));
         !servers.is_empty()

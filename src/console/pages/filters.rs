@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::{PageError, UserRequest, ui};
-use crate::audit::{Filter, Outcome, moment};
+use crate::audit::{Filter, Outcome, parse_time};
 
 pub const FIELDS: [&str; 7] = ["text", "user", "server", "tool", "outcome", "since", "until"];
 
@@ -25,8 +25,8 @@ pub fn read(req: &UserRequest) -> Result<Filter, PageError> {
         tool: text("tool"),
         text: text("text"),
         outcomes: parse(req, "outcome", str::parse)?.into_iter().collect(),
-        since: parse(req, "since", moment)?.max(visible.since),
-        until: parse(req, "until", moment)?,
+        since: parse(req, "since", parse_time)?.max(visible.since),
+        until: parse(req, "until", parse_time)?,
         before: parse(req, "before", str::parse)?,
         changed_after: None,
     })

@@ -3,15 +3,15 @@
 use maud::{Markup, html};
 
 use super::{PageRequest, ui::NO_VALUE};
-use crate::sysmon::Vitals;
+use crate::sysmon::DashboardStats;
 
-pub fn tiles(req: &PageRequest, vitals: Option<&Vitals>) -> Markup {
-    let cores = vitals.map(|it| format!("{} {}", it.cores, req.t("cores", "核")));
-    let memory = vitals.and_then(|it| it.memory);
+pub fn tiles(req: &PageRequest, stats: Option<&DashboardStats>) -> Markup {
+    let cores = stats.map(|it| format!("{} {}", it.cores, req.t("cores", "核")));
+    let memory = stats.and_then(|it| it.memory);
     let used = memory.map(|it| format!("{} / {}", it.used_bytes, it.total_bytes));
-    let gpus = vitals.and_then(|it| it.gpus.as_deref());
+    let gpus = stats.and_then(|it| it.gpus.as_deref());
     html! {
-        (tile("CPU", vitals.map(|it| it.cpu.0), cores))
+        (tile("CPU", stats.map(|it| it.cpu.0), cores))
         (tile(req.t("Memory", "内存"), memory.map(|it| it.used_percent.0), used))
         @for gpu in gpus.unwrap_or_default() {
             @let title = gpu.model.as_ref().map_or("GPU".into(), |model| format!("GPU {model}"));

@@ -22,8 +22,7 @@ pub mod usage;
 use axum::response::{IntoResponse, Redirect, Response};
 
 use super::web::{
-    AdminRequest, PageError, PageRequest, PageResult, Section, UserRequest, console_caller, layout,
-    ui,
+    AdminRequest, PageError, PageRequest, PageResult, Section, UserRequest, layout, ui,
 };
 
 fn redirect(page: &str) -> Response {

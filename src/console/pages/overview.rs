@@ -9,8 +9,8 @@ use super::{
     AdminRequest, PageError, PageResult, Section, UserRequest, chart, layout, machine, servers, ui,
 };
 use crate::{
-    audit::{Filter, Tally},
-    sysmon::Vitals,
+    audit::{CallStats, Filter},
+    sysmon::DashboardStats,
 };
 
 /// The time ranges of the charts: the name, the hours in one step, and the number of steps. A step
@@ -22,10 +22,10 @@ const ONE_STEP_FOR_ALL: Duration = Duration::from_secs(1_000_000 * 24 * 3600);
 pub async fn page(req: AdminRequest) -> PageResult {
     let (gateway, caller) = (req.gateway(), req.caller()?);
     // Reading the machine takes a fifth of a second, so only the page's live updates do it.
-    let vitals = match req.non_empty("live") {
-        Some(_) => Vitals::of(gateway.catalog.pool.monitor()).await,
+    let stats = match req.non_empty("live") {
+        Some(_) => DashboardStats::of(&req.console.app.monitor).await,
         None => {
-            gateway.catalog.revalidate(&*req.seat(&caller).await?);
+            gateway.catalog.revalidate(&*req.bind(&caller).await?);
             None
         }
     };
@@ -33,8 +33,8 @@ pub async fn page(req: AdminRequest) -> PageResult {
         RANGES.into_iter().find(|it| it.0 == req.field("range")).unwrap_or(RANGES[0]);
     let is_complete = req.console.update_index().await?;
     let traffic = traffic(&req, hours * 3600, steps).await?;
-    let (seat, status) =
-        (req.seat(&caller).await?, gateway.status_from(&caller.viewpoint()).await?);
+    let (bound, status) =
+        (req.bind(&caller).await?, req.console.app.status(&caller.selector).await?);
 
     let names = req.t(["24 hours", "7 days", "30 days"], ["24 小时", "7 天", "30 天"]);
     let ranges = RANGES
@@ -63,9 +63,9 @@ pub async fn page(req: AdminRequest) -> PageResult {
             (traffic)
         }
         h2 { (req.t("Servers", "服务器")) }
-        div #servers data-live { (servers::list(&req, &seat, vitals.as_ref())) }
+        div #servers data-live { (servers::list(&req, &bound, stats.as_ref())) }
         h2 { (req.t("This machine", "本机")) }
-        div #machine .tiles data-live { (machine::tiles(&req, vitals.as_ref())) }
+        div #machine .tiles data-live { (machine::tiles(&req, stats.as_ref())) }
     };
     Ok(layout::page(&req, Section::Overview, req.t("Overview", "概览"), controls, content))
 }
@@ -84,21 +84,22 @@ async fn traffic(req: &UserRequest, seconds: i64, count: i64) -> Result<Markup, 
     let tallies: Vec<_> =
         (0..count).map(start).map(|at| (at, series.remove(&at).unwrap_or_default())).collect();
 
-    let tile = |title: &str, tone: &str, caption: String, measure: fn(&Tally) -> (f64, String)| {
-        let steps = tallies.iter().map(|(start, tally)| {
-            let (value, text) = measure(tally);
-            chart::Step { start: *start, value, text }
-        });
-        html! { section.card.tile {
-            h3 { (title) }
-            p.figure { (measure(&total).1) " " small { (caption) } }
-            (chart::bars(req, title, tone, &steps.collect::<Vec<_>>()))
-        } }
-    };
+    let tile =
+        |title: &str, tone: &str, caption: String, measure: fn(&CallStats) -> (f64, String)| {
+            let steps = tallies.iter().map(|(start, tally)| {
+                let (value, text) = measure(tally);
+                chart::Step { start: *start, value, text }
+            });
+            html! { section.card.tile {
+                h3 { (title) }
+                p.figure { (measure(&total).1) " " small { (caption) } }
+                (chart::bars(req, title, tone, &steps.collect::<Vec<_>>()))
+            } }
+        };
     let error_rate = format!("{:.1}%", 100.0 * total.errors as f64 / total.calls.max(1) as f64);
     let median = format!("{} {}", req.t("median", "中位数"), ui::duration(total.percentile(0.5)));
-    let calls = |it: &Tally| (it.calls as f64, ui::count(it.calls));
-    let errors = |it: &Tally| (it.errors as f64, ui::count(it.errors));
+    let calls = |it: &CallStats| (it.calls as f64, ui::count(it.calls));
+    let errors = |it: &CallStats| (it.errors as f64, ui::count(it.errors));
     Ok(html! { div.tiles {
         (tile(req.t("Calls", "调用"), "", String::new(), calls))
         (tile(req.t("Errors", "错误"), "bad", error_rate, errors))

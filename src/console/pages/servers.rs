@@ -7,20 +7,24 @@ use maud::{Markup, html};
 
 use super::{AdminRequest, PageResult, UserRequest, redirect, ui};
 use crate::{
-    catalog::{Mount, Seat},
-    sysmon::Vitals,
-    upstream::Instance,
+    admin,
+    catalog::{BoundView, Mount},
+    sysmon::DashboardStats,
+    upstream::{
+        Instance,
+        ServerState::{Failed, Running, Starting},
+    },
     wire::ListKind,
 };
 
-pub fn list(req: &UserRequest, seat: &Seat, vitals: Option<&Vitals>) -> Markup {
-    let all = req.gateway().catalog.pool.instances();
+pub fn list(req: &UserRequest, bound: &BoundView, stats: Option<&DashboardStats>) -> Markup {
+    let all = req.gateway().pool.instances();
     html! { div.card {
-        @for mount in &seat.view.mounts {
+        @for mount in &bound.view.mounts {
             @let instances = all.iter().filter(|it| *it.backend.name == *mount.server.name());
-            (server(req, mount, &instances.collect::<Vec<_>>(), vitals))
+            (server(req, mount, &instances.collect::<Vec<_>>(), stats))
         }
-        @if seat.view.mounts.iter().all(|mount| mount.server.backend.is_builtin()) {
+        @if bound.view.mounts.iter().all(|mount| mount.server.backend.is_builtin()) {
             p.empty {
                 (req.t(
                     "No servers of your own yet. Take over those of your hosts with ",
@@ -36,14 +40,14 @@ fn server(
     req: &UserRequest,
     mount: &Mount,
     instances: &[&Arc<Instance>],
-    vitals: Option<&Vitals>,
+    stats: Option<&DashboardStats>,
 ) -> Markup {
     let (name, catalog) = (mount.server.name(), &req.gateway().catalog);
     let healths: Vec<_> = instances.iter().map(|instance| instance.health()).collect();
     let count_in = |state| healths.iter().filter(|health| health.state == state).count();
     let failure = instances.iter().find_map(|instance| catalog.failure(instance));
-    let is_failing = count_in("failed") > 0 || count_in("running") == 0 && failure.is_some();
-    let (tone, state) = match (count_in("running"), count_in("starting")) {
+    let is_failing = count_in(Failed) > 0 || count_in(Running) == 0 && failure.is_some();
+    let (tone, state) = match (count_in(Running), count_in(Starting)) {
         (1.., _) if is_failing => ("warn", req.t("Failing for some", "部分失败")),
         (1.., _) => ("good", req.t("Running", "运行中")),
         _ if is_failing => ("bad", req.t("Failed", "失败")),
@@ -53,16 +57,16 @@ fn server(
     let error = healths.iter().find_map(|health| health.last_error.clone()).or(failure);
     let listing = instances.iter().find_map(|instance| catalog.listing(instance));
     let tools = listing.map(|listing| ui::count(listing.items(ListKind::Tools).len()));
-    let memory = healths.iter().filter_map(|it| vitals?.memory_of(it.pid?)).reduce(|a, b| a + b);
+    let memory = healths.iter().filter_map(|it| stats?.memory_of(it.pid?)).reduce(|a, b| a + b);
     let restarts: u32 = healths.iter().map(|health| health.restarts).sum();
     let facts = [
         (req.t("Tools", "工具"), tools),
         (req.t("Memory", "内存"), memory.map(|bytes| ByteSize(bytes).to_string())),
-        (req.t("Instances", "实例"), Some(ui::count(count_in("running")))),
+        (req.t("Instances", "实例"), Some(ui::count(count_in(Running)))),
         (req.t("Restarts", "重启次数"), Some(ui::count(restarts))),
     ];
     let stderr: Vec<_> =
-        instances.iter().map(|it| it.stderr.lines()).filter(|it| !it.is_empty()).collect();
+        instances.iter().map(|it| it.stderr()).filter(|it| !it.is_empty()).collect();
     html! { article.server aria-label=(name) {
         div.name {
             a id={ "tools-" (name) } href=(req.link("tools", &[], &[("server", name)])) { (name) }
@@ -77,7 +81,7 @@ fn server(
         }
         @if let Some(error) = error {
             p.wide.error {
-                strong { (req.t("Last error: ", "最近的错误：")) } (ui::without_stderr(&error))
+                strong { (req.t("Last error: ", "最近的错误：")) } (error.parts().0)
             }
         }
         @if !mount.notes.is_empty() {
@@ -97,9 +101,9 @@ fn details(id: &str, title: &str, texts: &[Vec<String>]) -> Markup {
 
 pub async fn restart(req: AdminRequest) -> PageResult {
     let (name, caller) = (req.field("server"), req.caller()?);
-    req.gateway().restart(name).await;
-    let seat = req.seat(&caller).await?;
-    seat.instances[seat.view.mount_of(name).ok_or_else(|| req.not_found())?].relist();
-    req.gateway().journal.event("server_restarted", Some(req.user()), name);
+    req.bind(&caller).await?.view.mount_of(name).ok_or_else(|| req.not_found())?;
+    admin::servers::restart(req.gateway(), name, req.user()).await;
+    let bound = req.bind(&caller).await?;
+    bound.instances[bound.view.mount_of(name).ok_or_else(|| req.not_found())?].relist();
     Ok(redirect("./"))
 }

@@ -5,15 +5,26 @@ use maud::{Markup, html};
 use super::{AdminRequest, PageError, PageResult, UserRequest, redirect, tools::LIST_FIELDS, ui};
 use crate::{
     admin,
-    catalog::{Hidden, Item, View},
+    catalog::{HiddenTool, Item, View},
     config::switch::Switch,
 };
 
 pub fn off_button(req: &UserRequest, view: &View, profile: Option<&str>, tool: &Item) -> Markup {
-    button(req, switch_off(view, profile, tool), &tool.uncut, "off", req.t("Switch off", "关闭"))
+    button(
+        req,
+        switch_off(view, profile, tool),
+        &tool.qualified,
+        "off",
+        req.t("Switch off", "关闭"),
+    )
 }
 
-pub fn on_button(req: &UserRequest, view: &View, profile: Option<&str>, tool: &Hidden) -> Markup {
+pub fn on_button(
+    req: &UserRequest,
+    view: &View,
+    profile: Option<&str>,
+    tool: &HiddenTool,
+) -> Markup {
     button(req, switch_on(view, profile, tool), &tool.name, "on", req.t("Switch on", "开启"))
 }
 
@@ -34,18 +45,18 @@ fn button(req: &UserRequest, switch: Option<Switch>, tool: &str, to: &str, label
 /// Returns the edit that hides a tool, if there is one that affects no other tool.
 fn switch_off(view: &View, profile: Option<&str>, tool: &Item) -> Option<Switch> {
     match profile {
-        Some(profile) => Switch::of_profile(profile, view.filter(), &tool.uncut),
+        Some(profile) => Switch::of_profile(profile, view.filter(), &tool.qualified),
         None => Switch::of_server(&view.mounts[tool.mount].server, &tool.original.text()?),
     }
 }
 
 /// Returns the edit that shows a hidden tool, if there is one that affects no other tool.
-fn switch_on(view: &View, profile: Option<&str>, tool: &Hidden) -> Option<Switch> {
-    let (server, Hidden { name, original, .. }) = (&view.mounts[tool.mount].server, tool);
-    if !server.filter().admits(original, original) {
+fn switch_on(view: &View, profile: Option<&str>, tool: &HiddenTool) -> Option<Switch> {
+    let (server, HiddenTool { name, original, .. }) = (&view.mounts[tool.mount].server, tool);
+    if !server.filter().allows(original, original) {
         return Switch::of_server(server, original);
     }
-    Switch::of_profile(profile?, view.filter(), name).filter(|_| !view.filter().admits(name, name))
+    Switch::of_profile(profile?, view.filter(), name).filter(|_| !view.filter().allows(name, name))
 }
 
 /// Handles a click on a button. The tool is looked up in the catalog, so no other text from the
@@ -58,17 +69,21 @@ pub async fn switch_tool(req: AdminRequest) -> PageResult {
         )));
     }
     let (caller, name, is_on) = (req.caller()?, req.field("tool"), req.field("to") == "on");
-    let (seat, profile) = (req.seat(&caller).await?, req.profile_of(&caller));
-    let view = &seat.view;
+    let (bound, profile) = (req.bind(&caller).await?, req.profile_of(&caller));
+    let view = &bound.view;
     let switch = if is_on {
         let tool = view.hidden_tools.iter().find(|it| it.name == name);
         tool.and_then(|it| switch_on(view, profile, it))
     } else {
-        view.tools.values().find(|it| it.uncut == name).and_then(|it| switch_off(view, profile, it))
+        view.tools
+            .values()
+            .find(|it| it.qualified == name)
+            .and_then(|it| switch_off(view, profile, it))
     };
     let switch = switch.ok_or_else(|| req.not_found())?;
-    let (location, journal) = (req.console.location.clone(), req.gateway().journal.clone());
+    let (location, journal) =
+        (req.console.app.reloader.location().clone(), req.gateway().journal.clone());
     admin::servers::switch_tool(location, journal, req.user().into(), switch, is_on).await?;
-    req.gateway().reload(req.console.only_profile()).await;
+    req.console.app.reloader.reload().await;
     Ok(redirect(&req.link("tools", &LIST_FIELDS, &[])))
 }

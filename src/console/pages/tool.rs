@@ -20,8 +20,8 @@ const AUDIO_TYPES: [&str; 4] = ["audio/wav", "audio/mpeg", "audio/ogg", "audio/w
 /// Shows the tool, and calls it first if the form was posted.
 pub async fn page(req: UserRequest) -> PageResult {
     let (caller, name) = (req.caller()?, req.field("name"));
-    let seat = req.listed_seat(&caller).await?;
-    let tool = seat.view.tools.get(name).ok_or_else(|| req.not_found())?;
+    let bound = req.bind_listed(&caller).await?;
+    let tool = bound.view.tools.get(name).ok_or_else(|| req.not_found())?;
     let definition = tool.definition.object().unwrap_or_default();
     let schema: Value = definition.get("inputSchema").and_then(Json::decode).unwrap_or_default();
     let fields = tool_form::fields(&schema);
@@ -49,7 +49,7 @@ pub async fn page(req: UserRequest) -> PageResult {
     } };
     let tokens = approximate_tokens(&definition);
     let badges = html! {
-        (ui::badge("", seat.view.mounts[tool.mount].server.name()))
+        (ui::badge("", bound.view.mounts[tool.mount].server.name()))
         (ui::badge("", &format!("{tokens} {}", req.t("tokens", "token"))))
         @if tool.is_read_only { (ui::badge("good", req.t("Read-only", "只读"))) }
     };
@@ -83,7 +83,7 @@ async fn call(req: &UserRequest, caller: &Caller, name: &str, arguments: Json) -
     let (gateway, began) = (req.gateway(), Instant::now());
     let params = Object::new().with("name", name).with("arguments", arguments);
     let request = Request { id: 1.into(), method: Method::CallTool, params };
-    let reply = gateway.calls.track_future(gateway.handle(caller, request)).await;
+    let reply = gateway.requests.track_future(gateway.handle(caller, request)).await;
     let outcome = match &reply {
         Ok(result) if result.flag("isError") => Outcome::ToolError,
         Ok(_) => Outcome::Ok,

@@ -4,8 +4,8 @@ use maud::{Markup, html};
 
 use super::{PageError, PageResult, Section, UserRequest, layout, switches, ui};
 use crate::{
-    audit::printable,
-    catalog::{Hidden, Item, View, approximate_tokens},
+    catalog::{HiddenTool, Item, View, approximate_tokens},
+    escape::printable,
     gateway::Caller,
     wire::{Json, ListKind},
 };
@@ -16,8 +16,8 @@ pub const LIST_FIELDS: [&str; 5] = ["profile", "server", "q", "show", "from"];
 
 pub async fn list(req: UserRequest) -> PageResult {
     let caller = req.caller()?;
-    let seat = req.listed_seat(&caller).await?;
-    let (view, profile) = (&*seat.view, req.profile_of(&caller));
+    let bound = req.bind_listed(&caller).await?;
+    let (view, profile) = (&*bound.view, req.profile_of(&caller));
     let is_chosen = |mount: usize| {
         req.non_empty("server").is_none_or(|it| it == view.mounts[mount].server.name())
     };
@@ -93,8 +93,13 @@ pub fn tabs(req: &UserRequest) -> Markup {
 /// Renders a notice about the servers whose tools are missing because they failed, perhaps because
 /// they lack a secret or a login.
 async fn failed_servers(req: &UserRequest, caller: &Caller) -> Result<Markup, PageError> {
-    let mut servers = req.gateway().status_from(&caller.viewpoint()).await?.servers;
-    servers.retain(|server| server.tools == 0 && server.last_error.is_some());
+    let bound = req.bind(caller).await?;
+    let without_tools = bound.reported().filter(|(mount, _)| mount.tool_count == 0);
+    let failed = without_tools.filter_map(|(mount, instance)| {
+        let failure = instance.health().last_error.or(req.gateway().catalog.failure(instance))?;
+        Some((mount.server.name(), failure.parts().0))
+    });
+    let servers: Vec<_> = failed.collect();
     Ok(html! { @if !servers.is_empty() {
         div.notice.warn {
             (req.t(
@@ -102,10 +107,7 @@ async fn failed_servers(req: &UserRequest, caller: &Caller) -> Result<Markup, Pa
                 "以下服务器的工具未能列出。密钥和登录授权请见",
             ))
             a href="access#secrets" { (req.t("My access", "我的访问")) }
-            @for server in servers {
-                @let error = server.last_error.unwrap_or_default();
-                p { strong { (server.name) ": " } (ui::without_stderr(&error)) }
-            }
+            @for (name, error) in servers { p { strong { (name) ": " } (error) } }
         }
     } })
 }
@@ -175,7 +177,7 @@ fn row(req: &UserRequest, view: &View, profile: Option<&str>, name: &str, tool: 
     } }
 }
 
-fn hidden_row(req: &UserRequest, view: &View, profile: Option<&str>, tool: &Hidden) -> Markup {
+fn hidden_row(req: &UserRequest, view: &View, profile: Option<&str>, tool: &HiddenTool) -> Markup {
     let source = &view.config.source;
     html! { tr {
         td.mono.main { (printable(&tool.name)) }

@@ -20,5 +20,5 @@ pub use self::{
     layout::Section,
     request::PageRequest,
     sessions::Sessions,
-    user::{UserRequest, console_caller},
+    user::UserRequest,
 };

@@ -14,7 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::{PageError, PageRequest, PageResult, UserRequest, request::MAX_FORM_BYTES};
 use crate::{
     console::Console,
-    endpoint::http::auth::Authenticator,
+    endpoint::auth::Authenticator,
     quota::{Reservation, Share},
     wire::guarded,
 };
@@ -70,7 +70,7 @@ pub fn check(req: &UserRequest) -> Result<(), PageError> {
 pub async fn charge(req: &UserRequest, page: Response) -> PageResult {
     let (share, (head, mut body)) = (share(req), page.into_parts());
     if let Some(size) = body.size_hint().exact() {
-        share.admits(size as usize).map_err(over_quota)?;
+        share.check_message(size as usize).map_err(over_quota)?;
         body = guarded(to_bytes(body, usize::MAX).await?, share.reserve(size as usize)).into();
     }
     Ok(Response::from_parts(head, body))

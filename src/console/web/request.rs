@@ -11,9 +11,7 @@ use indexmap::IndexMap;
 use tokio::time::timeout;
 use url::{Url, form_urlencoded};
 
-use crate::{
-    config::Config, console::Console, endpoint::http::auth::Authenticator, gateway::Gateway,
-};
+use crate::{config::Config, console::Console, endpoint::auth::Authenticator, gateway::Gateway};
 
 pub const MAX_FORM_BYTES: usize = 2 << 20;
 const FORM_READ_TIMEOUT: Duration = Duration::from_secs(60);
@@ -44,7 +42,7 @@ impl PageRequest {
         let query = head.uri.query().unwrap_or_default().as_bytes();
         let fields = form_urlencoded::parse(query).chain(form_urlencoded::parse(&body));
         let fields = fields.map(|(name, value)| (name.into(), value.into())).collect();
-        let config = console.gateway.catalog.config().clone();
+        let config = console.app.gateway.config.get().clone();
         let (head, fields) = (Arc::new(head), Arc::new(fields));
         let mut req = Self { console, auth, config, head, fields, prefers_chinese: false };
 
@@ -56,7 +54,7 @@ impl PageRequest {
     }
 
     pub fn gateway(&self) -> &Arc<Gateway> {
-        &self.console.gateway
+        &self.console.app.gateway
     }
 
     /// The part of the path after `/console/`.

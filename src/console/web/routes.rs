@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     console::{Console, pages::*},
-    endpoint::http::auth::Authenticator,
+    endpoint::auth::Authenticator,
 };
 
 const SECURITY_HEADERS: [(HeaderName, &str); 4] = [

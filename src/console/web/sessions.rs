@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::store::{Record, Slot, State, Vault};
+use crate::store::{Slot, State, Vault, VaultRecord};
 
 pub const COOKIE: &str = "session";
 /// When a user would have more sessions than this, the oldest one ends.
@@ -41,7 +41,7 @@ struct Session {
     ends: Timestamp,
 }
 
-impl Record for Session {
+impl VaultRecord for Session {
     const KIND: &'static str = "session";
 }
 

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     audit::Source,
-    endpoint::http::auth::{Credential, Login},
+    endpoint::auth::{Credential, Login},
 };
 
 const SESSION_TTL: Duration = Duration::from_secs(12 * 3600);

@@ -6,7 +6,10 @@ use jiff::{Timestamp, tz::TimeZone};
 use maud::{Markup, html};
 
 use super::PageRequest;
-use crate::audit::{Outcome, brief, printable};
+use crate::{
+    audit::{Outcome, format_duration},
+    escape::printable,
+};
 
 /// Shown in place of a value that is missing.
 pub const NO_VALUE: &str = "–";
@@ -104,7 +107,7 @@ pub fn time(time: Timestamp) -> Markup {
 }
 
 pub fn duration(time: Option<Duration>) -> String {
-    time.map_or(NO_VALUE.into(), |time| brief(time.as_micros() as i64))
+    time.map_or(NO_VALUE.into(), |time| format_duration(time.as_micros() as i64))
 }
 
 /// Formats a number with commas between the thousands.
@@ -127,11 +130,6 @@ pub fn excerpt(text: &str) -> String {
     let line = text.trim().lines().next().unwrap_or_default();
     let start = &line[..line.floor_char_boundary(240)];
     printable(start).into_owned() + if start.len() < line.len() { "…" } else { "" }
-}
-
-/// A server's failure without the end of its stderr, which the overview shows separately.
-pub fn without_stderr(error: &str) -> &str {
-    error.split(". The end of its stderr:").next().unwrap_or_default()
 }
 
 /// Indents JSON token by token, since parsing it would round numbers and merge repeated keys.

@@ -10,10 +10,11 @@ use super::{
 };
 use crate::{
     audit::Filter,
-    catalog::Seat,
+    catalog::BoundView,
     config::DEFAULT_PROFILE,
-    endpoint::http::auth::{Credential, Denial, Member},
-    gateway::{Access, Caller},
+    endpoint::auth::{AuthError, Credential, Member},
+    gateway::Caller,
+    identity::{Access, User},
     wire::ListKind,
 };
 
@@ -34,13 +35,13 @@ impl Deref for UserRequest {
 
 impl PageRequest {
     /// Returns the holder of a credential, if the current config lets them use this console.
-    pub fn member_for(&self, credential: &Credential) -> Result<Member, Denial> {
+    pub fn member_for(&self, credential: &Credential) -> Result<Member, AuthError> {
         if self.console.is_standalone() && matches!(credential, Credential::None) {
-            return Ok(Member { user: Access::local(None).user, profiles: None, expires: None });
+            return Ok(Member { user: User::local(), profiles: None, expires: None });
         }
         let member = self.auth.member(credential, &self.config)?;
         if member.has_expired() {
-            return Err(Denial::EXPIRED);
+            return Err(AuthError::EXPIRED);
         }
         member.clone().access(self.console.only_profile(), &self.config)?;
         Ok(member)
@@ -114,24 +115,31 @@ impl UserRequest {
             is_allowed
                 .then(|| Access { user: self.member.user.clone(), profile: asked.map(Arc::from) })
         };
-        self.own_access(asked).or_else(as_admin).map(console_caller).ok_or_else(|| self.not_found())
+        self.own_access(asked)
+            .or_else(as_admin)
+            .map(|access| self.caller_with(access))
+            .ok_or_else(|| self.not_found())
     }
 
     /// The name of the profile that applies to a caller, if any does.
     pub fn profile_of<'c>(&self, caller: &'c Caller) -> Option<&'c str> {
         let by_default =
             self.config.profiles.contains_key(DEFAULT_PROFILE).then_some(DEFAULT_PROFILE);
-        caller.access.profile.as_deref().or(by_default)
+        caller.access().profile.as_deref().or(by_default)
     }
 
-    pub async fn seat(&self, caller: &Caller) -> Result<Arc<Seat>, PageError> {
-        Ok(self.gateway().catalog.seat(&caller.viewpoint()).await?)
+    pub async fn bind(&self, caller: &Caller) -> Result<Arc<BoundView>, PageError> {
+        Ok(self.gateway().catalog.bind(&caller.selector).await?)
     }
 
-    /// Like [`Self::seat`], but first waits for the servers that have never been listed.
-    pub async fn listed_seat(&self, caller: &Caller) -> Result<Arc<Seat>, PageError> {
-        let (catalog, viewpoint) = (&self.gateway().catalog, caller.viewpoint());
-        Ok(catalog.seat_for_listing(&viewpoint, caller.patron(), ListKind::Tools).await?)
+    /// Like [`Self::bind`], but first waits for the servers that have never been listed.
+    pub async fn bind_listed(&self, caller: &Caller) -> Result<Arc<BoundView>, PageError> {
+        Ok(self.gateway().catalog.bind_for_listing(&caller.selector, ListKind::Tools).await?)
+    }
+
+    /// The caller for requests that the console itself makes to the gateway.
+    pub fn caller_with(&self, access: Access) -> Caller {
+        self.gateway().internal_caller(access, "mcpbay console")
     }
 
     pub fn forbidden(&self) -> PageError {
@@ -148,9 +156,4 @@ impl UserRequest {
         );
         PageError::new(StatusCode::NOT_FOUND, message)
     }
-}
-
-/// The caller for requests that the console itself makes to the gateway.
-pub fn console_caller(access: Access) -> Caller {
-    Caller::internal(access, "mcpbay console")
 }

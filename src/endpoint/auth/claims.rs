@@ -5,10 +5,10 @@ use std::{slice, sync::Arc};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Denial, Member};
+use super::{AuthError, Member};
 use crate::{
     config::{Oidc, Provider},
-    upstream::User,
+    identity::User,
 };
 
 /// The claims of a token whose signature, issuer and start time (`nbf`) have been verified.
@@ -19,22 +19,22 @@ pub struct Claims {
 }
 
 impl Claims {
-    pub(super) fn member(&self, oidc: Option<&Oidc>) -> Result<Member, Denial> {
+    pub(super) fn member(&self, oidc: Option<&Oidc>) -> Result<Member, AuthError> {
         let oidc = oidc.filter(|oidc| oidc.provider == self.provider);
-        let oidc = oidc.ok_or(Denial::UNKNOWN_TOKEN)?;
+        let oidc = oidc.ok_or(AuthError::UNKNOWN_TOKEN)?;
         if !self.values("aud").any(|audience| oidc.audiences.iter().any(|own| own == audience)) {
-            return Err(Denial::BadToken("The token is not meant for this gateway (aud)"));
+            return Err(AuthError::BadToken("The token is not meant for this gateway (aud)"));
         }
         let subject = self.get(&oidc.user_claim).as_str().filter(|subject| !subject.is_empty());
-        let subject = subject.ok_or(Denial::BadToken("The token does not name its user"))?;
+        let subject = subject.ok_or(AuthError::BadToken("The token does not name its user"))?;
         // Some providers write this boolean as a string.
         let verified = &self.all["email_verified"];
         if oidc.user_claim == "email" && (*verified == false || verified == "false") {
-            return Err(Denial::BadToken("The email address in the token is not verified"));
+            return Err(AuthError::BadToken("The email address in the token is not verified"));
         }
         let scopes = || self.values("scope").chain(self.values("scp"));
         if !oidc.scopes.iter().all(|needed| scopes().any(|scope| scope == needed)) {
-            return Err(Denial::MissingScope);
+            return Err(AuthError::MissingScope);
         }
 
         let values = self.values(&oidc.claim);

@@ -15,7 +15,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 use url::Url;
 
-use super::Denial;
+use super::AuthError;
 use crate::config::{Provider, SecureUrl, is_loopback};
 
 /// How long the keys, and a token checked with them, are trusted before they are checked again.
@@ -53,7 +53,7 @@ impl KeyCache {
         self: Arc<Self>,
         header: &Header,
         try_key: impl Fn(&DecodingKey) -> Option<T>,
-    ) -> Result<Option<T>, Denial> {
+    ) -> Result<Option<T>, AuthError> {
         let find_in = |fetched: &Fetched| {
             let named =
                 fetched.keys.iter().filter(|(id, _)| header.kid.is_none() || *id == header.kid);
@@ -66,7 +66,7 @@ impl KeyCache {
             if let Some(latest) = latest.as_ref().filter(|it| now < it.started + KEY_TTL) {
                 match find_in(latest) {
                     None if latest.started < now => {}
-                    None if latest.has_failed => return Err(Denial::ProviderDown),
+                    None if latest.has_failed => return Err(AuthError::ProviderDown),
                     found => return Ok(found),
                 }
             }
@@ -75,7 +75,7 @@ impl KeyCache {
     }
 
     /// Replaces `previous` with newly fetched keys. Concurrent callers share one fetch.
-    async fn refresh(self: Arc<Self>, previous: Option<Arc<Fetched>>) -> Result<(), Denial> {
+    async fn refresh(self: Arc<Self>, previous: Option<Arc<Fetched>>) -> Result<(), AuthError> {
         let lock = self.fetching.clone().lock_owned().await;
         if self.latest.lock().as_ref().map(Arc::as_ptr) != previous.as_ref().map(Arc::as_ptr) {
             return Ok(());
@@ -94,7 +94,7 @@ impl KeyCache {
                 fetched.ok().or(previous.map(|previous| previous.keys.clone())).unwrap_or_default();
             *self.latest.lock() = Some(Arc::new(Fetched { keys, started, has_failed }));
         });
-        fetching.await.map_err(|_| Denial::ProviderDown)
+        fetching.await.map_err(|_| AuthError::ProviderDown)
     }
 }
 
@@ -153,7 +153,7 @@ pub(super) async fn discover(issuer: &SecureUrl) -> anyhow::Result<Metadata> {
             .map_err(|_| first)?,
     };
     ensure!(
-        metadata.issuer == issuer.written,
+        metadata.issuer == issuer.as_written,
         "it calls itself {:?}, and `issuer` must be exactly that",
         metadata.issuer
     );

@@ -20,11 +20,10 @@ use std::{
 use jiff::Timestamp;
 
 use self::{claims::Claims, verifier::Verifier};
-pub use self::{error::Denial, keys::check_provider, login::Login};
+pub use self::{error::AuthError, keys::check_provider, login::Login};
 use crate::{
     config::{Config, DEFAULT_PROFILE, TokenHash},
-    gateway::Access,
-    upstream::User,
+    identity::{Access, User},
 };
 
 /// What a caller presented as proof of identity.
@@ -67,10 +66,10 @@ impl Authenticator {
         self.is_required.load(Relaxed)
     }
 
-    pub async fn credential(&self, token: &str, config: &Config) -> Result<Credential, Denial> {
+    pub async fn credential(&self, token: &str, config: &Config) -> Result<Credential, AuthError> {
         let hash = TokenHash::of(token.as_bytes());
         match &config.oidc {
-            Some(oidc) if config.users.holding(&hash).is_none() && token.contains('.') => {
+            Some(oidc) if config.users.with_token(&hash).is_none() && token.contains('.') => {
                 self.verifier.verify(token, hash, &oidc.provider).await.map(Credential::Signed)
             }
             _ => Ok(Credential::Token(hash)),
@@ -78,14 +77,12 @@ impl Authenticator {
     }
 
     /// Looks up who holds a credential. The caller must check [`Member::has_expired`].
-    pub fn member(&self, credential: &Credential, config: &Config) -> Result<Member, Denial> {
+    pub fn member(&self, credential: &Credential, config: &Config) -> Result<Member, AuthError> {
         match credential {
-            Credential::None if self.is_required(config) => Err(Denial::NoToken),
-            Credential::None => {
-                Ok(Member { user: Access::local(None).user, profiles: None, expires: None })
-            }
+            Credential::None if self.is_required(config) => Err(AuthError::NoToken),
+            Credential::None => Ok(Member { user: User::local(), profiles: None, expires: None }),
             Credential::Token(hash) => {
-                let account = config.users.holding(hash).ok_or(Denial::UNKNOWN_TOKEN)?;
+                let account = config.users.with_token(hash).ok_or(AuthError::UNKNOWN_TOKEN)?;
                 let default_profiles = || {
                     let exists = config.profiles.contains_key(DEFAULT_PROFILE);
                     exists.then(|| vec![DEFAULT_PROFILE.into()])
@@ -129,14 +126,14 @@ impl Member {
     }
 
     /// Returns the member's access under the `requested` profile, or else under their first one.
-    pub fn access(self, requested: Option<&str>, config: &Config) -> Result<Access, Denial> {
+    pub fn access(self, requested: Option<&str>, config: &Config) -> Result<Access, AuthError> {
         let profile = match self.profiles {
             None => config.profile(requested).map(|_| requested.map(Arc::from)).ok(),
-            Some(allowed) if allowed.is_empty() => return Err(Denial::NoProfile),
+            Some(allowed) if allowed.is_empty() => return Err(AuthError::NoProfile),
             Some(allowed) => {
                 allowed.into_iter().find(|name| requested.is_none_or(|it| it == &**name)).map(Some)
             }
         };
-        Ok(Access { user: self.user, profile: profile.ok_or(Denial::UnknownProfile)? })
+        Ok(Access { user: self.user, profile: profile.ok_or(AuthError::UnknownProfile)? })
     }
 }

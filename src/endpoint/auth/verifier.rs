@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    Denial,
+    AuthError,
     claims::Claims,
     keys::{KEY_TTL, KeyCache},
 };
@@ -19,7 +19,8 @@ use crate::config::{Provider, TokenHash};
 const MAX_CACHED_TOKENS: usize = 16_384;
 /// Expired tokens are removed whenever the size of the cache is a multiple of this.
 const SWEEP_EVERY: usize = 256;
-const BAD_SIGNATURE: Denial = Denial::BadToken("The token is not signed by the identity provider");
+const BAD_SIGNATURE: AuthError =
+    AuthError::BadToken("The token is not signed by the identity provider");
 
 #[derive(Default)]
 pub(super) struct Verifier {
@@ -35,7 +36,7 @@ impl Verifier {
         token: &str,
         hash: TokenHash,
         provider: &Arc<Provider>,
-    ) -> Result<Arc<Claims>, Denial> {
+    ) -> Result<Arc<Claims>, AuthError> {
         if let Some((claims, valid_until)) = self.verified.get(&hash).as_deref()
             && Instant::now() < *valid_until
             && claims.provider == *provider
@@ -59,21 +60,21 @@ impl Verifier {
         self.verified.iter().map(|entry| entry.0.clone()).collect()
     }
 
-    async fn decode(&self, token: &str, provider: &Arc<Provider>) -> Result<Claims, Denial> {
+    async fn decode(&self, token: &str, provider: &Arc<Provider>) -> Result<Claims, AuthError> {
         // HMAC is rejected, because anyone who can verify such a token can also create one.
         let header = jsonwebtoken::decode_header(token).ok();
         let header = header.filter(|header| header.alg.family() != AlgorithmFamily::Hmac);
         let header = header.ok_or(BAD_SIGNATURE)?;
         let mut validation = Validation::new(header.alg);
         validation.set_required_spec_claims(&["iss", "exp"]);
-        validation.set_issuer(&[&provider.issuer.written]);
+        validation.set_issuer(&[&provider.issuer.as_written]);
         validation.validate_nbf = true;
         // The audience and the expiry are checked for each request instead.
         (validation.validate_aud, validation.validate_exp) = (false, false);
 
         let try_key = |key: &_| match jsonwebtoken::decode::<Value>(token, key, &validation) {
             Ok(decoded) => Some(Ok(decoded.claims)),
-            Err(error) => Some(Err(Denial::BadToken(match error.kind() {
+            Err(error) => Some(Err(AuthError::BadToken(match error.kind() {
                 ErrorKind::InvalidIssuer => "The token is from another issuer (iss)",
                 ErrorKind::ImmatureSignature => "The token is not valid yet (nbf)",
                 ErrorKind::MissingRequiredClaim(_) => "The token lacks an issuer or an expiry",

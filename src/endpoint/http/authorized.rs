@@ -15,8 +15,8 @@ use tokio::{sync::watch, time::sleep};
 use super::{Endpoint, Rejection, challenge, connections::Registration};
 use crate::{
     audit::Source,
-    endpoint::auth::{Credential, Denial},
-    gateway::Access,
+    endpoint::auth::{AuthError, Credential},
+    identity::Access,
 };
 
 /// How often a token's expiry is compared with the wall clock. A timer alone is not enough,
@@ -47,12 +47,12 @@ struct LongLived;
 
 impl Grant {
     /// Checks that the config in force still grants the same access, and returns when it expires.
-    pub fn revalidate(&self, endpoint: &Endpoint) -> Result<Option<Timestamp>, Denial> {
-        let config = endpoint.gateway.catalog.config();
+    pub fn revalidate(&self, endpoint: &Endpoint) -> Result<Option<Timestamp>, AuthError> {
+        let config = endpoint.gateway.config.get();
         let member = endpoint.auth.member(&self.credential, &config)?;
         let expires = member.expires;
         let is_same = member.access(self.requested_profile.as_deref(), &config)? == self.access;
-        is_same.then_some(expires).ok_or(Denial::Changed)
+        is_same.then_some(expires).ok_or(AuthError::Changed)
     }
 }
 
@@ -64,7 +64,7 @@ impl FromRequestParts<Arc<Endpoint>> for Authorized {
         endpoint: &Arc<Endpoint>,
     ) -> Result<Self, Rejection> {
         // Subscribe before the config is read, so that no reload is missed.
-        let reloads = endpoint.gateway.reloads.subscribe();
+        let reloads = endpoint.gateway.config.subscribe();
         let mut user = None;
         match authorize(parts, endpoint, &mut user).await {
             Ok(grant) => {
@@ -75,7 +75,7 @@ impl FromRequestParts<Arc<Endpoint>> for Authorized {
             }
             Err(error) => {
                 // Every OAuth client begins with a request without a token, so that is not logged.
-                if !matches!(error, Denial::NoToken) {
+                if !matches!(error, AuthError::NoToken) {
                     let peer = parts.extensions.get().map(SocketAddr::ip);
                     let address = peer.map(|peer| peer.to_string()).unwrap_or_default();
                     let detail = format!("{error} (from {address})");
@@ -95,24 +95,24 @@ async fn authorize(
     parts: &mut Parts,
     endpoint: &Endpoint,
     user: &mut Option<Arc<str>>,
-) -> Result<Grant, Denial> {
-    let (auth, config) = (&endpoint.auth, endpoint.gateway.catalog.config());
+) -> Result<Grant, AuthError> {
+    let (auth, config) = (&endpoint.auth, endpoint.gateway.config.get());
     let token = if auth.is_required(&config) { bearer_token(&parts.headers)? } else { None };
     let credential = match token {
         Some(token) => auth.credential(token, &config).await?,
         None => Credential::None,
     };
     // The config may have been reloaded while the provider's keys were fetched.
-    let config = endpoint.gateway.catalog.config();
+    let config = endpoint.gateway.config.get();
     let member = auth.member(&credential, &config)?;
     *user = Some(member.user.name.clone());
     if member.has_expired() {
-        return Err(Denial::EXPIRED);
+        return Err(AuthError::EXPIRED);
     }
     let in_path = Option::<Path<Arc<str>>>::from_request_parts(parts, &()).await;
-    let in_path = in_path.map_err(|_| Denial::UnknownProfile)?.map(|path| path.0);
+    let in_path = in_path.map_err(|_| AuthError::UnknownProfile)?.map(|path| path.0);
     let requested_profile = match (&endpoint.profile, in_path) {
-        (Some(only), Some(named)) if *only != named => return Err(Denial::UnknownProfile),
+        (Some(only), Some(named)) if *only != named => return Err(AuthError::UnknownProfile),
         (only, named) => only.clone().or(named),
     };
     let access = member.access(requested_profile.as_deref(), &config)?;
@@ -121,13 +121,13 @@ async fn authorize(
 
 /// Reads the token from the `Authorization` header. A token in the URL is never accepted, because
 /// URLs end up in logs.
-fn bearer_token(headers: &HeaderMap) -> Result<Option<&str>, Denial> {
+fn bearer_token(headers: &HeaderMap) -> Result<Option<&str>, AuthError> {
     let mut values = headers.get_all(header::AUTHORIZATION).iter();
     let Some(value) = values.next() else { return Ok(None) };
     let words = value.to_str().ok().and_then(|value| value.split_once(' '));
     match words.filter(|_| values.next().is_none()) {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(Some(token.trim())),
-        _ => Err(Denial::BadToken("Send one header, Authorization: Bearer TOKEN")),
+        _ => Err(AuthError::BadToken("Send one header, Authorization: Bearer TOKEN")),
     }
 }
 

@@ -15,7 +15,8 @@ use super::Rejection;
 use crate::{
     clock::Deadline,
     endpoint::dispatch,
-    gateway::{Access, Gateway},
+    gateway::Gateway,
+    identity::Access,
     quota::{OverQuota, Reservation},
     wire::{Frame, Message, RpcError},
 };
@@ -44,8 +45,8 @@ pub(super) async fn read(
     let share = gateway.quota.share(&access.user.name);
     share.pace_request(body.size_hint().lower() as usize).await;
     let reservation = share.reserve(0);
-    let max_size = || gateway.catalog.config().limits.message;
-    let connection_timeout = gateway.catalog.config().http.connection_timeout.0;
+    let max_size = || gateway.config.get().limits.message;
+    let connection_timeout = gateway.config.get().http.connection_timeout.0;
     let collected = collect(&mut body, max_size, connection_timeout, &reservation).await;
     let bytes = collected.inspect_err(|_| {
         let mut rest = std::mem::take(&mut body);
@@ -53,7 +54,7 @@ pub(super) async fn read(
             while let Some(Ok(_)) = rest.frame().await {}
         }));
     })?;
-    let (size, nesting) = (bytes.len(), gateway.catalog.config().limits.nesting);
+    let (size, nesting) = (bytes.len(), gateway.config.get().limits.nesting);
     let frame = share.run_sized(size, move || Frame::parse(&bytes, nesting)).await?;
     dispatch::reserve_for(&frame, &reservation).map_err(over_quota)?;
     match &frame {
@@ -89,7 +90,7 @@ async fn collect(
     let reason = "The body did not arrive whole within http.connection_timeout";
     let incomplete = || Rejection::invalid(StatusCode::REQUEST_TIMEOUT, reason);
     let mut buffer = BytesMut::new();
-    while let Some(frame) = deadline.limit(body.frame()).await.map_err(|_| incomplete())? {
+    while let Some(frame) = deadline.run(body.frame()).await.map_err(|_| incomplete())? {
         let Ok(chunk) = frame.map_err(|_| incomplete())?.into_data() else { continue };
         if content_length == Some(chunk.len()) {
             return Ok(chunk);

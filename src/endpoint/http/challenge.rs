@@ -10,26 +10,26 @@ use axum::{
 use serde_json::{Value, json};
 
 use super::{Endpoint, METADATA_PATH, Rejection};
-use crate::endpoint::auth::Denial;
+use crate::endpoint::auth::AuthError;
 
 /// Builds the rejection for an error. It has a `WWW-Authenticate` challenge if the token is
 /// missing or invalid, or lacks a scope.
-pub(super) fn reject(error: Denial, endpoint: &Endpoint, request: Option<&Parts>) -> Rejection {
+pub(super) fn reject(error: AuthError, endpoint: &Endpoint, request: Option<&Parts>) -> Rejection {
     let rejection = |status| Rejection::invalid(status, &error);
     let (status, code) = match error {
-        Denial::NoToken => (StatusCode::UNAUTHORIZED, None),
-        Denial::BadToken(_) => (StatusCode::UNAUTHORIZED, Some("invalid_token")),
-        Denial::MissingScope => (StatusCode::FORBIDDEN, Some("insufficient_scope")),
-        Denial::NoProfile | Denial::Changed => return rejection(StatusCode::FORBIDDEN),
-        Denial::UnknownProfile => return rejection(StatusCode::NOT_FOUND),
+        AuthError::NoToken => (StatusCode::UNAUTHORIZED, None),
+        AuthError::BadToken(_) => (StatusCode::UNAUTHORIZED, Some("invalid_token")),
+        AuthError::MissingScope => (StatusCode::FORBIDDEN, Some("insufficient_scope")),
+        AuthError::NoProfile | AuthError::Changed => return rejection(StatusCode::FORBIDDEN),
+        AuthError::UnknownProfile => return rejection(StatusCode::NOT_FOUND),
         // A 503 would make a load balancer stop using this replica.
-        Denial::ProviderDown => return rejection(StatusCode::BAD_GATEWAY),
+        AuthError::ProviderDown => return rejection(StatusCode::BAD_GATEWAY),
     };
     let mut challenge = r#"Bearer realm="mcpbay""#.to_owned();
     if let Some(code) = code {
         challenge += &format!(r#", error="{code}", error_description="{error}""#);
     }
-    if let Some(oidc) = &endpoint.gateway.catalog.config().oidc {
+    if let Some(oidc) = &endpoint.gateway.config.get().oidc {
         if let Some(request) = request
             && let Some(base) = base_url(endpoint, request)
         {
@@ -49,14 +49,14 @@ pub async fn metadata(
     State(endpoint): State<Arc<Endpoint>>,
     request: Parts,
 ) -> Result<Json<Value>, StatusCode> {
-    let config = endpoint.gateway.catalog.config();
+    let config = endpoint.gateway.config.get();
     let oidc = config.oidc.as_ref().ok_or(StatusCode::NOT_FOUND)?;
     let base = base_url(&endpoint, &request).ok_or(StatusCode::BAD_REQUEST)?;
     let path = request.uri.path().strip_prefix(METADATA_PATH).filter(|path| !path.is_empty());
     let mut metadata = json!({
         "resource": format!("{base}{}", path.unwrap_or("/mcp")),
         "resource_name": "mcpbay",
-        "authorization_servers": [oidc.provider.issuer.written],
+        "authorization_servers": [oidc.provider.issuer.as_written],
         "bearer_methods_supported": ["header"],
     });
     if !oidc.scopes.is_empty() {
@@ -68,7 +68,7 @@ pub async fn metadata(
 /// Returns `http.public_url`, or else a URL made from the `Host` header. That header is only sent
 /// back to its sender, and is never used to validate a token.
 fn base_url(endpoint: &Endpoint, request: &Parts) -> Option<String> {
-    if let Some(url) = &endpoint.gateway.catalog.config().http.public_url {
+    if let Some(url) = &endpoint.gateway.config.get().http.public_url {
         return Some(url.base().to_owned());
     }
     let host = Authority::try_from(request.headers.get(header::HOST)?.as_bytes()).ok()?;

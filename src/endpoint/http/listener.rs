@@ -54,7 +54,7 @@ pub(super) async fn serve(
     // client's response to a server request.
     let mut drained = pin!(async {
         stop.await;
-        let max_drain = gateway.catalog.config().http.drain.0;
+        let max_drain = gateway.config.get().http.drain.0;
         let min_drain = if gateway.state.is_replica() { MIN_REPLICA_DRAIN } else { Duration::ZERO };
         tokio::join!(gateway.drain(max_drain), sleep(min_drain));
     });
@@ -70,15 +70,15 @@ pub(super) async fn serve(
                 }
             },
         };
-        let connection_timeout = gateway.catalog.config().http.connection_timeout.0;
+        let connection_timeout = gateway.config.get().http.connection_timeout.0;
         if let Err(error) = set_socket_options(&stream, connection_timeout) {
             tracing::debug!("cannot set a connection's options: {error}");
         }
         let (endpoint, router, watcher) = (endpoint.clone(), router.clone(), graceful.watcher());
         let tls = endpoint.socket.acceptor();
-        let limit = descriptors::most_connections(gateway.catalog.pool.children());
+        let limit = descriptors::max_connections(gateway.pool.children());
         let (registration, abort) =
-            connections.add(limit.min(gateway.catalog.config().http.connections));
+            connections.add(limit.min(gateway.config.get().http.connections));
         let connection =
             Connection { endpoint, router, watcher, peer, connection_timeout, registration };
         match tls {

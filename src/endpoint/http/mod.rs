@@ -27,11 +27,10 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::socket::Socket;
 use self::{rejection::Rejection, sessions::Sessions};
-pub use super::auth;
 use crate::{
     endpoint::auth::Authenticator,
-    gateway::{Gateway, Outlet, Session},
-    upstream::SessionId,
+    gateway::{ClientSink, Gateway, Session},
+    identity::SessionId,
 };
 
 const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
@@ -45,7 +44,7 @@ struct Endpoint {
     profile: Option<Arc<str>>,
     sessions: Sessions,
     /// The sessions of the HTTP+SSE transport, each with its one stream.
-    streams: DashMap<SessionId, (Arc<Session>, Outlet)>,
+    streams: DashMap<SessionId, (Arc<Session>, ClientSink)>,
     /// Cancelled when draining is over, to end the streams that are still open.
     closing: CancellationToken,
 }
@@ -59,7 +58,7 @@ pub async fn serve(
     routes: impl FnOnce(Router, Arc<Authenticator>) -> Router,
     stop: impl Future<Output = ()>,
 ) {
-    let requires_auth = !socket.is_loopback() || gateway.catalog.config().requires_auth();
+    let requires_auth = !socket.is_loopback() || gateway.config.get().requires_auth();
     let endpoint = Arc::new(Endpoint {
         gateway: gateway.clone(),
         socket,
@@ -96,12 +95,12 @@ impl Endpoint {
     /// After each reload, reads the certificate again, and ends the sessions and server instances
     /// of users who have lost access. Requests and streams check their own access.
     async fn apply_reloads(&self) {
-        let mut reloads = self.gateway.reloads.subscribe();
+        let mut reloads = self.gateway.config.subscribe();
         while reloads.changed().await.is_ok() {
-            let config = self.gateway.catalog.config().clone();
+            let config = self.gateway.config.get().clone();
             self.socket.reload_certificate(&config);
             self.sessions.end_where(|grant| grant.revalidate(self).is_err());
-            self.gateway.dismiss(self.auth.access_filter(&config));
+            self.gateway.retain_users(self.auth.access_filter(&config));
         }
     }
 }

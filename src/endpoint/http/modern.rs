@@ -10,7 +10,8 @@ use super::{
     response::{self, Accepted},
 };
 use crate::{
-    gateway::{Access, Caller, Client, Gateway},
+    gateway::{Caller, Client, Gateway},
+    identity::Access,
     quota::Reservation,
     wire::{Era, Message, Object, Request, RpcError, headers, meta},
 };
@@ -26,29 +27,24 @@ pub(super) async fn serve(
         .map_err(|error| Rejection::from(error).with_id(Some(&request.id)))?;
     drop(meta);
     let accepted = Accepted::from_headers(headers);
-    let outlet = accepted.outlet(reservation.share());
+    let sink = accepted.sink(reservation.share());
     let mirrored = Some(headers::params_in(headers));
-    let caller = Caller {
-        access,
-        client: Arc::new(client),
-        session: None,
-        outlet: outlet.clone(),
-        mirrored,
-        reservation: Some(reservation.clone()),
-    };
-    let (gateway, in_flight) = (gateway.clone(), gateway.calls.token());
+    let share = reservation.share().clone();
+    let caller = Caller::new(access, Arc::new(client), None, share, sink.clone());
+    let caller = Caller { mirrored, reservation: Some(reservation.clone()), ..caller };
+    let (gateway, in_flight) = (gateway.clone(), gateway.requests.token());
     let work = async move {
         let _in_flight = in_flight;
         let id = request.id.detached();
         Some(Message::Response { id, reply: gateway.handle(&caller, request).await })
     };
-    Ok(response::for_request(work.boxed(), outlet, accepted, Era::Modern, reservation).await)
+    Ok(response::for_request(work.boxed(), sink, accepted, Era::Modern, reservation).await)
 }
 
 /// Checks that the headers match the body, and returns the client that the request describes.
 fn check(headers: &HeaderMap, request: &Request, meta: &Object) -> Result<Client, RpcError> {
     if meta.text(meta::VERSION).is_some_and(|version| {
-        headers::sole(headers, &headers::VERSION).ok().flatten() != Some(&version)
+        headers::single_value(headers, &headers::VERSION).ok().flatten() != Some(&version)
     }) {
         return Err(headers::mismatch(&headers::VERSION));
     }

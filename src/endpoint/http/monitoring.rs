@@ -31,7 +31,7 @@ pub(super) async fn readiness(State(endpoint): State<Arc<Endpoint>>) -> (StatusC
     // Anyone may request this. Without a key, the hash would let them test guesses at a secret in
     // the file.
     let key = gateway.state.key("mcpbay config hash");
-    let hash = blake3::keyed_hash(&key, gateway.catalog.config().source.text.as_bytes());
+    let hash = blake3::keyed_hash(&key, gateway.config.get().source.text.as_bytes());
     (status, format!("{summary}\nconfig {}\n", &hash.to_hex()[..16]))
 }
 

@@ -35,7 +35,7 @@ pub(super) fn check<B>(
     {
         return Err(Rejection::stopping());
     }
-    let (config, headers) = (endpoint.gateway.catalog.config(), request.headers());
+    let (config, headers) = (endpoint.gateway.config.get(), request.headers());
     if !endpoint.socket.protects_tokens(&config.http) {
         return forbid(&format!("Nothing is served, because {NEEDS_TLS}"));
     }

@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     endpoint::dispatch::{self, ResponseFuture},
-    gateway::Outlet,
+    gateway::ClientSink,
     quota::{Reservation, Share},
     wire::{Chunks, Era, Message, Queue},
 };
@@ -57,10 +57,10 @@ pub(super) fn events(chunks: impl Stream<Item = Bytes> + Send + 'static) -> Resp
 
 /// Turns queued messages into events until the queue closes. `guard` is dropped with the stream.
 pub(super) fn queue_events(
-    outlet: Outlet,
+    sink: ClientSink,
     guard: impl Send + 'static,
 ) -> impl Stream<Item = Bytes> {
-    let batches = stream::unfold((CloseOnDrop(outlet), guard), |state| async move {
+    let batches = stream::unfold((CloseOnDrop(sink), guard), |state| async move {
         let queue = &state.0.0.queue;
         let chunks = match timeout(KEEP_ALIVE_INTERVAL, queue.has_more()).await {
             Ok(true) => queue.take_text(b"event: message\ndata: ", b"\n\n"),
@@ -92,12 +92,12 @@ impl Accepted {
 
     /// Creates the destination for the messages that precede the reply. It starts closed if the
     /// client accepts no stream, so that server requests to this client fail at once.
-    pub fn outlet(self, share: &Share) -> Outlet {
-        let outlet = Outlet::new(share);
+    pub fn sink(self, share: &Share) -> ClientSink {
+        let sink = ClientSink::new(share);
         if !self.events {
-            outlet.queue.close();
+            sink.queue.close();
         }
-        outlet
+        sink
     }
 }
 
@@ -106,14 +106,14 @@ impl Accepted {
 /// The status is not sent before the first message or keep-alive, because an error may need a 400.
 pub(super) async fn for_request(
     work: ResponseFuture,
-    outlet: Outlet,
+    sink: ClientSink,
     accepted: Accepted,
     era: Era,
     reservation: Arc<Reservation>,
 ) -> Response {
     let work = dispatch::offload_if_large(work, reservation.clone());
-    let mut inline = InlineRequest { work: Some(work), outlet: outlet.clone(), era };
-    let queue = &outlet.queue;
+    let mut inline = InlineRequest { work: Some(work), sink: sink.clone(), era };
+    let queue = &sink.queue;
     let fits_json = |response: &_| accepted.json || status(response, era) != StatusCode::OK;
     tokio::select! {
         biased;
@@ -124,17 +124,17 @@ pub(super) async fn for_request(
             None if queue.is_empty() => return StatusCode::ACCEPTED.into_response(),
             response => {
                 close_with(response, queue);
-                return events(queue_events(outlet, ()));
+                return events(queue_events(sink, ()));
             }
         },
-        () = queue.filled(), if accepted.events => {}
+        () = queue.wait_for_message(), if accepted.events => {}
         () = sleep(KEEP_ALIVE_INTERVAL), if accepted.events => {}
     }
     // The call moves to its own task, so that its timeouts still fire if the client reads slowly.
     let (work, queue) = (inline.work.take(), queue.clone());
     let task =
         tokio::spawn(async move { close_with(OptionFuture::from(work).await.flatten(), &queue) });
-    events(queue_events(outlet, (era == Era::Modern).then(|| AbortOnDropHandle::new(task))))
+    events(queue_events(sink, (era == Era::Modern).then(|| AbortOnDropHandle::new(task))))
 }
 
 fn close_with(response: Option<Message>, queue: &Queue) {
@@ -163,7 +163,7 @@ fn status(response: &Message, era: Era) -> StatusCode {
 /// cancelled. A legacy request continues, because in that era a disconnect does not cancel.
 struct InlineRequest {
     work: Option<ResponseFuture>,
-    outlet: Outlet,
+    sink: ClientSink,
     era: Era,
 }
 
@@ -178,7 +178,7 @@ impl InlineRequest {
 impl Drop for InlineRequest {
     fn drop(&mut self) {
         let Some(work) = self.work.take() else { return };
-        self.outlet.queue.close();
+        self.sink.queue.close();
         if let (Era::Legacy, Ok(runtime)) = (self.era, Handle::try_current()) {
             runtime.spawn(work);
         }
@@ -186,7 +186,7 @@ impl Drop for InlineRequest {
 }
 
 /// Closes and empties a queue when the stream that reads it is dropped.
-struct CloseOnDrop(Outlet);
+struct CloseOnDrop(ClientSink);
 
 impl Drop for CloseOnDrop {
     fn drop(&mut self) {

@@ -26,9 +26,9 @@ use super::{Rejection, authorized::Grant};
 use crate::{
     audit::Source,
     config::Scope,
-    gateway::{Access, Client, Gateway, Recent, Session},
-    upstream::SessionId,
-    wire::{Json, Offers, Revision},
+    gateway::{Client, Gateway, RecentMap, Session},
+    identity::{Access, SessionId},
+    wire::{ClientFeatures, Json, Revision},
 };
 
 /// How long a session can be restored from its id by a gateway that does not have it in its table.
@@ -40,7 +40,7 @@ pub(super) struct Sessions {
     /// The open sessions. The key is the sealed id, so that a request does not have to unseal it.
     entries: DashMap<Box<[u8]>, Arc<Entry>>,
     /// Sessions that have ended, and must not be restored.
-    ended: Recent<SessionId, ()>,
+    ended: RecentMap<SessionId, ()>,
     /// The table size at which the next eviction runs. This avoids scanning a table that is full
     /// of busy sessions for every new session.
     next_eviction: AtomicUsize,
@@ -69,16 +69,17 @@ impl Sessions {
             gateway: gateway.clone(),
             codec,
             entries: DashMap::new(),
-            ended: Recent::default(),
+            ended: RecentMap::default(),
             next_eviction: 0.into(),
         }
     }
 
     /// Opens a session, and returns it with the value for the `Mcp-Session-Id` header.
     pub fn open(&self, grant: &Grant, client: Client) -> (SessionHandle, HeaderValue) {
-        let id = Session::new_id();
+        let id = SessionId::random();
         // Keep only the capabilities that the gateway uses, because every request carries the id.
-        let capabilities = Offers::declared(&client.capabilities).to_capabilities().to_json();
+        let capabilities =
+            ClientFeatures::from_capabilities(&client.capabilities).to_capabilities().to_json();
         let name = client.name.chars().take(64).collect();
         let handshake = Handshake(id.0, client.revision, name, capabilities.to_string());
         let bound_to = associated_data(&grant.access);
@@ -114,14 +115,14 @@ impl Sessions {
     }
 
     fn insert(&self, key: &[u8], id: SessionId, grant: &Grant, client: Client) -> SessionHandle {
-        let limit = self.gateway.catalog.config().http.sessions;
+        let limit = self.gateway.config.get().http.sessions;
         if self.entries.len() >= limit.max(self.next_eviction.load(Relaxed)) {
             self.evict(limit);
             self.next_eviction.store(self.entries.len() + limit / 8, Relaxed);
         }
         let entry = self.entries.entry(key.into()).or_insert_with(|| {
-            let session = Session::open(&self.gateway, id, grant.access.clone());
-            session.greet(client);
+            let session = self.gateway.sessions.open(id, grant.access.clone());
+            session.initialize(client);
             let last_used = Mutex::new(Instant::now());
             Arc::new(Entry { session, key: key.into(), grant: grant.clone(), last_used })
         });
@@ -158,7 +159,7 @@ impl Sessions {
         ranked.sort_by_key(|(rank, _)| Reverse(*rank));
         // Eviction stops a session's own servers, so such a session must not be restored as if it
         // still had them. It is ended instead, and its client then starts a new one.
-        let config = self.gateway.catalog.config();
+        let config = self.gateway.config.get();
         let has_state = config.servers.iter().any(|server| server.backend.scope == Scope::Session);
         let mut dropped = HashMap::<_, usize>::new();
         for (_, entry) in ranked.iter().take(limit.div_ceil(8)) {
@@ -181,7 +182,7 @@ impl Sessions {
     /// Ends sessions that have been idle for `http.session_timeout`. Never returns.
     pub async fn expire_idle(&self) {
         loop {
-            let timeout = self.gateway.catalog.config().http.session_timeout.0;
+            let timeout = self.gateway.config.get().http.session_timeout.0;
             sleep(timeout / 4).await;
             let is_expired = |entry: &&Arc<Entry>| entry.last_used.lock().elapsed() >= timeout;
             for entry in self.idle().iter().filter(is_expired) {

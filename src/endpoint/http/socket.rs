@@ -27,7 +27,7 @@ pub struct Socket {
 impl Socket {
     /// Loads the certificate, but does not bind yet. Fails if tokens would cross the network
     /// unencrypted.
-    pub fn plan(address: SocketAddr, config: &Config) -> anyhow::Result<Self> {
+    pub fn from_config(address: SocketAddr, config: &Config) -> anyhow::Result<Self> {
         let tls = config.http.tls.as_ref().map(|tls| load_tls(tls, &config.source)).transpose()?;
         let socket = Self { address, tls: tls.map(ArcSwap::from_pointee) };
         ensure!(socket.protects_tokens(&config.http), "{address} is not loopback, so {NEEDS_TLS}");
@@ -35,7 +35,7 @@ impl Socket {
     }
 
     /// Describes a loopback socket without TLS, whatever the config says. Port 0 means any port.
-    pub fn private(port: u16) -> Self {
+    pub fn loopback(port: u16) -> Self {
         Self { address: (std::net::Ipv4Addr::LOCALHOST, port).into(), tls: None }
     }
 

@@ -15,9 +15,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Endpoint, Rejection, authorized::Authorized, body, response, sessions};
 use crate::{
-    endpoint::dispatch,
-    gateway::{Outlet, Session},
-    upstream::SessionId,
+    endpoint::{dispatch, dispatch::Dispatcher},
+    gateway::ClientSink,
+    identity::SessionId,
 };
 
 #[derive(Deserialize)]
@@ -39,22 +39,22 @@ impl Drop for EndOnDrop {
 
 pub(super) async fn open(authorized: Authorized, uri: Uri) -> Response {
     let (endpoint, access) = (authorized.endpoint.clone(), authorized.grant.access.clone());
-    let id = Session::new_id();
-    let session = Session::open(&endpoint.gateway, id, access);
-    let outlet = Outlet::new(session.share());
-    endpoint.streams.insert(id, (session, outlet.clone()));
-    let config = endpoint.gateway.catalog.config();
+    let id = SessionId::random();
+    let session = endpoint.gateway.sessions.open(id, access);
+    let sink = ClientSink::new(session.share());
+    endpoint.streams.insert(id, (session, sink.clone()));
+    let config = endpoint.gateway.config.get();
     let path = [config.http.public_url.as_ref().map_or("", |url| url.path()), uri.path()].concat();
     let endpoint_event =
         Bytes::from(format!("event: endpoint\ndata: {path}?sessionId={:032x}\n\n", id.0));
     // Shutdown closes the queue and not the stream, so that the last replies are still sent.
-    let (closing, queue) = (endpoint.closing.clone(), outlet.queue.clone());
+    let (closing, queue) = (endpoint.closing.clone(), sink.queue.clone());
     let closer = tokio::spawn(async move {
         closing.cancelled().await;
         queue.close();
     });
     let guards = (EndOnDrop(endpoint, id), AbortOnDropHandle::new(closer));
-    let chunks = stream::iter([endpoint_event]).chain(response::queue_events(outlet, guards));
+    let chunks = stream::iter([endpoint_event]).chain(response::queue_events(sink, guards));
     authorized.end_stream_with_access(Authorized::long_lived(response::events(chunks)))
 }
 
@@ -72,14 +72,15 @@ pub(super) async fn post(
     let found = u128::from_str_radix(&id, 16)
         .ok()
         .and_then(|id| Some(endpoint.streams.get(&SessionId(id))?.clone()));
-    let (session, outlet) =
+    let (session, sink) =
         found.filter(|(session, _)| session.access == *access).ok_or_else(sessions::not_found)?;
     let handling = async {
         let (frame, reservation) = body::read(&endpoint.gateway, access, &headers, body).await?;
         // Backpressure: handle no more messages while the client does not read its stream.
-        outlet.queue.room().await;
-        let wrap = dispatch::offload_if_large;
-        dispatch::handle_on_stream(&session, frame, &outlet, reservation, wrap)?;
+        sink.queue.wait_for_space().await;
+        let (gateway, session, sink) = (&endpoint.gateway, &session, &sink);
+        let dispatcher = Dispatcher { gateway, session, sink, reservation: &reservation };
+        dispatcher.handle_on_stream(frame, dispatch::offload_if_large)?;
         Ok(StatusCode::ACCEPTED.into_response())
     };
     authorized.until_revoked(handling).await

@@ -16,8 +16,8 @@ use super::{
     sessions::SessionHandle,
 };
 use crate::{
-    endpoint::dispatch,
-    gateway::{Client, Outlet},
+    endpoint::{dispatch, dispatch::Dispatcher},
+    gateway::{Client, ClientSink},
     wire::{Era, Frame, Message, Method, Revision, RpcError, headers},
 };
 
@@ -75,14 +75,15 @@ async fn handle_post(
     };
 
     let accepted = Accepted::from_headers(headers);
-    let outlet = accepted.outlet(reservation.share());
-    let Some(work) = dispatch::handle_frame(&handle.session, frame, &outlet, &reservation)? else {
+    let sink = accepted.sink(reservation.share());
+    let dispatcher =
+        Dispatcher { gateway, session: &handle.session, sink: &sink, reservation: &reservation };
+    let Some(work) = dispatcher.handle_frame(frame)? else {
         return Ok(StatusCode::ACCEPTED.into_response());
     };
-    let in_flight = (handle, gateway.calls.token());
+    let in_flight = (handle, gateway.requests.token());
     let work = work.inspect(|_| drop(in_flight)).boxed();
-    let mut response =
-        response::for_request(work, outlet, accepted, Era::Legacy, reservation).await;
+    let mut response = response::for_request(work, sink, accepted, Era::Legacy, reservation).await;
     response.headers_mut().extend(new_id.map(|id| (headers::SESSION_ID, id)));
     Ok(response)
 }
@@ -90,11 +91,11 @@ async fn handle_post(
 /// Opens the stream on which a legacy client receives the messages that belong to no request.
 pub(super) async fn get(authorized: Authorized, headers: HeaderMap) -> Result<Response, Rejection> {
     let handle = session_for_get_or_delete(&authorized, &headers)?;
-    let outlet = Outlet::new(handle.session.share());
-    handle.session.listen_on(outlet.clone());
+    let sink = ClientSink::new(handle.session.share());
+    handle.session.listen_on(sink.clone());
     // Some clients do not count a stream as open until its first bytes.
     let chunks =
-        stream::iter([Bytes::from_static(b":\n\n")]).chain(response::queue_events(outlet, handle));
+        stream::iter([Bytes::from_static(b":\n\n")]).chain(response::queue_events(sink, handle));
     let chunks = chunks.take_until(authorized.endpoint.closing.clone().cancelled_owned());
     Ok(authorized.end_stream_with_access(Authorized::long_lived(response::events(chunks))))
 }
@@ -133,6 +134,8 @@ fn find_session(
 
 /// Returns the era of the `MCP-Protocol-Version` header, or the legacy era if there is no header.
 fn era_in_header(headers: &HeaderMap) -> Result<Era, Rejection> {
-    let Some(version) = headers::sole(headers, &headers::VERSION)? else { return Ok(Era::Legacy) };
+    let Some(version) = headers::single_value(headers, &headers::VERSION)? else {
+        return Ok(Era::Legacy);
+    };
     Ok(Revision::parse(version).ok_or_else(|| Client::unsupported(version))?.era())
 }

@@ -2,18 +2,21 @@
 
 use super::{Call, CallResult, Route};
 use crate::{
-    config::{Config, Rate},
-    gateway::{Access, dispatch::check_keys},
-    wire::{Json, RpcError},
+    config::Rate,
+    wire::{Json, Object, RpcError, meta},
 };
+
+/// The members of `params` that the gateway reads, and that a server must read the same way.
+const DECISIVE_KEYS: [&str; 8] =
+    ["name", "uri", "arguments", "ref", "taskId", "requestState", "inputResponses", meta::META];
 
 /// A request's envelope and its `params`.
 const LEVELS_ABOVE_ARGUMENTS: usize = 2;
 
 impl Call<'_> {
     pub(super) fn admit(&self, route: &Route) -> Result<(), CallResult> {
-        let user = &self.caller.access.user.name;
-        self.gateway.meter.check(user, self.rates(route)).map_err(|why| self.refuse(why))?;
+        let user = &self.caller.user().name;
+        self.gateway.rate_limiter.check(user, self.rates(route)).map_err(|why| self.refuse(why))?;
         check_keys(&self.params).and_then(|()| self.check_size()).map_err(CallResult::denied)
     }
 
@@ -26,7 +29,7 @@ impl Call<'_> {
             Route::Server(target) => target.rules(),
             Route::Search | Route::Unknown => &[],
         };
-        let overall = self.caller.access.rates(&self.gateway.catalog.config());
+        let overall = self.caller.access().rates(&self.gateway.config.get());
         let is_counted = !self.is_answer;
         overall.chain(rules.iter().filter_map(|rule| rule.rate_limit)).filter(move |_| is_counted)
     }
@@ -37,7 +40,7 @@ impl Call<'_> {
         if self.meta_tool.is_none() && self.caller.reservation.is_some() {
             return Ok(());
         }
-        let limits = &self.gateway.catalog.config().limits;
+        let limits = &self.gateway.config.get().limits;
         if self.params.size() as u64 > limits.message.as_u64() {
             return Err(RpcError::too_large(limits.message));
         }
@@ -52,14 +55,17 @@ impl Call<'_> {
     }
 }
 
-impl Access {
-    /// The rate limits of its user and of its profile.
-    pub(in crate::gateway) fn rates(
-        &self,
-        config: &Config,
-    ) -> impl Iterator<Item = Rate> + Clone + use<> {
-        let of_user = config.users.named(&self.user.name).and_then(|account| account.rate_limit);
-        let profile = config.profile(self.profile.as_deref()).ok().flatten();
-        of_user.into_iter().chain(profile.and_then(|profile| profile.rate_limit))
-    }
+/// What the gateway checked must be what the server reads.
+pub fn check_keys(params: &Object) -> Result<(), RpcError> {
+    let in_meta = match params.object(meta::META) {
+        Some(meta) => meta.ambiguous(&[meta::PROGRESS_TOKEN, meta::VERSION, meta::CAPABILITIES]),
+        None if params.has(meta::META) => {
+            return Err(RpcError::invalid_params("`_meta` cannot be read as an object"));
+        }
+        None => None,
+    };
+    params
+        .ambiguous(&DECISIVE_KEYS)
+        .or(in_meta)
+        .map_or(Ok(()), |key| Err(RpcError::ambiguous_key(key)))
 }

@@ -8,10 +8,11 @@ use tokio::time::timeout;
 use super::{Call, CallResult, Plan, Route, Target};
 use crate::{
     audit::Outcome,
-    catalog::{Missing, search::CALL},
+    catalog::{LookupError, search::CALL},
     config::{Rule, Scope},
-    gateway::search::MetaTool,
-    policy::{self, Setting},
+    gateway::tools::search::{self, MetaTool},
+    policy::{self, RuleContext},
+    redact::EVERYONE,
     store::State,
     wire::{Method, Object, RpcError, headers},
 };
@@ -34,36 +35,42 @@ impl Call<'_> {
             }
             Route::Search => {}
             Route::Unknown => {
-                let advice = Box::pin(self.gateway.suggest(self.caller, &self.subject)).await;
+                let advice =
+                    Box::pin(search::suggest(&self.gateway.catalog, self.caller, &self.subject))
+                        .await;
                 return Err(self.refuse(advice));
             }
         }
         // Only now, because a refused call counts against no limit.
-        let user = &self.caller.access.user.name;
-        self.gateway.meter.admit(user, self.rates(&route)).map_err(|why| self.refuse(why))?;
+        let user = &self.caller.user().name;
+        self.gateway
+            .rate_limiter
+            .admit(user, self.rates(&route))
+            .map_err(|why| self.refuse(why))?;
         let Route::Server(target) = route else { return Ok(Plan::Search) };
-        let resumed = self.gateway.resume(self.caller, &mut self.params, self.ticket.take());
+        let resumed = self.gateway.paused.resume(self.caller, &mut self.params, self.token.take());
         Ok(Plan::Forward { target, headers, resumed: resumed.map_err(CallResult::denied)? })
     }
 
     /// Checks the call against what its server lists now that it runs, since the view may have
     /// come from the cache of an older version. Returns the new target if the view has changed.
-    pub(in crate::gateway) async fn authorize_again(
+    pub(super) async fn authorize_again(
         &self,
         target: &Target,
     ) -> Result<Option<Target>, CallResult> {
         if self.needs_new_listing(target) {
             Box::pin(self.refresh(target)).await?;
         }
-        if self.gateway.catalog.is_current_for(&target.seat, target.index) {
+        if self.gateway.catalog.is_current_for(&target.bound, target.index) {
             return Ok(None);
         }
         let again = async {
-            let located = self.gateway.locate(self.caller, &self.method, &self.subject).await;
+            let located =
+                self.gateway.router.locate(self.caller, &self.method, &self.subject).await;
             let current = located.map_err(|missing| self.not_found(missing))?;
             // The record names the server.
             if Some(&current.instance().backend.name) != self.server.as_ref() {
-                return Err(self.not_found(Missing::Unknown));
+                return Err(self.not_found(LookupError::Unknown));
             }
             self.check_access(&current).await.map(|()| Some(current))
         };
@@ -72,7 +79,7 @@ impl Call<'_> {
 
     /// Whether the tool's definition decides if the call is allowed, and may have changed.
     fn needs_new_listing(&self, target: &Target) -> bool {
-        let profile = target.seat.view.profile.as_ref();
+        let profile = target.bound.view.profile.as_ref();
         self.method == Method::CallTool
             && (target.mount().server.is_pinned
                 || self.meta_tool == Some(MetaTool::ReadOnly)
@@ -82,7 +89,7 @@ impl Call<'_> {
     }
 
     async fn refresh(&self, target: &Target) -> Result<(), CallResult> {
-        let wait = target.seat.view.config.limits.list_wait;
+        let wait = target.bound.view.config.limits.list_wait;
         timeout(wait.0, target.instance().refresh()).await.map_err(|_| {
             let error = RpcError::internal(format_args!(
                 "Not sent. The tool may have changed, and server `{}` did not list it again \
@@ -116,14 +123,14 @@ impl Call<'_> {
         if item.rules.is_empty() {
             return Ok(());
         }
-        let (state, user) = (&self.gateway.state, &self.caller.access.user.name);
+        let (state, user) = (&self.gateway.state, &self.caller.user().name);
         let checked = if self.params.size() <= QUICKLY_CHECKED && !policy::reads_disk(&item.rules) {
             target.check_rules(state, user, &self.params)
         } else {
-            let (gateway, user) = (self.gateway.clone(), user.clone());
+            let (state, user) = (state.clone(), user.clone());
             let (target, params) = (target.clone(), self.params.clone());
-            let check = move || target.check_rules(&gateway.state, &user, &params);
-            Box::pin(self.share.run_blocking(check)).await
+            let check = move || target.check_rules(&state, &user, &params);
+            Box::pin(self.caller.share.run_blocking(check)).await
         };
         checked.map_err(|why| self.refuse(why))
     }
@@ -134,14 +141,14 @@ impl Target {
         self.item.as_ref().map_or(&[], |item| &item.rules)
     }
 
-    fn check_rules(&self, state: &State, user: &str, params: &Object) -> Result<(), String> {
+    fn check_rules(&self, state: &State, user: &str, params: &Object) -> anyhow::Result<()> {
         let instance = self.instance();
-        let setting = Setting {
-            base: self.seat.view.config.source.folder(),
+        let context = RuleContext {
+            base: self.bound.view.config.source.folder(),
             state,
-            user: if instance.backend.scope == Scope::Shared { "" } else { user },
-            is_local: !instance.is_remote(),
+            user: if instance.backend.scope == Scope::Shared { EVERYONE } else { user },
+            is_local: !instance.connector.is_remote(),
         };
-        policy::check_arguments(self.rules(), params, &setting)
+        policy::check_arguments(self.rules(), params, &context)
     }
 }

@@ -3,15 +3,20 @@
 use super::{Call, CallResult, Plan, Target};
 use crate::{
     audit::Outcome,
-    gateway::{content::text_block, pause::Resumed, upstream_call::UpstreamCall},
-    wire::{Json, Method, RpcError},
+    gateway::{
+        bridge::{Resumed, SendChecks, UpstreamCall},
+        tools::search,
+    },
+    wire::RpcError,
 };
 
 impl Call<'_> {
     pub(super) async fn execute(&mut self, plan: Plan) -> CallResult {
         let Self { gateway, caller, .. } = *self;
         let upstream = match plan {
-            Plan::Search => return Box::pin(gateway.search(caller, &self.params)).await,
+            Plan::Search => {
+                return Box::pin(search::search(&gateway.catalog, caller, &self.params)).await;
+            }
             Plan::Forward { resumed: Resumed::Parked(parked), .. } => {
                 match parked.answer(&self.params) {
                     Ok(upstream) => upstream,
@@ -23,25 +28,21 @@ impl Call<'_> {
                 UpstreamCall::new(target, self.deadline, permit, method, headers)
             }
         };
-        let instance = upstream.target.instance().clone();
-        let mut result = gateway.forward(caller, upstream, self.params.clone(), Some(self)).await;
+        upstream.forward(&gateway.router, caller, self.params.clone(), self).await
+    }
+}
 
-        // Only a tool's result has a place for a note.
-        if let (Method::CallTool, CallResult::Ended(Outcome::Ok | Outcome::ToolError, Ok(result))) =
-            (&self.method, &mut result)
-            && let Some(loss) = instance.take_state_loss(&caller.access.user.name)
-        {
-            let server = &instance.backend.name;
-            let note = text_block(&format!("Note from the gateway: server `{server}` {loss}."));
-            let content = result.items("content").into_iter().chain([note.into()]);
-            result.set("content", Json::array(content));
-        }
-        result
+impl SendChecks for Call<'_> {
+    fn authorize_again(
+        &self,
+        target: &Target,
+    ) -> impl Future<Output = Result<Option<Target>, CallResult>> {
+        Call::authorize_again(self, target)
     }
 
     /// Refuses the first call after its user's state was evicted.
-    pub(in crate::gateway) fn check_state(&self, target: &Target) -> Result<(), CallResult> {
-        target.instance().admit_caller(&self.caller.access.user.name).map_err(|loss| {
+    fn check_state(&self, target: &Target) -> Result<(), CallResult> {
+        target.instance().admit_caller(&self.caller.user().name).map_err(|loss| {
             let server = target.mount().server.name();
             let why = format_args!("Not sent. Server `{server}` {loss}. It is running again now");
             CallResult::failed(&self.method, Outcome::Error, RpcError::internal(why))

@@ -24,7 +24,7 @@ impl Call<'_> {
 impl Drop for Call<'_> {
     fn drop(&mut self) {
         let (duration, outcome) = (self.began.elapsed(), self.outcome.as_str());
-        let (user, server) = (&*self.caller.access.user.name, self.server.as_deref());
+        let (user, server) = (&*self.caller.user().name, self.server.as_deref());
         let tool = &*self.gateway.journal.redact_subject(user, &self.method, server, &self.subject);
         if self.is_logged {
             tracing::info!(target: "call", tool, duration_us = duration.as_micros() as u64, outcome);

@@ -8,20 +8,20 @@ use crate::{
 };
 
 impl Call<'_> {
-    /// `resumes` is the row of the paused call that this one continues.
+    /// `resumes` is the audit row of the paused call that this one continues.
     pub(super) async fn record(
         &mut self,
         resumes: Option<CallId>,
         is_refused: bool,
     ) -> Result<Entry, RpcError> {
         let trace_id = telemetry::trace_id(&self.params);
-        let record = audit::Call {
+        let record = audit::CallDetails {
             resumes,
             is_refused,
             is_hidden: is_refused && self.is_hidden(),
-            user: &self.caller.access.user.name,
+            user: &self.caller.user().name,
             client: &self.caller.client.name,
-            profile: self.caller.access.profile.as_deref(),
+            profile: self.caller.access().profile.as_deref(),
             server: self.server.as_deref(),
             method: &self.method,
             tool: &self.subject,
@@ -37,7 +37,7 @@ impl Call<'_> {
     }
 
     fn is_hidden(&self) -> bool {
-        let seat = self.gateway.catalog.last_seat(&self.caller.viewpoint());
-        seat.is_some_and(|seat| seat.view.hides(&self.subject))
+        let bound = self.gateway.catalog.last_bound(&self.caller.selector);
+        bound.is_some_and(|bound| bound.view.hides(&self.subject))
     }
 }

@@ -23,7 +23,7 @@ const CREDENTIALS: [&str; 2] = ["env", "headers"];
 const RESTRICTIONS: [&str; 2] = ["deny", "confirm"];
 
 /// An imported server, and what the import did with it.
-pub struct Arrival {
+pub struct ImportResult {
     pub server: Candidate,
     pub outcome: Outcome,
 }
@@ -41,7 +41,7 @@ pub enum Outcome {
 pub fn merge(
     document: &mut DocumentMut,
     mut found: Vec<Candidate>,
-) -> anyhow::Result<Vec<Arrival>> {
+) -> anyhow::Result<Vec<ImportResult>> {
     let http = toml::parse(&document.to_string())?.remove("http").unwrap_or_default();
     // If there are two copies of a server, the enabled one is imported.
     found.sort_by_key(|server| !server.is_enabled());
@@ -65,7 +65,7 @@ pub fn merge(
                     }
                 },
             };
-            Arrival { server, outcome }
+            ImportResult { server, outcome }
         };
         Ok(found.into_iter().map(import).collect())
     })

@@ -17,7 +17,7 @@ use serde_json::Value;
 
 pub use self::{
     file::HostFile,
-    merge::{Arrival, Outcome, merge},
+    merge::{ImportResult, Outcome, merge},
 };
 use super::{
     Host,

@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use regex::{Captures, Regex};
 
 use super::Origin;
-use crate::{config::Personal, hosts::Host};
+use crate::{config::UserValue, hosts::Host};
 
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"\$\{(?<braced>[^{}]*)\}|\$\{|\$(?<bare>[A-Za-z_][A-Za-z0-9_]*)|%(?<percent>[A-Za-z_][A-Za-z0-9_()]{2,})%";
@@ -90,7 +90,7 @@ impl<'a> Translator<'a> {
             None => self.variable(inside, None),
             Some((name, rest)) if rest.starts_with('-') => self.variable(name, Some(&rest[1..])),
             Some(("env", name)) => self.lookup(name, takes_secrets),
-            Some(("input", id)) if takes_secrets && Personal::check_secret_name(id).is_ok() => {
+            Some(("input", id)) if takes_secrets && UserValue::check_secret_name(id).is_ok() => {
                 self.notes
                     .insert(format!("the host asked for a value: run `mcpbay secret set {id}`"));
                 Some(format!("${{user:{id}}}"))

@@ -37,8 +37,8 @@ impl Approvals {
         }
         for server in &with_all_enabled(&view.config.source)?.servers {
             let is_listed =
-                view.mount_of(server.name()).is_some_and(|at| view.mounts[at].stock.is_some());
-            if !is_listed && view.filter().may_admit_from(&names::uncut(server, "")) {
+                view.mount_of(server.name()).is_some_and(|at| view.mounts[at].validated.is_some());
+            if !is_listed && view.filter().may_allow_prefix(&names::qualified(server, "")) {
                 approvals.add_unlisted_server(server);
             }
         }
@@ -57,7 +57,7 @@ impl Approvals {
     fn add_future_tool(&mut self, server: &Server, original: &str) {
         let chosen = server.tools.get(original).and_then(|tool| tool.get_ref().name.clone());
         let wanted = chosen.map_or_else(|| names::wanted(server, original), |name| name.0);
-        let name = names::Namer::default().claim(&wanted, &names::uncut(server, original));
+        let name = names::Namer::default().claim(&wanted, &names::qualified(server, original));
         self.tools.insert(name, None);
     }
 

@@ -14,7 +14,7 @@ use crate::{
 /// The gateway's server entry in a host's config.
 pub struct Entry {
     pub name: String,
-    pub reach: Reach,
+    pub transport: EntryTransport,
     /// The tools that the host must ask about, as the gateway lists them.
     pub confirm: Vec<String>,
     /// The longest time that a call may go without progress, including the server's start.
@@ -24,7 +24,7 @@ pub struct Entry {
 }
 
 /// How the host connects to the gateway.
-pub enum Reach {
+pub enum EntryTransport {
     Stdio {
         command: String,
         args: Vec<String>,
@@ -68,11 +68,17 @@ impl Host {
 impl Entry {
     /// Creates an entry whose timeouts are at least as long as those of `config`, because the
     /// gateway's timeout errors are more informative than the host's.
-    pub fn new(reach: Reach, config: &Config) -> Self {
+    pub fn new(transport: EntryTransport, config: &Config) -> Self {
         let waits = config.servers.iter().map(|it| it.timeout.0 + it.backend.start_timeout.0);
         let call_timeout = config.limits.call_time.0;
         let progress_timeout = waits.max().unwrap_or(call_timeout).min(call_timeout);
-        Self { name: ENTRY_NAME.into(), reach, confirm: Vec::new(), progress_timeout, call_timeout }
+        Self {
+            name: ENTRY_NAME.into(),
+            transport,
+            confirm: Vec::new(),
+            progress_timeout,
+            call_timeout,
+        }
     }
 
     /// Returns the text to paste into the host's config.
@@ -88,7 +94,7 @@ impl Entry {
     }
 
     pub(super) fn settings(&self, host: Host) -> Members {
-        let is_stdio = matches!(self.reach, Reach::Stdio { .. });
+        let is_stdio = matches!(self.transport, EntryTransport::Stdio { .. });
         let kind = match host {
             Host::CherryStudio | Host::ClaudeCode | Host::Cursor | Host::VsCode if is_stdio => {
                 "stdio"
@@ -97,11 +103,11 @@ impl Entry {
             Host::ClaudeCode | Host::VsCode => "http",
             _ => "",
         };
-        let reach = match &self.reach {
-            Reach::Stdio { command, args, env, variables } => {
+        let transport = match &self.transport {
+            EntryTransport::Stdio { command, args, env, variables } => {
                 stdio(host, command, args, env, variables)
             }
-            Reach::Url { url, token } => remote(host, url, token.as_ref()),
+            EntryTransport::Url { url, token } => remote(host, url, token.as_ref()),
         };
         let prompts = self.confirm.iter().map(|tool| (tool, json!({ "approval_mode": "prompt" })));
         let host_specific = match host {
@@ -122,7 +128,7 @@ impl Entry {
             }
             _ => json!({}),
         };
-        let parts = [json!({ "type": kind }), reach, host_specific];
+        let parts = [json!({ "type": kind }), transport, host_specific];
         let members = parts.iter().filter_map(Value::as_object).flatten();
         let is_empty = |value: &Value| matches!(&*value.to_string(), "null" | "[]" | "{}" | "\"\"");
         let members = members.filter(|(_, value)| !is_empty(value));

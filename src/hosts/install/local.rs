@@ -11,10 +11,10 @@ use anyhow::Context;
 use indexmap::IndexSet;
 use tempfile::NamedTempFile;
 
-use super::{Reach, Variable};
+use super::{EntryTransport, Variable};
 use crate::{
     config::{Config, Location, paths},
-    upstream::environment::inherited,
+    environment::inherited,
 };
 
 /// Parts of the names of variables that downloads may need, such as proxy settings. Some hosts pass
@@ -27,7 +27,7 @@ impl Variable {
     }
 }
 
-impl Reach {
+impl EntryTransport {
     pub fn local(location: &Location, profile: Option<&str>) -> anyhow::Result<Self> {
         let text = |path: &Path| {
             let text = dunce::simplified(path).to_str().map(str::to_owned);

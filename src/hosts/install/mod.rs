@@ -8,6 +8,6 @@ mod local;
 
 pub use self::{
     approvals::Approvals,
-    entry::{Entry, Reach, Variable},
+    entry::{Entry, EntryTransport, Variable},
     files::Change,
 };

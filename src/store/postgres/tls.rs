@@ -18,7 +18,7 @@ pub fn connector(store: &Store) -> Result<MakeRustlsConnect> {
     let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?;
     let mut roots = RootCertStore::empty();
-    let builder = match &store.authorities {
+    let builder = match &store.root_certs {
         _ if store.connection.get_ssl_mode() == SslMode::Disable => {
             builder.with_root_certificates(roots)
         }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::audit::{Filter, Outcome, moment};
+use crate::audit::{Filter, Outcome, parse_time};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
@@ -23,10 +23,10 @@ pub struct Filters {
     #[arg(long)]
     text: Option<String>,
     /// From then on: a time ago, as in 2h or 30d, or a date
-    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    #[arg(long, value_name = "WHEN", value_parser = parse_time)]
     since: Option<Timestamp>,
     /// Before then
-    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    #[arg(long, value_name = "WHEN", value_parser = parse_time)]
     until: Option<Timestamp>,
 }
 

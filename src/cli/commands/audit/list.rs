@@ -12,7 +12,7 @@ use super::{
     filters::Filters,
     print::{Format, Printer, Row, or_blank},
 };
-use crate::audit::{CALL_COLUMNS, Event, Filter, Index, Logged, Outcome, brief};
+use crate::audit::{CALL_COLUMNS, Event, Filter, Index, LoggedCall, Outcome, format_duration};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -83,7 +83,7 @@ fn local_time(time: Timestamp) -> String {
     TimeZone::system().to_datetime(time).strftime("%F %T").to_string()
 }
 
-impl Row for Logged {
+impl Row for LoggedCall {
     const TABLE_HEADER: &[&str] =
         &["TIME", "USER", "TOOL", "OUTCOME", "TOOK", "ARGUMENTS", "ERROR"];
     const CSV_HEADER: &[&str] = CALL_COLUMNS;
@@ -94,7 +94,7 @@ impl Row for Logged {
             self.user.clone(),
             self.tool.clone(),
             self.outcome.as_str().into(),
-            or_blank(self.duration_us.map(brief)),
+            or_blank(self.duration_us.map(format_duration)),
             or_blank(self.arguments.as_deref().map(RawValue::get)),
             or_blank(self.error.as_ref()),
         ]

@@ -9,10 +9,7 @@ use anyhow::Result;
 use serde::Serialize;
 use unicode_width::UnicodeWidthChar;
 
-use crate::{
-    audit::{csv_cells, printable},
-    cli::table::Table,
-};
+use crate::{audit::csv_cells, cli::table::Table, escape::printable};
 
 const MAX_CELL_WIDTH: usize = 72;
 

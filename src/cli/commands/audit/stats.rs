@@ -12,7 +12,7 @@ use super::{
     print::{Format, Printer, Row, or_blank},
 };
 use crate::{
-    audit::{Dimension, Filter, Index, Tally, brief},
+    audit::{CallStats, Dimension, Filter, Index, format_duration},
     cli::{terminal, with_gateway},
     config::Location,
 };
@@ -70,7 +70,7 @@ impl Stats {
                 Vec::new()
             });
             let uncalled = tools.into_iter().filter(|name| !called.contains(name));
-            stats.extend(uncalled.map(|name| (name, Tally::default())));
+            stats.extend(uncalled.map(|name| (name, CallStats::default())));
         }
 
         let mut printer = Printer::new(self.format)?;
@@ -95,11 +95,11 @@ async fn tools(location: Location, profile: Option<&str>, filter: &Filter) -> Re
     let pattern = WildMatch::new_case_insensitive(filter.tool.as_deref().unwrap_or("*"));
     with_gateway(location, profile, async |gateway, caller| {
         // The built-in server is started, because its list is never cached.
-        let seat = gateway.catalog.seat(&caller.viewpoint()).await?;
-        for builtin in seat.reachable().filter(|instance| instance.backend.is_builtin()) {
-            builtin.lease(caller.patron()).await?;
+        let bound = gateway.catalog.bind(&caller.selector).await?;
+        for builtin in bound.reachable().filter(|instance| instance.backend.is_builtin()) {
+            builtin.lease(caller.requester()).await?;
         }
-        let view = gateway.catalog.seat(&caller.viewpoint()).await?.view.clone();
+        let view = gateway.catalog.bind(&caller.selector).await?.view.clone();
         let matching = view.tools.iter().filter(|(name, tool)| {
             let server = view.mounts[tool.mount].server.name();
             pattern.matches(name) && filter.server.as_ref().is_none_or(|only| only == server)
@@ -115,7 +115,8 @@ impl Row for Usage {
 
     fn table_cells(&self) -> Vec<String> {
         let name = if self.name.is_empty() { "(none)" } else { &self.name };
-        let [p50, p95] = [self.p50_us, self.p95_us].map(|micros| or_blank(micros.map(brief)));
+        let [p50, p95] =
+            [self.p50_us, self.p95_us].map(|micros| or_blank(micros.map(format_duration)));
         vec![name.into(), self.calls.to_string(), self.errors.to_string(), p50, p95]
     }
 }

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::progress;
 use crate::{
-    audit::{Index, Verdict},
+    audit::{Index, VerifyReport},
     cli::terminal::escape,
 };
 
@@ -26,8 +26,9 @@ pub async fn run(index: &Index) -> Result<ExitCode> {
 }
 
 /// Prints the result of a verification, and returns whether the log is intact.
-fn report(what: &str, place: &str, verdict: Verdict) -> bool {
-    let Verdict { segments, records, torn, faults, adopted, last_adoption, index_error } = verdict;
+fn report(what: &str, place: &str, verdict: VerifyReport) -> bool {
+    let VerifyReport { segments, records, torn, faults, adopted, last_adoption, index_error } =
+        verdict;
     if let Some(error) = index_error {
         eprintln!("The journal was checked without the index: {}", escape(&format!("{error:#}")));
     }

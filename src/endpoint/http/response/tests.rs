@@ -34,9 +34,9 @@ fn serve(
 ) -> (impl Future<Output = Response>, Arc<Queue>) {
     let headers = HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(accept))]);
     let (accepted, share) = (Accepted::from_headers(&headers), Quota::default().share(&"a".into()));
-    let outlet = accepted.outlet(&share);
-    let queue = outlet.queue.clone();
-    (for_request(work, outlet, accepted, era, share.reserve(0).into()), queue)
+    let sink = accepted.sink(&share);
+    let queue = sink.queue.clone();
+    (for_request(work, sink, accepted, era, share.reserve(0).into()), queue)
 }
 
 async fn text(response: Response) -> String {

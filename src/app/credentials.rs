@@ -1,0 +1,65 @@
+//! Following the secrets and logins that any process may change.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::Notify, time::timeout};
+
+use crate::{config::Config, credentials::Keyring, gateway::Gateway, upstream::Instance};
+
+/// How soon to look again while the vault cannot be read, or cannot be listened to.
+const RETRY: Duration = Duration::from_secs(2);
+
+pub struct CredentialSync {
+    pub keyring: Arc<Keyring>,
+    gateway: Arc<Gateway>,
+    /// Notified once a server may need secrets or a login.
+    needed: Notify,
+}
+
+impl CredentialSync {
+    pub(super) fn new(gateway: &Arc<Gateway>, keyring: Arc<Keyring>) -> Arc<Self> {
+        Arc::new(Self { keyring, gateway: gateway.clone(), needed: Notify::new() })
+    }
+
+    /// Reads the credentials if `config` is the first that may need any. If that fails, only the
+    /// servers that do need them are held up, and they say why.
+    pub async fn prepare(&self, config: &Config) {
+        let keyring = &self.keyring;
+        let is_needed = config.servers.iter().any(|server| server.backend.may_need_credentials());
+        if is_needed && !keyring.is_read() {
+            if let Err(error) = keyring.read().await {
+                report(&error);
+            }
+            self.needed.notify_one();
+        }
+    }
+
+    /// Replaces the instances whose credentials are not those that were last read.
+    pub async fn apply(&self) {
+        if self.gateway.replace_instances(Instance::is_outdated).await {
+            tracing::info!("credentials have changed, so the servers that use them start anew");
+        }
+    }
+
+    /// Keeps them current from then on, for as long as the future runs.
+    pub async fn follow(&self) {
+        self.needed.notified().await;
+        let (keyring, announced) = (&self.keyring, Arc::new(Notify::new()));
+        let listening = keyring.vault.listen(announced.clone());
+        let mut is_readable = keyring.is_read();
+        loop {
+            let read = keyring.read().await;
+            if let (Err(error), true) = (&read, is_readable) {
+                report(error);
+            }
+            is_readable = read.is_ok();
+            self.apply().await;
+            let wait = if is_readable && listening.is_ok() { Duration::MAX } else { RETRY };
+            let _ = timeout(wait, announced.notified()).await;
+        }
+    }
+}
+
+fn report(error: &anyhow::Error) {
+    tracing::error!("cannot read secrets and logins: {error:#}");
+}

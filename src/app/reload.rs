@@ -1,0 +1,172 @@
+//! Following the config file as it changes.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::Mutex, time::sleep};
+
+use super::{
+    CredentialSync, Options, PinSync,
+    watcher::{self, Watcher},
+};
+use crate::{
+    config::{Config, Location, Problems, Source},
+    gateway::Gateway,
+    quota::blocking,
+    redact::Secrets,
+};
+
+/// The least time between two looks at the file, since other files in its folder may change often.
+const LOOK_GAP: Duration = Duration::from_millis(50);
+
+/// Puts a changed config file in force. Nothing else replaces the config.
+pub struct Reloader {
+    options: Options,
+    gateway: Arc<Gateway>,
+    secrets: Arc<Secrets>,
+    credentials: Arc<CredentialSync>,
+    pins: Arc<PinSync>,
+    file: Mutex<ConfigFile>,
+    /// Why the file on disk is not the config in force.
+    error: parking_lot::Mutex<Option<String>>,
+}
+
+/// What a reload holds from its first read to its end, so that reloads apply in order.
+#[derive(Default)]
+struct ConfigFile {
+    watcher: Watcher,
+    /// The text that was last refused. It is `None` for a file that could not be read.
+    refused: Option<Option<String>>,
+}
+
+impl Reloader {
+    pub(super) fn new(
+        options: Options,
+        gateway: &Arc<Gateway>,
+        secrets: Arc<Secrets>,
+        credentials: &Arc<CredentialSync>,
+        pins: &Arc<PinSync>,
+    ) -> Arc<Self> {
+        let (gateway, credentials, pins) = (gateway.clone(), credentials.clone(), pins.clone());
+        let (file, error) = Default::default();
+        Arc::new(Self { options, gateway, secrets, credentials, pins, file, error })
+    }
+
+    pub fn location(&self) -> &Location {
+        &self.options.location
+    }
+
+    pub fn error(&self) -> Option<String> {
+        self.error.lock().clone()
+    }
+
+    /// Only what changed restarts, and calls in flight finish. A broken file changes nothing.
+    pub async fn reload(self: &Arc<Self>) {
+        let this = self.clone();
+        // A task of its own, so that it is not left half done when its caller goes away.
+        let reloading = tokio::spawn(async move {
+            let mut file = this.file.lock().await;
+            if let Some(source) = this.read(&mut file, true).await {
+                this.apply(&mut file, source).await;
+            }
+        });
+        let _ = reloading.await;
+    }
+
+    /// Reloads whenever the file changes, for as long as the future runs.
+    pub async fn follow(self: &Arc<Self>) {
+        let mut file = self.file.lock().await;
+        let mut changes = file.watcher.changes();
+        if self.error.lock().is_some() {
+            file.refused = Some(self.location().read().ok().map(|source| source.text));
+        }
+        loop {
+            if let Some(source) = self.read(&mut file, false).await {
+                let text = source.as_ref().ok().map(|source| &source.text);
+                let is_known = match &file.refused {
+                    Some(refused) => text == refused.as_ref(),
+                    None => text == Some(&self.gateway.config.get().source.text),
+                };
+                if !is_known {
+                    self.apply(&mut file, source).await;
+                }
+            }
+            drop(file);
+            sleep(LOOK_GAP).await;
+            watcher::changed(&mut changes).await;
+            file = self.file.lock().await;
+        }
+    }
+
+    async fn read(
+        &self,
+        file: &mut ConfigFile,
+        is_asked_for: bool,
+    ) -> Option<Result<Source, Problems>> {
+        let config = self.gateway.config.get().clone();
+        // A file that has vanished is broken, not empty.
+        let is_default = self.location().is_default && config.source.text.is_empty();
+        let location = Location { is_default, ..self.location().clone() };
+        file.watcher.read(&location, &config.source.text, is_asked_for).await
+    }
+
+    async fn apply(self: &Arc<Self>, file: &mut ConfigFile, source: Result<Source, Problems>) {
+        let text = source.as_ref().ok().map(|source| source.text.clone());
+        let profile = self.options.profile.clone();
+        match blocking(move || source?.parse_for(profile.as_deref())).await {
+            Ok(config) => {
+                file.refused = None;
+                self.credentials.prepare(&config).await;
+                self.pins.read(&config).await;
+                let this = self.clone();
+                blocking(move || this.adopt(config)).await;
+            }
+            Err(problems) => {
+                file.refused = Some(text);
+                self.gateway.journal.event("reload_failed", None, &problems.to_string());
+                self.report_broken_config(&problems);
+            }
+        }
+    }
+
+    pub fn report_broken_config(&self, problems: &Problems) {
+        tracing::error!("{problems}");
+        *self.error.lock() = Some(problems.to_string());
+    }
+
+    /// Puts `config` in force. Only the instances whose own settings have changed are retired.
+    fn adopt(&self, config: Config) {
+        let Gateway { state, journal, pool, quota, catalog, .. } = &*self.gateway;
+        *self.error.lock() = None;
+        if config.store.as_ref() != state.store() {
+            tracing::warn!("the change under [store] takes a restart");
+        }
+        self.secrets.add_configured(&config.secrets);
+        journal.event("reload", None, &config.source.path.display().to_string());
+        journal.configure(&config.audit);
+        self.reset_folders_of_new_users(&config);
+        let no_new_instances = pool.retire_changed(&config);
+        quota.set_limits(config.limits.calls_per_user, config.limits.bytes_per_user);
+        self.gateway.config.replace(config, || catalog.config_changed());
+        drop(no_new_instances);
+        tracing::info!("the config was reloaded");
+        self.gateway.update_clients();
+    }
+
+    /// Gives each user who has been added again an empty folder. `user add` does that too, but only
+    /// on the machine where it is run.
+    pub fn reset_folders_of_new_users(&self, config: &Config) {
+        for account in config.users.all() {
+            let (name, Some(added)) = (&account.name, account.added) else { continue };
+            match self.gateway.state.reset_user_folder(name, added) {
+                Ok(None) => {}
+                Ok(Some(aside)) => {
+                    tracing::warn!(
+                        "the files of an earlier `{name}` are now in {}",
+                        aside.display()
+                    )
+                }
+                Err(error) => tracing::error!("cannot give `{name}` a new folder: {error}"),
+            }
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! The answer to "why is my tool missing?".
+
+use super::App;
+use crate::{
+    identity::ViewSelector,
+    sysmon::{GatewayStatus, ServerStatus},
+    upstream::ServerState,
+    wire::RpcError,
+};
+
+impl App {
+    /// It tells of the caller's own instances, and of no server that the profile hides.
+    pub async fn status(&self, selector: &ViewSelector) -> Result<GatewayStatus, RpcError> {
+        let bound = self.gateway.catalog.bind(selector).await?;
+        let servers = bound.reported().map(|(mount, instance)| {
+            let health = instance.health();
+            let shared_failure = self.gateway.catalog.failure(instance);
+            let has_failed = health.state == ServerState::Stopped && shared_failure.is_some();
+            let state = if has_failed { ServerState::Failed } else { health.state };
+            ServerStatus {
+                name: mount.server.name().to_owned(),
+                state: state.as_str().to_owned(),
+                revision: health
+                    .revision
+                    .or(mount.validated.as_ref().map(|validated| validated.listing.revision))
+                    .map(|revision| revision.to_string()),
+                tools: mount.tool_count,
+                restarts: health.restarts,
+                last_error: health.last_error.or(shared_failure).map(|it| it.to_string()),
+                notes: mount.notes.clone(),
+                pid: health.pid,
+            }
+        });
+        let is_admin = selector.access.user.is_admin;
+        Ok(GatewayStatus {
+            config: is_admin.then(|| self.reloader.location().path.display().to_string()),
+            config_error: self.reloader.error().filter(|_| is_admin),
+            servers: servers.collect(),
+        })
+    }
+}

@@ -1,0 +1,11 @@
+//! The secrets and OAuth logins that the gateway uses towards servers.
+
+mod keyring;
+mod oauth;
+mod server_secrets;
+
+pub use self::{
+    keyring::{Keyring, ResolveError, ResolvedLaunch},
+    oauth::{BearerAuth, OAuthAccount, Unauthorized},
+    server_secrets::ServerSecrets,
+};

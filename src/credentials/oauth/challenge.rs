@@ -1,0 +1,64 @@
+//! What a server asks for when it refuses a request.
+
+use axum::http::{StatusCode, header};
+use indexmap::IndexSet;
+use reqwest::Response;
+use rmcp::transport::WWWAuthenticateParams;
+use serde::{Deserialize, Serialize};
+
+use crate::store::VaultRecord;
+
+const MOST_SCOPES: usize = 100;
+
+/// A refusal that another token might overcome. The request did not run.
+#[derive(Clone, PartialEq)]
+pub(super) struct Challenge {
+    pub status: StatusCode,
+    /// Its `WWW-Authenticate`, if that speaks of bearer tokens.
+    pub header: Option<String>,
+    pub scopes: Vec<String>,
+}
+
+impl Challenge {
+    pub fn of(response: &Response) -> Option<Self> {
+        let status = response.status();
+        if !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+            return None;
+        }
+        let offers = response.headers().get_all(header::WWW_AUTHENTICATE);
+        let mut offers = offers.iter().filter_map(|offer| offer.to_str().ok());
+        let header = offers.find(|offer| offer.to_ascii_lowercase().contains("bearer"));
+        let params = WWWAuthenticateParams::parse(header.unwrap_or_default(), response.url());
+        let scopes = params.scope.iter().flat_map(|scope| scope.split_whitespace());
+        (status == StatusCode::UNAUTHORIZED || params.is_insufficient_scope()).then(|| Self {
+            status,
+            header: header.map(String::from),
+            scopes: scopes.map(String::from).collect(),
+        })
+    }
+
+    /// The token is good, but does not go far enough.
+    pub fn wants_more(&self) -> bool {
+        self.status == StatusCode::FORBIDDEN
+    }
+}
+
+/// The challenges that the next token has to meet. Some come only in the middle of a call, so the
+/// gateway leaves them in the vault for the login to find.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Requirements {
+    pub challenge: Option<String>,
+    pub scopes: IndexSet<String>,
+}
+
+impl VaultRecord for Requirements {
+    const KIND: &'static str = "demand";
+}
+
+impl Requirements {
+    pub fn add(&mut self, Challenge { header, scopes, .. }: Challenge) {
+        self.challenge = header.or(self.challenge.take());
+        self.scopes.extend(scopes);
+        self.scopes.truncate(MOST_SCOPES);
+    }
+}

@@ -1,0 +1,67 @@
+//! What a child inherits. The gateway holds every server's secrets, so that is an allow-list.
+
+use std::{collections::BTreeMap, env, ffi::OsString, sync::LazyLock};
+
+use wildmatch::WildMatch;
+
+use crate::{
+    config::{ChildLaunch, looks_secret},
+    http_client::NO_PROXY,
+};
+
+/// Patterns, in any case. A match that looks like a credential is still withheld.
+const INHERITED: &str = "
+    PATH HOME USER LOGNAME SHELL TERM TZ TMPDIR TEMP TMP XDG_*
+    LANG LANGUAGE LC_* __CF_USER_TEXT_ENCODING
+    DISPLAY WAYLAND_DISPLAY XAUTHORITY DBUS_SESSION_BUS_ADDRESS
+    HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY NODE_USE_ENV_PROXY
+    SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS NODE_USE_SYSTEM_CA REQUESTS_CA_BUNDLE CURL_CA_BUNDLE
+    UV_* PIP_* NPM_CONFIG_* BUN_* COREPACK_* NVM_* FNM_* VOLTA_HOME PNPM_HOME PYENV_* ASDF_* MISE_*
+    PYTHONUTF8 PYTHONIOENCODING JAVA_HOME DOTNET_ROOT GOPROXY HF_ENDPOINT PLAYWRIGHT_BROWSERS_PATH
+    DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG
+    APPDATA LOCALAPPDATA PROGRAMDATA PROGRAMFILES* PROGRAMW6432 COMMONPROGRAM* ALLUSERSPROFILE PUBLIC
+    USERPROFILE USERNAME USERDOMAIN HOMEDRIVE HOMEPATH COMPUTERNAME OS PROCESSOR_* NUMBER_OF_PROCESSORS
+    SYSTEMROOT SYSTEMDRIVE WINDIR COMSPEC PATHEXT PSMODULEPATH";
+
+const PROXY_VARIABLES: [&str; 6] =
+    ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy"];
+
+/// Windows ignores the case of a variable's name.
+pub fn key(name: &str) -> String {
+    if cfg!(windows) { name.to_uppercase() } else { name.to_owned() }
+}
+
+/// Whether every child inherits the variable of this name.
+pub fn is_public(name: &str) -> bool {
+    static PATTERNS: LazyLock<Vec<WildMatch>> = LazyLock::new(|| {
+        INHERITED.split_whitespace().map(WildMatch::new_case_insensitive).collect()
+    });
+    PATTERNS.iter().any(|pattern| pattern.matches(name)) && !looks_secret(name)
+}
+
+/// The gateway's variables that a child with this `inherit_env` gets.
+pub fn inherited(inherit_env: &[String]) -> BTreeMap<String, OsString> {
+    let asked_for: Vec<_> = inherit_env.iter().map(|name| WildMatch::new(&key(name))).collect();
+    let is_inherited = |name: &str| {
+        // The gateway's own settings include its master key, which not even `*` gives away.
+        is_public(name)
+            || asked_for.iter().any(|pattern| pattern.matches(name)) && !name.starts_with("MCPBAY_")
+    };
+    env::vars_os()
+        .filter_map(|(name, value)| Some((key(name.to_str()?), value)))
+        .filter(|(name, _)| is_inherited(name))
+        .collect()
+}
+
+pub fn for_child(launch: &ChildLaunch<String>) -> BTreeMap<String, OsString> {
+    let mut environment = inherited(&launch.inherit_env);
+    if let Some(proxy) = &launch.proxy {
+        environment.retain(|name, _| !PROXY_VARIABLES.contains(&name.as_str()));
+        if proxy != NO_PROXY {
+            environment.extend(PROXY_VARIABLES.map(|name| (key(name), proxy.into())));
+            environment.entry(key("NO_PROXY")).or_insert("localhost,127.0.0.1,::1".into());
+        }
+    }
+    environment.extend(launch.env.iter().map(|(name, value)| (key(name), value.into())));
+    environment
+}

@@ -1,0 +1,245 @@
+//! Takes a request to its end, over as many rounds as the two eras need.
+
+use std::{mem::replace, sync::Arc, time::Duration};
+
+use axum::http::HeaderMap;
+use futures_util::future::try_join_all;
+use rmcp::model::ErrorCode;
+use tokio::time::{sleep, timeout};
+
+use super::{
+    CallResult, Pause, ServerReply,
+    progress::Progress,
+    translate,
+    upstream_call::{NoReply, RoundEnd, UpstreamCall},
+};
+use crate::{
+    audit::Outcome,
+    clock::Deadline,
+    gateway::{
+        Caller, content,
+        router::{Router, Target},
+    },
+    upstream::{Failure, Lease},
+    wire::{Json, ListKind, Method, Object, Reply, RpcError, headers},
+};
+
+/// How often a modern server may ask a legacy client for more input within one call.
+const MAX_ROUNDS: u32 = 100;
+
+/// The checks that run each time before a request is sent, once its server is running.
+pub trait SendChecks: Sync {
+    /// Checks the request against what the server lists now. Returns the new target if that differs.
+    fn authorize_again(
+        &self,
+        target: &Target,
+    ) -> impl Future<Output = Result<Option<Target>, CallResult>> + Send;
+
+    /// The last check, on the target that will get the request.
+    fn check_state(&self, target: &Target) -> Result<(), CallResult>;
+}
+
+/// A request that is not a call has no such checks.
+impl SendChecks for () {
+    async fn authorize_again(&self, _: &Target) -> Result<Option<Target>, CallResult> {
+        Ok(None)
+    }
+
+    fn check_state(&self, _: &Target) -> Result<(), CallResult> {
+        Ok(())
+    }
+}
+
+/// Relays a request that is not a call. It has no audit record, and cannot be paused.
+pub async fn request_once(
+    router: &Router,
+    caller: &Caller,
+    target: &Target,
+    method: Method,
+    params: Object,
+) -> Reply {
+    let deadline = Deadline::after(target.bound.view.config.limits.call_time.0);
+    let call = UpstreamCall::new(target.clone(), deadline, None, method.clone(), HeaderMap::new());
+    match Box::pin(call.forward(router, caller, params.clone(), &())).await {
+        CallResult::Replied(reply) => reply.filter(router, caller, &method, &params).1,
+        CallResult::Own(_, reply) => reply,
+        CallResult::Paused(_) | CallResult::Task { .. } => {
+            Err(RpcError::internal("The server asked for input where that is not allowed"))
+        }
+    }
+}
+
+impl UpstreamCall {
+    /// Sends the request, or continues its round, until it has a result for the client.
+    pub async fn forward(
+        mut self,
+        router: &Router,
+        caller: &Caller,
+        mut params: Object,
+        checks: &impl SendChecks,
+    ) -> CallResult {
+        let mut progress = Progress::wanted_by(&params);
+        let mut has_retried = false;
+        for round in 1..=MAX_ROUNDS {
+            if self.round.is_none() {
+                let mut deadline = self.deadline;
+                let sending = async {
+                    let lease = self.lease(caller, checks).await?;
+                    self.send(caller, lease, params.clone()).await;
+                    Ok(())
+                };
+                match deadline.run(sending).await {
+                    Ok(Ok(())) => self.deadline = deadline,
+                    Ok(Err(unsent)) => return unsent,
+                    Err(_) => return self.failed(NoReply::Overdue),
+                }
+            }
+            let reply = match self.receive(caller, &mut progress).await {
+                Ok(RoundEnd::Replied(reply)) => reply,
+                Ok(RoundEnd::InputRequested(request)) => {
+                    return CallResult::Paused(Pause::Parked(Box::new((self, request))));
+                }
+                // The server did not take the request, so sending it again cannot run it twice.
+                Err(NoReply::Server(Failure::SessionLost)) if !replace(&mut has_retried, true) => {
+                    self.round = None;
+                    continue;
+                }
+                Err(cause) => return self.failed(cause),
+            };
+            let Some((_, lease)) = self.round.take() else { unreachable!("a reply ends a round") };
+            if let Err(error) = accept_reply(caller, &reply, &lease).await {
+                return CallResult::failed(&self.method, Outcome::Error, error);
+            }
+            match reply {
+                // Nor did it take a request that it refused for its headers or its version.
+                Err(error) if lease.revision.is_modern() && is_stale_request(&error) => {
+                    if replace(&mut has_retried, true) {
+                        return self.failed(Failure::Broken(error.to_string()).into());
+                    }
+                    Box::pin(self.prepare_retry(router, caller, &params, &error, lease)).await;
+                }
+                Ok(result)
+                    if !caller.is_modern() && is_interim(&result, &lease, "input_required") =>
+                {
+                    match self.deadline.run(Box::pin(collect_input(caller, &result, round))).await {
+                        Ok(Ok(answers)) => {
+                            translate::next_round(&mut params, answers, result.get("requestState"))
+                        }
+                        Ok(Err(error)) => {
+                            return CallResult::failed(&self.method, Outcome::Error, error);
+                        }
+                        Err(_) => return self.failed(NoReply::Overdue),
+                    }
+                    progress.iter_mut().for_each(Progress::next_round);
+                }
+                reply => return self.into_result(caller, &params, reply, &lease),
+            }
+        }
+        let why = format!("it asked for input {MAX_ROUNDS} times in one call");
+        self.failed(Failure::Broken(why).into())
+    }
+
+    fn into_result(
+        self,
+        caller: &Caller,
+        params: &Object,
+        reply: Reply,
+        lease: &Lease,
+    ) -> CallResult {
+        match reply {
+            Ok(result) if is_interim(&result, lease, "input_required") => {
+                CallResult::Paused(Pause::Input(result))
+            }
+            Ok(result) if is_interim(&result, lease, "task") && caller.is_modern() => {
+                CallResult::Task { result, server: self.target.instance().backend.name.clone() }
+            }
+            Err(ref error) if let Some(pause) = Pause::for_urls(caller, params, error) => {
+                CallResult::Paused(pause)
+            }
+            reply => CallResult::Replied(ServerReply::new(reply, self.target, lease.revision)),
+        }
+    }
+
+    /// Starts the server if need be. If its new lists move the target to another instance, that
+    /// one is leased instead.
+    async fn lease(
+        &mut self,
+        caller: &Caller,
+        checks: &impl SendChecks,
+    ) -> Result<Lease, CallResult> {
+        loop {
+            let lease = self.target.instance().lease(caller.requester()).await;
+            let lease = lease.map_err(|failure| self.failed(failure.into()))?;
+            if let Some(target) = checks.authorize_again(&self.target).await? {
+                self.target = target;
+            }
+            // It is not checked a third time, or a server that keeps changing would never be called.
+            if Arc::ptr_eq(self.target.instance(), lease.instance()) {
+                return checks.check_state(&self.target).map(|()| lease);
+            }
+        }
+    }
+
+    /// Updates what made a modern server refuse the request: the revision, or the tool's schema.
+    async fn prepare_retry(
+        &mut self,
+        router: &Router,
+        caller: &Caller,
+        params: &Object,
+        error: &RpcError,
+        lease: Lease,
+    ) {
+        if error.is(ErrorCode::UNSUPPORTED_PROTOCOL_VERSION) {
+            return lease.renegotiate();
+        }
+        let wait = self.target.bound.view.config.limits.list_wait.0;
+        let _ = timeout(wait, lease.instance().refresh()).await;
+        if let Ok(bound) = router.catalog.bind(&caller.selector).await
+            && let Some(name) = params.text("name")
+            && let Some(tool) = bound.view.item(ListKind::Tools, &name)
+            && let Ok(headers) = headers::for_call(&tool.header_params, params, None)
+        {
+            self.headers = headers;
+        }
+    }
+}
+
+/// Counts a reply against the caller's quota, and refuses one that asks what its server may not.
+async fn accept_reply(caller: &Caller, reply: &Reply, server: &Lease) -> Result<(), RpcError> {
+    let was_small = !caller.is_large();
+    caller.reserve_reply(reply).map_err(|over| {
+        RpcError::internal(format_args!("It has run, but its result is withheld. {over}"))
+    })?;
+    if was_small && caller.is_large() {
+        // Lets the endpoint move the rest of the call to a worker thread.
+        tokio::task::yield_now().await;
+    }
+    let backend = &server.instance().backend;
+    reply.as_ref().map_or(Ok(()), |result| translate::check_input_requests(result, backend))
+}
+
+/// Whether a modern server has answered with this `resultType`. From a legacy server that field
+/// means nothing, and a retry would be a second call.
+fn is_interim(result: &Object, server: &Lease, kind: &str) -> bool {
+    server.revision.is_modern() && result.is("resultType", kind)
+}
+
+fn is_stale_request(error: &RpcError) -> bool {
+    error.is(ErrorCode::HEADER_MISMATCH) || error.is(ErrorCode::UNSUPPORTED_PROTOCOL_VERSION)
+}
+
+/// Sends a modern server's input requests to a legacy client, all at once, and collects the answers.
+async fn collect_input(caller: &Caller, interim: &Object, round: u32) -> Result<Object, RpcError> {
+    let requests = interim.object("inputRequests").unwrap_or_default();
+    if requests.is_empty() {
+        // The server only wants to be asked again.
+        sleep(Duration::from_millis(50) * round).await;
+    }
+    let answers = requests.iter().map(|(key, request)| async move {
+        let (method, params) = translate::unpack_input_request(request);
+        let session = caller.session.as_ref().ok_or_else(|| content::cannot_answer(&method))?;
+        let answer = session.request(method, params, &caller.sink).await?;
+        Ok::<_, RpcError>((key, Json::from(answer)))
+    });
+    Ok(try_join_all(answers).await?.into_iter().collect())
+}

@@ -1,0 +1,67 @@
+//! Relays a request between a client and a server, which may speak different eras.
+//!
+//! A legacy server asks the client for input with a request of its own, while the call stays open.
+//! A modern server ends the call with an `input_required` result, and the client retries it with
+//! the answers. This module turns either way into the other.
+
+mod forward;
+mod parking;
+mod pause;
+mod progress;
+mod result_filter;
+mod sealer;
+mod tasks;
+pub mod translate;
+mod upstream_call;
+
+use std::sync::Arc;
+
+pub use self::{
+    forward::{SendChecks, request_once},
+    pause::{PausedCalls, ResumeToken, Resumed},
+    result_filter::ServerReply,
+    sealer::Sealer,
+    tasks::{Task, Tasks},
+    upstream_call::UpstreamCall,
+};
+use super::content::text_block;
+use crate::{
+    audit::Outcome,
+    upstream::ServerRequest,
+    wire::{Json, Method, Object, Reply, RpcError},
+};
+
+/// What has come of a call, before the `filter` phase makes a reply of it.
+pub enum CallResult {
+    /// The server's final reply.
+    Replied(ServerReply),
+    /// A final reply that the gateway has made itself: a refusal, a failure, or its own tool's.
+    Own(Outcome, Reply),
+    /// The call needs input, and goes back to a modern client to be retried.
+    Paused(Pause),
+    /// The server has made the call a task, which the client asks about later.
+    Task { result: Object, server: Arc<str> },
+}
+
+pub enum Pause {
+    /// An `input_required` result.
+    Input(Object),
+    /// A call that a legacy server keeps open until its request is answered.
+    Parked(Box<(UpstreamCall, ServerRequest)>),
+}
+
+impl CallResult {
+    /// A failure on the way to a server. For a tool it becomes a result, which the model can read.
+    pub fn failed(method: &Method, outcome: Outcome, error: RpcError) -> Self {
+        let as_result = || {
+            let content = Json::array([text_block(&error.message())]);
+            Object::new().with("content", content).with("isError", Json::of(&true))
+        };
+        Self::Own(outcome, if *method == Method::CallTool { Ok(as_result()) } else { Err(error) })
+    }
+
+    /// A refusal of the request itself, as a protocol error.
+    pub fn denied(error: impl Into<RpcError>) -> Self {
+        Self::Own(Outcome::Denied, Err(error.into()))
+    }
+}

@@ -1,0 +1,126 @@
+//! The tasks extension. A task's id, as the client has it, is sealed with its server and its user.
+
+use std::sync::Arc;
+
+use rmcp::model::SealOptions;
+use serde::{Deserialize, Serialize};
+
+use super::{Sealer, request_once, result_filter::filter_task};
+use crate::{
+    audit::{CallId, Journal, Outcome},
+    gateway::{
+        Caller, RecentMap,
+        router::{Router, Target},
+    },
+    wire::{Method, Object, Reply, RpcError},
+};
+
+const PURPOSE: &[&str] = &["task"];
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Task {
+    /// The id that its server gave it.
+    pub id: String,
+    server: String,
+    /// The exposed name of the tool that began it, which must still be in view.
+    tool: String,
+    call: CallId,
+}
+
+pub struct Tasks {
+    router: Arc<Router>,
+    sealer: Sealer,
+    journal: Arc<Journal>,
+    /// The tasks whose end is in the audit log, so that asking about them again writes nothing.
+    ended: RecentMap<CallId, ()>,
+}
+
+impl Tasks {
+    pub fn new(router: &Arc<Router>, sealer: &Sealer, journal: &Arc<Journal>) -> Arc<Self> {
+        let (router, sealer, journal) = (router.clone(), sealer.clone(), journal.clone());
+        Arc::new(Self { router, sealer, journal, ended: RecentMap::default() })
+    }
+
+    /// Replaces the server's id in the result that begins a task with a sealed one.
+    pub fn begin(
+        &self,
+        caller: &Caller,
+        tool: &str,
+        server: &str,
+        call: CallId,
+        result: Object,
+    ) -> Object {
+        let id = result.text("taskId").unwrap_or_default().into_owned();
+        let task = Task { id, server: server.to_owned(), tool: tool.to_owned(), call };
+        result.with("taskId", &*self.sealer.seal(caller.user(), PURPOSE, SealOptions::new(), &task))
+    }
+
+    pub async fn find(&self, caller: &Caller, sealed: &str) -> Result<(Task, Target), RpcError> {
+        caller.client.require_tasks()?;
+        let unknown = || RpcError::invalid_params("Unknown task");
+        let task: Task = self.sealer.open(caller.user(), PURPOSE, sealed).ok_or_else(unknown)?;
+        let target = self.router.locate(caller, &Method::CallTool, &task.tool).await.ok();
+        let target = target
+            .filter(|target| target.mount().server.name() == task.server)
+            .ok_or_else(unknown)?;
+        let original = task.id.as_str().into();
+        Ok((task, Target { original, ..target }))
+    }
+
+    /// `tasks/get`, `tasks/update` and `tasks/cancel`.
+    pub async fn handle(&self, caller: &Caller, method: Method, params: Object) -> Reply {
+        let sealed = params.text("taskId").unwrap_or_default().into_owned();
+        let (task, target) = self.find(caller, &sealed).await?;
+        let is_cancel = method == Method::CancelTask;
+        let status = request_once(&self.router, caller, &target, method, params).await?;
+        let user = caller.user();
+        // A client need not ask again after cancelling.
+        if let Some((outcome, reply)) =
+            ending(&status).or(is_cancel.then(|| (Outcome::Cancelled, Ok(Object::new()))))
+            && self.ended.get(user, &task.call).is_none()
+        {
+            // A user can ask about more ended tasks than are remembered.
+            self.journal.check_share(&user.name).map_err(RpcError::internal)?;
+            let recording = self.journal.finish_paused(&user.name, task.call, outcome, &reply);
+            recording.await.map_err(RpcError::internal)?;
+            self.ended.insert(user, task.call, ());
+        }
+        Ok(self.filter_status(caller, &target, &sealed, status))
+    }
+
+    /// Records the end of a task that a notification tells of.
+    pub fn record_end(&self, caller: &Caller, task: &Task, status: &Object) {
+        let user = caller.user();
+        if let Some((outcome, reply)) = ending(status)
+            && self.ended.get(user, &task.call).is_none()
+        {
+            self.ended.insert(user, task.call, ());
+            let (journal, user, call) = (self.journal.clone(), user.name.clone(), task.call);
+            tokio::spawn(async move { journal.finish_paused(&user, call, outcome, &reply).await });
+        }
+    }
+
+    pub fn filter_status(
+        &self,
+        caller: &Caller,
+        target: &Target,
+        sealed: &str,
+        mut status: Object,
+    ) -> Object {
+        filter_task(&self.router, caller, target, &mut status);
+        if status.has("taskId") { status.with("taskId", sealed) } else { status }
+    }
+}
+
+fn ending(status: &Object) -> Option<(Outcome, Reply)> {
+    let member = |key| status.object(key).unwrap_or_default();
+    Some(match &*status.text("status")? {
+        "completed" if member("result").flag("isError") => {
+            (Outcome::ToolError, Ok(member("result")))
+        }
+        "completed" => (Outcome::Ok, Ok(member("result"))),
+        "failed" => (Outcome::Error, Err(RpcError(member("error")))),
+        "cancelled" => (Outcome::Cancelled, Ok(Object::new())),
+        _ => return None,
+    })
+}

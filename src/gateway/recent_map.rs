@@ -1,0 +1,38 @@
+//! A table that keeps each user's latest entries.
+
+use std::hash::Hash;
+
+use dashmap::DashMap;
+use indexmap::IndexMap;
+
+use crate::identity::User;
+
+/// Past this many, the older half of a user's entries is forgotten.
+const MOST_PER_USER: usize = 4096;
+
+/// It is bounded for each user, so nobody can push out another's entries.
+pub struct RecentMap<K, V>(DashMap<User, IndexMap<K, V>>);
+
+impl<K: Eq + Hash, V: Clone> RecentMap<K, V> {
+    pub fn insert(&self, user: &User, key: K, value: V) {
+        let mut entries = self.0.entry(user.clone()).or_default();
+        if entries.len() == MOST_PER_USER {
+            entries.drain(..MOST_PER_USER / 2);
+        }
+        entries.insert(key, value);
+    }
+
+    pub fn get(&self, user: &User, key: &K) -> Option<V> {
+        self.0.get(user)?.get(key).cloned()
+    }
+
+    pub fn remove(&self, user: &User, key: &K) -> Option<V> {
+        self.0.get_mut(user)?.shift_remove(key)
+    }
+}
+
+impl<K, V> Default for RecentMap<K, V> {
+    fn default() -> Self {
+        Self(DashMap::new())
+    }
+}

@@ -1,0 +1,129 @@
+//! What a client says about itself, in `initialize` or in the `_meta` of a modern request.
+
+use std::borrow::Cow;
+
+use rmcp::model::ErrorCode;
+use serde_json::json;
+
+use crate::{
+    identity::{Access, Handshake, SessionId, ViewSelector},
+    wire::{ClientFeatures, Json, LogLevel, Object, Revision, RpcError, meta},
+};
+
+/// The largest `capabilities` or `clientInfo` that a session keeps, in bytes.
+const MOST_KEPT: usize = 4096;
+
+/// What a client says of itself. None of it is proof of anything.
+#[derive(Debug)]
+pub struct Client {
+    pub revision: Revision,
+    pub name: String,
+    pub info: Option<Json>,
+    pub capabilities: Object,
+    pub features: ClientFeatures,
+    /// A modern request's own; a legacy client's is in its session.
+    pub log_level: Option<LogLevel>,
+}
+
+impl Client {
+    pub fn new(revision: Revision, info: Option<Json>, capabilities: Object) -> Self {
+        let name = info.as_ref().and_then(|info| info.object()?.text("name").map(Cow::into_owned));
+        Self {
+            revision,
+            name: name.unwrap_or_default(),
+            info,
+            features: ClientFeatures::from_capabilities(&capabilities),
+            capabilities,
+            log_level: None,
+        }
+    }
+
+    /// A client within this program, which answers no server requests.
+    pub fn internal(name: &str) -> Self {
+        let info = Json::from(json!({ "name": name, "version": env!("CARGO_PKG_VERSION") }));
+        Self::new(Revision::NEWEST_LEGACY, Some(info), Object::new())
+    }
+
+    /// From `initialize`. A revision that we lack is answered with our newest legacy one.
+    pub fn of_handshake(params: &Object) -> Result<Self, RpcError> {
+        let version =
+            params.text("protocolVersion").ok_or_else(|| missing("params", "protocolVersion"))?;
+        let revision = Revision::parse(&version).filter(|revision| !revision.is_modern());
+        // These last as long as the session. Of huge ones the gist will do.
+        let kept = |key, gist: fn(Object) -> Object| match params.get(key)? {
+            small if small.as_bytes().len() <= MOST_KEPT => Some(small.detached()),
+            huge => huge
+                .object()
+                .map(|huge| gist(huge).to_json())
+                .filter(|gist| gist.as_bytes().len() <= MOST_KEPT),
+        };
+        let capabilities =
+            kept("capabilities", |all| ClientFeatures::from_capabilities(&all).to_capabilities());
+        let info = kept("clientInfo", |info| info.with("icons", json!([])));
+        let capabilities = capabilities.and_then(|all| all.object()).unwrap_or_default();
+        Ok(Self::new(revision.unwrap_or(Revision::NEWEST_LEGACY), info, capabilities))
+    }
+
+    pub(super) fn selector(&self, access: Access, session: Option<SessionId>) -> ViewSelector {
+        let handshake = Handshake { era: self.revision.era(), features: self.features };
+        ViewSelector { access, handshake, session }
+    }
+
+    /// The memory that it takes, beside that of the message which it was read from.
+    pub fn overhead(&self) -> usize {
+        self.name.len() + self.capabilities.overhead()
+    }
+
+    /// The `_meta` of a modern request, which is one that names a version there.
+    pub fn modern_meta(params: &Object) -> Option<Object> {
+        params.object(meta::META).filter(|meta| meta.get(meta::VERSION).is_some())
+    }
+
+    pub fn of_modern_request(meta: &Object) -> Result<Self, RpcError> {
+        let version = meta.text(meta::VERSION).ok_or_else(|| missing(meta::META, meta::VERSION))?;
+        let revision = Revision::parse(&version).filter(|revision| revision.is_modern());
+        let revision = revision.ok_or_else(|| Self::unsupported(&version))?;
+        let capabilities = meta
+            .object(meta::CAPABILITIES)
+            .ok_or_else(|| missing(meta::META, meta::CAPABILITIES))?;
+        let log_level = meta.get(meta::LOG_LEVEL).map(parse_log_level).transpose()?;
+        Ok(Self {
+            log_level,
+            ..Self::new(revision, meta.get(meta::CLIENT_INFO).cloned(), capabilities)
+        })
+    }
+
+    /// Fails unless the client has declared the tasks extension.
+    pub fn require_tasks(&self) -> Result<(), RpcError> {
+        let extensions = self.capabilities.object("extensions").unwrap_or_default();
+        if self.revision.is_modern() && extensions.has(meta::TASKS_EXTENSION) {
+            return Ok(());
+        }
+        let required =
+            json!({ "requiredCapabilities": { "extensions": { meta::TASKS_EXTENSION: {} } } });
+        let message = "The request does not declare the tasks extension";
+        Err(RpcError::new(ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY, message)
+            .with_data(required))
+    }
+
+    pub fn unsupported(version: &str) -> RpcError {
+        RpcError::new(ErrorCode::UNSUPPORTED_PROTOCOL_VERSION, "Unsupported protocol version")
+            .with_data(json!({ "supported": Revision::NEWEST_FIRST, "requested": version }))
+    }
+
+    /// What a request is told that has neither modern metadata nor a handshake before it.
+    pub fn anonymous() -> RpcError {
+        RpcError::invalid_params(format_args!(
+            "Send `initialize` first, or put `{}` in `_meta`",
+            meta::VERSION
+        ))
+    }
+}
+
+fn missing(holder: &str, key: &str) -> RpcError {
+    RpcError::invalid_params(format_args!("`{holder}` lacks a valid `{key}`"))
+}
+
+pub fn parse_log_level(level: &Json) -> Result<LogLevel, RpcError> {
+    level.decode().ok_or_else(|| RpcError::invalid_params("Unknown log level"))
+}

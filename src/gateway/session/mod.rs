@@ -1,0 +1,258 @@
+//! What lasts from one request to the next: on a stdio connection, or in a legacy HTTP session.
+
+mod caller;
+mod client;
+mod client_requests;
+mod listener;
+mod sink;
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::{Arc, OnceLock, Weak},
+};
+
+use dashmap::DashMap;
+use futures_util::{
+    FutureExt,
+    future::{AbortHandle, Abortable},
+};
+use parking_lot::Mutex;
+
+pub use self::{
+    caller::Caller,
+    client::{Client, parse_log_level},
+    listener::{ClientSubscription, Listener},
+    sink::ClientSink,
+};
+use self::{client_requests::ClientRequests, listener::Listeners};
+use crate::{
+    catalog::Catalog,
+    identity::{Access, SessionId, ViewSelector},
+    live_config::LiveConfig,
+    quota::{Quota, Reservation, Share},
+    upstream::ServerEvent,
+    wire::{Json, LogLevel, Method, Notification, Object},
+};
+
+/// The memory that an idle session takes, beside what its client says of itself.
+const SESSION_BYTES: usize = 2048;
+
+/// The open sessions, and all clients that are notified of changes.
+pub struct Sessions {
+    pub listeners: Arc<Listeners>,
+    config: Arc<LiveConfig>,
+    catalog: Arc<Catalog>,
+    quota: Arc<Quota>,
+    open: DashMap<SessionId, Weak<Session>>,
+}
+
+pub struct Session {
+    pub id: SessionId,
+    pub access: Access,
+    sessions: Arc<Sessions>,
+    /// There once a legacy client has shaken hands.
+    listener: OnceLock<Arc<Listener>>,
+    log_level: Mutex<Option<LogLevel>>,
+    calls: Mutex<HashMap<Json, AbortHandle>>,
+    client_requests: Arc<Mutex<ClientRequests>>,
+    reservation: Reservation,
+}
+
+impl Sessions {
+    pub(super) fn new(
+        config: &Arc<LiveConfig>,
+        catalog: &Arc<Catalog>,
+        quota: &Arc<Quota>,
+    ) -> Arc<Self> {
+        let (config, catalog, quota) = (config.clone(), catalog.clone(), quota.clone());
+        let listeners = Listeners::new(&catalog);
+        Arc::new(Self { listeners, config, catalog, quota, open: DashMap::new() })
+    }
+
+    /// Opens a session, which lasts until it is dropped.
+    pub fn open(self: &Arc<Self>, id: SessionId, access: Access) -> Arc<Session> {
+        let session = Arc::new(Session {
+            id,
+            reservation: self.quota.share(&access.user.name).reserve(SESSION_BYTES),
+            access,
+            sessions: self.clone(),
+            listener: OnceLock::new(),
+            log_level: Mutex::default(),
+            calls: Mutex::default(),
+            client_requests: Arc::default(),
+        });
+        self.open.insert(id, Arc::downgrade(&session));
+        session
+    }
+
+    pub fn get(&self, id: SessionId) -> Option<Arc<Session>> {
+        self.open.get(&id)?.upgrade()
+    }
+
+    pub fn contains(&self, id: SessionId) -> bool {
+        self.open.contains_key(&id)
+    }
+
+    pub fn count(&self) -> usize {
+        self.open.len()
+    }
+
+    /// A caller for the requests that the gateway makes on behalf of a listener.
+    pub(super) fn caller_for(&self, Listener { selector, client, .. }: &Listener) -> Caller {
+        let session = selector.session.and_then(|id| self.get(id));
+        let share = self.quota.share(&selector.access.user.name);
+        Caller::new(selector.access.clone(), client.clone(), session, share, ClientSink::default())
+    }
+}
+
+impl Session {
+    pub fn share(&self) -> &Share {
+        self.reservation.share()
+    }
+
+    /// Records the legacy handshake. Of several, the first counts.
+    pub fn initialize(&self, client: Client) -> &Arc<Client> {
+        let listen = || {
+            let info = client.info.as_ref().map_or(0, |info| info.as_bytes().len());
+            self.reservation.add(client.overhead() + client.capabilities.size() + info);
+            let selector = client.selector(self.access.clone(), Some(self.id));
+            self.sessions.listeners.add(selector, Arc::new(client), None)
+        };
+        &self.listener.get_or_init(listen).client
+    }
+
+    pub fn client(&self) -> Option<&Arc<Client>> {
+        self.listener.get().map(|listener| &listener.client)
+    }
+
+    pub fn caller(
+        self: &Arc<Self>,
+        client: Arc<Client>,
+        sink: ClientSink,
+        reservation: Option<Arc<Reservation>>,
+    ) -> Caller {
+        let (access, share) = (self.access.clone(), self.share().clone());
+        Caller { reservation, ..Caller::new(access, client, Some(self.clone()), share, sink) }
+    }
+
+    /// Sends what belongs to no call here from now on, and closes the outlet that had it before.
+    pub fn listen_on(&self, sink: ClientSink) {
+        if let Some(listener) = self.listener.get() {
+            listener.attach(&self.sessions.listeners, sink);
+        }
+    }
+
+    pub(super) fn listener(&self) -> Option<&Arc<Listener>> {
+        self.listener.get()
+    }
+
+    pub(super) fn log_level(&self) -> Option<LogLevel> {
+        *self.log_level.lock()
+    }
+
+    pub(super) fn set_log_level(&self, level: LogLevel) {
+        *self.log_level.lock() = Some(level);
+    }
+
+    /// Makes `work` cancellable by its request's id, from now on. Cancelled, it yields `None`.
+    pub fn track<F: Future>(
+        self: &Arc<Self>,
+        id: &Json,
+        work: F,
+    ) -> impl Future<Output = Option<F::Output>> + use<F> {
+        let (handle, registration) = AbortHandle::new_pair();
+        // A request that reuses the id of one in flight is served, but the id stays the first's.
+        let tracked = match self.calls.lock().entry(id.clone()) {
+            Entry::Occupied(_) => None,
+            Entry::Vacant(vacant) => {
+                vacant.insert(handle);
+                Some(Tracked { session: self.clone(), id: id.clone() })
+            }
+        };
+        Abortable::new(work, registration).map(Result::ok).inspect(|_| drop(tracked))
+    }
+
+    pub(super) fn calls_in_flight(&self) -> usize {
+        self.calls.lock().len()
+    }
+
+    /// The client has lists from another gateway, so it is told once that they may have changed.
+    pub fn assume_stale_lists(&self) {
+        self.listener.get().inspect(|listener| listener.assume_stale());
+    }
+
+    /// Cancels its calls and closes its stream.
+    pub fn end(&self) {
+        self.calls.lock().values().for_each(AbortHandle::abort);
+        self.client_requests.lock().fail_all();
+        if let Some(sink) = self.standalone_sink() {
+            sink.queue.close();
+        }
+    }
+
+    /// Takes a notification from the client.
+    pub fn handle_notification(&self, Notification { method, params }: Notification) {
+        match (method, self.listener.get()) {
+            (Method::Cancelled, _) => {
+                if let Some(call) =
+                    self.calls.lock().get(params.get("requestId").unwrap_or(&Json::NULL))
+                {
+                    call.abort();
+                }
+            }
+            (Method::RootsChanged, Some(listener)) => {
+                let catalog = self.sessions.catalog.clone();
+                tokio::spawn(notify_roots_changed(catalog, listener.selector.clone()));
+            }
+            _ => {}
+        }
+    }
+
+    /// Passes on what a server said outside any call.
+    pub fn handle_unsolicited(self: Arc<Self>, event: ServerEvent) {
+        let (Some(client), Some(sink)) = (self.client(), self.standalone_sink()) else { return };
+        match event {
+            ServerEvent::Notification(notification) => {
+                self.caller(client.clone(), sink, None).notify(notification)
+            }
+            ServerEvent::Request(question) => drop(self.relay(question, &sink)),
+            ServerEvent::Reply(_) => {}
+        }
+    }
+
+    pub(super) fn standalone_sink(&self) -> Option<ClientSink> {
+        self.listener.get()?.sink()
+    }
+}
+
+async fn notify_roots_changed(catalog: Arc<Catalog>, selector: ViewSelector) {
+    let Ok(bound) = catalog.bind(&selector).await else { return };
+    let told_of_roots = bound.reachable().filter(|instance| instance.handshake.features.roots);
+    for connection in told_of_roots.filter_map(|instance| instance.connection()) {
+        if !connection.revision.is_modern() {
+            connection.notify(Method::RootsChanged, Object::new());
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.end();
+        // A session that was revived in the meantime has taken the id over.
+        let Sessions { open, catalog, .. } = &*self.sessions;
+        if open.remove_if(&self.id, |_, session| session.strong_count() == 0).is_some() {
+            catalog.end_session(&self.access.user, self.id);
+        }
+    }
+}
+
+struct Tracked {
+    session: Arc<Session>,
+    id: Json,
+}
+
+impl Drop for Tracked {
+    fn drop(&mut self) {
+        self.session.calls.lock().remove(&self.id);
+    }
+}

@@ -1,0 +1,59 @@
+//! A child and its descendants, as a process group.
+//!
+//! A small shell leads the group and waits on a pipe that only the gateway holds. However the
+//! gateway ends, SIGKILL included, the pipe closes and the shell ends the group. It starts first,
+//! so a child is never unguarded, and it is reaped last, so the group's id is never someone else's.
+//! What leaves the group is ended by [`sweep`].
+
+use std::{io, process::ExitStatus};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::process::{Child, Command};
+
+use super::{StdStreams, sweep};
+
+const GUARD: &str =
+    "trap '' HUP INT TERM; read -r _; kill -TERM 0; command -p sleep 1; kill -KILL 0";
+
+pub struct ProcessGroup {
+    child: Child,
+    guard: Child,
+    group: Pid,
+}
+
+impl ProcessGroup {
+    /// This blocks.
+    pub(super) fn spawn(mut command: Command) -> io::Result<(Self, StdStreams)> {
+        let (guard, group, mut child) =
+            sweep::spawn(&mut sweep::shell(GUARD, "mcpbay-guard"), &mut command)?;
+        let pipes = StdStreams::take(&mut child.stdin, &mut child.stdout, &mut child.stderr);
+        Ok((Self { child, guard, group }, pipes))
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.child.id()
+    }
+
+    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+        self.child.wait().await
+    }
+
+    /// Waits until the child and all its descendants have ended.
+    pub async fn wait_for_all(&mut self) {
+        let _ = self.wait().await;
+        sweep::wait(self.group).await;
+    }
+
+    pub async fn ask_to_stop(&self) {
+        let _ = kill_process_group(self.group, Signal::TERM);
+        sweep::terminate(self.group).await;
+    }
+
+    pub async fn kill(mut self) {
+        let _ = kill_process_group(self.group, Signal::KILL);
+        // The child itself may have left the group.
+        let _ = self.child.kill().await;
+        sweep::kill(self.group).await;
+        let _ = self.guard.wait().await;
+    }
+}

@@ -1,0 +1,104 @@
+//! Finding a program. A desktop app starts the gateway with next to nothing on its `PATH`.
+
+use std::{
+    env,
+    ffi::OsString,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+
+/// Where installers put launchers, below the home folder. Cherry Studio's own copies come last.
+const IN_HOME: &[&str] = &[
+    ".local/bin",
+    ".cargo/bin",
+    ".bun/bin",
+    ".deno/bin",
+    ".volta/bin",
+    ".asdf/shims",
+    ".local/share/mise/shims",
+    ".local/share/fnm/aliases/default/bin",
+    "Library/Application Support/fnm/aliases/default/bin",
+    "AppData/Roaming/npm",
+    "AppData/Local/Microsoft/WinGet/Links",
+    "scoop/shims",
+];
+const CHERRY_STUDIO: &str = ".cherrystudio/bin";
+
+#[cfg(unix)]
+const SYSTEM_WIDE: &[&str] =
+    &["/opt/homebrew/bin", "/usr/local/bin", "/home/linuxbrew/.linuxbrew/bin", "/usr/bin", "/bin"];
+#[cfg(windows)]
+const SYSTEM_WIDE: &[&str] = &[r"C:\Program Files\nodejs"];
+
+pub struct Program {
+    pub path: PathBuf,
+    pub leading_args: &'static [&'static str],
+}
+
+/// `path`, and then those of the usual folders that exist.
+pub fn search_path(path: Option<&OsString>) -> OsString {
+    let mut folders: Vec<_> = path.into_iter().flat_map(env::split_paths).collect();
+    for usual in usual_folders().into_iter().filter(|folder| folder.is_dir()) {
+        if !folders.contains(&usual) {
+            folders.push(usual);
+        }
+    }
+    env::join_paths(folders).unwrap_or_else(|_| path.cloned().unwrap_or_default())
+}
+
+fn usual_folders() -> Vec<PathBuf> {
+    let home = env::home_dir().unwrap_or_default();
+    let in_home = IN_HOME.iter().map(|folder| home.join(folder)).chain(newest_nvm_node(&home));
+    let all =
+        in_home.chain(SYSTEM_WIDE.iter().map(PathBuf::from)).chain([home.join(CHERRY_STUDIO)]);
+    all.filter(|folder| folder.is_absolute()).collect()
+}
+
+fn newest_nvm_node(home: &Path) -> Option<PathBuf> {
+    let version = |entry: &fs::DirEntry| -> Vec<u32> {
+        entry.file_name().to_string_lossy().split(['v', '.']).flat_map(str::parse).collect()
+    };
+    let versions = fs::read_dir(home.join(".nvm/versions/node")).ok()?;
+    Some(versions.flatten().max_by_key(version)?.path().join("bin"))
+}
+
+/// A command with a slash in it is looked for below each of `bases`, and never on the path.
+pub fn program(command: &str, search_path: &OsString, bases: &[&Path]) -> anyhow::Result<Program> {
+    let find = |name: &str, leading_args| {
+        let path =
+            bases.iter().find_map(|base| which::which_in(name, Some(search_path), base).ok())?;
+        Some(Program { path, leading_args })
+    };
+    let found = find(command, &[]).or_else(|| match command {
+        // All that Cherry Studio brings is `uv` and `bun`, and this is how it uses them.
+        "uvx" => find("uv", &["tool", "run"]),
+        "npx" => find("bun", &["x"]),
+        _ => None,
+    });
+    found.with_context(|| not_found(command, search_path, bases[0]))
+}
+
+fn not_found(command: &str, search_path: &OsString, base: &Path) -> String {
+    let advice = match command {
+        "uv" | "uvx" => "Install uv: https://docs.astral.sh/uv/getting-started/installation/",
+        "node" | "npm" | "npx" => "Install Node.js: https://nodejs.org/",
+        "bun" | "bunx" => "Install Bun: https://bun.sh/",
+        "docker" => "Install Docker: https://docs.docker.com/get-started/get-docker/",
+        _ if base.join(command).is_file() => {
+            "A file of that name is there: make it executable, and start a relative path with ./"
+        }
+        _ if command.contains(' ') => {
+            "`command` takes the program alone; its arguments go in `args`"
+        }
+        _ => "Install it, or give its full path in `command`",
+    };
+    let places = if command.contains(std::path::is_separator) {
+        base.join(command).display().to_string()
+    } else {
+        let folders = env::split_paths(search_path).map(|folder| folder.display().to_string());
+        folders.collect::<Vec<_>>().join(", ")
+    };
+    format!("the program `{command}` was not found. {advice}\n  Looked in: {places}")
+}

@@ -1,0 +1,264 @@
+//! One server as one owner has it: a child or a remote session, started when it is needed.
+
+mod capacity;
+mod eras;
+mod lease;
+mod pool;
+mod start_slots;
+mod state_loss;
+mod status;
+mod subscription;
+mod supervisor;
+mod unsolicited;
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+pub use self::{
+    lease::Lease,
+    pool::{Observer, Pool},
+    state_loss::StateLoss,
+    status::ServerState,
+    subscription::{Subscription, Topic},
+};
+use self::{
+    pool::PoolContext,
+    status::{RunState, Status},
+    subscription::SharedSubscriptions,
+};
+use super::{
+    Connector, Failure, Listing,
+    rpc::{Connection, LinkContext},
+};
+use crate::{
+    config::{Backend, Launch, Scope},
+    credentials::{BearerAuth, ResolveError, ResolvedLaunch},
+    identity::{Handshake, ViewSelector},
+    quota::Share,
+    wire::{ListKind, Revision, RpcError},
+};
+
+/// How old a running server's list may get if it never announces changes.
+const UNWATCHED_LIFE: Duration = Duration::from_secs(10);
+
+pub struct Instance {
+    pub backend: Arc<Backend>,
+    pub handshake: Handshake,
+    /// The same for all instances with the same launch settings and credentials.
+    pub fingerprint: String,
+    pub connector: Box<dyn Connector>,
+    context: Arc<LinkContext>,
+    /// That of the caller for whom the instance was made.
+    selector: ViewSelector,
+    /// The launch settings and the login that the instance was made from.
+    launch: Result<Launch<String>, ResolveError>,
+    login_id: Option<String>,
+    /// The name under which it counts against limits: its user's, or a shared server's own.
+    owner: Arc<str>,
+    pool: Arc<PoolContext>,
+    status: Mutex<Status>,
+    /// Notified when the status has changed.
+    changed: Notify,
+    subscriptions: SharedSubscriptions,
+}
+
+/// An instance as `check`, the console and sysmon report it.
+pub struct Health {
+    pub state: ServerState,
+    pub revision: Option<Revision>,
+    pub restarts: u32,
+    pub last_error: Option<Failure>,
+    pub pid: Option<u32>,
+}
+
+impl Instance {
+    fn new(
+        pool: &Arc<PoolContext>,
+        backend: &Arc<Backend>,
+        selector: &ViewSelector,
+        handshake: Handshake,
+    ) -> Arc<Self> {
+        let user = &selector.access.user;
+        let ResolvedLaunch { launch, account, login, secrets } =
+            pool.keyring.resolve(backend, &user.name);
+        let login_id = login.as_ref().map(|login| login.id.clone());
+        let bearer = account.map(|account| BearerAuth::new(account, login, pool.tasks.clone()));
+        let identity = bearer.as_ref().map(|bearer| bearer.identity());
+        // sysmon lists one more tool for administrators.
+        let sees_processes = backend.is_builtin() && user.is_admin;
+        let fingerprint =
+            pool.cache.fingerprint(&(&launch, identity, backend.protocol, sees_processes));
+        let connector = match launch.clone() {
+            Ok(launch) => pool.connectors.connector(launch, bearer, selector),
+            Err(error) => Box::new(error),
+        };
+        let (owner, share) = match backend.scope {
+            // No user has a name with a space in it before any `#`.
+            Scope::Shared => {
+                (format!("server {}", backend.name).into(), pool.quota.share_for_everyone())
+            }
+            _ => (user.name.clone(), pool.quota.share(&user.name)),
+        };
+        Arc::new_cyclic(|instance: &Weak<Self>| {
+            let instance = instance.clone();
+            let context = LinkContext {
+                backend: backend.clone(),
+                config: pool.config.clone(),
+                secrets,
+                log: pool.log_of(&backend.name),
+                share,
+                tasks: pool.tasks.clone(),
+                on_unsolicited: Box::new(move |event| {
+                    instance.upgrade().map_or((), |instance| instance.handle_unsolicited(event))
+                }),
+            };
+            Self {
+                backend: backend.clone(),
+                handshake,
+                fingerprint,
+                connector,
+                context: Arc::new(context),
+                selector: selector.clone(),
+                launch,
+                login_id,
+                owner,
+                pool: pool.clone(),
+                status: Mutex::default(),
+                changed: Notify::new(),
+                subscriptions: SharedSubscriptions::default(),
+            }
+        })
+    }
+
+    /// The quota of the instance's owner.
+    pub fn share(&self) -> &Share {
+        &self.context.share
+    }
+
+    /// The last lines of the child's stderr, with secrets masked.
+    pub fn stderr(&self) -> Vec<String> {
+        self.connector.stderr(&self.context)
+    }
+
+    /// Whether its owner's secrets or login have changed since it was made.
+    pub fn is_outdated(&self) -> bool {
+        self.backend.may_need_credentials() && {
+            let now = self.pool.keyring.resolve(&self.backend, &self.selector.access.user.name);
+            now.launch != self.launch || now.login.map(|login| login.id) != self.login_id
+        }
+    }
+
+    /// Whether `text` holds a secret that this instance's server may know.
+    pub fn finds_secret_in(&self, text: &str) -> bool {
+        !self.context.secrets.known().is_clean(text)
+    }
+
+    /// The error for a caller whose request has failed because of this server.
+    pub fn unavailable(&self, failure: &Failure) -> RpcError {
+        let why = self.context.secrets.mask(&failure.to_string()).into_owned();
+        RpcError::internal(format_args!("Server `{}` failed: {why}", self.backend.name))
+    }
+
+    /// Lists again, starting the server if need be and for as long as that takes to succeed.
+    pub fn relist(self: &Arc<Self>) {
+        let mut status = self.status.lock();
+        (status.wants_listing, status.is_listing_awaited) = (true, true);
+        match status.run_state {
+            _ if status.is_retired => {}
+            RunState::Stopped => supervisor::start(self, &mut status),
+            RunState::Down { retry_at } if retry_at <= Instant::now() => {
+                supervisor::start(self, &mut status)
+            }
+            _ => self.changed.notify_waiters(),
+        }
+    }
+
+    /// Lists again if the server is running, and waits for that.
+    pub async fn refresh(self: &Arc<Self>) {
+        let asked = Instant::now();
+        if self.listing().is_some() {
+            self.relist();
+        }
+        self.until(|status| status.listing.as_ref().is_none_or(|(_, at)| *at >= asked)).await;
+    }
+
+    async fn until(&self, holds: impl Fn(&Status) -> bool) {
+        loop {
+            let changed = self.changed.notified();
+            if holds(&self.status.lock()) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    /// What the running server last listed.
+    pub fn listing(&self) -> Option<Arc<Listing>> {
+        self.status.lock().listing.as_ref().map(|(listing, _)| listing.clone())
+    }
+
+    /// How old that listing is, if the server would not say when this list changes.
+    pub fn unwatched_for(&self, kind: ListKind) -> Option<Duration> {
+        let status = self.status.lock();
+        let is_watched = status.connection()?.supports(kind.capability(), "listChanged");
+        status
+            .listing
+            .as_ref()
+            .filter(|_| !is_watched && !self.connector.has_fixed_lists())
+            .map(|(_, at)| at.elapsed())
+    }
+
+    /// Whether that list is due to be checked.
+    pub fn has_old_list(&self, kind: ListKind) -> bool {
+        self.unwatched_for(kind) > Some(UNWATCHED_LIFE)
+    }
+
+    /// Whether the server has said that its tools have changed, since they were last asked for.
+    pub fn has_announced_tools(&self) -> bool {
+        let status = self.status.lock();
+        let is_listed = |at| status.listing.as_ref().is_none_or(|(_, asked)| *asked > at);
+        status.tools_announced_at.is_some_and(|at| !is_listed(at))
+    }
+
+    /// A remote server can be upgraded without a word, whereas a child has to start again.
+    pub fn may_have_changed_tools(&self) -> bool {
+        self.has_announced_tools()
+            || self.connector.is_remote() && self.has_old_list(ListKind::Tools)
+    }
+
+    pub fn connection(&self) -> Option<Arc<Connection>> {
+        self.status.lock().connection().cloned()
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.status.lock().is_retired
+    }
+
+    pub fn health(&self) -> Health {
+        let status = self.status.lock();
+        Health {
+            state: match status.run_state {
+                RunState::Stopped => ServerState::Stopped,
+                RunState::Starting => ServerState::Starting,
+                RunState::Running(_) => ServerState::Running,
+                RunState::Down { .. } => ServerState::Failed,
+            },
+            revision: status.connection().map(|connection| connection.revision),
+            restarts: status.restarts,
+            last_error: status.last_error.clone(),
+            pid: status.connection().and_then(|connection| connection.pid),
+        }
+    }
+
+    /// Lets the calls in flight finish, and then stops for good.
+    pub fn retire(&self) {
+        self.status.lock().is_retired = true;
+        self.subscriptions.end_all();
+        self.changed.notify_waiters();
+    }
+}

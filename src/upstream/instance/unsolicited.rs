@@ -1,0 +1,65 @@
+//! What a server sends outside any call, and which client it may mean.
+
+use tokio::time::Instant;
+use tracing::Level;
+
+use super::Instance;
+use crate::{
+    config::Scope,
+    identity::{Requester, SessionId},
+    upstream::{ServerEvent, rpc::LogKind},
+    wire::{Era, ListKind, Method, Notification},
+};
+
+impl Instance {
+    /// Notes a client that may be meant by what the server sends outside any call.
+    pub fn add_requester(&self, requester: Requester) {
+        if self.backend.scope != Scope::Shared {
+            self.status.lock().requesters.insert(requester);
+        }
+    }
+
+    pub(super) fn forget(&self, session: SessionId) {
+        let requesters = &mut self.status.lock().requesters;
+        for era in [Era::Legacy, Era::Modern] {
+            requesters.remove(&Requester { session: Some(session), era });
+        }
+    }
+
+    /// The one legacy session that uses this instance, if no other client does.
+    pub fn sole_session(&self) -> Option<SessionId> {
+        let status = self.status.lock();
+        let requester = status.requesters.iter().next().filter(|_| status.requesters.len() == 1)?;
+        requester.session.filter(|_| requester.era == Era::Legacy)
+    }
+
+    /// Handles what the server sent outside any call.
+    pub(super) fn handle_unsolicited(&self, event: ServerEvent) {
+        if let ServerEvent::Notification(notification) = &event {
+            if let Some(kind) = ListKind::changed_by(&notification.method) {
+                let mut status = self.status.lock();
+                if !status.announced.contains(&kind) {
+                    status.announced.push(kind);
+                }
+                if kind == ListKind::Tools {
+                    status.tools_announced_at = Some(Instant::now());
+                }
+                status.wants_listing = true;
+                return self.changed.notify_waiters();
+            }
+            if matches!(notification.method, Method::ResourceUpdated | Method::TaskUpdated) {
+                return self.subscriptions.publish(notification);
+            }
+        }
+        match (self.sole_session(), self.pool.observer.upgrade(), event) {
+            (Some(session), Some(observer), event) => observer.unsolicited(session, event),
+            (.., ServerEvent::Notification(Notification { method: Method::Log, params }))
+                if tracing::enabled!(Level::INFO) && self.context.log.admits(LogKind::Output) =>
+            {
+                let log = self.context.secrets.excerpt(params.to_json().as_bytes(), 1000);
+                tracing::info!(server = %self.backend.name, "{log}");
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! What a link needs to know about the server and its owner.
+
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use tokio_util::task::TaskTracker;
+
+use super::{LogKind, ServerEvent, ServerLog};
+use crate::{
+    config::{Backend, Scope},
+    credentials::ServerSecrets,
+    live_config::LiveConfig,
+    quota::Share,
+    upstream::Failure,
+};
+
+const STDERR_LINES_IN_FAILURE: usize = 8;
+
+/// An instance has one context, which all its links share, one link after another.
+pub struct LinkContext {
+    pub backend: Arc<Backend>,
+    pub config: Arc<LiveConfig>,
+    pub secrets: Arc<ServerSecrets>,
+    pub log: Arc<ServerLog>,
+    /// The quota that the server's messages count against, unless they belong to a call.
+    pub share: Share,
+    /// The tasks that the gateway waits for when it stops.
+    pub tasks: TaskTracker,
+    /// Gets what the server sends outside any call.
+    pub on_unsolicited: Box<dyn Fn(ServerEvent) + Send + Sync>,
+}
+
+impl LinkContext {
+    pub fn message_limit(&self) -> ByteSize {
+        self.config.get().limits.message
+    }
+
+    /// The failure of a server, with the last lines of its `stderr`.
+    pub fn failure(&self, mut reason: String, stderr: &[String]) -> Failure {
+        let last = stderr[stderr.len().saturating_sub(STDERR_LINES_IN_FAILURE)..].join("\n  ");
+        let mut stderr = String::new();
+        if !last.is_empty() && self.backend.scope != Scope::Shared {
+            stderr = format!(". The end of its stderr:\n  {last}");
+        } else if !last.is_empty() {
+            // Every user sees a shared server's failure, and its stderr may be about any of them.
+            reason += ". Its stderr is in the gateway's log";
+            if self.log.admits(LogKind::Failures) {
+                tracing::warn!(
+                    "the end of the stderr of server `{}`:\n  {last}",
+                    self.backend.name
+                );
+            }
+        }
+        Failure::Server { reason, stderr }
+    }
+}
