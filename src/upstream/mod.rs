@@ -10,6 +10,8 @@ mod failure;
 mod handshake;
 mod instance;
 mod rpc;
+#[cfg(test)]
+pub mod testing;
 
 #[cfg(unix)]
 pub use self::connector::child::sweep;
