@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use serde_json::{Map, Value};
 
 use super::{Notify, record};
 use crate::{
@@ -11,6 +10,7 @@ use crate::{
     config::{Edit, Location, switch::Switch},
     gateway::Gateway,
     hosts::{
+        Members,
         import::{self, Candidate, ImportResult},
         servers,
     },
@@ -18,12 +18,7 @@ use crate::{
 };
 
 /// Adds a server. `settings` are the keys of its table in the config.
-pub async fn add(
-    location: &Location,
-    name: &str,
-    settings: Map<String, Value>,
-    notify: Notify,
-) -> Result<()> {
+pub async fn add(location: &Location, name: &str, settings: Members, notify: Notify) -> Result<()> {
     let config = location.edit(|file| servers::add(file, name, settings))?.save()?;
     record(&config, "server_added", None, name, notify).await
 }

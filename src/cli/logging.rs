@@ -1,7 +1,8 @@
-//! The log on stderr. A thread of its own writes it in batches, so that a line costs a call no
-//! system call, and a host that never reads stderr cannot stall the gateway.
+//! The log on stderr. A thread of its own writes it in batches, so that logging a line needs
+//! no system call, and a host that never reads stderr cannot stall the gateway.
 
 use std::{
+    env,
     io::{self, IsTerminal, Write},
     thread,
     time::Duration,
@@ -38,26 +39,21 @@ struct Buffer {
 /// very little.
 pub fn start(is_serving: bool) -> &'static Log {
     let log: &'static Log = Box::leak(Box::default());
-    let asked = std::env::var(FILTER_VARIABLE)
-        .or_else(|_| std::env::var("RUST_LOG"))
-        .ok()
-        .and_then(|filter| filter.parse().ok());
+    let asked = env::var(FILTER_VARIABLE).or_else(|_| env::var("RUST_LOG"));
+    let asked = asked.ok().and_then(|filter| filter.parse().ok());
     let default = if is_serving { "info" } else { "error,mcpbay::upstream::rpc::context=warn" };
     let wanted: Targets = asked.unwrap_or_else(|| default.parse().expect("a valid filter"));
     // Only our own targets are enabled, because libraries log whole messages and URLs with secrets.
     let own: Targets = "mcpbay=trace,call=trace".parse().expect("a valid filter");
 
-    let has_colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let has_colour = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
     let lines = fmt::layer().with_writer(move || log).with_target(false);
-    let lines = match std::env::var(FORMAT_VARIABLE).as_deref() {
+    let lines = match env::var(FORMAT_VARIABLE).as_deref() {
         Ok("json") => lines.json().flatten_event(true).boxed(),
         _ => lines.with_ansi(has_colour).boxed(),
     };
-    tracing_subscriber::registry()
-        .with(own)
-        .with(wanted.with_target(ALWAYS, Level::INFO))
-        .with(lines)
-        .init();
+    let wanted = wanted.with_target(ALWAYS, Level::INFO);
+    tracing_subscriber::registry().with(own).with(wanted).with(lines).init();
     thread::spawn(|| log.write_batches());
     log
 }
@@ -86,11 +82,8 @@ impl Log {
         let mut buffer = self.buffer.lock();
         buffer.is_closing = true;
         self.changed.notify_all();
-        self.changed.wait_while_for(
-            &mut buffer,
-            |buffer| buffer.is_being_written || !buffer.text.is_empty(),
-            10 * BATCH_DELAY,
-        );
+        let is_busy = |buffer: &mut Buffer| buffer.is_being_written || !buffer.text.is_empty();
+        self.changed.wait_while_for(&mut buffer, is_busy, 10 * BATCH_DELAY);
     }
 }
 

@@ -14,10 +14,7 @@ use tokio::runtime;
 
 use self::commands::Command;
 use crate::{
-    app::{
-        App, Options, RunMode,
-        key::{self, open_state},
-    },
+    app::{App, Options, RunMode, key},
     config::{Location, paths},
     gateway::{Caller, Gateway},
     identity::Access,
@@ -99,7 +96,7 @@ async fn with_gateway<T>(
     command: impl AsyncFnOnce(&Arc<Gateway>, Caller) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
     let config = location.load_for(profile)?;
-    let state = open_state(config.store.as_ref()).await?;
+    let state = key::open_state(config.store.as_ref()).await?;
     let options = Options { location, mode: RunMode::Personal, profile: profile.map(Arc::from) };
     let app = App::start(options, config, state).await;
     let caller = app.gateway.internal_caller(Access::local(profile), "mcpbay");

@@ -1,6 +1,9 @@
 //! Showing untrusted text on a terminal, and asking for confirmation.
 
+use std::io::{self, Write};
+
 use crate::escape::readable;
+
 /// Escapes the control characters that a terminal would act on. Line breaks and tabs stay.
 pub fn escape(text: &str) -> String {
     readable(&text.replace("\r\n", "\n"), &['\n', '\t']).into_owned()
@@ -21,10 +24,15 @@ pub fn notify_indented(message: &str) {
     eprintln!("{}", escape_indented(message));
 }
 
+/// Prints a line on stdout with [`escape_indented`].
+pub fn print_indented(line: &str) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", escape_indented(line))
+}
+
 /// Asks a yes-or-no question. The default answer is no.
 pub async fn confirm(question: &str) -> anyhow::Result<bool> {
     eprint!("{question} [y/N] ");
-    let read = || std::io::stdin().lines().next().transpose();
+    let read = || io::stdin().lines().next().transpose();
     let answer = tokio::task::spawn_blocking(read).await??;
     Ok(answer.is_some_and(|answer| matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))
 }

@@ -31,7 +31,8 @@ pub fn reserve_for(frame: &Frame, reservation: &Reservation) -> Result<(), OverQ
     })
 }
 
-/// What handling one frame needs.
+/// Handles one frame of a session. Messages for the client go to `sink`, and the memory that the
+/// frame uses is counted in `reservation`.
 #[derive(Clone, Copy)]
 pub struct Dispatcher<'a> {
     pub gateway: &'a Arc<Gateway>,
@@ -82,9 +83,7 @@ impl Dispatcher<'_> {
 
     fn handle_message(self, message: Message) -> Option<ResponseFuture> {
         match message {
-            Message::Request(request) => {
-                return Some(self.handle_request(request));
-            }
+            Message::Request(request) => return Some(self.handle_request(request)),
             Message::Notification(notification) => self.session.handle_notification(notification),
             Message::Response { id, reply } => self.session.handle_response(&id, reply),
             Message::Batch(_) => {}
@@ -93,21 +92,20 @@ impl Dispatcher<'_> {
     }
 
     fn handle_request(self, request: Request) -> ResponseFuture {
-        let client =
-            match (Client::modern_meta(&request.params), &request.method, self.session.client()) {
-                (Some(meta), ..) => Client::of_modern_request(&meta).map(Arc::new),
-                (None, Method::Initialize, _) => Client::of_handshake(&request.params)
-                    .map(|client| self.session.initialize(client).clone()),
-                (None, _, Some(client)) => Ok(client.clone()),
-                (None, Method::Ping, None) => return ready_response(request, Ok(Object::new())),
-                (None, _, None) => Err(Client::anonymous()),
-            };
-        let caller = match client {
-            Ok(client) => {
-                self.session.caller(client, self.sink.clone(), Some(self.reservation.clone()))
-            }
+        let meta = Client::modern_meta(&request.params);
+        let client = match (meta, &request.method, self.session.client()) {
+            (Some(meta), ..) => Client::of_modern_request(&meta).map(Arc::new),
+            (None, Method::Initialize, _) => Client::of_handshake(&request.params)
+                .map(|client| self.session.initialize(client).clone()),
+            (None, _, Some(client)) => Ok(client.clone()),
+            (None, Method::Ping, None) => return ready_response(request, Ok(Object::new())),
+            (None, _, None) => Err(Client::anonymous()),
+        };
+        let client = match client {
+            Ok(client) => client,
             Err(error) => return ready_response(request, Err(error)),
         };
+        let caller = self.session.caller(client, self.sink.clone(), Some(self.reservation.clone()));
         let (gateway, id) = (self.gateway.clone(), request.id.detached());
         let track_id = id.clone();
         let work =
@@ -122,22 +120,24 @@ impl Dispatcher<'_> {
         frame: Frame,
         wrap: fn(ResponseFuture, Arc<Reservation>) -> ResponseFuture,
     ) -> Result<(), RpcError> {
-        let is_handshake = matches!(&frame, Frame::Single(Message::Request(it)) if it.method == Method::Initialize);
-        if let Some(work) = self.handle_frame(frame)? {
-            let reservation = self.reservation.clone();
-            let work = wrap(work, reservation.clone());
-            let (session, sink) = (self.session.clone(), self.sink.clone());
-            self.gateway.requests.spawn(async move {
-                if let Some(response) = work.await {
-                    sink.queue.send(response).await;
-                }
-                // Notifications start only now, so that none comes before the result of `initialize`.
-                if is_handshake {
-                    session.listen_on(sink);
-                }
-                drop(reservation);
-            });
-        }
+        let is_handshake = matches!(
+            frame,
+            Frame::Single(Message::Request(Request { method: Method::Initialize, .. }))
+        );
+        let Some(work) = self.handle_frame(frame)? else { return Ok(()) };
+        let reservation = self.reservation.clone();
+        let work = wrap(work, reservation.clone());
+        let (session, sink) = (self.session.clone(), self.sink.clone());
+        self.gateway.requests.spawn(async move {
+            if let Some(response) = work.await {
+                sink.queue.send(response).await;
+            }
+            // Notifications start only now, so that none comes before the result of `initialize`.
+            if is_handshake {
+                session.listen_on(sink);
+            }
+            drop(reservation);
+        });
         Ok(())
     }
 }

@@ -12,7 +12,7 @@ use super::dispatch::{self, Dispatcher};
 use crate::{
     gateway::{ClientSink, Gateway, Session},
     identity::{Access, SessionId},
-    wire::{Frame, Json, LineReader, Malformed, Message, RpcError, write_lines},
+    wire::{Frame, LineReader, Malformed, Message, RpcError, write_lines},
 };
 
 /// How long requests may still run after the input has ended. In a shell pipeline, the input ends
@@ -48,18 +48,15 @@ pub async fn serve(
     stop: impl Future<Output = ()>,
 ) {
     let session = gateway.sessions.open(SessionId::random(), access);
-    let sink = ClientSink {
-        largest: Some(gateway.config.get().limits.stdio_message),
-        ..ClientSink::new(session.share())
-    };
+    let largest = Some(gateway.config.get().limits.stdio_message);
+    let sink = ClientSink { largest, ..ClientSink::new(session.share()) };
     let reading = async {
         let mut lines = LineReader::new(input);
         loop {
             let limit = gateway.config.get().limits.message;
             let Some(line) = lines.next(limit).await else { break };
-            if let Some(response) = handle_line(gateway, &session, line, &sink)
-                .err()
-                .and_then(|malformed| dispatch::handle_malformed(&session, malformed))
+            if let Err(malformed) = handle_line(gateway, &session, line, &sink)
+                && let Some(response) = dispatch::handle_malformed(&session, malformed)
             {
                 sink.queue.push(response);
             }
@@ -89,7 +86,7 @@ fn handle_line(
     let line = line?;
     let limits = &gateway.config.get().limits;
     let frame = Frame::parse(&line, limits.nesting)?;
-    let (id, is_response): (Option<Json>, _) = match &frame {
+    let (id, is_response) = match &frame {
         Frame::Single(Message::Request(request)) => (Some(request.id.clone()), false),
         Frame::Single(Message::Response { id, .. }) => (Some(id.clone()), true),
         _ => (None, false),

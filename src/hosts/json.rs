@@ -43,10 +43,10 @@ pub fn parse_fragment(text: &str) -> anyhow::Result<Members> {
 fn explain(error: &ParseError, text: &str) -> anyhow::Error {
     let number = error.line_display();
     let line = text.lines().nth(number - 1).unwrap_or_default();
+    let has_lookalike = line.contains(['“', '”', '‘', '’', '：', '，', '｛', '｝', '【', '】']);
     let fix = if matches!(error.kind(), ParseErrorKind::String(_)) && line.contains('\\') {
         r#"; double each backslash of a Windows path: "C:\\Tools""#
-    } else if line.contains(['“', '”', '‘', '’', '：', '，', '｛', '｝', '【', '】'])
-    {
+    } else if has_lookalike {
         "; use plain ASCII quotes, colons, commas and brackets, not typographic or full-width ones"
     } else {
         ""
@@ -101,11 +101,7 @@ pub fn strings(value: &Value) -> impl Iterator<Item = &str> + Clone {
 }
 
 /// Appends to the array at `key` each of `items` that it does not contain yet.
-pub fn add_unique(
-    members: &mut Members,
-    key: &str,
-    items: impl IntoIterator<Item = impl Into<Value>>,
-) {
+pub fn add_unique(members: &mut Members, key: &str, items: impl IntoIterator<Item: Into<Value>>) {
     for item in items.into_iter().map(Into::into) {
         let list = members.entry(key).or_insert(Value::Array(Vec::new()));
         if let Some(list) = list.as_array_mut().filter(|list| !list.contains(&item)) {

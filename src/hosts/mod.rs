@@ -7,7 +7,7 @@ mod json;
 pub mod servers;
 mod toml;
 
-pub use self::host::Host;
+pub use self::{host::Host, json::Members};
 
 /// The default name of the gateway's entry in a host. It is short, because the host makes it part
 /// of each tool's name.

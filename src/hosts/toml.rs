@@ -2,7 +2,7 @@
 
 use anyhow::anyhow;
 use serde_json::Value;
-use toml_edit::{DocumentMut, InlineTable, Item, Table, TableLike};
+use toml_edit::{DocumentMut, InlineTable, Item, Table, TableLike, Value as Toml};
 
 use super::json::Members;
 use crate::config::syntax_fix;
@@ -64,11 +64,9 @@ fn update_table(
                 let inner = item.as_table_like_mut().expect("it is like a table");
                 update_table(inner, before.as_object().unwrap_or(&empty), new, depth, section);
             }
-            (
-                Some(Item::Value(toml_edit::Value::Array(items))),
-                Value::Array(old),
-                Value::Array(new),
-            ) if new.starts_with(old) => {
+            (Some(Item::Value(Toml::Array(items))), Value::Array(old), Value::Array(new))
+                if new.starts_with(old) =>
+            {
                 new[old.len()..].iter().for_each(|item| items.push(to_toml(item)));
             }
             (Some(item), ..) => *item = to_toml(value).into(),
@@ -77,10 +75,9 @@ fn update_table(
     }
 }
 
-fn to_toml(value: &Value) -> toml_edit::Value {
+fn to_toml(value: &Value) -> Toml {
     match value {
-        // Write the string on one line, so that converting the file's line endings cannot change
-        // it.
+        // The string is written on one line, so that converting line endings cannot change it.
         Value::String(text) if text.contains('\n') => {
             value.to_string().parse().unwrap_or(text.into())
         }

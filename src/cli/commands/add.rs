@@ -3,14 +3,13 @@
 use std::{
     env,
     path::{self, Path, PathBuf},
-    process::ExitCode,
 };
 
 use anyhow::ensure;
 use clap::Args;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::{admin, cli::terminal, config::Location};
+use crate::{admin, cli::terminal, config::Location, hosts::Members};
 
 /// Add a server to the config
 #[derive(Args)]
@@ -21,6 +20,7 @@ Examples:
   mcpbay add tracker https://tracker.example.com/mcp -H 'Authorization: Bearer ${TRACKER_TOKEN}'")]
 pub struct Add {
     /// Its tools are named NAME__<tool>
+    #[allow(rustdoc::invalid_html_tags, reason = "this is help text")]
     name: String,
 
     /// Its URL, or its command and arguments. Put -- before a command that has options
@@ -61,35 +61,30 @@ pub struct Add {
 }
 
 impl Add {
-    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, location: Location) -> anyhow::Result<()> {
         admin::servers::add(&location, &self.name, self.settings()?, terminal::notify).await?;
         let (name, path) = (terminal::escape(&self.name), location.path.display());
         eprintln!("Added `{name}` to {path}. `mcpbay check` starts it.");
         if !self.confirm.is_empty() {
             eprintln!("Run `mcpbay install HOST` again, so that the host asks about its tools.");
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 
     /// Returns the server's table for the config, without the options that were not given.
-    fn settings(&self) -> anyhow::Result<Map<String, Value>> {
+    fn settings(&self) -> anyhow::Result<Members> {
         let (first, args) = self.target.split_first().expect("it is required");
         let is_url = first.contains("://");
         ensure!(!is_url || args.is_empty(), "a URL takes no arguments");
         // The gateway runs in another folder, where relative paths must mean the same as here.
-        let is_here = |word: &str| Path::new(word).is_relative() && Path::new(word).exists();
-        let command = match first {
-            path if path.contains(path::is_separator) && is_here(path) => {
-                json!(path::absolute(path)?)
-            }
-            name => json!(name),
-        };
+        let exists_here = |word: &str| Path::new(word).is_relative() && Path::new(word).exists();
+        let is_path = first.contains(path::is_separator) && exists_here(first);
+        let command = if is_path { json!(path::absolute(first)?) } else { json!(first) };
+        let is_expanded = |it: &Path| it.starts_with("~") || it.to_string_lossy().starts_with("${");
         let cwd = match &self.cwd {
-            Some(cwd) if cwd.starts_with("~") || cwd.to_string_lossy().starts_with("${") => {
-                Some(cwd.clone())
-            }
+            Some(cwd) if is_expanded(cwd) => Some(cwd.clone()),
             Some(cwd) => Some(path::absolute(cwd)?),
-            None => args.iter().any(|arg| is_here(arg)).then(env::current_dir).transpose()?,
+            None => args.iter().any(|arg| exists_here(arg)).then(env::current_dir).transpose()?,
         };
         let settings = [
             (if is_url { "url" } else { "command" }, command),
@@ -103,9 +98,8 @@ impl Add {
             ("deny", json!(self.deny)),
             ("confirm", json!(self.confirm)),
         ];
-        let given = settings
-            .into_iter()
-            .filter(|(_, value)| ![Value::Null, json!([]), json!({})].contains(value));
+        let empty = [Value::Null, json!([]), json!({})];
+        let given = settings.into_iter().filter(|(_, value)| !empty.contains(value));
         Ok(given.map(|(key, value)| (key.to_owned(), value)).collect())
     }
 }

@@ -37,9 +37,8 @@ impl Approve {
         with_gateway(location, None, async |gateway, caller| {
             let bound = gateway.catalog.bind(&caller.selector).await?;
             let servers = bound.view.mounts.iter().map(|mount| &mount.server).zip(&bound.instances);
-            let chosen = servers.filter(|(server, _)| {
-                server.is_pinned && self.server.as_deref().is_none_or(|name| name == server.name())
-            });
+            let is_named = |name: &str| self.server.as_deref().is_none_or(|only| only == name);
+            let chosen = servers.filter(|(server, _)| server.is_pinned && is_named(server.name()));
             let chosen: Vec<_> = chosen.map(|(_, instance)| instance).collect();
             ensure!(!chosen.is_empty(), "no such server has `pin = true`");
 
@@ -47,16 +46,13 @@ impl Approve {
             let starts = join_all(chosen.iter().map(|instance| instance.lease(caller.requester())));
             for (instance, started) in chosen.iter().zip(starts.await) {
                 let name = &instance.backend.name;
-                match (started, gateway.catalog.listing(instance)) {
-                    (Ok(_), Some(listing)) => {
-                        let versions = pins::Versions::of(&gateway.catalog.validate(listing));
-                        pins::note(&database, name, versions).await?
-                    }
+                if let (Ok(_), Some(listing)) = (&started, gateway.catalog.listing(instance)) {
+                    let versions = pins::Versions::of(&gateway.catalog.validate(listing));
+                    pins::note(&database, name, versions).await?;
+                } else {
                     // The versions that other gateways have stored can still be approved.
-                    (started, _) => {
-                        let failure = started.err().map(|it| it.to_string()).unwrap_or_default();
-                        terminal::notify_indented(&format!("server `{name}`: {failure}"));
-                    }
+                    let failure = started.err().map(|it| it.to_string()).unwrap_or_default();
+                    terminal::notify_indented(&format!("server `{name}`: {failure}"));
                 }
             }
             let mut candidates = pins::candidates(&database).await?;

@@ -1,10 +1,6 @@
 //! `mcpbay check`
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-    time::Instant,
-};
+use std::{process::ExitCode, time::Instant};
 
 use clap::Args;
 use futures_util::{StreamExt, stream::FuturesUnordered};
@@ -15,7 +11,11 @@ use super::{audit::overdue_warning, secret::UserOption, store::NOT_MOVED};
 use crate::{
     app::key::{self, NEEDS_REPAIR},
     audit::Index,
-    cli::{table::Table, terminal, with_gateway},
+    cli::{
+        table::Table,
+        terminal::{escape_indented, print_indented},
+        with_gateway,
+    },
     config::Location,
     endpoint::{auth::check_provider, http::Socket},
     environment,
@@ -40,14 +40,10 @@ impl Check {
             eprintln!("There is no {}, so sysmon alone is served.", location.path.display());
         }
         with_gateway(location, None, async |gateway, caller| {
-            let print =
-                |line: String| writeln!(io::stdout(), "{}", terminal::escape_indented(&line));
             let name = self.user.name(&gateway.config.get())?.into();
             let user = User { name, ..caller.user().clone() };
-            let selector = |profile| ViewSelector {
-                access: Access { user: user.clone(), profile },
-                ..caller.selector
-            };
+            let access = |profile| Access { user: user.clone(), profile };
+            let selector = |profile| ViewSelector { access: access(profile), ..caller.selector };
             let bound = gateway.catalog.bind(&selector(None)).await?;
             // Each row is printed as soon as its server is ready, so the width must be known first.
             let widths = bound.instances.iter().map(|instance| instance.backend.name.width());
@@ -59,8 +55,8 @@ impl Check {
             while let Some((instance, started)) = starts.next().await {
                 let (state, detail) = match started {
                     Ok(lease) => {
-                        let tools =
-                            instance.listing().map_or(0, |it| it.items(ListKind::Tools).len());
+                        let listing = instance.listing();
+                        let tools = listing.map_or(0, |it| it.items(ListKind::Tools).len());
                         let plural = if tools == 1 { "" } else { "s" };
                         let took = began.elapsed().as_secs_f32();
                         ("ok", format!("{}, {tools} tool{plural}, {took:.2} s", lease.revision))
@@ -70,12 +66,11 @@ impl Check {
                         ("failed", failure.to_string())
                     }
                 };
-                table
-                    .add([state, &instance.backend.name, &detail].map(terminal::escape_indented))?;
+                table.add([state, &instance.backend.name, &detail].map(escape_indented))?;
                 table.flush()?;
                 let missed = missed_variables(instance);
                 if !missed.is_empty() {
-                    print(format!(
+                    print_indented(&format!(
                         "    It names variables that are set here and not passed on to it.\n\
                          fix: add inherit_env = {missed:?} to its settings"
                     ))?;
@@ -94,8 +89,9 @@ impl Check {
                 warnings.extend(view.warnings().map(|(_, warning)| warning));
                 errors.extend(view.unmatched_rules.iter().map(ToString::to_string));
             }
-            warnings.difference(&errors).try_for_each(|it| print(format!("warning {it}")))?;
-            errors.iter().try_for_each(|error| print(format!("failed  {error}")))?;
+            let warnings = warnings.difference(&errors).map(|it| format!("warning {it}"));
+            let failures = errors.iter().map(|error| format!("failed  {error}"));
+            warnings.chain(failures).try_for_each(|line| print_indented(&line))?;
             Ok(if errors.is_empty() { code } else { ExitCode::FAILURE })
         })
         .await
@@ -130,9 +126,8 @@ fn missed_variables(instance: &Instance) -> Vec<String> {
     let words: Vec<_> = stderr.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
     // Python's settings classes name a variable in lower case.
     let is_named = |name: &str| {
-        words
-            .iter()
-            .any(|word| *word == name || name.contains('_') && word.eq_ignore_ascii_case(name))
+        words.contains(&name)
+            || name.contains('_') && words.iter().any(|word| word.eq_ignore_ascii_case(name))
     };
     let passed = environment::inherited(&child.inherit_env);
     let is_missed = |name: &String| {

@@ -1,9 +1,6 @@
 //! `mcpbay console`
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::io::{self, Write};
 
 use clap::Args;
 
@@ -28,12 +25,11 @@ pub struct Console {
 }
 
 impl Console {
-    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let config = location.load()?;
-        let mut socket = Socket::loopback(self.port.unwrap_or_default());
-        let listener = socket.listen().await?;
-        let app =
-            App::open(Options { location, mode: RunMode::Personal, profile: None }, config).await?;
+        let (socket, listener) = Socket::loopback(self.port.unwrap_or_default()).listen().await?;
+        let options = Options { location, mode: RunMode::Personal, profile: None };
+        let app = App::open(options, config).await?;
         let console = console::Console::new(&app, &socket, Role::Standalone);
 
         let (link, stop) = (console.create_sign_in_link(), process::stop_signal()?);

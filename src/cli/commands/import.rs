@@ -3,7 +3,6 @@
 use std::{
     io::{self, IsTerminal, Write},
     path::PathBuf,
-    process::ExitCode,
 };
 
 use anyhow::{bail, ensure};
@@ -12,14 +11,14 @@ use dialoguer::MultiSelect;
 use indexmap::IndexMap;
 use similar::TextDiff;
 
-use super::{check::Check, install::Install};
+use super::{check::Check, install};
 use crate::{
     admin,
     cli::terminal,
     config::{Edit, Location},
     hosts::{
         Host,
-        import::{self, HostFile, ImportResult, Outcome},
+        import::{self, Candidate, ImportResult, Outcome},
     },
     redact::{Place, Secrets},
 };
@@ -57,8 +56,8 @@ pub struct Import {
 }
 
 impl Import {
-    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
-        let servers: Vec<_> = self.files()?.into_iter().flat_map(|file| file.servers).collect();
+    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+        let servers = self.read_servers()?;
         ensure!(
             !servers.is_empty(),
             "no servers found: they belong under `mcpServers`, `servers` or `mcp_servers`"
@@ -69,7 +68,7 @@ impl Import {
         if self.dry_run {
             io::stdout().write_all(masked_diff(&edit).as_bytes())?;
             eprintln!("\nNothing was saved to {path}.");
-            return Ok(ExitCode::SUCCESS);
+            return Ok(());
         }
         let is_changed = admin::servers::import(edit, terminal::notify).await?;
         let what = if is_changed { "Saved" } else { "Nothing changed in" };
@@ -91,41 +90,41 @@ impl Import {
         for (host, names) in replaced {
             next_steps(&location, host, &names).await;
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 
-    fn files(&self) -> anyhow::Result<Vec<HostFile>> {
+    fn read_servers(&self) -> anyhow::Result<Vec<Candidate>> {
         match &self.file {
             Some(path) if path.as_os_str() == "-" => {
                 if io::stdin().is_terminal() {
                     let end = if cfg!(windows) { "Ctrl+Z and Enter" } else { "Ctrl+D" };
                     eprintln!("Paste the config, then press Enter, then {end}.");
                 }
-                Ok(vec![HostFile::read(io::stdin(), self.from)?])
+                import::read_text(io::stdin(), self.from)
             }
-            Some(path) => Ok(vec![HostFile::open(path, self.from)?]),
+            Some(path) => import::read_file(path, self.from),
             None => self.choose(),
         }
     }
 
     /// Finds the hosts' configs, and asks which to import unless the options already say.
-    fn choose(&self) -> anyhow::Result<Vec<HostFile>> {
+    fn choose(&self) -> anyhow::Result<Vec<Candidate>> {
         let (mut files, mut labels) = (Vec::new(), Vec::new());
         let wanted = |(host, _): &(Host, _)| self.from.is_none_or(|from| from == *host);
         for (host, path) in import::find()?.into_iter().filter(wanted) {
-            match HostFile::open(&path, Some(host)) {
-                Ok(file) if file.servers.is_empty() => {}
-                Ok(file) => {
-                    let label = format!("{host} ({}): {}", file.servers.len(), path.display());
+            match import::read_file(&path, Some(host)) {
+                Ok(servers) if servers.is_empty() => {}
+                Ok(servers) => {
+                    let label = format!("{host} ({}): {}", servers.len(), path.display());
                     labels.push(terminal::escape(&label));
-                    files.push(file);
+                    files.push(servers);
                 }
                 Err(error) => terminal::notify_indented(&format!("{error:#}")),
             }
         }
         ensure!(!files.is_empty(), "no host's servers were found; name a file. {PASTE_ADVICE}");
         if self.all || self.from.is_some() {
-            return Ok(files);
+            return Ok(files.into_iter().flatten().collect());
         }
         if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
             let found = labels.join("\n  ");
@@ -137,8 +136,7 @@ impl Import {
             .report(false)
             .interact()?;
         ensure!(!chosen.is_empty(), "nothing was chosen. {PASTE_ADVICE}");
-        let numbered = files.into_iter().enumerate();
-        Ok(numbered.filter(|(index, _)| chosen.contains(index)).map(|(_, file)| file).collect())
+        Ok(chosen.into_iter().flat_map(|index| std::mem::take(&mut files[index])).collect())
     }
 }
 
@@ -155,10 +153,9 @@ fn report(ImportResult { server, outcome }: &ImportResult) {
         Outcome::Skipped(why) => format!("skipped  {name}: {why}"),
     };
     terminal::notify_indented(&line);
-    server
-        .notes
-        .iter()
-        .for_each(|note| eprintln!("         - {}", terminal::escape_indented(note)));
+    for note in &server.notes {
+        eprintln!("         - {}", terminal::escape_indented(note));
+    }
 }
 
 /// Returns the edit as a unified diff, with secrets masked.
@@ -183,14 +180,13 @@ async fn next_steps(location: &Location, host: Option<Host>, replaced: &[&str]) 
     }
     // Claude Code's entry is the simplest. Claude Desktop's would show the values of variables.
     let host = host.filter(|host| *host != Host::ClaudeDesktop);
-    let entry = Install::print_only(host.unwrap_or(Host::ClaudeCode));
-    if let Err(error) = entry.install_local(location.clone(), false).await {
+    let host = host.unwrap_or(Host::ClaudeCode);
+    let entry = install::local_entry(location, host, None, false).await;
+    if let Err(error) = entry.and_then(|entry| install::print_entry(&entry, host)) {
         terminal::notify_indented(&format!("{error:#}"));
     }
     if !replaced.is_empty() {
-        eprintln!(
-            "Then turn off the old entries: {}",
-            terminal::escape_indented(&replaced.join(", "))
-        );
+        let names = terminal::escape_indented(&replaced.join(", "));
+        eprintln!("Then turn off the old entries: {names}");
     }
 }

@@ -3,16 +3,15 @@
 use std::{
     io::{self, Write},
     path::PathBuf,
-    process::ExitCode,
 };
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use clap::Args;
 use futures_util::future::join_all;
 use url::Url;
 
 use crate::{
-    cli::{terminal, with_gateway},
+    cli::{terminal::notify, with_gateway},
     config::{Config, ExposedName, Location, Source, paths},
     hosts::{
         ENTRY_NAME, Host,
@@ -60,108 +59,96 @@ pub struct Install {
 }
 
 impl Install {
-    /// The options that print the entry for a gateway on this machine, and edit nothing.
-    pub fn print_only(host: Host) -> Self {
-        let name = ENTRY_NAME.into();
-        Self {
-            host,
-            profile: None,
-            url: None,
-            token_env: None,
-            confirm: Vec::new(),
-            name,
-            file: None,
-            print: true,
-        }
-    }
-
-    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
-        let is_plain = self.name.chars().all(ExposedName::allows) && !self.name.is_empty();
+    pub async fn run(self, location: Location) -> Result<()> {
+        let Self { host, name, .. } = self;
+        let is_plain = name.chars().all(ExposedName::allows) && !name.is_empty();
         ensure!(is_plain, "--name takes ASCII letters, digits, `_` and `-`");
-        if self.url.is_none() {
-            return self.install_local(location, true).await;
+        let mut entry = match self.url {
+            Some(url) => remote_entry(location, url, self.token_env)?,
+            None => local_entry(&location, host, self.profile.as_deref(), true).await?,
+        };
+        entry.name = name;
+        entry.confirm.extend(self.confirm);
+        if self.print || host == Host::CherryStudio && self.file.is_none() {
+            return print_entry(&entry, host);
         }
-        let url = self.url.clone().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let mut url = url.ok_or(anyhow::anyhow!("--url must start with http:// or https://"))?;
-        if url.path() == "/" {
-            url.set_path("/mcp");
-        }
-        let token = self.token_env.clone().map(Variable::from_environment);
-        if token.is_none() {
-            eprintln!("If that gateway gave you a token, name its variable with --token-env.");
-        }
-        let defaults =
-            Config::parse(Source { path: location.path, text: String::new() }, &|_| None)?;
-        self.write_entry(Entry::new(EntryTransport::Url { url, token }, &defaults))
-    }
-
-    /// Installs the entry for a gateway on this machine. With `may_start`, the servers that have a
-    /// `confirm` setting are started first, so that the names of their tools are certain.
-    pub async fn install_local(
-        self,
-        location: Location,
-        may_start: bool,
-    ) -> anyhow::Result<ExitCode> {
-        let profile = self.profile.as_deref();
-        with_gateway(location.clone(), profile, async |gateway, caller| {
-            let bound = gateway.catalog.bind(&caller.selector).await?;
-            let confirmed = bound.view.mounts.iter().zip(&bound.instances).filter(|(mount, _)| {
-                may_start && mount.is_reachable && !mount.server.confirm.is_empty()
-            });
-            join_all(confirmed.map(|(_, instance)| instance.lease(caller.requester()))).await;
-
-            let view = &gateway.catalog.bind(&caller.selector).await?.view;
-            let approvals = Approvals::of(view)?;
-            for server in &approvals.unlisted {
-                let what = format!("a pattern in `confirm` covers unknown tools of `{server}`");
-                ensure!(
-                    view.mount_of(server).is_none(),
-                    "{what}, which has not started. See `mcpbay check`, then run `mcpbay install {}`",
-                    self.host.id()
-                );
-                eprintln!("{}: install again when you enable it.", terminal::escape(&what));
+        for change in entry.install(host, self.file.as_deref().map(paths::absolute).transpose()?)? {
+            let path = change.path.display();
+            if !change.changes_anything() {
+                eprintln!("{path} is up to date.");
+            } else if let Some(backup) = change.save()? {
+                eprintln!("Edited {path}. It was as in {}.", backup.display());
+            } else {
+                eprintln!("Wrote {path}.");
             }
-            let mut entry = Entry::new(EntryTransport::local(&location, profile)?, &view.config);
-            entry.confirm = approvals.names(view.is_searched());
-            self.write_entry(entry)
-        })
-        .await
-    }
-
-    /// Prints the entry or writes it to the host's config, and then prints advice.
-    fn write_entry(&self, mut entry: Entry) -> anyhow::Result<ExitCode> {
-        let host = self.host;
-        entry.name.clone_from(&self.name);
-        entry.confirm.extend(self.confirm.iter().cloned());
-        let is_printed = self.print || host == Host::CherryStudio && self.file.is_none();
-        if is_printed {
-            if host == Host::CherryStudio {
-                eprintln!(
-                    "In Cherry Studio's MCP settings, add a server from JSON, paste this and switch it on:"
-                );
-            }
-            io::stdout().write_all(entry.snippet(host).as_bytes())?;
-        } else {
-            let file = self.file.as_deref().map(paths::absolute).transpose()?;
-            for change in entry.install(host, file)? {
-                let path = change.path.display();
-                match change.changes_anything().then(|| change.save()).transpose()? {
-                    Some(Some(backup)) => {
-                        eprintln!("Edited {path}. It was as in {}.", backup.display())
-                    }
-                    Some(None) => eprintln!("Wrote {path}."),
-                    None => eprintln!("{path} is up to date."),
-                }
-            }
-            eprintln!("Restart {host} to use `{}`.", entry.name);
         }
-        advice(&entry, host, is_printed).iter().for_each(|line| terminal::notify(line));
-        Ok(ExitCode::SUCCESS)
+        eprintln!("Restart {host} to use `{}`.", entry.name);
+        print_advice(&entry, host, false);
+        Ok(())
     }
 }
 
-/// Returns what is left for the user to do or know.
-fn advice(entry: &Entry, host: Host, is_printed: bool) -> Vec<String> {
+/// Builds the entry for a team's gateway.
+fn remote_entry(location: Location, mut url: Url, token_env: Option<String>) -> Result<Entry> {
+    ensure!(matches!(url.scheme(), "http" | "https"), "--url must start with http:// or https://");
+    if url.path() == "/" {
+        url.set_path("/mcp");
+    }
+    let token = token_env.map(Variable::from_environment);
+    if token.is_none() {
+        eprintln!("If that gateway gave you a token, name its variable with --token-env.");
+    }
+    let defaults = Config::parse(Source { path: location.path, text: String::new() }, &|_| None)?;
+    Ok(Entry::new(EntryTransport::Url { url, token }, &defaults))
+}
+
+/// Builds the entry for a gateway on this machine. With `may_start`, the servers that have a
+/// `confirm` setting are started first, so that the names of their tools are certain.
+pub async fn local_entry(
+    location: &Location,
+    host: Host,
+    profile: Option<&str>,
+    may_start: bool,
+) -> Result<Entry> {
+    with_gateway(location.clone(), profile, async |gateway, caller| {
+        let bound = gateway.catalog.bind(&caller.selector).await?;
+        let confirmed = bound.view.mounts.iter().zip(&bound.instances).filter(|(mount, _)| {
+            may_start && mount.is_reachable && !mount.server.confirm.is_empty()
+        });
+        join_all(confirmed.map(|(_, instance)| instance.lease(caller.requester()))).await;
+
+        let view = &gateway.catalog.bind(&caller.selector).await?.view;
+        let approvals = Approvals::of(view)?;
+        for server in &approvals.unlisted {
+            let what = format!("a pattern in `confirm` covers unknown tools of `{server}`");
+            ensure!(
+                view.mount_of(server).is_none(),
+                "{what}, which has not started. See `mcpbay check`, then run `mcpbay install {}`",
+                host.id()
+            );
+            notify(&format!("{what}: install again when you enable it."));
+        }
+        let mut entry = Entry::new(EntryTransport::local(location, profile)?, &view.config);
+        entry.confirm = approvals.names(view.is_searched());
+        Ok(entry)
+    })
+    .await
+}
+
+/// Prints the entry for the user to paste, followed by advice.
+pub fn print_entry(entry: &Entry, host: Host) -> Result<()> {
+    if host == Host::CherryStudio {
+        eprintln!(
+            "In Cherry Studio's MCP settings, add a server from JSON, paste this and switch it on:"
+        );
+    }
+    io::stdout().write_all(entry.snippet(host).as_bytes())?;
+    print_advice(entry, host, true);
+    Ok(())
+}
+
+/// Prints what is left for the user to do or know.
+fn print_advice(entry: &Entry, host: Host, is_printed: bool) {
     let variables = match &entry.transport {
         EntryTransport::Stdio { variables, .. } => variables,
         EntryTransport::Url { token, .. } => token.as_slice(),
@@ -171,23 +158,27 @@ fn advice(entry: &Entry, host: Host, is_printed: bool) -> Vec<String> {
         chosen.map(|it| it.name.as_str()).collect::<Vec<_>>().join(", ")
     };
     let (set, unset, tools) = (names(true), names(false), entry.confirm.join(", "));
-    let mut lines = Vec::new();
     if host.needs_values() && !set.is_empty() {
-        lines.push(format!(
+        notify(&format!(
             "{host} cannot refer to variables, so the entry holds the values of {set}."
         ));
     }
     if !unset.is_empty() {
         let fix = if host.needs_values() { "install again" } else { "start the host from there" };
-        lines.push(format!("Not set here: {unset}. If they are needed, set them and {fix}."));
+        notify(&format!("Not set here: {unset}. If they are needed, set them and {fix}."));
     }
     match host {
         _ if tools.is_empty() => {}
-        Host::ClaudeDesktop | Host::Cursor | Host::Windsurf => lines
-            .push(format!("{host} sets approvals in the app. Have it keep asking about: {tools}.")),
-        Host::ClaudeCode | Host::VsCode | Host::Gemini if is_printed => lines
-            .push(format!("When `install` edits the host's files, it has it ask about: {tools}.")),
+        Host::ClaudeDesktop | Host::Cursor | Host::Windsurf => {
+            notify(&format!(
+                "{host} sets approvals in the app. Have it keep asking about: {tools}."
+            ));
+        }
+        Host::ClaudeCode | Host::VsCode | Host::Gemini if is_printed => {
+            notify(&format!(
+                "When `install` edits the host's files, it has it ask about: {tools}."
+            ));
+        }
         _ => {}
     }
-    lines
 }

@@ -3,7 +3,6 @@
 use std::{
     io::{self, Write},
     net::Ipv4Addr,
-    process::ExitCode,
     thread,
     time::Duration,
 };
@@ -54,12 +53,12 @@ pub struct Logout {
     user: UserOption,
 }
 
-/// The address that the browser was redirected to, and a channel for the text of the page that
-/// callbacks it. An address that was pasted has no channel.
+/// The address that the browser was redirected to, and a channel for the text of the page that the
+/// browser then shows. An address that was pasted has no channel.
 type Callback = (String, Option<oneshot::Sender<String>>);
 
 impl Login {
-    pub async fn run(self, location: Location) -> Result<ExitCode> {
+    pub async fn run(self, location: Location) -> Result<()> {
         let (config, server) = (location.load()?, &self.server);
         let keyring = open_keyring(&config).await?;
         let user = self.user.name_for_login(&config, server)?;
@@ -91,12 +90,10 @@ impl Login {
                 Ok(false) => WRONG_CALLBACK.to_owned(),
                 Err(error) => format!("mcpbay: {error:#}"),
             };
-            match page {
-                Some(page) => drop(page.send(message)),
-                None if matches!(finished, Ok(false)) => {
-                    eprintln!("{WRONG_CALLBACK} Paste all of it.")
-                }
-                None => {}
+            if let Some(page) = page {
+                let _ = page.send(message);
+            } else if let Ok(false) = finished {
+                eprintln!("{WRONG_CALLBACK} Paste all of it.");
             }
             if finished? {
                 return anyhow::Ok(());
@@ -114,7 +111,7 @@ impl Login {
         outcome?;
         let whom = if account.is_shared() { "all users" } else { user };
         eprintln!("Logged in to `{server}` for {}.", terminal::escape(whom));
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }
 
@@ -156,7 +153,7 @@ fn read_pasted(callbacks: &mpsc::Sender<Callback>) {
 }
 
 impl Logout {
-    pub async fn run(self, location: Location) -> Result<ExitCode> {
+    pub async fn run(self, location: Location) -> Result<()> {
         let (config, server) = (location.load()?, &self.server);
         let user = self.user.name_for_login(&config, server)?;
         let keyring = open_keyring(&config).await?;
@@ -165,6 +162,6 @@ impl Logout {
         });
         ensure!(existed.await?, "{user} is not logged in to `{server}`");
         eprintln!("Logged out of `{server}`.");
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }

@@ -52,25 +52,28 @@ pub enum Command {
 impl Command {
     pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Serve(serve) => serve.run(location).await,
-            Self::Console(console) => console.run(location).await,
-            Self::Tools(tools) => tools.run(location).await,
-            Self::Call(call) => call.run(location).await,
-            Self::Check(check) => check.run(location).await,
-            Self::Import(import) => import.run(location).await,
-            Self::Install(install) => install.run(location).await,
-            Self::Add(add) => add.run(location).await,
-            Self::Remove(remove) => remove.run(location).await,
-            Self::Secret(secret) => secret.run(location).await,
-            Self::Login(login) => login.run(location).await,
-            Self::Logout(logout) => logout.run(location).await,
-            Self::User(user) => user.run(location).await,
-            Self::Approve(approve) => approve.run(location).await,
-            Self::Completions(completions) => completions.run(),
-            Self::Schema(schema) => schema.run(),
-            Self::Audit(audit) => audit.run(location).await,
-            Self::Store(store) => store.run(location).await,
-            Self::Key(key) => key.run(location).await,
+            // These commands can also fail without an error, after they have printed a report.
+            Self::Call(call) => return call.run(location).await,
+            Self::Check(check) => return check.run(location).await,
+            Self::Approve(approve) => return approve.run(location).await,
+            Self::Audit(audit) => return audit.run(location).await,
+            Self::Key(key) => return key.run(location).await,
+
+            Self::Serve(serve) => serve.run(location).await?,
+            Self::Console(console) => console.run(location).await?,
+            Self::Tools(tools) => tools.run(location).await?,
+            Self::Import(import) => import.run(location).await?,
+            Self::Install(install) => install.run(location).await?,
+            Self::Add(add) => add.run(location).await?,
+            Self::Remove(remove) => remove.run(location).await?,
+            Self::Secret(secret) => secret.run(location).await?,
+            Self::Login(login) => login.run(location).await?,
+            Self::Logout(logout) => logout.run(location).await?,
+            Self::User(user) => user.run(location).await?,
+            Self::Store(store) => store.run(location).await?,
+            Self::Completions(completions) => completions.run()?,
+            Self::Schema(schema) => schema.run()?,
         }
+        Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,9 +1,6 @@
 //! `mcpbay completions` and `mcpbay schema`: help for shells and editors.
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::io::{self, Write};
 
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
@@ -27,17 +24,15 @@ pub struct Completions {
 pub struct Schema {}
 
 impl Completions {
-    pub fn run(self) -> anyhow::Result<ExitCode> {
+    pub fn run(self) -> io::Result<()> {
         let (mut script, name) = (Vec::new(), env!("CARGO_PKG_NAME"));
         clap_complete::generate(self.shell, &mut Cli::command(), name, &mut script);
-        io::stdout().write_all(&script)?;
-        Ok(ExitCode::SUCCESS)
+        io::stdout().write_all(&script)
     }
 }
 
 impl Schema {
-    pub fn run(self) -> anyhow::Result<ExitCode> {
-        writeln!(io::stdout(), "{:#}", Config::json_schema())?;
-        Ok(ExitCode::SUCCESS)
+    pub fn run(self) -> io::Result<()> {
+        writeln!(io::stdout(), "{:#}", Config::json_schema())
     }
 }

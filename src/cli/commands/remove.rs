@@ -1,7 +1,5 @@
 //! `mcpbay remove`
 
-use std::process::ExitCode;
-
 use clap::Args;
 
 use crate::{admin, cli::terminal, config::Location};
@@ -15,10 +13,10 @@ pub struct Remove {
 }
 
 impl Remove {
-    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, location: Location) -> anyhow::Result<()> {
         admin::servers::remove(&location, &self.names, terminal::notify).await?;
         let names = terminal::escape(&self.names.join("`, `"));
         eprintln!("Removed `{names}` from {}.", location.path.display());
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }

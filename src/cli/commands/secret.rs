@@ -1,9 +1,6 @@
 //! `mcpbay secret`
 
-use std::{
-    io::{self, IsTerminal, Read, Write},
-    process::ExitCode,
-};
+use std::io::{self, IsTerminal, Read, Write};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
@@ -11,10 +8,7 @@ use serde::Serialize;
 
 use crate::{
     admin::{self, open_keyring, with_journal},
-    cli::{
-        table::Table,
-        terminal::{self, notify},
-    },
+    cli::{table::Table, terminal},
     config::{Config, Location, Scope, UserValue},
     credentials::Keyring,
     identity::User,
@@ -90,7 +84,7 @@ impl UserOption {
 }
 
 impl Secret {
-    pub async fn run(self, location: Location) -> Result<ExitCode> {
+    pub async fn run(self, location: Location) -> Result<()> {
         let config = location.load()?;
         let (keyring, user) = (open_keyring(&config).await?, self.user.name(&config)?);
         match self.action {
@@ -102,7 +96,7 @@ impl Secret {
                 );
                 UserValue::check_secret_name(&name).map_err(anyhow::Error::msg)?;
                 let value = read_value(&name)?;
-                with_journal(&config, notify, async |journal| {
+                with_journal(&config, terminal::notify, async |journal| {
                     admin::secrets::set(&keyring, journal, user, &name, &value).await
                 })
                 .await?;
@@ -114,14 +108,14 @@ impl Secret {
             }
             Action::List { json } => list(&config, &keyring, user, json).await?,
             Action::Remove { name } => {
-                let existed = with_journal(&config, notify, async |journal| {
+                let existed = with_journal(&config, terminal::notify, async |journal| {
                     admin::secrets::remove(&keyring, journal, user, &name).await
                 });
                 ensure!(existed.await?, "{user} has no secret {name}");
                 eprintln!("Removed {name} for {user}.");
             }
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }
 
@@ -129,8 +123,8 @@ fn read_value(name: &str) -> Result<String> {
     if io::stdin().is_terminal() {
         return rpassword::prompt_password(format!("{name}: ")).context("cannot read the secret");
     }
-    io::read_to_string(io::stdin().take(MAX_STDIN_BYTES))
-        .context("cannot read the secret as UTF-8 text")
+    let input = io::stdin().take(MAX_STDIN_BYTES);
+    io::read_to_string(input).context("cannot read the secret as UTF-8 text")
 }
 
 async fn list(config: &Config, keyring: &Keyring, user: &str, json: bool) -> Result<()> {

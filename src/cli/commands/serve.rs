@@ -1,8 +1,8 @@
 //! `mcpbay serve`
 
-use std::{process::ExitCode, sync::Arc};
+use std::sync::Arc;
 
-use anyhow::anyhow;
+use anyhow::{Result, anyhow};
 use axum::Router;
 use clap::Args;
 
@@ -23,6 +23,7 @@ use crate::{
 #[command(after_help = "Examples:\n  mcpbay serve --profile research\n  mcpbay serve --http 7717")]
 pub struct Serve {
     /// Serve HTTP, at this address or port if given [default: `listen` under [http]]
+    #[allow(rustdoc::broken_intra_doc_links, reason = "this is help text")]
     #[arg(long, value_name = "ADDR")]
     http: Option<Option<Address>>,
 
@@ -36,7 +37,7 @@ impl Serve {
         self.http.is_some()
     }
 
-    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, location: Location) -> Result<()> {
         let profile = self.profile.as_deref();
         let (config, problems) = match location.load_for(profile) {
             Ok(config) => (config, None),
@@ -45,18 +46,14 @@ impl Serve {
             // tell the model what is wrong, and the model can tell the user.
             Err(problems) => (Config::status_only(&location, profile), Some(problems)),
         };
-        let listener = match self.http {
-            Some(address) => {
-                let mut socket =
-                    Socket::from_config(address.unwrap_or(config.http.listen).0, &config)?;
-                let listener = socket.listen().await?;
-                Some((socket, listener))
-            }
-            None => None,
-        };
+        let mut listener = None;
+        if let Some(address) = self.http {
+            let socket = Socket::from_config(address.unwrap_or(config.http.listen).0, &config)?;
+            listener = Some(socket.listen().await?);
+        }
         let mode = if self.is_http() { RunMode::Service } else { RunMode::Personal };
-        let app =
-            App::open(Options { location, mode, profile: profile.map(Arc::from) }, config).await?;
+        let options = Options { location, mode, profile: profile.map(Arc::from) };
+        let app = App::open(options, config).await?;
         let gateway = &app.gateway;
         if gateway.state.is_replica() {
             join_replicas(gateway).await?;
@@ -66,18 +63,15 @@ impl Serve {
 
         let stop = process::stop_signal()?;
         let serving = async {
-            match listener {
-                Some(listener) => {
-                    let role = Role::Endpoint { profile: profile.map(Arc::from) };
-                    let console = Console::new(&app, &listener.0, role);
-                    log_addresses(gateway, &listener.0, &console);
-                    let routes = |mcp: Router, auth| mcp.merge(console.routes(auth));
-                    endpoint::http::serve(gateway, listener, profile, routes, stop).await;
-                }
-                None => {
-                    let streams = endpoint::stdio::standard_streams();
-                    endpoint::stdio::serve(gateway, Access::local(profile), streams, stop).await
-                }
+            if let Some(listener) = listener {
+                let role = Role::Endpoint { profile: profile.map(Arc::from) };
+                let console = Console::new(&app, &listener.0, role);
+                log_addresses(gateway, &listener.0, &console);
+                let routes = |mcp: Router, auth| mcp.merge(console.routes(auth));
+                endpoint::http::serve(gateway, listener, profile, routes, stop).await;
+            } else {
+                let streams = endpoint::stdio::standard_streams();
+                endpoint::stdio::serve(gateway, Access::local(profile), streams, stop).await;
             }
         };
         run_until(&app, serving).await
@@ -86,7 +80,7 @@ impl Serve {
 
 /// Connects a replica to the shared store. A store that refuses the replica is an error, but the
 /// replica starts without a store that is only down.
-async fn join_replicas(gateway: &Gateway) -> anyhow::Result<()> {
+async fn join_replicas(gateway: &Gateway) -> Result<()> {
     match Database::new(&gateway.state).connect().await {
         Err(error) if is_outage(&error) => tracing::warn!("starting without the store: {error:#}"),
         joined => joined?,
@@ -98,11 +92,9 @@ async fn join_replicas(gateway: &Gateway) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Follows the config, the credentials and the approvals until `serving` ends, and then stops.
-pub(super) async fn run_until(
-    app: &App,
-    serving: impl Future<Output = ()>,
-) -> anyhow::Result<ExitCode> {
+/// Applies changes to the config, the credentials and the approvals until `serving` ends, and then
+/// stops the app.
+pub(super) async fn run_until(app: &App, serving: impl Future<Output = ()>) -> Result<()> {
     let hangups = process::on_hangup(async || app.reloader.reload().await)?;
     tokio::select! {
         biased;
@@ -111,7 +103,7 @@ pub(super) async fn run_until(
         () = hangups => {}
     }
     app.stop().await;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// Logs where the endpoint and the console are, and warns of an unsafe or unusable config.

@@ -1,7 +1,5 @@
 //! `mcpbay store`
 
-use std::process::ExitCode;
-
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 
@@ -21,11 +19,12 @@ pub struct Store {
 #[derive(Subcommand)]
 enum Action {
     /// Move this machine's SQLite store to the PostgreSQL that `url` under [store] names
+    #[allow(rustdoc::broken_intra_doc_links, reason = "this is help text")]
     Move,
 }
 
 impl Store {
-    pub async fn run(self, location: Location) -> Result<ExitCode> {
+    pub async fn run(self, location: Location) -> Result<()> {
         let Action::Move = self.action;
         let config = location.load()?;
         let store = config.store.as_ref().with_context(|| {
@@ -41,23 +40,23 @@ impl Store {
              move"
         );
 
-        let verdict = local.verify(progress("Verifying")).await?;
+        let report = local.verify(progress("Verifying")).await?;
         ensure!(
-            !verdict.has_another_key(),
+            !report.has_another_key(),
             "a part of the audit log is under another key; run `mcpbay key repair` without [store] \
              in the config first"
         );
 
         let rows = state.copy_own_store().await?;
-        let index = Index::new(&state).with_adopted(verdict.adopted.into_keys());
+        let index = Index::new(&state).with_adopted(report.adopted.into_keys());
         index.catch_up(progress("Moving the audit log")).await?;
-        for (segment, fault) in verdict.faults {
+        for (segment, fault) in report.faults {
             eprintln!("warning: {segment}: {fault}. The old store has what was indexed of it.");
         }
         let backup = state.set_own_store_aside()?;
         admin::record(&config, "store_moved", None, &store.to_string(), notify).await?;
         eprintln!("Moved the audit log, and {rows} secrets, logins and pins, to {store}.");
         eprintln!("The old store is in {}, and is no longer used.", backup.display());
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }

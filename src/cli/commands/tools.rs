@@ -1,9 +1,6 @@
 //! `mcpbay tools`
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::io::{self, Write};
 
 use clap::Args;
 use futures_util::{TryFutureExt, future::join_all};
@@ -39,19 +36,18 @@ pub struct Tools {
 }
 
 impl Tools {
-    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, location: Location) -> anyhow::Result<()> {
         with_gateway(location, self.profile.as_deref(), async |gateway, caller| {
             let bound = gateway.catalog.bind(&caller.selector).await?;
             start_servers(&bound, caller.requester(), self.hidden).await;
             let view = gateway.catalog.bind(&caller.selector).await?.view.clone();
-            view.warnings().for_each(|(_, remark)| terminal::notify_indented(&remark));
-            let out = &mut io::stdout().lock();
+            view.warnings().for_each(|(_, warning)| terminal::notify_indented(&warning));
             match (self.json, self.hidden) {
-                (true, _) => writeln!(out, "{}", view.list(ListKind::Tools))?,
-                (_, true) => print_hidden(out, &view)?,
+                (true, _) => writeln!(io::stdout(), "{}", view.list(ListKind::Tools))?,
+                (_, true) => print_hidden(&view)?,
                 _ => print_table(&view.list(ListKind::Tools).items().unwrap_or_default())?,
             }
-            Ok(ExitCode::SUCCESS)
+            Ok(())
         })
         .await
     }
@@ -101,14 +97,10 @@ fn print_table(tools: &[Json]) -> io::Result<()> {
     Ok(())
 }
 
-fn print_hidden(out: &mut impl Write, view: &View) -> io::Result<()> {
+fn print_hidden(view: &View) -> io::Result<()> {
     let source = &view.config.source;
     view.hidden_tools.iter().try_for_each(|hidden| {
         let place = format!("{}:{}", source.path.display(), source.line(hidden.offset));
-        writeln!(
-            out,
-            "{}",
-            terminal::escape_indented(&format!("{}  {place}: {}", hidden.name, hidden.why))
-        )
+        terminal::print_indented(&format!("{}  {place}: {}", hidden.name, hidden.why))
     })
 }

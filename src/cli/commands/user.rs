@@ -2,7 +2,6 @@
 
 use std::{
     io::{self, Write},
-    process::ExitCode,
     sync::Arc,
 };
 
@@ -77,7 +76,7 @@ fn parse_expires(text: &str) -> anyhow::Result<Expires> {
 }
 
 impl User {
-    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, location: Location) -> anyhow::Result<()> {
         match self.action {
             Action::List { json } => list(&location.load()?, json)?,
             Action::Add { name, profiles, admin, expires } => {
@@ -93,7 +92,7 @@ impl User {
             }
             Action::Remove { name } => users::remove(&location, &name, notify).await?,
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }
 

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use url::Url;
 
-use super::{PageError, PageResult, Section, UserRequest, audit, credentials, layout, ui};
+use super::{PageResult, Section, UserRequest, audit, credentials, layout, ui};
 use crate::hosts::{
     Host,
     install::{Approvals, Entry, EntryTransport, Variable},
@@ -31,7 +31,7 @@ pub async fn page(req: UserRequest) -> PageResult {
 }
 
 /// Renders the section that shows how to connect the chosen host to this gateway.
-async fn entry(req: &UserRequest) -> Result<Markup, PageError> {
+async fn entry(req: &UserRequest) -> PageResult<Markup> {
     let profile = req.non_empty("profile");
     let Some(access) = req.own_access(profile) else { return Ok(html! {}) };
     let host =

@@ -2,9 +2,7 @@
 
 use maud::html;
 
-use super::{
-    AdminRequest, PageError, PageResult, Section, UserRequest, layout, redirect, tools, ui,
-};
+use super::{AdminRequest, PageResult, Section, UserRequest, layout, redirect, tools, ui};
 use crate::{
     admin::{self, pins::tool_name},
     catalog::pins::{self, Candidate},
@@ -18,8 +16,7 @@ pub async fn page(req: AdminRequest) -> PageResult {
     let bound = req.bind_listed(&req.caller()?).await?;
     // The gateway stores these versions too, but in the background, so perhaps not yet.
     for mount in bound.view.mounts.iter().filter(|mount| mount.awaits_approval) {
-        if let Some(validated) = &mount.validated {
-            let validated = validated.clone();
+        if let Some(validated) = mount.validated.clone() {
             let versions = blocking(move || pins::Versions::of(&validated)).await;
             pins::note(&Database::new(&req.gateway().state), mount.server.name(), versions).await?;
         }
@@ -72,7 +69,7 @@ pub async fn approve(req: AdminRequest) -> PageResult {
 }
 
 /// Returns the versions that await approval, for the servers that are still pinned.
-async fn candidates(req: &UserRequest) -> Result<Vec<Candidate>, PageError> {
+async fn candidates(req: &UserRequest) -> PageResult<Vec<Candidate>> {
     let mut all = pins::candidates(&Database::new(&req.gateway().state)).await?;
     all.retain(|it| {
         req.config.servers.iter().any(|server| server.is_pinned && server.name() == it.server)

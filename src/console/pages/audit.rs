@@ -4,7 +4,7 @@ use std::sync::mpsc;
 
 use maud::{Markup, html};
 
-use super::{AdminRequest, PageError, PageResult, Section, UserRequest, filters, layout, ui};
+use super::{AdminRequest, PageResult, Section, UserRequest, filters, layout, ui};
 use crate::audit::{Filter, LoggedCall, format_duration};
 
 const PAGE_SIZE: usize = 50;
@@ -27,7 +27,7 @@ pub fn tabs(req: &UserRequest) -> Markup {
     ui::tabs(["audit", "usage", "events"].into_iter().zip(names).map(tab))
 }
 
-async fn calls(req: &UserRequest, filter: Filter, are_own: bool) -> Result<Markup, PageError> {
+async fn calls(req: &UserRequest, filter: Filter, are_own: bool) -> PageResult<Markup> {
     let (is_complete, is_newest) = (req.console.update_index().await?, filter.before.is_none());
     let (mut calls, _) = req.console.index.page(filter, PAGE_SIZE as u32 + 1).await?;
     let last = (calls.len() > PAGE_SIZE).then(|| calls[PAGE_SIZE - 1].id.to_string());

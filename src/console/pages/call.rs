@@ -50,11 +50,6 @@ pub async fn page(req: UserRequest) -> PageResult {
         } }
     };
     let section = if req.is_admin() { Section::Audit } else { Section::Access };
-    Ok(layout::page(
-        &req,
-        section,
-        &printable(&call.tool),
-        ui::outcome(&req, call.outcome),
-        content,
-    ))
+    let outcome = ui::outcome(&req, call.outcome);
+    Ok(layout::page(&req, section, &printable(&call.tool), outcome, content))
 }

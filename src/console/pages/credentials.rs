@@ -10,18 +10,18 @@ use url::Url;
 use super::{PageError, PageResult, Section, UserRequest, layout, redirect, ui};
 use crate::{
     admin,
-    config::{Backend, Scope},
+    config::{Backend, Config, Scope},
     credentials::Keyring,
 };
 
 /// Renders the "My secrets" and "My logins" sections of the access page.
-pub async fn sections(req: &UserRequest) -> Result<Markup, PageError> {
+pub async fn sections(req: &UserRequest) -> PageResult<Markup> {
     let (keyring, servers) = (keyring(req), own_servers(req).await?);
     // The credentials are applied first, so that what this page shows as set is also in use.
     keyring.read().await?;
     req.console.app.credentials.apply().await;
     let stored: IndexMap<_, _> = keyring.secrets_of(req.user()).await?.into_iter().collect();
-    let mut secrets = wanted_secrets(req, &servers);
+    let mut secrets = wanted_secrets(&req.config, &servers);
     for name in stored.keys() {
         secrets.entry(name).or_default();
     }
@@ -98,7 +98,7 @@ pub async fn change_secret(req: UserRequest) -> PageResult {
     let (journal, user, name) = (&req.gateway().journal, req.user(), req.field("name"));
     if req.non_empty("remove").is_some() {
         admin::secrets::remove(keyring(&req), journal, user, name).await?;
-    } else if wanted_secrets(&req, &own_servers(&req).await?).contains_key(name) {
+    } else if wanted_secrets(&req.config, &own_servers(&req).await?).contains_key(name) {
         journal.check_share(user).map_err(PageError::bad_request)?;
         let set = admin::secrets::set(keyring(&req), journal, user, name, req.field("value"));
         set.await.map_err(PageError::bad_request)?;
@@ -157,7 +157,7 @@ fn keyring(req: &UserRequest) -> &Arc<Keyring> {
 }
 
 /// Returns the servers that are reachable under any of the user's profiles.
-async fn own_servers(req: &UserRequest) -> Result<Vec<Arc<Backend>>, PageError> {
+async fn own_servers(req: &UserRequest) -> PageResult<Vec<Arc<Backend>>> {
     let mut servers = IndexMap::new();
     for access in req.own_accesses() {
         for instance in req.bind(&req.caller_with(access)).await?.reachable() {
@@ -168,11 +168,8 @@ async fn own_servers(req: &UserRequest) -> Result<Vec<Arc<Backend>>, PageError> 
 }
 
 /// Maps each secret that one of the `own` servers needs to the names of those servers.
-fn wanted_secrets<'r>(
-    req: &'r UserRequest,
-    own: &[Arc<Backend>],
-) -> IndexMap<&'r str, Vec<&'r str>> {
-    let mut wanted = req.config.servers_by_user_secret();
+fn wanted_secrets<'c>(config: &'c Config, own: &[Arc<Backend>]) -> IndexMap<&'c str, Vec<&'c str>> {
+    let mut wanted = config.servers_by_user_secret();
     wanted.retain(|_, servers| {
         servers.retain(|name| own.iter().any(|server| *server.name == **name));
         !servers.is_empty()
@@ -186,7 +183,7 @@ fn may_log_in(req: &UserRequest, server: &Backend) -> bool {
 }
 
 /// Returns the server that the request names, if this user may change its login.
-async fn login_server(req: &UserRequest) -> Result<&str, PageError> {
+async fn login_server(req: &UserRequest) -> PageResult<&str> {
     let name = req.field("server");
     match own_servers(req).await?.iter().find(|server| *server.name == *name) {
         Some(server) if may_log_in(req, server) => Ok(name),

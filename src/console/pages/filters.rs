@@ -1,22 +1,16 @@
 //! The filter form of the audit pages. It has the same filters as `mcpbay audit`.
 
+use std::fmt::Display;
+
 use maud::{Markup, html};
 
-use super::{PageError, UserRequest, ui};
+use super::{PageError, PageResult, UserRequest, ui};
 use crate::audit::{Filter, Outcome, parse_time};
 
 pub const FIELDS: [&str; 7] = ["text", "user", "server", "tool", "outcome", "since", "until"];
 
 /// Reads the filter from the request. A user who is no administrator gets only their own calls.
-pub fn read(req: &UserRequest) -> Result<Filter, PageError> {
-    fn parse<T, E: std::fmt::Display>(
-        req: &UserRequest,
-        name: &str,
-        parse: impl Fn(&str) -> Result<T, E>,
-    ) -> Result<Option<T>, PageError> {
-        let parsed = req.non_empty(name).map(parse).transpose();
-        parsed.map_err(|why| PageError::bad_request(format!("{name}: {why}")))
-    }
+pub fn read(req: &UserRequest) -> PageResult<Filter> {
     let text = |name| req.non_empty(name).map(String::from);
     let visible = if req.is_admin() { Filter::default() } else { req.own_calls_filter() };
     Ok(Filter {
@@ -30,6 +24,16 @@ pub fn read(req: &UserRequest) -> Result<Filter, PageError> {
         before: parse(req, "before", str::parse)?,
         changed_after: None,
     })
+}
+
+/// Parses the field `name` of the request, if it is not empty.
+fn parse<T, E: Display>(
+    req: &UserRequest,
+    name: &str,
+    parse: fn(&str) -> Result<T, E>,
+) -> PageResult<Option<T>> {
+    let parsed = req.non_empty(name).map(parse).transpose();
+    parsed.map_err(|why| PageError::bad_request(format!("{name}: {why}")))
 }
 
 /// Renders the form with all fields except those in `left_out`, followed by `more`.

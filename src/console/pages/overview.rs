@@ -5,9 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use super::{
-    AdminRequest, PageError, PageResult, Section, UserRequest, chart, layout, machine, servers, ui,
-};
+use super::{AdminRequest, PageResult, Section, UserRequest, chart, layout, machine, servers, ui};
 use crate::{
     audit::{CallStats, Filter},
     sysmon::DashboardStats,
@@ -33,14 +31,12 @@ pub async fn page(req: AdminRequest) -> PageResult {
         RANGES.into_iter().find(|it| it.0 == req.field("range")).unwrap_or(RANGES[0]);
     let is_complete = req.console.update_index().await?;
     let traffic = traffic(&req, hours * 3600, steps).await?;
-    let (bound, status) =
-        (req.bind(&caller).await?, req.console.app.status(&caller.selector).await?);
+    let bound = req.bind(&caller).await?;
+    let status = req.console.app.status(&caller.selector).await?;
 
     let names = req.t(["24 hours", "7 days", "30 days"], ["24 小时", "7 天", "30 天"]);
-    let ranges = RANGES
-        .iter()
-        .zip(names)
-        .map(|(it, name)| (format!("./?range={}", it.0), name, it.0 == range));
+    let tab = |id: &str, name| (format!("./?range={id}"), name, id == range);
+    let ranges = RANGES.iter().zip(names).map(|(it, name)| tab(it.0, name));
     let controls = html! { (ui::live_switch(&req)) (ui::tabs(ranges)) };
     let content = html! {
         div #traffic data-live="at-once" {
@@ -71,23 +67,23 @@ pub async fn page(req: AdminRequest) -> PageResult {
 }
 
 /// Renders the charts of calls, errors and latency, over `count` steps of `seconds` each.
-async fn traffic(req: &UserRequest, seconds: i64, count: i64) -> Result<Markup, PageError> {
+async fn traffic(req: &UserRequest, seconds: i64, count: i64) -> PageResult<Markup> {
     let first = Timestamp::now().as_second() / seconds - count + 1;
     let start = |step| Timestamp::from_second((first + step) * seconds).unwrap_or_default();
-    let (index, filter) =
-        (&req.console.index, Filter { since: Some(start(0)), ..Filter::default() });
+    let index = &req.console.index;
+    let filter = Filter { since: Some(start(0)), ..Filter::default() };
     let (mut series, total) = tokio::try_join!(
         index.series(filter.clone(), Duration::from_secs(seconds as u64)),
         index.series(filter, ONE_STEP_FOR_ALL),
     )?;
     let total = total.into_values().next().unwrap_or_default();
-    let tallies: Vec<_> =
+    let by_step: Vec<_> =
         (0..count).map(start).map(|at| (at, series.remove(&at).unwrap_or_default())).collect();
 
     let tile =
         |title: &str, tone: &str, caption: String, measure: fn(&CallStats) -> (f64, String)| {
-            let steps = tallies.iter().map(|(start, tally)| {
-                let (value, text) = measure(tally);
+            let steps = by_step.iter().map(|(start, stats)| {
+                let (value, text) = measure(stats);
                 chart::Step { start: *start, value, text }
             });
             html! { section.card.tile {

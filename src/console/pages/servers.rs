@@ -80,12 +80,11 @@ fn server(
             button id={ "restart-" (name) } { (req.t("Restart", "重启")) }
         }
         @if let Some(error) = error {
-            p.wide.error {
-                strong { (req.t("Last error: ", "最近的错误：")) } (error.parts().0)
-            }
+            p.wide.error { strong { (req.t("Last error: ", "最近的错误：")) } (error.parts().0) }
         }
         @if !mount.notes.is_empty() {
-            (details(&format!("notes-{name}"), req.t("Remarks", "备注"), slice::from_ref(&mount.notes)))
+            @let notes = slice::from_ref(&mount.notes);
+            (details(&format!("notes-{name}"), req.t("Remarks", "备注"), notes))
         }
         @if !stderr.is_empty() { (details(&format!("stderr-{name}"), "stderr", &stderr)) }
     } }

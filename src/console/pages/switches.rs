@@ -9,26 +9,10 @@ use crate::{
     config::switch::Switch,
 };
 
-pub fn off_button(req: &UserRequest, view: &View, profile: Option<&str>, tool: &Item) -> Markup {
-    button(
-        req,
-        switch_off(view, profile, tool),
-        &tool.qualified,
-        "off",
-        req.t("Switch off", "关闭"),
-    )
-}
-
-pub fn on_button(
-    req: &UserRequest,
-    view: &View,
-    profile: Option<&str>,
-    tool: &HiddenTool,
-) -> Markup {
-    button(req, switch_on(view, profile, tool), &tool.name, "on", req.t("Switch on", "开启"))
-}
-
-fn button(req: &UserRequest, switch: Option<Switch>, tool: &str, to: &str, label: &str) -> Markup {
+/// Renders the button that applies `switch`, or nothing if there is none or this is a replica.
+pub fn button(req: &UserRequest, switch: Option<Switch>, tool: &str, is_on: bool) -> Markup {
+    let [on_label, off_label] = req.t(["Switch on", "Switch off"], ["开启", "关闭"]);
+    let (to, label) = if is_on { ("on", on_label) } else { ("off", off_label) };
     html! { @if let Some(switch) = switch.filter(|_| !req.gateway().state.is_replica()) {
         form method="post" action=(req.link("switch", &LIST_FIELDS, &[])) {
             (ui::hidden("tool", tool))
@@ -43,7 +27,7 @@ fn button(req: &UserRequest, switch: Option<Switch>, tool: &str, to: &str, label
 }
 
 /// Returns the edit that hides a tool, if there is one that affects no other tool.
-fn switch_off(view: &View, profile: Option<&str>, tool: &Item) -> Option<Switch> {
+pub fn off(view: &View, profile: Option<&str>, tool: &Item) -> Option<Switch> {
     match profile {
         Some(profile) => Switch::of_profile(profile, view.filter(), &tool.qualified),
         None => Switch::of_server(&view.mounts[tool.mount].server, &tool.original.text()?),
@@ -51,7 +35,7 @@ fn switch_off(view: &View, profile: Option<&str>, tool: &Item) -> Option<Switch>
 }
 
 /// Returns the edit that shows a hidden tool, if there is one that affects no other tool.
-fn switch_on(view: &View, profile: Option<&str>, tool: &HiddenTool) -> Option<Switch> {
+pub fn on(view: &View, profile: Option<&str>, tool: &HiddenTool) -> Option<Switch> {
     let (server, HiddenTool { name, original, .. }) = (&view.mounts[tool.mount].server, tool);
     if !server.filter().allows(original, original) {
         return Switch::of_server(server, original);
@@ -73,17 +57,15 @@ pub async fn switch_tool(req: AdminRequest) -> PageResult {
     let view = &bound.view;
     let switch = if is_on {
         let tool = view.hidden_tools.iter().find(|it| it.name == name);
-        tool.and_then(|it| switch_on(view, profile, it))
+        tool.and_then(|it| on(view, profile, it))
     } else {
-        view.tools
-            .values()
-            .find(|it| it.qualified == name)
-            .and_then(|it| switch_off(view, profile, it))
+        let tool = view.tools.values().find(|it| it.qualified == name);
+        tool.and_then(|it| off(view, profile, it))
     };
     let switch = switch.ok_or_else(|| req.not_found())?;
-    let (location, journal) =
-        (req.console.app.reloader.location().clone(), req.gateway().journal.clone());
+    let (reloader, journal) = (&req.console.app.reloader, req.gateway().journal.clone());
+    let location = reloader.location().clone();
     admin::servers::switch_tool(location, journal, req.user().into(), switch, is_on).await?;
-    req.console.app.reloader.reload().await;
+    reloader.reload().await;
     Ok(redirect(&req.link("tools", &LIST_FIELDS, &[])))
 }

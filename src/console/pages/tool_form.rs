@@ -23,9 +23,8 @@ pub struct Field<'a> {
 /// The type of input that a field has.
 enum Kind {
     Text,
-    Number {
-        is_integer: bool,
-    },
+    Integer,
+    Number,
     /// One of these values. The form holds each as JSON, so that `"1"` and `1` are distinct.
     Choice(Vec<Value>),
     Json,
@@ -43,18 +42,19 @@ pub fn fields(schema: &Value) -> Vec<Field<'_>> {
 }
 
 /// Reads the arguments from the posted form. An error is a message for the user.
-pub fn arguments<'f>(req: &PageRequest, fields: &[Field<'f>]) -> Result<Json> {
+pub fn arguments(req: &PageRequest, fields: &[Field]) -> Result<Json> {
     if let Some(raw) = req.non_empty(RAW) {
         let json = Json::parse(raw.to_owned()).map_err(|why| anyhow!("JSON: {why}"))?;
         let message = req.t("The arguments must be a JSON object.", "参数必须是 JSON 对象。");
         ensure!(json.is_object(), message);
         return Ok(json);
     }
-    let read = |field: &Field<'f>| {
-        let value = field.read(req).map_err(|why| anyhow!("{}: {why}", field.name));
-        value.map(|value| value.map(|value| (field.name, value))).transpose()
-    };
-    fields.iter().filter_map(read).collect::<Result<Object>>().map(Json::from)
+    let mut arguments = Vec::new();
+    for field in fields {
+        let value = field.read(req).map_err(|why| anyhow!("{}: {why}", field.name))?;
+        arguments.extend(value.map(|value| (field.name, value)));
+    }
+    Ok(Object::from_iter(arguments).into())
 }
 
 impl Kind {
@@ -71,9 +71,8 @@ impl Kind {
             (Some(values), _) => Self::Choice(values.clone()),
             (_, Some("boolean")) => Self::Choice(vec![true.into(), false.into()]),
             (_, Some("string")) => Self::Text,
-            (_, Some(kind @ ("integer" | "number"))) => {
-                Self::Number { is_integer: kind == "integer" }
-            }
+            (_, Some("integer")) => Self::Integer,
+            (_, Some("number")) => Self::Number,
             _ => Self::Json,
         }
     }
@@ -99,7 +98,7 @@ impl Field<'_> {
                 .then(|| Json::of(&typed.replace("\r\n", "\n")))),
             _ if typed.trim().is_empty() => Ok(None),
             // A browser also accepts `.5` and `007` as numbers, which JSON does not.
-            Kind::Number { .. } => {
+            Kind::Integer | Kind::Number => {
                 let whole = typed.parse::<i128>().map(|it| it.to_string());
                 let other = |_| typed.parse::<f64>().map(|it| it.to_string());
                 let number = whole.or_else(other).ok().and_then(|it| Json::parse(it).ok());
@@ -125,8 +124,8 @@ impl Field<'_> {
                 Kind::Text => textarea name=(key) rows="1" placeholder=[default] { "\n" (typed) },
                 Kind::Json => textarea.mono name=(key) rows="2" required[is_required]
                     placeholder=[default] { (typed) },
-                Kind::Number { is_integer } => input type="number" name=(key) value=(typed)
-                    step=(if *is_integer { "1" } else { "any" })
+                Kind::Integer | Kind::Number => input type="number" name=(key) value=(typed)
+                    step=(if matches!(self.kind, Kind::Integer) { "1" } else { "any" })
                     required[is_required] placeholder=[default];,
                 Kind::Choice(values) => select name=(key) required[is_required] {
                     option value="" { @if let Some(default) = default { "(" (default) ")" } }

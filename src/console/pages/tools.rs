@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::{PageError, PageResult, Section, UserRequest, layout, switches, ui};
+use super::{PageResult, Section, UserRequest, layout, switches, ui};
 use crate::{
     catalog::{HiddenTool, Item, View, approximate_tokens},
     escape::printable,
@@ -18,18 +18,16 @@ pub async fn list(req: UserRequest) -> PageResult {
     let caller = req.caller()?;
     let bound = req.bind_listed(&caller).await?;
     let (view, profile) = (&*bound.view, req.profile_of(&caller));
-    let is_chosen = |mount: usize| {
-        req.non_empty("server").is_none_or(|it| it == view.mounts[mount].server.name())
-    };
+    let server = req.non_empty("server");
+    let is_chosen = |mount: usize| server.is_none_or(|it| it == view.mounts[mount].server.name());
     let query = req.field("q").trim().to_lowercase();
     let from = req.field("from").parse().unwrap_or(0_usize);
     let failed = failed_servers(&req, &caller).await?;
     let shows_hidden = req.is_admin() && req.field("show") == "hidden";
 
     let (found, rows, last_column) = if shows_hidden {
-        let found = view.hidden_tools.iter();
-        let found =
-            found.filter(|it| is_chosen(it.mount) && it.name.to_lowercase().contains(&query));
+        let matches = |it: &&HiddenTool| it.name.to_lowercase().contains(&query);
+        let found = view.hidden_tools.iter().filter(|it| is_chosen(it.mount)).filter(matches);
         let rows = html! {
             @for tool in found.clone().skip(from).take(PAGE_SIZE) {
                 (hidden_row(&req, view, profile, tool))
@@ -90,9 +88,9 @@ pub fn tabs(req: &UserRequest) -> Markup {
     ])) } }
 }
 
-/// Renders a notice about the servers whose tools are missing because they failed, perhaps because
-/// they lack a secret or a login.
-async fn failed_servers(req: &UserRequest, caller: &Caller) -> Result<Markup, PageError> {
+/// Renders a notice about the servers that have failed and so have no tools. Such a server may lack
+/// a secret or a login.
+async fn failed_servers(req: &UserRequest, caller: &Caller) -> PageResult<Markup> {
     let bound = req.bind(caller).await?;
     let without_tools = bound.reported().filter(|(mount, _)| mount.tool_count == 0);
     let failed = without_tools.filter_map(|(mount, instance)| {
@@ -124,12 +122,8 @@ fn search<'r>(view: &'r View, query: &str) -> Vec<(&'r String, &'r Item)> {
 }
 
 fn search_form(req: &UserRequest, view: &View, caller: &Caller) -> Markup {
-    let profiles = req
-        .config
-        .profiles
-        .keys()
-        .filter(|it| req.is_admin() || req.own_access(Some(it)).is_some());
-    let profiles: Vec<_> = profiles.collect();
+    let may_view = |name: &&String| req.is_admin() || req.own_access(Some(name)).is_some();
+    let profiles: Vec<_> = req.config.profiles.keys().filter(may_view).collect();
     let has_unfiltered = req.config.profile(None).is_ok_and(|it| it.is_none())
         && req.own_access(None).is_some_and(|it| it.profile.is_none());
     let servers =
@@ -162,18 +156,17 @@ fn search_form(req: &UserRequest, view: &View, caller: &Caller) -> Markup {
 
 fn row(req: &UserRequest, view: &View, profile: Option<&str>, name: &str, tool: &Item) -> Markup {
     let definition = tool.definition.object().unwrap_or_default();
+    let tokens = approximate_tokens(&definition);
     html! { tr {
         td.main {
             a.mono href=(req.link("tool", &["profile"], &[("name", name)])) { (name) }
             @if tool.is_read_only { " " (ui::badge("", req.t("Read-only", "只读"))) }
             p.muted { (ui::excerpt(&definition.text("description").unwrap_or_default())) }
         }
-        td.number {
-            (ui::count(approximate_tokens(&definition))) small.unit {
-                " " (req.t("tokens", "token"))
-            }
-        }
-        td.number { @if req.is_admin() { (switches::off_button(req, view, profile, tool)) } }
+        td.number { (ui::count(tokens)) small.unit { " " (req.t("tokens", "token")) } }
+        td.number { @if req.is_admin() {
+            (switches::button(req, switches::off(view, profile, tool), &tool.qualified, false))
+        } }
     } }
 }
 
@@ -190,6 +183,6 @@ fn hidden_row(req: &UserRequest, view: &View, profile: Option<&str>, tool: &Hidd
                 ":" (source.line(tool.offset))
             }
         }
-        td.number { (switches::on_button(req, view, profile, tool)) }
+        td.number { (switches::button(req, switches::on(view, profile, tool), &tool.name, true)) }
     } }
 }

@@ -14,20 +14,20 @@ pub async fn page(req: AdminRequest) -> PageResult {
     let (by, dimension, title) =
         dimensions.into_iter().find(|it| it.0 == req.field("by")).unwrap_or(dimensions[0]);
     let is_complete = req.console.update_index().await?;
-    let stats = req.console.index.stats(filters::read(&req)?, dimension).await?;
+    let groups = req.console.index.stats(filters::read(&req)?, dimension).await?;
 
     let others: Vec<_> = filters::FIELDS.into_iter().filter(|&field| field != by).collect();
-    let rows = html! { @for (name, tally) in &stats { tr {
+    let rows = html! { @for (name, stats) in &groups { tr {
         td.mono.short {
             @if name.is_empty() { (ui::NO_VALUE) } @else {
                 a href=(req.link("audit", &others, &[(by, name)])) { (ui::excerpt(name)) }
             }
         }
-        td.rest { progress max=(stats[0].1.calls) value=(tally.calls) aria-hidden="true" {} }
-        td.number { (ui::count(tally.calls)) }
-        td.number.error[tally.errors > 0] { (ui::count(tally.errors)) }
-        td.number { (ui::duration(tally.percentile(0.5))) }
-        td.number { (ui::duration(tally.percentile(0.95))) }
+        td.rest { progress max=(groups[0].1.calls) value=(stats.calls) aria-hidden="true" {} }
+        td.number { (ui::count(stats.calls)) }
+        td.number.error[stats.errors > 0] { (ui::count(stats.errors)) }
+        td.number { (ui::duration(stats.percentile(0.5))) }
+        td.number { (ui::duration(stats.percentile(0.95))) }
     } } };
     let choices = dimensions
         .map(|(it, _, name)| (req.link("usage", &filters::FIELDS, &[("by", it)]), name, it == by));

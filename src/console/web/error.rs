@@ -6,7 +6,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-pub type PageResult = Result<Response, PageError>;
+pub type PageResult<T = Response> = Result<T, PageError>;
 
 /// A status and a message for the reader. Any other error converts to this with status 500.
 #[derive(Clone)]

@@ -8,7 +8,7 @@ use std::{
 use axum::{Extension, extract::FromRequestParts, http::request::Parts};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{PageError, PageRequest, UserRequest, quota};
+use super::{PageError, PageRequest, PageResult, UserRequest, quota};
 
 /// The user of a request and their permit to render a page, once an extractor has found them.
 ///
@@ -19,7 +19,7 @@ pub type SignedIn = Arc<OnceLock<(UserRequest, Option<OwnedSemaphorePermit>)>>;
 pub struct AdminRequest(UserRequest);
 
 impl AdminRequest {
-    pub fn new(req: UserRequest) -> Result<Self, PageError> {
+    pub fn new(req: UserRequest) -> PageResult<Self> {
         if req.is_admin() { Ok(Self(req)) } else { Err(req.forbidden()) }
     }
 }
@@ -35,7 +35,7 @@ impl Deref for AdminRequest {
 impl FromRequestParts<()> for PageRequest {
     type Rejection = PageError;
 
-    async fn from_request_parts(head: &mut Parts, _: &()) -> Result<Self, PageError> {
+    async fn from_request_parts(head: &mut Parts, _: &()) -> PageResult<Self> {
         Ok(Extension::<Self>::from_request_parts(head, &()).await?.0)
     }
 }
@@ -44,7 +44,7 @@ impl FromRequestParts<()> for PageRequest {
 impl FromRequestParts<()> for UserRequest {
     type Rejection = PageError;
 
-    async fn from_request_parts(head: &mut Parts, _: &()) -> Result<Self, PageError> {
+    async fn from_request_parts(head: &mut Parts, _: &()) -> PageResult<Self> {
         let req = Self::authenticate(&PageRequest::from_request_parts(head, &()).await?).await?;
         let signed_in = Extension::<SignedIn>::from_request_parts(head, &()).await?;
         let _ = signed_in.set((req.clone(), quota::acquire_permit(&req).await));
@@ -55,7 +55,7 @@ impl FromRequestParts<()> for UserRequest {
 impl FromRequestParts<()> for AdminRequest {
     type Rejection = PageError;
 
-    async fn from_request_parts(head: &mut Parts, _: &()) -> Result<Self, PageError> {
+    async fn from_request_parts(head: &mut Parts, _: &()) -> PageResult<Self> {
         Self::new(UserRequest::from_request_parts(head, &()).await?)
     }
 }

@@ -18,7 +18,7 @@ pub use self::{
     error::{PageError, PageResult},
     extract::AdminRequest,
     layout::Section,
-    request::PageRequest,
+    request::{PageRequest, RouterState},
     sessions::Sessions,
     user::UserRequest,
 };

@@ -1,7 +1,5 @@
 //! Applies each user's quota to the console's forms and pages.
 
-use std::sync::Arc;
-
 use axum::{
     body::{Body, HttpBody, to_bytes},
     extract::Request,
@@ -11,10 +9,10 @@ use axum::{
 use http_body_util::Limited;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{PageError, PageRequest, PageResult, UserRequest, request::MAX_FORM_BYTES};
+use super::{
+    PageError, PageRequest, PageResult, RouterState, UserRequest, request::MAX_FORM_BYTES,
+};
 use crate::{
-    console::Console,
-    endpoint::auth::Authenticator,
     quota::{Reservation, Share},
     wire::guarded,
 };
@@ -27,12 +25,11 @@ const MAX_CONCURRENT_PAGES: usize = 2;
 /// Reads a request. A large form is read only for someone who is signed in, and counts against
 /// their quota until the reservation is dropped. A large form from anyone else is ignored.
 pub async fn read_request(
-    console: Arc<Console>,
-    auth: Arc<Authenticator>,
+    state: &RouterState,
     request: Request,
 ) -> Result<(PageRequest, Option<Reservation>), StatusCode> {
     let (head, body) = request.into_parts();
-    let read = |body| PageRequest::read(console.clone(), auth.clone(), head.clone(), body);
+    let read = |body| PageRequest::read(state, head.clone(), body);
     let size = body.size_hint().upper().unwrap_or(u64::MAX);
     if size <= MAX_ANONYMOUS_FORM_BYTES {
         return Ok((read(body).await?, None));
@@ -62,7 +59,7 @@ pub async fn acquire_permit(req: &UserRequest) -> Option<OwnedSemaphorePermit> {
 }
 
 /// Fails if the user's memory quota is used up.
-pub fn check(req: &UserRequest) -> Result<(), PageError> {
+pub fn check(req: &UserRequest) -> PageResult<()> {
     share(req).check_bytes().map_err(over_quota)
 }
 

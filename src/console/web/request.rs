@@ -16,6 +16,9 @@ use crate::{config::Config, console::Console, endpoint::auth::Authenticator, gat
 pub const MAX_FORM_BYTES: usize = 2 << 20;
 const FORM_READ_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// What the console's routes share.
+pub type RouterState = (Arc<Console>, Arc<Authenticator>);
+
 /// A request from anyone, signed in or not. The body has been read, and a clone is cheap.
 #[derive(Clone)]
 pub struct PageRequest {
@@ -30,12 +33,8 @@ pub struct PageRequest {
 }
 
 impl PageRequest {
-    pub async fn read(
-        console: Arc<Console>,
-        auth: Arc<Authenticator>,
-        head: Parts,
-        body: Body,
-    ) -> Result<Self, StatusCode> {
+    pub async fn read(state: &RouterState, head: Parts, body: Body) -> Result<Self, StatusCode> {
+        let (console, auth) = state.clone();
         let body = timeout(FORM_READ_TIMEOUT, to_bytes(body, MAX_FORM_BYTES)).await;
         let body =
             body.or(Err(StatusCode::REQUEST_TIMEOUT))?.or(Err(StatusCode::PAYLOAD_TOO_LARGE))?;

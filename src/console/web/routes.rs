@@ -8,12 +8,13 @@ use axum::{
     extract::{Request, State},
     http::{HeaderName, Method, StatusCode, header},
     middleware::{Next, from_fn_with_state, map_response},
-    response::{IntoResponse, Redirect, Response},
+    response::{IntoResponse, Redirect, Response, Result},
     routing::{any, get},
 };
 
 use super::{
-    AdminRequest, PageError, PageResult, UserRequest, extract::SignedIn, layout, quota, sign_in,
+    AdminRequest, PageError, PageResult, RouterState, UserRequest, extract::SignedIn, layout,
+    quota, sign_in,
 };
 use crate::{
     console::{Console, pages::*},
@@ -82,12 +83,8 @@ impl Console {
 
 /// Reads the form, checks the origin and runs the handler. Then it charges the page to its user,
 /// or renders the error: in the usual layout for a user, and on the sign-in page for anyone else.
-async fn serve_page(
-    State((console, auth)): State<(Arc<Console>, Arc<Authenticator>)>,
-    request: Request,
-    handler: Next,
-) -> Result<Response, StatusCode> {
-    let (req, _form_reservation) = quota::read_request(console, auth, request).await?;
+async fn serve_page(state: State<RouterState>, request: Request, next: Next) -> Result<Response> {
+    let (req, _form_reservation) = quota::read_request(&state, request).await?;
     if req.head.method != Method::GET && !req.is_same_origin() {
         let message = req.t(
             "Changes are taken only from the console's own pages.",
@@ -98,7 +95,7 @@ async fn serve_page(
     let (mut head, signed_in) = ((*req.head).clone(), SignedIn::default());
     head.extensions.insert(req.clone());
     head.extensions.insert(signed_in.clone());
-    let mut response = handler.run(Request::from_parts(head, Body::empty())).await;
+    let mut response = next.run(Request::from_parts(head, Body::empty())).await;
     Ok(match (response.extensions_mut().remove::<PageError>(), signed_in.get()) {
         (None, None) => response,
         (None, Some((req, _))) => {

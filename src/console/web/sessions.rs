@@ -14,6 +14,9 @@ use serde::{Deserialize, Serialize};
 use crate::store::{Slot, State, Vault, VaultRecord};
 
 pub const COOKIE: &str = "session";
+const SESSION_TTL: Duration = Duration::from_secs(12 * 3600);
+/// The link's session is long, because the link works once and its holder cannot sign in again.
+const LINK_SESSION_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
 /// When a user would have more sessions than this, the oldest one ends.
 const MAX_SESSIONS_PER_USER: usize = 16;
 
@@ -35,6 +38,13 @@ pub enum SessionCredential {
     Signed(String),
 }
 
+impl SessionCredential {
+    /// How long a session with this credential lasts.
+    pub fn ttl(&self) -> Duration {
+        if matches!(self, Self::Link) { LINK_SESSION_TTL } else { SESSION_TTL }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct Session {
     proof: SessionCredential,
@@ -47,11 +57,7 @@ impl VaultRecord for Session {
 
 impl Sessions {
     pub fn new(state: &State) -> Self {
-        Self {
-            vault: Vault::new(state),
-            link_key: Mutex::default(),
-            link_session: Mutex::default(),
-        }
+        Self { vault: Vault::new(state), link_key: None.into(), link_session: None.into() }
     }
 
     /// Creates the key for a one-time link, which replaces any earlier one.
@@ -67,15 +73,11 @@ impl Sessions {
     }
 
     /// Opens a session and returns its key, which is the value of the cookie.
-    pub async fn open(
-        &self,
-        user: &str,
-        proof: SessionCredential,
-        ttl: Duration,
-    ) -> Result<String> {
+    pub async fn open(&self, user: &str, proof: SessionCredential) -> Result<String> {
         let (now, key) = (Timestamp::now(), format!("{}.{}", hex::encode(user), random_key()));
+        let ends = now + proof.ttl();
         if matches!(proof, SessionCredential::Link) {
-            *self.link_session.lock() = Some((hash(&key), now + ttl));
+            *self.link_session.lock() = Some((hash(&key), ends));
             return Ok(key);
         }
         let mut earlier = self.vault.list::<Session>(Some(user)).await?;
@@ -88,7 +90,7 @@ impl Sessions {
             self.vault.remove::<Session>(&stored.slot).await?;
         }
         let slot = slot_of(&key).expect("it was just made");
-        self.vault.put(&slot, Session { proof, ends: now + ttl }).await.map(|()| key)
+        self.vault.put(&slot, Session { proof, ends }).await.map(|()| key)
     }
 
     /// Returns the credential of a session, unless the session is unknown or has expired.

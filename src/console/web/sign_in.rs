@@ -18,9 +18,6 @@ use crate::{
     endpoint::auth::{Credential, Login},
 };
 
-const SESSION_TTL: Duration = Duration::from_secs(12 * 3600);
-/// The link's session is long, because the link works once and its holder cannot sign in again.
-const LINK_SESSION_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
 const LOGIN_COOKIE: &str = "login";
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
@@ -80,7 +77,7 @@ pub async fn by_link(req: PageRequest) -> PageResult {
         );
         return Err(refuse(&req, message));
     }
-    open_session(&req, &Credential::None, SessionCredential::Link, LINK_SESSION_TTL).await
+    sign_in(&req, &Credential::None, SessionCredential::Link).await
 }
 
 pub async fn by_token(req: PageRequest) -> PageResult {
@@ -92,8 +89,8 @@ pub async fn by_token(req: PageRequest) -> PageResult {
 pub async fn to_provider(req: PageRequest) -> PageResult {
     let verifier = random_key();
     let address = login(&req, &verifier)?.begin().await?;
-    Ok((req.set_cookie(LOGIN_COOKIE, &verifier, LOGIN_TIMEOUT), Redirect::to(address.as_str()))
-        .into_response())
+    let cookie = req.set_cookie(LOGIN_COOKIE, &verifier, LOGIN_TIMEOUT);
+    Ok((cookie, Redirect::to(address.as_str())).into_response())
 }
 
 /// Handles the redirect back from the identity provider.
@@ -120,7 +117,7 @@ pub async fn sign_out(req: PageRequest) -> PageResult {
     Ok((req.set_cookie(sessions::COOKIE, "", Duration::ZERO), Redirect::to("./")).into_response())
 }
 
-fn login<'a>(req: &'a PageRequest, verifier: &'a str) -> Result<Login<'a>, PageError> {
+fn login<'a>(req: &'a PageRequest, verifier: &'a str) -> PageResult<Login<'a>> {
     let message = req.t("This gateway has no identity provider.", "此网关未配置身份提供方。");
     let oidc = req.config.oidc.as_ref().ok_or(PageError::bad_request(message))?;
     Ok(Login { oidc, redirect_url: req.base_url() + "/console/signed-in", verifier })
@@ -128,24 +125,20 @@ fn login<'a>(req: &'a PageRequest, verifier: &'a str) -> Result<Login<'a>, PageE
 
 async fn with_token(req: &PageRequest, token: &str) -> PageResult {
     let credential = req.auth.credential(token, &req.config).await;
-    let credential = credential.map_err(|denial| refuse(req, denial))?;
+    let credential = credential.map_err(|error| refuse(req, error))?;
     let stored = match credential {
         Credential::Token(hash) => SessionCredential::Token(hash.to_hex()),
         _ => SessionCredential::Signed(token.to_owned()),
     };
-    open_session(req, &credential, stored, SESSION_TTL).await
+    sign_in(req, &credential, stored).await
 }
 
-async fn open_session(
-    req: &PageRequest,
-    credential: &Credential,
-    stored: SessionCredential,
-    ttl: Duration,
-) -> PageResult {
-    let user = req.member_for(credential).map_err(|denial| refuse(req, denial))?.user.name;
+async fn sign_in(req: &PageRequest, given: &Credential, stored: SessionCredential) -> PageResult {
+    let user = req.member_for(given).map_err(|error| refuse(req, error))?.user.name;
     let (source, detail) = (Source::User(user.clone()), format!("from {}", req.peer_ip()));
     req.gateway().journal.event_from(&source, "console_sign_in", &detail);
-    let key = req.console.sessions.open(&user, stored, ttl).await;
+    let ttl = stored.ttl();
+    let key = req.console.sessions.open(&user, stored).await;
     let key = key.map_err(|error| req.store_error(&error))?;
     Ok((req.set_cookie(sessions::COOKIE, &key, ttl), Redirect::to("./")).into_response())
 }

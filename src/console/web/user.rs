@@ -5,7 +5,7 @@ use std::{ops::Deref, sync::Arc};
 use axum::http::StatusCode;
 
 use super::{
-    PageError, PageRequest,
+    PageError, PageRequest, PageResult,
     sessions::{self, SessionCredential},
 };
 use crate::{
@@ -61,7 +61,7 @@ impl PageRequest {
 
 impl UserRequest {
     /// Finds the user from the session cookie, and checks their credential again.
-    pub async fn authenticate(req: &PageRequest) -> Result<Self, PageError> {
+    pub async fn authenticate(req: &PageRequest) -> PageResult<Self> {
         let key = req.cookie(sessions::COOKIE).unwrap_or_default();
         let stored = req.console.sessions.get(key).await;
         let credential = match stored.map_err(|error| req.store_error(&error))? {
@@ -108,32 +108,26 @@ impl UserRequest {
 
     /// Returns the user as a caller under the profile that the request names. An administrator may
     /// view any profile this way, so check [`Self::own_access`] before calling a tool.
-    pub fn caller(&self) -> Result<Caller, PageError> {
+    pub fn caller(&self) -> PageResult<Caller> {
         let asked = self.non_empty("profile");
-        let as_admin = || {
-            let is_allowed = self.is_admin() && self.config.profile(asked).is_ok();
-            is_allowed
-                .then(|| Access { user: self.member.user.clone(), profile: asked.map(Arc::from) })
-        };
-        self.own_access(asked)
-            .or_else(as_admin)
-            .map(|access| self.caller_with(access))
-            .ok_or_else(|| self.not_found())
+        let may_view = self.is_admin() && self.config.profile(asked).is_ok();
+        let as_admin = || Access { user: self.member.user.clone(), profile: asked.map(Arc::from) };
+        let access = self.own_access(asked).or_else(|| may_view.then(as_admin));
+        Ok(self.caller_with(access.ok_or_else(|| self.not_found())?))
     }
 
     /// The name of the profile that applies to a caller, if any does.
     pub fn profile_of<'c>(&self, caller: &'c Caller) -> Option<&'c str> {
-        let by_default =
-            self.config.profiles.contains_key(DEFAULT_PROFILE).then_some(DEFAULT_PROFILE);
-        caller.access().profile.as_deref().or(by_default)
+        let has_default = self.config.profiles.contains_key(DEFAULT_PROFILE);
+        caller.access().profile.as_deref().or(has_default.then_some(DEFAULT_PROFILE))
     }
 
-    pub async fn bind(&self, caller: &Caller) -> Result<Arc<BoundView>, PageError> {
+    pub async fn bind(&self, caller: &Caller) -> PageResult<Arc<BoundView>> {
         Ok(self.gateway().catalog.bind(&caller.selector).await?)
     }
 
     /// Like [`Self::bind`], but first waits for the servers that have never been listed.
-    pub async fn bind_listed(&self, caller: &Caller) -> Result<Arc<BoundView>, PageError> {
+    pub async fn bind_listed(&self, caller: &Caller) -> PageResult<Arc<BoundView>> {
         Ok(self.gateway().catalog.bind_for_listing(&caller.selector, ListKind::Tools).await?)
     }
 

@@ -40,15 +40,10 @@ impl Claims {
         let values = self.values(&oidc.claim);
         let has = |wanted: &String| values.clone().any(|value| value == wanted);
         let granted = oidc.profiles.iter().filter(|(value, _)| has(value));
-        Ok(Member {
-            user: User {
-                name: oidc.user_name(subject).into(),
-                is_admin: oidc.admins.iter().any(has),
-                added: None,
-            },
-            profiles: Some(granted.flat_map(|(_, profiles)| profiles.iter().cloned()).collect()),
-            expires: Some(self.expires),
-        })
+        let profiles = Some(granted.flat_map(|(_, profiles)| profiles.iter().cloned()).collect());
+        let is_admin = oidc.admins.iter().any(has);
+        let user = User { name: oidc.user_name(subject).into(), is_admin, added: None };
+        Ok(Member { user, profiles, expires: Some(self.expires) })
     }
 
     /// Finds a claim by its whole name, which may be a URL, or else by a path such as

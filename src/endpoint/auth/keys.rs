@@ -24,6 +24,7 @@ pub const KEY_TTL: Duration = Duration::from_secs(300);
 const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(1);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_DOCUMENT_SIZE: usize = 1 << 20;
+const FORM_TYPE: &str = "application/x-www-form-urlencoded";
 
 pub struct KeyCache {
     pub provider: Arc<Provider>,
@@ -122,12 +123,8 @@ async fn fetch(provider: &Provider) -> anyhow::Result<Vec<Key>> {
         (signs && decoding.family() != AlgorithmFamily::Hmac)
             .then_some((key.common.key_id, decoding))
     };
-    Ok(request_json::<KeySet>(address.url, None)
-        .await?
-        .keys
-        .into_iter()
-        .filter_map(usable)
-        .collect())
+    let KeySet { keys } = request_json(address.url, None).await?;
+    Ok(keys.into_iter().filter_map(usable).collect())
 }
 
 #[derive(Deserialize)]
@@ -146,11 +143,10 @@ pub(super) async fn discover(issuer: &SecureUrl) -> anyhow::Result<Metadata> {
         url.set_path(&path);
         request_json::<Metadata>(url, None)
     };
+    let oauth_path = format!("/.well-known/oauth-authorization-server{path}");
     let metadata = match get_at(format!("{path}/.well-known/openid-configuration")).await {
         Ok(metadata) => metadata,
-        Err(first) => get_at(format!("/.well-known/oauth-authorization-server{path}"))
-            .await
-            .map_err(|_| first)?,
+        Err(first) => get_at(oauth_path).await.map_err(|_| first)?,
     };
     ensure!(
         metadata.issuer == issuer.as_written,
@@ -177,10 +173,7 @@ pub(super) async fn request_json<T: DeserializeOwned>(
     let client = tokio::task::spawn_blocking(|| builder.build()).await??;
     let request = match form {
         None => client.get(url.clone()),
-        Some(form) => client
-            .post(url.clone())
-            .header("content-type", "application/x-www-form-urlencoded")
-            .body(form),
+        Some(form) => client.post(url.clone()).header("content-type", FORM_TYPE).body(form),
     };
     let response = request.send().await?.error_for_status()?;
     let body = Limited::new(reqwest::Body::from(response), MAX_DOCUMENT_SIZE).collect().await;

@@ -83,15 +83,10 @@ impl Authenticator {
             Credential::None => Ok(Member { user: User::local(), profiles: None, expires: None }),
             Credential::Token(hash) => {
                 let account = config.users.with_token(hash).ok_or(AuthError::UNKNOWN_TOKEN)?;
-                let default_profiles = || {
-                    let exists = config.profiles.contains_key(DEFAULT_PROFILE);
-                    exists.then(|| vec![DEFAULT_PROFILE.into()])
-                };
-                Ok(Member {
-                    user: User::from(&**account),
-                    profiles: account.profiles.clone().or_else(default_profiles),
-                    expires: account.expires,
-                })
+                let has_default = || config.profiles.contains_key(DEFAULT_PROFILE);
+                let default_profiles = || has_default().then(|| vec![DEFAULT_PROFILE.into()]);
+                let profiles = account.profiles.clone().or_else(default_profiles);
+                Ok(Member { user: User::from(&**account), profiles, expires: account.expires })
             }
             Credential::Signed(claims) => claims.member(config.oidc.as_ref()),
         }

@@ -12,7 +12,7 @@ use futures_util::StreamExt;
 use jiff::Timestamp;
 use tokio::{sync::watch, time::sleep};
 
-use super::{Endpoint, Rejection, challenge, connections::Registration};
+use super::{Endpoint, HttpResult, Rejection, challenge, connections::Registration};
 use crate::{
     audit::Source,
     endpoint::auth::{AuthError, Credential},
@@ -59,10 +59,7 @@ impl Grant {
 impl FromRequestParts<Arc<Endpoint>> for Authorized {
     type Rejection = Rejection;
 
-    async fn from_request_parts(
-        parts: &mut Parts,
-        endpoint: &Arc<Endpoint>,
-    ) -> Result<Self, Rejection> {
+    async fn from_request_parts(parts: &mut Parts, endpoint: &Arc<Endpoint>) -> HttpResult<Self> {
         // Subscribe before the config is read, so that no reload is missed.
         let reloads = endpoint.gateway.config.subscribe();
         let mut user = None;
@@ -140,10 +137,7 @@ impl Authorized {
     }
 
     /// Runs `serving`, and cancels it if a reload revokes or changes the caller's access.
-    pub async fn until_revoked(
-        &self,
-        serving: impl Future<Output = Result<Response, Rejection>>,
-    ) -> Result<Response, Rejection> {
+    pub async fn until_revoked(&self, serving: impl Future<Output = HttpResult>) -> HttpResult {
         let revocation = async {
             let mut reloads = self.reloads.clone();
             loop {

@@ -11,7 +11,7 @@ use bytesize::ByteSize;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout};
 
-use super::Rejection;
+use super::{HttpResult, Rejection};
 use crate::{
     clock::Deadline,
     endpoint::dispatch,
@@ -34,7 +34,7 @@ pub(super) async fn read(
     access: &Access,
     headers: &HeaderMap,
     mut body: Body,
-) -> Result<(Frame, Arc<Reservation>), Rejection> {
+) -> HttpResult<(Frame, Arc<Reservation>)> {
     // A web page can post some other types without a CORS preflight request.
     let media_type =
         headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
@@ -71,7 +71,7 @@ async fn collect(
     max_size: impl Fn() -> ByteSize,
     connection_timeout: Duration,
     reservation: &Reservation,
-) -> Result<Bytes, Rejection> {
+) -> HttpResult<Bytes> {
     let mut reserved = 0;
     let mut reserve_up_to = |size: usize| {
         let limit = max_size();

@@ -44,10 +44,8 @@ impl Connections {
             table.close_oldest(&None);
         }
         while table.count >= limit.max(1) {
-            let largest = table
-                .by_owner
-                .iter()
-                .max_by_key(|(owner, handles)| (handles.len(), owner.is_none()));
+            let owners = table.by_owner.iter();
+            let largest = owners.max_by_key(|(owner, handles)| (handles.len(), owner.is_none()));
             let Some(owner) = largest.map(|(owner, _)| owner.clone()) else { break };
             table.close_oldest(&owner);
         }

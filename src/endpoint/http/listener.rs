@@ -24,6 +24,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
     time::{sleep, timeout},
 };
+use tokio_rustls::TlsAcceptor;
 
 use super::{
     Endpoint,
@@ -83,18 +84,7 @@ pub(super) async fn serve(
             Connection { endpoint, router, watcher, peer, connection_timeout, registration };
         match tls {
             None => tokio::spawn(Abortable::new(connection.serve(stream), abort)),
-            Some(tls) => {
-                let serving = async move {
-                    match timeout(connection_timeout.min(TLS_HANDSHAKE_TIMEOUT), tls.accept(stream))
-                        .await
-                    {
-                        Ok(Ok(stream)) => connection.serve(stream).await,
-                        Ok(Err(error)) => tracing::debug!("no TLS with {peer}: {error}"),
-                        Err(_) => {}
-                    }
-                };
-                tokio::spawn(Abortable::new(serving, abort))
-            }
+            Some(tls) => tokio::spawn(Abortable::new(connection.serve_tls(tls, stream), abort)),
         };
     }
     drop(listener);
@@ -112,6 +102,15 @@ struct Connection {
 }
 
 impl Connection {
+    async fn serve_tls(self, tls: TlsAcceptor, stream: TcpStream) {
+        let limit = self.connection_timeout.min(TLS_HANDSHAKE_TIMEOUT);
+        match timeout(limit, tls.accept(stream)).await {
+            Ok(Ok(stream)) => self.serve(stream).await,
+            Ok(Err(error)) => tracing::debug!("no TLS with {}: {error}", self.peer),
+            Err(_) => {}
+        }
+    }
+
     async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
         let Self { endpoint, router, watcher, peer, connection_timeout, registration } = self;
         let (router, registration) = (TowerToHyperService::new(router), Arc::new(registration));
@@ -144,7 +143,6 @@ fn set_socket_options(stream: &TcpStream, connection_timeout: Duration) -> std::
     let socket = SockRef::from(stream);
     #[cfg(target_os = "linux")]
     socket.set_tcp_user_timeout(Some(connection_timeout))?;
-    socket.set_tcp_keepalive(
-        &TcpKeepalive::new().with_time(connection_timeout.max(Duration::from_secs(1))),
-    )
+    let idle = connection_timeout.max(Duration::from_secs(1));
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(idle))
 }

@@ -25,8 +25,8 @@ use dashmap::DashMap;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use self::rejection::{HttpResult, Rejection};
 pub use self::socket::Socket;
-use self::{rejection::Rejection, sessions::Sessions};
 use crate::{
     endpoint::auth::Authenticator,
     gateway::{ClientSink, Gateway, Session},
@@ -42,7 +42,7 @@ struct Endpoint {
     auth: Arc<Authenticator>,
     /// The profile that was named on the command line. If it is set, no other profile is served.
     profile: Option<Arc<str>>,
-    sessions: Sessions,
+    sessions: sessions::Sessions,
     /// The sessions of the HTTP+SSE transport, each with its one stream.
     streams: DashMap<SessionId, (Arc<Session>, ClientSink)>,
     /// Cancelled when draining is over, to end the streams that are still open.
@@ -64,7 +64,7 @@ pub async fn serve(
         socket,
         auth: Arc::new(Authenticator::new(requires_auth)),
         profile: profile.map(Arc::from),
-        sessions: Sessions::new(gateway),
+        sessions: sessions::Sessions::new(gateway),
         streams: DashMap::new(),
         closing: CancellationToken::new(),
     });

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use axum::{http::HeaderMap, response::Response};
+use axum::http::HeaderMap;
 use futures_util::FutureExt;
 
 use super::{
-    Rejection,
+    HttpResult, Rejection,
     response::{self, Accepted},
 };
 use crate::{
@@ -22,7 +22,7 @@ pub(super) async fn serve(
     headers: &HeaderMap,
     (request, meta): (Request, Object),
     reservation: Arc<Reservation>,
-) -> Result<Response, Rejection> {
+) -> HttpResult {
     let client = check(headers, &request, &meta)
         .map_err(|error| Rejection::from(error).with_id(Some(&request.id)))?;
     drop(meta);

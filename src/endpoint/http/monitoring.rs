@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{
     extract::State,
     http::{StatusCode, header},
-    response::{IntoResponse, Response},
+    response::IntoResponse,
 };
 
 use super::{Endpoint, authorized::Authorized};
@@ -36,11 +36,9 @@ pub(super) async fn readiness(State(endpoint): State<Arc<Endpoint>>) -> (StatusC
 }
 
 /// Serves the Prometheus metrics. They name every server, so only administrators may read them.
-pub(super) async fn metrics(Authorized { grant, endpoint, .. }: Authorized) -> Response {
+pub(super) async fn metrics(Authorized { grant, endpoint, .. }: Authorized) -> impl IntoResponse {
     if !grant.access.user.is_admin {
-        return (StatusCode::FORBIDDEN, "Metrics are for users with admin = true\n")
-            .into_response();
+        return Err((StatusCode::FORBIDDEN, "Metrics are for users with admin = true\n"));
     }
-    ([(header::CONTENT_TYPE, Metrics::CONTENT_TYPE)], endpoint.gateway.metrics_page())
-        .into_response()
+    Ok(([(header::CONTENT_TYPE, Metrics::CONTENT_TYPE)], endpoint.gateway.metrics_page()))
 }

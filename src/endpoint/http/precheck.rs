@@ -12,8 +12,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use super::{Endpoint, Rejection, monitoring, socket::NEEDS_TLS};
-use crate::config::Http;
+use super::{Endpoint, HttpResult, Rejection, Socket, monitoring, socket::NEEDS_TLS};
 
 /// The headers that a reverse proxy or a tunnel adds.
 const PROXY_HEADERS: [HeaderName; 3] = [
@@ -27,7 +26,7 @@ const PROXY_HEADERS: [HeaderName; 3] = [
 pub(super) fn check<B>(
     endpoint: &Endpoint,
     request: &Request<B>,
-) -> Result<Option<HeaderValue>, Rejection> {
+) -> HttpResult<Option<HeaderValue>> {
     let forbid = |reason: &str| Err(Rejection::invalid(StatusCode::FORBIDDEN, reason));
     if endpoint.gateway.draining.is_cancelled()
         && request.method() == Method::GET
@@ -50,39 +49,34 @@ pub(super) fn check<B>(
             );
         }
     }
+    let public_url = config.http.public_url.as_ref();
     match headers.get(header::ORIGIN) {
         None => Ok(None),
         Some(origin) if config.http.allowed_origins.iter().any(|allowed| *origin == allowed.0) => {
             Ok(Some(origin.clone()))
         }
-        Some(origin) if is_same_origin(origin, host(), endpoint, &config.http) => Ok(None),
+        Some(origin) if public_url.is_some_and(|url| origin == url.origin()) => Ok(None),
+        Some(origin) if is_same_origin(origin, host(), &endpoint.socket) => Ok(None),
         Some(_) => forbid("This Origin is not in http.allowed_origins"),
     }
 }
 
 /// Whether the origin is the gateway itself, as it is for the console's pages.
-fn is_same_origin(
-    origin: &HeaderValue,
-    host: Option<Authority>,
-    endpoint: &Endpoint,
-    http: &Http,
-) -> bool {
-    let page = origin.to_str().ok().and_then(|origin| {
-        origin.strip_prefix(endpoint.socket.scheme())?.strip_prefix("://")?.parse().ok()
-    });
-    let matches_host = page.zip(host).is_some_and(|(page, host): (Authority, _)| {
+fn is_same_origin(origin: &HeaderValue, host: Option<Authority>, socket: &Socket) -> bool {
+    let rest = origin.to_str().ok().and_then(|origin| origin.strip_prefix(socket.scheme()));
+    let page = rest.and_then(|rest| rest.strip_prefix("://")?.parse().ok());
+    page.zip(host).is_some_and(|(page, host): (Authority, _)| {
         // An attacker cannot rebind an IP address, or a name that is on our certificate.
-        page == host && (endpoint.socket.is_encrypted() || ip_address(&host).is_some())
+        page == host && (socket.is_encrypted() || ip_address(&host).is_some())
             || is_loopback(&page) && is_loopback(&host) && page.port() == host.port()
-    });
-    matches_host || http.public_url.as_ref().is_some_and(|url| origin == url.origin())
+    })
 }
 
 fn is_loopback(authority: &Authority) -> bool {
     let host = authority.host();
     host == "127.0.0.1"
         || host.eq_ignore_ascii_case("localhost")
-        || ip_address(authority).is_some_and(|ip_address| ip_address.is_loopback())
+        || ip_address(authority).is_some_and(|address| address.is_loopback())
 }
 
 fn ip_address(authority: &Authority) -> Option<IpAddr> {

@@ -10,6 +10,8 @@ use axum::{
 use super::response;
 use crate::wire::{Json, Malformed, Message, RpcError};
 
+pub type HttpResult<T = Response> = Result<T, Rejection>;
+
 /// An HTTP status, with a JSON-RPC error as its body.
 pub struct Rejection {
     status: StatusCode,
@@ -50,8 +52,8 @@ impl From<RpcError> for Rejection {
 
 impl From<Malformed> for Rejection {
     fn from(malformed: Malformed) -> Self {
-        Self::from(malformed.error)
-            .with_id(malformed.id.as_ref().filter(|_| !malformed.is_response))
+        let id = malformed.id.filter(|_| !malformed.is_response);
+        Self::from(malformed.error).with_id(id.as_ref())
     }
 }
 

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{Rejection, authorized::Grant};
+use super::{HttpResult, Rejection, authorized::Grant};
 use crate::{
     audit::Source,
     config::Scope,
@@ -65,13 +65,8 @@ struct Handshake(u128, Revision, String, String);
 impl Sessions {
     pub fn new(gateway: &Arc<Gateway>) -> Self {
         let codec = RequestStateCodec::new_unchecked(gateway.state.key("mcpbay session id"));
-        Self {
-            gateway: gateway.clone(),
-            codec,
-            entries: DashMap::new(),
-            ended: RecentMap::default(),
-            next_eviction: 0.into(),
-        }
+        let (entries, ended) = (DashMap::new(), RecentMap::default());
+        Self { gateway: gateway.clone(), codec, entries, ended, next_eviction: 0.into() }
     }
 
     /// Opens a session, and returns it with the value for the `Mcp-Session-Id` header.
@@ -90,18 +85,15 @@ impl Sessions {
     }
 
     /// Finds a session by its sealed id, and restores it if it is not in the table.
-    pub fn get(&self, grant: &Grant, key: &[u8]) -> Result<SessionHandle, Rejection> {
+    pub fn get(&self, grant: &Grant, key: &[u8]) -> HttpResult<SessionHandle> {
         let access = &grant.access;
         if let Some(entry) = self.entries.get(key) {
-            return (entry.session.access == *access)
-                .then(|| SessionHandle(entry.clone()))
-                .ok_or_else(not_found);
+            let is_own = entry.session.access == *access;
+            return if is_own { Ok(SessionHandle(entry.clone())) } else { Err(not_found()) };
         }
         let sealed = str::from_utf8(key).map_err(|_| not_found())?;
-        let Handshake(id, revision, name, capabilities) = self
-            .codec
-            .open_json_with(sealed, associated_data(access).as_bytes())
-            .map_err(|_| not_found())?;
+        let opened = self.codec.open_json_with(sealed, associated_data(access).as_bytes());
+        let Handshake(id, revision, name, capabilities) = opened.map_err(|_| not_found())?;
         if self.ended.get(&access.user, &SessionId(id)).is_some() {
             return Err(not_found());
         }

@@ -39,11 +39,11 @@ impl Socket {
         Self { address: (std::net::Ipv4Addr::LOCALHOST, port).into(), tls: None }
     }
 
-    pub async fn listen(&mut self) -> anyhow::Result<TcpListener> {
+    /// Binds the address. The returned socket has the port that was actually bound.
+    pub async fn listen(self) -> anyhow::Result<(Self, TcpListener)> {
         let listener = TcpListener::bind(self.address).await;
         let listener = listener.with_context(|| format!("cannot listen on {}", self.address))?;
-        self.address = listener.local_addr()?;
-        Ok(listener)
+        Ok((Self { address: listener.local_addr()?, ..self }, listener))
     }
 
     pub fn is_loopback(&self) -> bool {
@@ -86,17 +86,15 @@ impl Socket {
 fn load_tls(tls: &Tls, source: &Source) -> anyhow::Result<ServerConfig> {
     let (cert, key) = tls.files(source);
     let unreadable = || format!("cannot read a PEM certificate from {}", cert.display());
-    let chain: Vec<_> = CertificateDer::pem_file_iter(&cert)
-        .and_then(Iterator::collect)
-        .with_context(unreadable)?;
+    let chain = CertificateDer::pem_file_iter(&cert).and_then(Iterator::collect);
+    let chain: Vec<_> = chain.with_context(unreadable)?;
     ensure!(!chain.is_empty(), unreadable());
     let private_key = PrivateKeyDer::from_pem_file(&key)
         .with_context(|| format!("cannot read an unencrypted PEM key from {}", key.display()))?;
-    let server = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+    let mut server = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(chain, private_key);
-    let mut server = server
+        .with_single_cert(chain, private_key)
         .with_context(|| format!("{} is not the key of {}", key.display(), cert.display()))?;
     server.alpn_protocols = vec![b"http/1.1".into()];
     Ok(server)

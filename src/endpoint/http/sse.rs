@@ -13,9 +13,9 @@ use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Endpoint, Rejection, authorized::Authorized, body, response, sessions};
+use super::{Endpoint, HttpResult, Rejection, authorized::Authorized, body, response, sessions};
 use crate::{
-    endpoint::{dispatch, dispatch::Dispatcher},
+    endpoint::dispatch::{self, Dispatcher},
     gateway::ClientSink,
     identity::SessionId,
 };
@@ -63,15 +63,14 @@ pub(super) async fn post(
     Query(query): Query<SessionQuery>,
     headers: HeaderMap,
     body: Body,
-) -> Result<Response, Rejection> {
+) -> HttpResult {
     let (endpoint, access) = (&authorized.endpoint, &authorized.grant.access);
     let Some(id) = query.session else {
         let reason = "This is the HTTP+SSE transport: GET it first. Streamable HTTP is at /mcp";
         return Err(Rejection::invalid(StatusCode::METHOD_NOT_ALLOWED, reason));
     };
-    let found = u128::from_str_radix(&id, 16)
-        .ok()
-        .and_then(|id| Some(endpoint.streams.get(&SessionId(id))?.clone()));
+    let id = u128::from_str_radix(&id, 16).map_err(|_| sessions::not_found())?;
+    let found = endpoint.streams.get(&SessionId(id)).map(|entry| entry.clone());
     let (session, sink) =
         found.filter(|(session, _)| session.access == *access).ok_or_else(sessions::not_found)?;
     let handling = async {

@@ -3,45 +3,38 @@
 use axum::{
     extract::Request as HttpRequest,
     http::{HeaderMap, StatusCode},
-    response::{IntoResponse, Response},
+    response::IntoResponse,
 };
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 
 use super::{
-    Endpoint, Rejection,
-    authorized::{Authorized, Grant},
+    HttpResult, Rejection,
+    authorized::Authorized,
     body, modern,
     response::{self, Accepted},
     sessions::SessionHandle,
 };
 use crate::{
-    endpoint::{dispatch, dispatch::Dispatcher},
+    endpoint::dispatch::{self, Dispatcher},
     gateway::{Client, ClientSink},
     wire::{Era, Frame, Message, Method, Revision, RpcError, headers},
 };
 
-pub(super) async fn post(
-    authorized: Authorized,
-    request: HttpRequest,
-) -> Result<Response, Rejection> {
-    let Authorized { endpoint, grant, .. } = &authorized;
-    authorized.until_revoked(handle_post(endpoint, grant, request)).await
+pub(super) async fn post(authorized: Authorized, request: HttpRequest) -> HttpResult {
+    authorized.until_revoked(handle_post(&authorized, request)).await
 }
 
-async fn handle_post(
-    endpoint: &Endpoint,
-    grant: &Grant,
-    request: HttpRequest,
-) -> Result<Response, Rejection> {
+async fn handle_post(authorized: &Authorized, request: HttpRequest) -> HttpResult {
+    let Authorized { endpoint, grant, .. } = authorized;
     let (parts, body) = request.into_parts();
     let (gateway, headers) = (&endpoint.gateway, &parts.headers);
     let (frame, reservation) = body::read(gateway, &grant.access, headers, body).await?;
     let (frame, id, handshake) = match frame {
         Frame::Single(Message::Request(request)) => match Client::modern_meta(&request.params) {
             Some(meta) => {
-                let (is_long_lived, access) =
-                    (request.method == Method::Listen, grant.access.clone());
+                let is_long_lived = request.method == Method::Listen;
+                let access = grant.access.clone();
                 let response =
                     modern::serve(gateway, access, headers, (request, meta), reservation).await?;
                 return Ok(if is_long_lived { Authorized::long_lived(response) } else { response });
@@ -67,11 +60,11 @@ async fn handle_post(
     }
     let (handle, new_id) = match handshake {
         Some(client) => {
-            let (handle, id) =
-                endpoint.sessions.open(grant, client.map_err(|error| with_id(error.into()))?);
+            let client = client.map_err(|error| with_id(error.into()))?;
+            let (handle, id) = endpoint.sessions.open(grant, client);
             (handle, Some(id))
         }
-        None => (find_session(endpoint, grant, headers).map_err(with_id)?, None),
+        None => (find_session(authorized, headers).map_err(with_id)?, None),
     };
 
     let accepted = Accepted::from_headers(headers);
@@ -89,8 +82,8 @@ async fn handle_post(
 }
 
 /// Opens the stream on which a legacy client receives the messages that belong to no request.
-pub(super) async fn get(authorized: Authorized, headers: HeaderMap) -> Result<Response, Rejection> {
-    let handle = session_for_get_or_delete(&authorized, &headers)?;
+pub(super) async fn get(authorized: Authorized, headers: HeaderMap) -> HttpResult {
+    let handle = legacy_session(&authorized, &headers)?;
     let sink = ClientSink::new(handle.session.share());
     handle.session.listen_on(sink.clone());
     // Some clients do not count a stream as open until its first bytes.
@@ -100,40 +93,30 @@ pub(super) async fn get(authorized: Authorized, headers: HeaderMap) -> Result<Re
     Ok(authorized.end_stream_with_access(Authorized::long_lived(response::events(chunks))))
 }
 
-pub(super) async fn delete(
-    authorized: Authorized,
-    headers: HeaderMap,
-) -> Result<StatusCode, Rejection> {
-    authorized.endpoint.sessions.end(&session_for_get_or_delete(&authorized, &headers)?.key);
+pub(super) async fn delete(authorized: Authorized, headers: HeaderMap) -> HttpResult<StatusCode> {
+    authorized.endpoint.sessions.end(&legacy_session(&authorized, &headers)?.key);
     Ok(StatusCode::OK)
 }
 
-fn session_for_get_or_delete(
-    authorized: &Authorized,
-    headers: &HeaderMap,
-) -> Result<SessionHandle, Rejection> {
+/// Finds the session for a GET or a DELETE, which exist only in the legacy era.
+fn legacy_session(authorized: &Authorized, headers: &HeaderMap) -> HttpResult<SessionHandle> {
     if era_in_header(headers)? == Era::Modern || !headers.contains_key(headers::SESSION_ID) {
         let reason =
             "Only POST is served here outside a legacy session. The HTTP+SSE transport is at /sse";
         return Err(Rejection::invalid(StatusCode::METHOD_NOT_ALLOWED, reason));
     }
-    find_session(&authorized.endpoint, &authorized.grant, headers)
+    find_session(authorized, headers)
 }
 
-fn find_session(
-    endpoint: &Endpoint,
-    grant: &Grant,
-    headers: &HeaderMap,
-) -> Result<SessionHandle, Rejection> {
-    let id = headers.get(headers::SESSION_ID);
-    let id = id.ok_or_else(|| {
-        RpcError::invalid_request("Send `initialize` first, and then its Mcp-Session-Id")
-    })?;
-    endpoint.sessions.get(grant, id.as_bytes())
+fn find_session(authorized: &Authorized, headers: &HeaderMap) -> HttpResult<SessionHandle> {
+    let no_id =
+        || RpcError::invalid_request("Send `initialize` first, and then its Mcp-Session-Id");
+    let id = headers.get(headers::SESSION_ID).ok_or_else(no_id)?;
+    authorized.endpoint.sessions.get(&authorized.grant, id.as_bytes())
 }
 
 /// Returns the era of the `MCP-Protocol-Version` header, or the legacy era if there is no header.
-fn era_in_header(headers: &HeaderMap) -> Result<Era, Rejection> {
+fn era_in_header(headers: &HeaderMap) -> HttpResult<Era> {
     let Some(version) = headers::single_value(headers, &headers::VERSION)? else {
         return Ok(Era::Legacy);
     };

@@ -46,14 +46,14 @@ impl Permissions {
     pub fn apply(&self, server: &mut Candidate) {
         let Ok(table) = &mut server.settings else { return };
         let whole = format!("mcp__{}", server.name.replace(|c| !ExposedName::allows(c), "_"));
+        // A rule names one tool as `mcp__SERVER__TOOL`, or all of them as `mcp__SERVER`.
+        let tool_pattern = |rule: &str| match rule.strip_prefix(&whole)? {
+            "" => Some("*".to_owned()),
+            rest => rest.strip_prefix("__").map(str::to_owned),
+        };
         for (host_key, key) in [("deny", "deny"), ("ask", "confirm")] {
             let lists = self.settings.iter().map(|file| &file["permissions"][host_key]);
-            let tools =
-                lists.flat_map(strings).filter_map(|rule| match rule.strip_prefix(&whole)? {
-                    "" => Some("*"),
-                    rest => rest.strip_prefix("__"),
-                });
-            add_unique(table, key, tools);
+            add_unique(table, key, lists.flat_map(strings).filter_map(tool_pattern));
         }
         let note = |error| format!("not carried over: the permissions in {error}");
         server.notes.extend(self.unreadable.iter().map(note));

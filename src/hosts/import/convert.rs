@@ -12,11 +12,7 @@ use super::{
 };
 use crate::{
     config::Source,
-    hosts::{
-        Host,
-        json::{Members, add_unique},
-        servers::readable_prefix,
-    },
+    hosts::{Host, Members, json::add_unique, servers::readable_prefix},
 };
 
 pub const URL_KEYS: [&str; 4] = ["httpUrl", "url", "serverUrl", "baseUrl"];
@@ -24,9 +20,8 @@ pub const URL_KEYS: [&str; 4] = ["httpUrl", "url", "serverUrl", "baseUrl"];
 /// Converts the entry that a host's file has under `key`.
 pub(super) fn candidate(key: &str, entry: &Value, origin: Origin) -> Candidate {
     // Cherry Studio's keys are internal ids.
-    let named = entry["name"]
-        .as_str()
-        .filter(|_| key.is_empty() || origin.host == Some(Host::CherryStudio));
+    let has_own_name = key.is_empty() || origin.host == Some(Host::CherryStudio);
+    let named = entry["name"].as_str().filter(|_| has_own_name);
     let mut name = named.filter(|name| !name.trim().is_empty()).unwrap_or(key).trim().to_owned();
     let rest = Fields::of(entry);
     if name.is_empty() {
@@ -162,8 +157,7 @@ impl Conversion<'_> {
         let per_second = match (self.origin.host, self.rest.0.get("timeout").and_then(number)) {
             (Some(Host::CherryStudio), _) | (None, Some(..1000.0)) => Some(1.0),
             (Some(_), _) | (None, None | Some(10_000.0..)) => Some(1000.0),
-            // The unit could be seconds or milliseconds, so the key is reported as not carried
-            // over.
+            // The unit could be seconds or milliseconds, so the key is left and reported.
             (None, Some(_)) => None,
         };
         let fixed = [

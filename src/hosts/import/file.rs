@@ -13,11 +13,7 @@ use serde_json::{Value, json};
 use super::{Candidate, Origin, cherry, claude_code::Permissions, convert};
 use crate::{
     config::paths,
-    hosts::{
-        Host,
-        json::{self, Members},
-        toml,
-    },
+    hosts::{Host, Members, json, toml},
 };
 
 /// Keys that only one host uses, at the top of its file or in a server entry.
@@ -30,58 +26,49 @@ const IDENTIFYING_KEYS: [(Host, &str); 6] = [
     (Host::ClaudeDesktop, "globalShortcut"),
 ];
 
-/// The servers in one config file of a host.
-pub struct HostFile {
-    /// The host, or `None` for the plain `mcpServers` format that many hosts share.
-    pub host: Option<Host>,
-    pub servers: Vec<Candidate>,
+/// Reads the servers in the file at `path`. A given `host` overrides detection by path and content.
+pub fn read_file(path: &Path, host: Option<Host>) -> anyhow::Result<Vec<Candidate>> {
+    let read = || {
+        let path = paths::absolute(path)?;
+        let mut start = Vec::new();
+        let mut file = fs::File::open(&path)?;
+        (&mut file).take(16).read_to_end(&mut start)?;
+        if start == b"SQLite format 3\0" {
+            return Ok(candidates(cherry::read_database(&path)?, Some(Host::CherryStudio), None));
+        }
+        let (detected, project) = host_by_path(&path).unzip();
+        anyhow::Ok(candidates(parse(start.chain(file))?, host.or(detected), project.flatten()))
+    };
+    read().with_context(|| format!("cannot import {}", path.display()))
 }
 
-impl HostFile {
-    /// Reads the file at `path`. A given `host` overrides detection by path and content.
-    pub fn open(path: &Path, host: Option<Host>) -> anyhow::Result<Self> {
-        let read = || {
-            let path = paths::absolute(path)?;
-            let mut start = Vec::new();
-            let mut file = fs::File::open(&path)?;
-            (&mut file).take(16).read_to_end(&mut start)?;
-            if start == b"SQLite format 3\0" {
-                let root = cherry::read_database(&path)?;
-                return Ok(Self::new(root, Some(Host::CherryStudio), None));
-            }
-            let (detected, project) = host_by_path(&path).unzip();
-            anyhow::Ok(Self::new(parse(start.chain(file))?, host.or(detected), project.flatten()))
-        };
-        read().with_context(|| format!("cannot import {}", path.display()))
-    }
+/// Reads the servers in a config that has no path, such as one that is pasted.
+pub fn read_text(input: impl Read, host: Option<Host>) -> anyhow::Result<Vec<Candidate>> {
+    Ok(candidates(parse(input).context("cannot import the input")?, host, None))
+}
 
-    pub fn read(input: impl Read, host: Option<Host>) -> anyhow::Result<Self> {
-        Ok(Self::new(parse(input).context("cannot import the input")?, host, None))
-    }
+/// Converts each entry of a parsed file. Without a `host`, it is detected from the file's keys.
+fn candidates(root: Value, host: Option<Host>, project: Option<PathBuf>) -> Vec<Candidate> {
+    let entries = entries(&root);
+    let has = |key| root.get(key).is_some() || entries.iter().any(|(_, it)| it.get(key).is_some());
+    let detected = IDENTIFYING_KEYS.iter().find(|(_, keys)| keys.split(' ').any(has));
+    let host = host.or(detected.map(|(host, _)| *host));
 
-    fn new(root: Value, host: Option<Host>, project: Option<PathBuf>) -> Self {
-        let entries = entries(&root);
-        let has =
-            |key| root.get(key).is_some() || entries.iter().any(|(_, it)| it.get(key).is_some());
-        let detected = IDENTIFYING_KEYS.iter().find(|(_, keys)| keys.split(' ').any(has));
-        let host = host.or(detected.map(|(host, _)| *host));
-
-        let projects = members(&root["projects"]).map(|(folder, project)| {
-            (Some(Path::new(folder)), members(&project["mcpServers"]).collect())
-        });
-        let mut servers = Vec::new();
-        for (project, entries) in [(project.as_deref(), entries)].into_iter().chain(projects) {
-            let origin = Origin { host, project, root: &root };
-            let found = entries.iter().map(|(name, entry)| convert::candidate(name, entry, origin));
-            let mut found: Vec<_> = found.collect();
-            if host == Some(Host::ClaudeCode) && !found.is_empty() {
-                let permissions = Permissions::read(project);
-                found.iter_mut().for_each(|server| permissions.apply(server));
-            }
-            servers.extend(found);
+    let projects = members(&root["projects"]).map(|(folder, project)| {
+        (Some(Path::new(folder)), members(&project["mcpServers"]).collect())
+    });
+    let mut servers = Vec::new();
+    for (project, entries) in [(project.as_deref(), entries)].into_iter().chain(projects) {
+        let origin = Origin { host, project, root: &root };
+        let found = entries.iter().map(|(name, entry)| convert::candidate(name, entry, origin));
+        let mut found: Vec<_> = found.collect();
+        if host == Some(Host::ClaudeCode) && !found.is_empty() {
+            let permissions = Permissions::read(project);
+            found.iter_mut().for_each(|server| permissions.apply(server));
         }
-        Self { host, servers }
+        servers.extend(found);
     }
+    servers
 }
 
 /// Detects the host from a file's path. For a project's file, it also returns the project's folder.

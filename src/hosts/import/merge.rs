@@ -1,5 +1,6 @@
 //! Merges imported servers into the config. Importing the same servers again changes nothing.
 
+use anyhow::Result;
 use serde_json::Value;
 use toml_edit::DocumentMut;
 use url::Url;
@@ -38,23 +39,23 @@ pub enum Outcome {
 }
 
 /// Adds the servers that `document` does not have yet.
-pub fn merge(
-    document: &mut DocumentMut,
-    mut found: Vec<Candidate>,
-) -> anyhow::Result<Vec<ImportResult>> {
+pub fn merge(document: &mut DocumentMut, mut found: Vec<Candidate>) -> Result<Vec<ImportResult>> {
     let http = toml::parse(&document.to_string())?.remove("http").unwrap_or_default();
     // If there are two copies of a server, the enabled one is imported.
     found.sort_by_key(|server| !server.is_enabled());
     servers::edit(document, |servers| {
-        let earlier = servers.clone();
+        let before = servers.clone();
         let import = |mut server: Candidate| {
             let outcome = match &server.settings {
                 Err(why) => Outcome::Skipped(why.to_string()),
                 Ok(settings) if is_gateway(&server.name, settings, &http) => {
                     Outcome::Skipped("it is the gateway itself".into())
                 }
-                Ok(settings) => match find_duplicate(&server.name, settings, servers, &earlier) {
-                    Some(name) => merge_into(name, settings, servers, &mut server.notes),
+                Ok(settings) => match find_duplicate(&server.name, settings, servers, &before) {
+                    Some(name) => {
+                        merge_into(&mut servers[&name], settings, &mut server.notes);
+                        Outcome::Present(name)
+                    }
                     None => {
                         let is_taken =
                             |name: &str| name == BUILTIN_SERVER || servers.contains_key(name);
@@ -74,27 +75,17 @@ pub fn merge(
 /// Finds the name of a server that is the same as the imported one. That is a server of any name
 /// with the same target and credentials, or else a server from before this import with the same
 /// name and target, whose credentials the user has edited.
-fn find_duplicate(
-    name: &str,
-    settings: &Members,
-    servers: &Members,
-    earlier: &Members,
-) -> Option<String> {
+fn find_duplicate(name: &str, table: &Members, now: &Members, before: &Members) -> Option<String> {
     let agrees =
-        |other: &Value, keys: &[&str]| keys.iter().all(|&key| other.get(key) == settings.get(key));
+        |other: &Value, keys: &[&str]| keys.iter().all(|&key| other.get(key) == table.get(key));
     let is_same = |other: &Value| agrees(other, &TARGET) && agrees(other, &CREDENTIALS);
-    let edited = || earlier.get_key_value(name).filter(|(_, other)| agrees(other, &TARGET));
-    servers.iter().find(|(_, other)| is_same(other)).or_else(edited).map(|(name, _)| name.clone())
+    let edited = || before.get_key_value(name).filter(|(_, other)| agrees(other, &TARGET));
+    now.iter().find(|(_, other)| is_same(other)).or_else(edited).map(|(name, _)| name.clone())
 }
 
-/// Adds an imported server's restrictions to its duplicate `name`, and notes the other differences.
-fn merge_into(
-    name: String,
-    settings: &Members,
-    servers: &mut Members,
-    notes: &mut Vec<String>,
-) -> Outcome {
-    let existing = servers[&name].as_object_mut().expect("it has a command or a URL");
+/// Adds an imported server's restrictions to its duplicate, and notes the other differences.
+fn merge_into(duplicate: &mut Value, settings: &Members, notes: &mut Vec<String>) {
+    let existing = duplicate.as_object_mut().expect("it has a command or a URL");
     let mut different = Vec::new();
     for (key, value) in settings {
         if RESTRICTIONS.contains(&&**key) {
@@ -109,7 +100,6 @@ fn merge_into(
     if existing.get("enabled").is_some_and(|it| it == false) && !settings.contains_key("enabled") {
         notes.push("it is disabled in gateway.toml".into());
     }
-    Outcome::Present(name)
 }
 
 /// Whether the entry starts the gateway or connects to it. `http` is the config's `[http]` table.

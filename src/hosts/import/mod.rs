@@ -1,6 +1,6 @@
 //! Imports the servers of a host's config into `gateway.toml`.
 //!
-//! A [`HostFile`] is read as plain data, each of its entries is converted to a [`Candidate`], and
+//! [`read_file`] reads a host's file as plain data and converts each entry to a [`Candidate`].
 //! [`merge()`] adds the new ones. Every setting that cannot be converted is reported.
 
 mod cherry;
@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 pub use self::{
-    file::HostFile,
+    file::{read_file, read_text},
     merge::{ImportResult, Outcome, merge},
 };
 use super::{
@@ -27,6 +27,7 @@ use super::{
 /// A host's server, converted for import.
 pub struct Candidate {
     pub name: String,
+    /// The host, or `None` for the plain `mcpServers` format that many hosts share.
     pub host: Option<Host>,
     /// The server's table for `gateway.toml`, or the reason why it cannot be converted.
     settings: anyhow::Result<Members>,

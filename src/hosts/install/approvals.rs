@@ -85,3 +85,20 @@ fn with_all_enabled(source: &Source) -> anyhow::Result<Config> {
     }
     Ok(Source { text: document.to_string(), ..source.clone() }.parse_allowing_unset()?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn in_search_mode_the_call_tools_are_confirmed() {
+        let names = |is_read_only| {
+            Approvals { tools: [("t".into(), is_read_only)].into(), unlisted: Vec::new() }
+                .names(true)
+        };
+        assert_eq!(names(Some(false)), ["call_tool", "t"]);
+        assert_eq!(names(Some(true)), ["call_tool", "call_read_only_tool", "t"]);
+        assert_eq!(names(None), ["call_tool", "call_read_only_tool", "t"]);
+        assert!(Approvals::default().names(true).is_empty());
+    }
+}

@@ -72,13 +72,8 @@ impl Entry {
         let waits = config.servers.iter().map(|it| it.timeout.0 + it.backend.start_timeout.0);
         let call_timeout = config.limits.call_time.0;
         let progress_timeout = waits.max().unwrap_or(call_timeout).min(call_timeout);
-        Self {
-            name: ENTRY_NAME.into(),
-            transport,
-            confirm: Vec::new(),
-            progress_timeout,
-            call_timeout,
-        }
+        let name = ENTRY_NAME.into();
+        Self { name, transport, confirm: Vec::new(), progress_timeout, call_timeout }
     }
 
     /// Returns the text to paste into the host's config.
@@ -103,13 +98,8 @@ impl Entry {
             Host::ClaudeCode | Host::VsCode => "http",
             _ => "",
         };
-        let transport = match &self.transport {
-            EntryTransport::Stdio { command, args, env, variables } => {
-                stdio(host, command, args, env, variables)
-            }
-            EntryTransport::Url { url, token } => remote(host, url, token.as_ref()),
-        };
         let prompts = self.confirm.iter().map(|tool| (tool, json!({ "approval_mode": "prompt" })));
+        let call_millis = self.call_timeout.as_millis().min(i32::MAX as u128);
         let host_specific = match host {
             Host::CherryStudio => json!({
                 "timeout": self.progress_timeout.as_secs(),
@@ -123,12 +113,10 @@ impl Entry {
                 "tool_timeout_sec": self.call_timeout.as_secs(),
                 "tools": prompts.collect::<Value>(),
             }),
-            Host::Gemini => {
-                json!({ "timeout": self.call_timeout.as_millis().min(i32::MAX as u128) })
-            }
+            Host::Gemini => json!({ "timeout": call_millis }),
             _ => json!({}),
         };
-        let parts = [json!({ "type": kind }), transport, host_specific];
+        let parts = [json!({ "type": kind }), self.transport.settings(host), host_specific];
         let members = parts.iter().filter_map(Value::as_object).flatten();
         let is_empty = |value: &Value| matches!(&*value.to_string(), "null" | "[]" | "{}" | "\"\"");
         let members = members.filter(|(_, value)| !is_empty(value));
@@ -136,24 +124,24 @@ impl Entry {
     }
 }
 
-fn stdio(
-    host: Host,
-    command: &str,
-    args: &[String],
-    env: &[(String, String)],
-    variables: &[Variable],
-) -> Value {
-    let mut env: Members = env.iter().map(|(name, value)| (name.clone(), json!(value))).collect();
-    let mut forwarded = Vec::new();
-    match host {
-        // Claude Code passes on its whole environment.
-        Host::ClaudeCode => {}
-        Host::Codex => forwarded.extend(variables.iter().map(|variable| &variable.name)),
-        _ => env.extend(
-            variables.iter().filter_map(|it| Some((it.name.clone(), it.text_for(host)?.into()))),
-        ),
+impl EntryTransport {
+    /// Returns the keys that tell this host how to reach the gateway.
+    fn settings(&self, host: Host) -> Value {
+        let (command, args, env, variables) = match self {
+            Self::Stdio { command, args, env, variables } => (command, args, env, variables),
+            Self::Url { url, token } => return remote(host, url, token.as_ref()),
+        };
+        let mut env: Members = env.iter().map(|(name, text)| (name.clone(), json!(text))).collect();
+        let member = |it: &Variable| Some((it.name.clone(), it.text_for(host)?.into()));
+        let mut forwarded = Vec::new();
+        match host {
+            // Claude Code passes on its whole environment.
+            Host::ClaudeCode => {}
+            Host::Codex => forwarded.extend(variables.iter().map(|variable| &variable.name)),
+            _ => env.extend(variables.iter().filter_map(member)),
+        }
+        json!({ "command": command, "args": args, "env": env, "env_vars": forwarded })
     }
-    json!({ "command": command, "args": args, "env": env, "env_vars": forwarded })
 }
 
 fn remote(host: Host, url: &Url, token: Option<&Variable>) -> Value {

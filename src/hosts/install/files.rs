@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use toml_edit::DocumentMut;
 
@@ -39,10 +39,9 @@ pub struct Change {
 impl Entry {
     /// Computes the changes to the host's files, without saving any. The change to the approvals
     /// comes first, so that the host never has the tools without them.
-    pub fn install(&self, host: Host, file: Option<PathBuf>) -> anyhow::Result<Vec<Change>> {
-        if host == Host::CherryStudio {
-            bail!("Cherry Studio has no config file; paste the entry into it");
-        }
+    pub fn install(&self, host: Host, file: Option<PathBuf>) -> Result<Vec<Change>> {
+        let has_file = host != Host::CherryStudio;
+        ensure!(has_file, "Cherry Studio has no config file; paste the entry into it");
         let settings = self.settings(host);
         let is_private = host.needs_values() && settings.contains_key("env");
         let entry = Change::new(file.map_or_else(|| host.file(), Ok)?, |file| {
@@ -52,7 +51,7 @@ impl Entry {
     }
 
     /// Merges `settings` into `entry`. Fails if the entry exists and belongs to another server.
-    fn merge_into(&self, entry: &mut Members, settings: Members) -> anyhow::Result<()> {
+    fn merge_into(&self, entry: &mut Members, settings: Members) -> Result<()> {
         let old = Value::from(entry.clone());
         let is_same = |&key: &&str| old.get(key).is_some_and(|it| Some(it) == settings.get(key));
         let is_ours = entry.is_empty()
@@ -77,7 +76,7 @@ impl Entry {
     }
 
     /// Returns the change to the approvals file, for a host that keeps approvals outside the entry.
-    fn approvals(&self, host: Host) -> anyhow::Result<Option<Change>> {
+    fn approvals(&self, host: Host) -> Result<Option<Change>> {
         let Self { name, confirm, .. } = self;
         let change = match host {
             _ if confirm.is_empty() => return Ok(None),
@@ -111,10 +110,7 @@ impl Entry {
 }
 
 impl Change {
-    fn new(
-        path: PathBuf,
-        change: impl FnOnce(&mut Members) -> anyhow::Result<()>,
-    ) -> anyhow::Result<Self> {
+    fn new(path: PathBuf, change: impl FnOnce(&mut Members) -> Result<()>) -> Result<Self> {
         let before = match fs::read_to_string(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             read => Some(read.with_context(|| format!("cannot read {}", path.display()))?),
@@ -130,7 +126,7 @@ impl Change {
 
     /// Saves the file, and returns the path of the old file's backup. An earlier backup is never
     /// replaced.
-    pub fn save(&self) -> anyhow::Result<Option<PathBuf>> {
+    pub fn save(&self) -> Result<Option<PathBuf>> {
         let name = format!("{}.bak", self.path.file_name().unwrap_or_default().display());
         let name = first_free(&name, |name| self.path.with_file_name(name).exists());
         let backup = self.path.with_file_name(name);
@@ -146,16 +142,17 @@ impl Change {
 fn rewritten(
     path: &Path,
     original: &str,
-    change: impl FnOnce(&mut Members) -> anyhow::Result<()>,
-) -> anyhow::Result<String> {
+    change: impl FnOnce(&mut Members) -> Result<()>,
+) -> Result<String> {
     let is_toml = path.extension().is_some_and(|extension| extension == "toml");
     let text = original.trim_start_matches('\u{feff}');
     let old = if is_toml { toml::parse(text)? } else { json::parse(text)? };
     let mut new = old.clone();
     change(&mut new)?;
-    let text = if new == old {
+    if new == old {
         return Ok(original.to_owned());
-    } else if is_toml {
+    }
+    let text = if is_toml {
         let mut document: DocumentMut = text.parse()?;
         toml::update(&mut document, &old, &new);
         document.to_string()

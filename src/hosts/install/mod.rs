@@ -9,5 +9,4 @@ mod local;
 pub use self::{
     approvals::Approvals,
     entry::{Entry, EntryTransport, Variable},
-    files::Change,
 };

@@ -1,13 +1,12 @@
 use std::fs;
 
-use mcpbay::hosts::install::Approvals;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::{ok, read, read_json, refused, sample, write};
 use crate::support::{Client, LEGACY, Sandbox, assert_contains, text};
 
-/// With two tools to confirm, one of them renamed, and a variable.
+/// A sandbox whose server needs a variable and has two tools to confirm, one of them renamed.
 fn guarded() -> Sandbox {
     let rest = "confirm = ['co*', 'note']\nenv.A = '${SOME_KEY}'\ntools.note.name = 'jot'\n";
     let mut sandbox = Sandbox::with_puppet(json!({}), rest);
@@ -203,15 +202,4 @@ async fn a_profile_in_search_mode_has_its_call_tool_confirmed() {
         Sandbox::with_puppet(json!({}), "confirm = ['count']\n[profiles.default]\nmode = 'search'");
     let entry = printed(&sandbox, &["cherry-studio"]).await;
     assert_eq!(entry["disabledAutoApproveTools"], json!(["call_tool", "p__count"]));
-}
-
-#[test]
-fn in_search_mode_the_call_tools_are_confirmed() {
-    let names = |is_read_only| {
-        Approvals { tools: [("t".into(), is_read_only)].into(), unlisted: Vec::new() }.names(true)
-    };
-    assert_eq!(names(Some(false)), ["call_tool", "t"]);
-    assert_eq!(names(Some(true)), ["call_tool", "call_read_only_tool", "t"]);
-    assert_eq!(names(None), ["call_tool", "call_read_only_tool", "t"]);
-    assert!(Approvals::default().names(true).is_empty());
 }

@@ -1,4 +1,4 @@
-//! Moving in: `import`, `install`, `add`, `remove`, and the advice of `check`.
+//! The commands that set up a gateway: `import`, `install`, `add`, `remove` and `check`.
 
 mod edits;
 mod import;

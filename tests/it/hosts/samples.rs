@@ -1,4 +1,4 @@
-//! Each host's config, clean and as people save it.
+//! Imports a sample of each host's config, both well-formed and with the flaws of real files.
 
 use std::{fs, path::MAIN_SEPARATOR};
 

@@ -46,11 +46,11 @@ impl List {
         catch_up(index).await?;
         let (mut filter, newest) = (Filter::from(self.filters), (!self.all).then_some(self.limit));
         if self.events {
-            let printer = shared_printer(self.format)?;
+            let printer = Arc::new(Mutex::new(Printer::new::<Event>(self.format)?));
             index.events(filter, newest, print_to(&printer)).await?;
             return Ok(printer.lock().flush()?);
         }
-        let printer = shared_printer(self.format)?;
+        let printer = Arc::new(Mutex::new(Printer::new::<LoggedCall>(self.format)?));
         let mut revision = index.calls(filter.clone(), newest, print_to(&printer)).await?;
         printer.lock().flush()?;
         if !self.follow {
@@ -69,12 +69,9 @@ impl List {
     }
 }
 
-/// Creates a printer that can be shared, because rows are printed on the thread that reads them.
-fn shared_printer<R: Row>(format: Format) -> Result<Arc<Mutex<Printer<R>>>> {
-    Ok(Arc::new(Printer::new(format)?.into()))
-}
-
-fn print_to<R: Row>(printer: &Arc<Mutex<Printer<R>>>) -> impl Fn(R) -> Result<()> + use<R> {
+/// Returns a callback that prints each row. The printer is shared, because the callback runs on
+/// the thread that reads the rows.
+fn print_to<R: Row>(printer: &Arc<Mutex<Printer>>) -> impl Fn(R) -> Result<()> + use<R> {
     let printer = printer.clone();
     move |row| Ok(printer.lock().print(&row)?)
 }

@@ -1,9 +1,6 @@
 //! Prints rows as a table, JSON Lines or CSV, in constant memory. Recorded text is always escaped.
 
-use std::{
-    io::{self, BufWriter, Stdout, Write},
-    marker::PhantomData,
-};
+use std::io::{self, BufWriter, Stdout, Write};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -42,48 +39,41 @@ pub fn or_blank(cell: Option<impl ToString>) -> String {
     cell.map(|cell| cell.to_string()).unwrap_or_default()
 }
 
-pub struct Printer<R> {
-    sink: Sink,
-    rows: PhantomData<fn(R)>,
-}
-
-enum Sink {
+pub enum Printer {
     Table(Table),
     Json(BufWriter<Stdout>),
     Csv(Box<csv::Writer<Stdout>>),
 }
 
-impl<R: Row> Printer<R> {
-    pub fn new(format: Format) -> Result<Self> {
-        let sink = if format.json {
-            Sink::Json(BufWriter::new(io::stdout()))
+impl Printer {
+    /// Creates a printer for rows of type `R`, and adds their header if the format has one.
+    pub fn new<R: Row>(format: Format) -> Result<Self> {
+        Ok(if format.json {
+            Self::Json(BufWriter::new(io::stdout()))
         } else if format.csv {
             let mut csv = csv::Writer::from_writer(io::stdout());
             csv.write_record(R::CSV_HEADER)?;
-            Sink::Csv(csv.into())
+            Self::Csv(csv.into())
         } else {
             let mut table = Table::new(&vec![0; R::TABLE_HEADER.len()]);
             table.add(R::TABLE_HEADER.iter().copied())?;
-            Sink::Table(table)
-        };
-        Ok(Self { sink, rows: PhantomData })
+            Self::Table(table)
+        })
     }
 
-    pub fn print(&mut self, row: &R) -> io::Result<()> {
-        match &mut self.sink {
-            Sink::Table(table) => {
-                table.add(row.table_cells().iter().map(|it| shorten(&printable(it))))
-            }
-            Sink::Json(out) => writeln!(out, "{}", printable(&serde_json::to_string(row)?)),
-            Sink::Csv(csv) => csv.write_record(csv_cells(row, R::CSV_HEADER)).map_err(io_error),
+    pub fn print<R: Row>(&mut self, row: &R) -> io::Result<()> {
+        match self {
+            Self::Table(table) => table.add(row.table_cells().iter().map(|it| table_cell(it))),
+            Self::Json(out) => writeln!(out, "{}", printable(&serde_json::to_string(row)?)),
+            Self::Csv(csv) => csv.write_record(csv_cells(row, R::CSV_HEADER)).map_err(io_error),
         }
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        match &mut self.sink {
-            Sink::Table(table) => table.flush(),
-            Sink::Json(out) => out.flush(),
-            Sink::Csv(csv) => csv.flush(),
+        match self {
+            Self::Table(table) => table.flush(),
+            Self::Json(out) => out.flush(),
+            Self::Csv(csv) => csv.flush(),
         }
     }
 }
@@ -96,11 +86,12 @@ fn io_error(error: csv::Error) -> io::Error {
     }
 }
 
-fn shorten(cell: &str) -> String {
-    let mut width = 0;
+/// Escapes a text, and cuts it at [`MAX_CELL_WIDTH`].
+fn table_cell(text: &str) -> String {
+    let (cell, mut width) = (printable(text), 0);
     let overflow = cell.char_indices().find(|&(_, c)| {
         width += c.width().unwrap_or(0);
         width > MAX_CELL_WIDTH
     });
-    overflow.map_or_else(|| cell.to_owned(), |(at, _)| format!("{}…", &cell[..at]))
+    overflow.map_or_else(|| cell.to_string(), |(at, _)| format!("{}…", &cell[..at]))
 }

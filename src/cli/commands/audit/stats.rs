@@ -60,25 +60,25 @@ impl Stats {
             By::Server => Dimension::Server,
             By::User => Dimension::User,
         };
-        let mut stats = index.stats(filter.clone(), dimension).await?;
+        let mut rows = index.stats(filter.clone(), dimension).await?;
         // Uncalled tools are not listed under an outcome or text filter, which hides other calls.
         if dimension == Dimension::Tool && filter.outcomes.is_empty() && filter.text.is_none() {
-            let called: HashSet<_> = stats.iter().map(|(name, _)| name.clone()).collect();
+            let called: HashSet<_> = rows.iter().map(|(name, _)| name.clone()).collect();
             let tools = tools(location, self.profile.as_deref(), &filter).await;
             let tools = tools.unwrap_or_else(|why| {
                 terminal::notify(&format!("Uncalled tools are left out: {why:#}"));
                 Vec::new()
             });
             let uncalled = tools.into_iter().filter(|name| !called.contains(name));
-            stats.extend(uncalled.map(|name| (name, CallStats::default())));
+            rows.extend(uncalled.map(|name| (name, CallStats::default())));
         }
 
-        let mut printer = Printer::new(self.format)?;
-        let uncalled = stats.iter().filter(|(_, tally)| tally.calls == 0).count();
-        for (name, tally) in stats {
-            let percentile = |share| tally.percentile(share).map(|time| time.as_micros() as i64);
+        let mut printer = Printer::new::<Usage>(self.format)?;
+        let uncalled = rows.iter().filter(|(_, stats)| stats.calls == 0).count();
+        for (name, stats) in rows {
+            let percentile = |p| stats.percentile(p).map(|time| time.as_micros() as i64);
             let (p50_us, p95_us) = (percentile(0.5), percentile(0.95));
-            let (calls, errors) = (tally.calls, tally.errors);
+            let (calls, errors) = (stats.calls, stats.errors);
             printer.print(&Usage { name, calls, errors, p50_us, p95_us })?;
         }
         printer.flush()?;

@@ -26,9 +26,9 @@ pub async fn run(index: &Index) -> Result<ExitCode> {
 }
 
 /// Prints the result of a verification, and returns whether the log is intact.
-fn report(what: &str, place: &str, verdict: VerifyReport) -> bool {
+fn report(what: &str, place: &str, verified: VerifyReport) -> bool {
     let VerifyReport { segments, records, torn, faults, adopted, last_adoption, index_error } =
-        verdict;
+        verified;
     if let Some(error) = index_error {
         eprintln!("The journal was checked without the index: {}", escape(&format!("{error:#}")));
     }
