@@ -2,12 +2,11 @@
 //!
 //! Nothing is deleted and every step can be repeated, so an interrupted repair is just run again.
 
-use std::sync::Arc;
-
 use anyhow::{Result, ensure};
 
+use super::{Notify, record};
 use crate::{
-    audit::{AdoptionPlan, Index, Journal},
+    audit::{AdoptionPlan, Index},
     config::{Config, paths},
     redact::EVERYONE,
     store::{MasterKey, Slot, State, Vault},
@@ -23,7 +22,12 @@ pub struct Repaired {
 /// Repairs the state folder, using the `given` keys and those that the folder has. Unless a key
 /// `is_lost`, these keys must open all stored data, or else nothing is changed. Secrets under a
 /// lost key stay, in case it is found.
-pub async fn repair(config: &Config, given: Vec<MasterKey>, is_lost: bool) -> Result<Repaired> {
+pub async fn repair(
+    config: &Config,
+    given: Vec<MasterKey>,
+    is_lost: bool,
+    notify: Notify,
+) -> Result<Repaired> {
     let (dir, store) = (paths::state_dir()?, config.store.as_ref());
     let key = MasterKey::load(&dir)?.unwrap_or_else(MasterKey::generate);
     let state = State::new(dir.clone(), key.clone())?.with_store_under_any_key(store)?;
@@ -65,9 +69,7 @@ pub async fn repair(config: &Config, given: Vec<MasterKey>, is_lost: bool) -> Re
         segments.checked.len(),
         segments.unchecked.len()
     );
-    let journal = Journal::open(&state, &config.audit, Arc::default());
-    journal.event("key_repaired", None, &summary);
-    journal.close().await;
+    record(config, "key_repaired", None, &summary, notify).await?;
     Ok(Repaired { state, segments, summary })
 }
 

@@ -7,6 +7,7 @@ use clap::{Args, Subcommand};
 
 use crate::{
     admin::key::{Repaired, repair},
+    cli::terminal::notify,
     config::Location,
     store::MasterKey,
 };
@@ -37,7 +38,7 @@ impl Key {
         let Action::Repair { earlier, lost } = self.action;
         let earlier = earlier.iter().map(|file| MasterKey::read(file)).collect::<Result<_>>()?;
         let Repaired { state, segments, summary } =
-            repair(&location.load()?, earlier, lost).await?;
+            repair(&location.load()?, earlier, lost, notify).await?;
 
         for (segment, _) in &segments.checked {
             eprintln!("{segment}: adopted, and intact under its own key");

@@ -4,7 +4,6 @@ use std::{
     collections::BTreeSet,
     io::{self, IsTerminal},
     process::ExitCode,
-    sync::Arc,
     time::Duration,
 };
 
@@ -12,9 +11,10 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
 use crate::{
-    audit::{Index, Journal, Segment, utc_day},
-    cli::terminal::confirm,
-    config::Audit,
+    admin::with_journal,
+    audit::{Index, Segment, utc_day},
+    cli::terminal::{confirm, notify},
+    config::{Audit, Config},
     store::State,
 };
 
@@ -30,8 +30,9 @@ pub struct Expire {
 }
 
 impl Expire {
-    pub async fn run(self, state: &State, settings: &Audit) -> Result<ExitCode> {
-        let keep = settings.keep.context("nothing expires until `keep` is set under [audit]")?;
+    pub async fn run(self, state: &State, config: &Config) -> Result<ExitCode> {
+        let keep =
+            config.audit.keep.context("nothing expires until `keep` is set under [audit]")?;
         let old = Index::new(state).older_than(keep.0).await?;
         let today = utc_day(Timestamp::now());
         let Some(days) = describe_days(&old) else {
@@ -45,11 +46,11 @@ impl Expire {
                 return Ok(ExitCode::FAILURE);
             }
         }
-        let journal = Journal::open(state, settings, Arc::default());
-        journal.event("audit_expired", None, &days);
-        let deleted = journal.delete(old).await;
-        journal.close().await;
-        deleted?;
+        with_journal(config, notify, async |journal| {
+            journal.event("audit_expired", None, &days);
+            journal.delete(old).await
+        })
+        .await?;
         eprintln!("Deleted.");
         Ok(ExitCode::SUCCESS)
     }

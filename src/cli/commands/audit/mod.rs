@@ -54,9 +54,7 @@ impl Audit {
             Some(Command::Stats(stats)) => stats.run(&index, location).await?,
             Some(Command::Verify) => return verify::run(&index).await,
             Some(Command::Rebuild) => rebuild(&index).await?,
-            Some(Command::Expire(expire)) => {
-                return expire.run(&state, &location.load()?.audit).await;
-            }
+            Some(Command::Expire(expire)) => return expire.run(&state, &location.load()?).await,
         }
         Ok(ExitCode::SUCCESS)
     }
