@@ -12,6 +12,8 @@ pub mod credentials;
 pub mod endpoint;
 pub mod environment;
 pub mod escape;
+#[cfg(test)]
+mod fuzz;
 pub mod gateway;
 pub mod hosts;
 pub mod http_client;

@@ -1,15 +1,11 @@
 //! Fuzz tests for redaction, the journal's lines and the hash chain.
 
-#[path = "../../tests/it/properties/random.rs"]
-mod random;
-
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use fastrand::Rng;
 use jiff::Timestamp;
 use serde_json::{Value, value::RawValue};
 
-use self::random::{damaged, fuzz, pick};
 use super::{
     CallDetails, CallId, Outcome,
     redact::{MAX_BYTES, Redactor, copy_json},
@@ -17,6 +13,10 @@ use super::{
 };
 use crate::{
     escape::printable,
+    fuzz::{
+        damaged, fuzz,
+        random::{self, pick},
+    },
     redact::{Place, Secrets},
     store::State,
     wire::{Json, Method, Object, RpcError},

@@ -15,6 +15,8 @@ mod problem;
 mod schema;
 mod secrets;
 mod sections;
+#[cfg(test)]
+mod tests;
 mod values;
 
 use std::sync::Arc;

@@ -19,6 +19,8 @@ mod process;
 mod schema;
 mod server;
 mod system;
+#[cfg(test)]
+mod tests;
 mod text;
 mod units;
 mod window;

@@ -7,6 +7,8 @@ mod capabilities;
 mod embedded;
 mod error;
 mod frame;
+#[cfg(test)]
+mod fuzz;
 pub mod headers;
 mod json;
 mod lines;

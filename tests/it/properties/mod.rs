@@ -1,7 +1,6 @@
 //! Seeded properties of the wire and of names.
 
 mod random;
-mod wire;
 
 use std::collections::HashSet;
 

@@ -1,32 +1,12 @@
-//! Random JSON, and damage to it. The audit log's unit tests use this too.
-
-use std::{env, panic};
+//! Generates random JSON. The fuzz tests in `src` use this file too.
 
 use fastrand::Rng;
-
-/// What a parser might take for something.
-#[rustfmt::skip]
-const SHARDS: &[&[u8]] = &[
-    b"\"", b"\\", b"{", b"}", b"[", b"]", b",", b":", b" ", b"\n", b"\r", b"\t", b"\0", b"\x1f",
-    b"\x7f", b"\xff", b"\xc3", b"\xef\xbb\xbf", b"-", b"+", b".", b"e", b"0", b"1", b"\\u", b"null",
-];
-
-/// Runs `case` with one seed after another: 1,000, or as many as `MCPBAY_FUZZ` says.
-pub fn fuzz(case: impl Fn(&mut Rng) + panic::RefUnwindSafe) {
-    // Neighbouring seeds would give draws that go together.
-    let mut seeds = Rng::with_seed(7717);
-    for _ in 0..env::var("MCPBAY_FUZZ").map_or(1000, |count| count.parse().unwrap()) {
-        let seed = seeds.u64(..);
-        let outcome = panic::catch_unwind(|| case(&mut Rng::with_seed(seed)));
-        assert!(outcome.is_ok(), "the seed was {seed}");
-    }
-}
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-/// With every kind of token, spaced at random from `spaces`.
+/// Returns JSON with every kind of token, spaced at random from `spaces`.
 pub fn json(rng: &mut Rng, spaces: &str) -> String {
     value(rng, spaces, 4)
 }
@@ -67,7 +47,8 @@ fn number(rng: &mut Rng) -> String {
     parts.map(|choices| pick(rng, choices)).concat()
 }
 
-/// In quotes. Its runs put each kind of character on every place in a block that is read at once.
+/// Returns a string in quotes. Its varying runs put each kind of character at every position of
+/// the blocks that the scanner reads.
 pub fn string(rng: &mut Rng) -> String {
     #[rustfmt::skip]
     const PIECES: &[&str] = &[
@@ -82,22 +63,4 @@ pub fn string(rng: &mut Rng) -> String {
     let mut runs: Vec<_> = (0..4).map(run).collect();
     runs.truncate(rng.usize(..=4));
     format!("\"{}\"", runs.concat())
-}
-
-/// With up to three bytes or stretches replaced, added, repeated or cut out.
-pub fn damaged(rng: &mut Rng, text: impl Into<Vec<u8>>) -> Vec<u8> {
-    let mut bytes = text.into();
-    for _ in 0..rng.usize(..4) {
-        let start = rng.usize(..=bytes.len());
-        let length = pick(rng, &[0, 0, 1, 1, 1, 5, 40, usize::MAX]);
-        let stretch = start..start.saturating_add(length).min(bytes.len());
-        let replacement = match rng.u8(..6) {
-            0 => Vec::new(),
-            1 => bytes[stretch.clone()].repeat(2),
-            2 => vec![rng.u8(..)],
-            _ => pick(rng, SHARDS).to_vec(),
-        };
-        bytes.splice(stretch, replacement);
-    }
-    bytes
 }

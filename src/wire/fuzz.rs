@@ -1,4 +1,4 @@
-//! Our own parsers on random and damaged input, beside serde_json where it reads the same.
+//! Fuzz tests for our own parsers, which are compared with serde_json where it reads the same.
 
 use std::io::Cursor;
 
@@ -8,22 +8,26 @@ use bytesize::ByteSize;
 use fastrand::Rng;
 use futures_util::FutureExt;
 use indexmap::IndexMap;
-use mcpbay::wire::{Frame, Json, LineReader, Malformed, Message, Object, headers};
 use rmcp::model::ErrorCode;
 use serde_json::{json, value::RawValue};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::random::{self, damaged, fuzz, pick};
+use super::{Frame, Json, LineReader, Malformed, Message, Object, headers};
+use crate::fuzz::{
+    damaged, fuzz,
+    random::{self, pick},
+};
 
 const SPACES: &str = " \t\r\n";
 
-/// On one line, as it is relayed. `None` if serde_json refuses it.
+/// Returns the JSON on one line, as it is relayed, or `None` if serde_json refuses it.
 fn valid(bytes: &[u8]) -> Option<String> {
     let text = str::from_utf8(bytes).ok()?;
     Some(serde_json::from_str::<&RawValue>(text).ok()?.get().replace(['\r', '\n'], " "))
 }
 
-/// `None` for any other value, and for a key with half a surrogate pair.
+/// Returns an object's members. Returns `None` for any other value, and for a key with half a
+/// surrogate pair.
 fn members(text: &str) -> Option<IndexMap<String, &str>> {
     let members: IndexMap<String, &RawValue> = serde_json::from_str(text).ok()?;
     Some(members.into_iter().map(|(key, value)| (key, value.get())).collect())
@@ -117,7 +121,7 @@ fn fuzz_an_envelope_is_relayed_as_it_came_or_refused_in_valid_json() {
 }
 
 fn assert_relayed(message: &Message, original: &str) {
-    let written = message.to_json().to_string();
+    let written = String::from_utf8(message.to_vec()).unwrap();
     assert_eq!(valid(written.as_bytes()).as_ref(), Some(&written));
     let Some(sent) = members(original) else { return };
     for (key, value) in members(&written).unwrap() {
