@@ -1,6 +1,6 @@
 //! The description, the id and the outcome of a call.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{fmt, str::FromStr};
 
 use anyhow::anyhow;
 use jiff::Timestamp;
@@ -55,11 +55,6 @@ impl CallId {
 
     pub fn time(self) -> Timestamp {
         Timestamp::from_microsecond(self.micros).unwrap_or_default()
-    }
-
-    /// The time since the call began.
-    pub fn elapsed(self) -> Duration {
-        Timestamp::now().duration_since(self.time()).try_into().unwrap_or_default()
     }
 
     /// The id in hexadecimal, without allocating.

@@ -24,12 +24,10 @@ mod verify;
 pub use self::{
     call::{CallDetails, CallId, Outcome},
     csv::{CALL_COLUMNS, csv_cells},
-    index::{
-        CallStats, Dimension, Event, Filter, Index, IndexRevision, LoggedCall, Progress, parse_time,
-    },
+    index::{CallStats, Dimension, Event, Filter, Index, LoggedCall, Progress, parse_time},
     journal::{Entry, Journal},
     limits::Source,
     segment::{Segment, Unwritable, utc_day},
     text::format_duration,
-    verify::{AdoptionPlan, Fault, VerifyReport},
+    verify::{AdoptionPlan, VerifyReport},
 };

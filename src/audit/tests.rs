@@ -9,6 +9,7 @@ use tempfile::TempDir;
 use super::{
     redact::Redactor,
     segment::{Folder, Record, Writer, WriterId},
+    verify::Fault,
     *,
 };
 use crate::{

@@ -174,14 +174,14 @@ impl Config {
 
     /// Maps the name in each `${user:NAME}` to the servers that use it.
     pub fn servers_by_user_secret(&self) -> IndexMap<&str, Vec<&str>> {
-        let mut users = IndexMap::<_, Vec<_>>::new();
+        let mut servers = IndexMap::<_, Vec<_>>::new();
         for server in &self.servers {
             for name in server.backend.user_secrets() {
-                users.entry(name).or_default().push(server.name());
+                servers.entry(name).or_default().push(server.name());
             }
         }
-        users.values_mut().for_each(Vec::dedup);
-        users
+        servers.values_mut().for_each(Vec::dedup);
+        servers
     }
 
     /// Returns the named profile. Without a name, it returns the default profile if there is one.

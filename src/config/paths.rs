@@ -2,7 +2,7 @@
 
 use std::{
     env, fs, io,
-    path::{Path, PathBuf},
+    path::{Path, PathBuf, is_separator},
     sync::Arc,
 };
 
@@ -37,12 +37,9 @@ pub fn absolute(path: &Path) -> io::Result<PathBuf> {
 
 /// Expands a leading `~`, as the shell would have.
 pub fn expand_home(path: &str) -> String {
-    match (path.strip_prefix('~'), env::home_dir()) {
-        (Some(rest), Some(home))
-            if rest.is_empty() || rest.starts_with(std::path::is_separator) =>
-        {
-            format!("{}{rest}", home.display())
-        }
+    let rest = path.strip_prefix('~').filter(|it| it.is_empty() || it.starts_with(is_separator));
+    match (rest, env::home_dir()) {
+        (Some(rest), Some(home)) => format!("{}{rest}", home.display()),
         _ => path.to_owned(),
     }
 }

@@ -57,7 +57,7 @@ impl Display for Problem {
 }
 
 /// The error for a config that cannot be used, with all of its mistakes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub struct Problems(pub Vec<Problem>);
 
 impl Display for Problems {
@@ -66,8 +66,6 @@ impl Display for Problems {
         self.0.iter().try_for_each(|problem| write!(f, "\n{problem}"))
     }
 }
-
-impl std::error::Error for Problems {}
 
 /// What is wrong with a table, as the end of a sentence about the table, and how to fix it.
 pub type Mistake = (&'static str, &'static str);

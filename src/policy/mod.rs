@@ -9,7 +9,7 @@ mod urls;
 
 pub use self::{
     exposure::exposures,
-    rates::{RateExceeded, RateLimiter},
+    rates::RateLimiter,
     rules::{RuleContext, check_arguments, reads_disk},
     schema::may_take,
 };

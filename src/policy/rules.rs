@@ -150,15 +150,13 @@ impl RuleContext<'_> {
 /// compared exactly, because ids can be too large for a float to tell apart.
 fn compare(value: &Json, bound: &Number) -> Option<Ordering> {
     let value = value.as_str();
-    match (value.parse::<i128>(), bound.as_i128()) {
-        (Ok(value), Some(bound)) => Some(value.cmp(&bound)),
-        _ => {
-            let rounded = value.parse::<f64>().ok()?;
-            let order = rounded.partial_cmp(&bound.as_f64()?)?;
-            let is_exact = rounded.abs() < (1_u64 << f64::MANTISSA_DIGITS) as f64;
-            (order.is_ne() || is_exact).then_some(order)
-        }
+    if let (Ok(value), Some(bound)) = (value.parse::<i128>(), bound.as_i128()) {
+        return Some(value.cmp(&bound));
     }
+    let rounded = value.parse::<f64>().ok()?;
+    let order = rounded.partial_cmp(&bound.as_f64()?)?;
+    let is_exact = rounded.abs() < (1_u64 << f64::MANTISSA_DIGITS) as f64;
+    (order.is_ne() || is_exact).then_some(order)
 }
 
 fn list(items: impl IntoIterator<Item = impl Display>) -> String {

@@ -15,14 +15,12 @@ const COMBINING: [&str; 7] = ["allOf", "anyOf", "oneOf", "then", "else", "items"
 /// Whether a tool or prompt may take the argument at `path`. The answer is false only if its
 /// definition lists its arguments and `path` is not among them.
 pub fn may_take(definition: &Object, path: &str) -> bool {
-    match definition.get("inputSchema") {
-        Some(schema) => schema.decode().is_none_or(|root| may_have(vec![&root], path, &root)),
-        None => {
-            let listed = definition.get("arguments").and_then(Json::items);
-            let is_it = |argument: &Json| argument.object().is_some_and(|it| it.is("name", path));
-            listed.is_none_or(|listed| listed.iter().any(is_it))
-        }
+    if let Some(schema) = definition.get("inputSchema") {
+        return schema.decode().is_none_or(|root| may_have(vec![&root], path, &root));
     }
+    let listed = definition.get("arguments").and_then(Json::items);
+    let has_name = |argument: &Json| argument.object().is_some_and(|it| it.is("name", path));
+    listed.is_none_or(|listed| listed.iter().any(has_name))
 }
 
 fn may_have(schemas: Vec<&Value>, path: &str, root: &Value) -> bool {

@@ -111,10 +111,8 @@ impl Share {
 
     fn check_bytes_besides(&self, exempt: u64) -> Result<(), OverQuota> {
         let limit = self.0.common.max_bytes.load(Relaxed);
-        if self.0.bytes.load(Relaxed).saturating_sub(exempt) > limit {
-            return Err(OverQuota::Bytes(ByteSize(limit)));
-        }
-        Ok(())
+        let used = self.0.bytes.load(Relaxed).saturating_sub(exempt);
+        if used > limit { Err(OverQuota::Bytes(ByteSize(limit))) } else { Ok(()) }
     }
 }
 

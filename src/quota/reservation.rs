@@ -50,8 +50,8 @@ impl Reservation {
         self.share.check_message(self.bytes())
     }
 
-    /// Counts a part of a server's message. As in [`Share::check_message`], the message itself may exceed
-    /// the limit, but the user's other memory may not.
+    /// Counts a part of a server's message. As in [`Share::check_message`], the message itself may
+    /// exceed the limit, but the user's other memory may not.
     pub fn add_reply(&self, bytes: usize) -> Result<(), OverQuota> {
         self.add(bytes);
         match self.bytes() {

@@ -94,7 +94,7 @@ impl Masker {
         self.known.iter().map(|secrets| secrets.longest()).fold(LOOKAHEAD, usize::max)
     }
 
-    /// Returns the ranges of the secrets in `text`. Those that begin after `shown` bytes may be
+    /// Returns the ranges of the secrets in `text`. Secrets that begin after `shown` bytes may be
     /// left out.
     fn find(&self, text: &str, shown: usize, place: Place) -> Vec<Range<usize>> {
         let mut found = self.find_known(text, place);

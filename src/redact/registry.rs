@@ -79,8 +79,8 @@ impl Secrets {
             masker.add(self.configured.load_full());
         }
         let credentials = self.credentials.read();
-        let held = owners.iter().filter_map(|owner| credentials.get(*owner)).flatten();
-        held.filter_map(Weak::upgrade).for_each(|credential| credential.add_to(&mut masker));
+        let registered = owners.iter().filter_map(|owner| credentials.get(*owner)).flatten();
+        registered.filter_map(Weak::upgrade).for_each(|credential| credential.add_to(&mut masker));
         masker
     }
 
@@ -103,12 +103,11 @@ impl Credential {
         if old.map_or(new.values().is_empty(), |old| old.values() == new.values()) {
             return;
         }
-        match versions.current.replace(Arc::new(new)) {
-            Some(old) => versions.replaced = Some((old, Instant::now())),
-            None => {
-                drop(versions);
-                self.secrets.register(self);
-            }
+        if let Some(old) = versions.current.replace(Arc::new(new)) {
+            versions.replaced = Some((old, Instant::now()));
+        } else {
+            drop(versions);
+            self.secrets.register(self);
         }
     }
 

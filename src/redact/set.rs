@@ -46,8 +46,8 @@ impl SecretSet {
     /// Adds the ranges of `text` that must be masked to `found`.
     pub(super) fn find(&self, text: &str, place: Place, found: &mut Vec<Range<usize>>) {
         let matches = self.finder().into_iter().flat_map(|finder| finder.find_iter(text));
-        found
-            .extend(matches.map(|at| at.range()).filter(|at| self.masks(&text[at.clone()], place)));
+        let ranges = matches.map(|hit| hit.range());
+        found.extend(ranges.filter(|range| self.masks(&text[range.clone()], place)));
     }
 
     /// The length of the longest text that a search can match, in bytes.

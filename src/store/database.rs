@@ -11,6 +11,10 @@ use super::{Access, Sql, State, TableGroup, postgres, sqlite};
 /// must not hang if the database does.
 const READ_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// The body of a transaction. It runs on a thread that may block.
+pub trait Work<T>: FnOnce(&Sql) -> Result<T> + Send + 'static {}
+impl<T, F: FnOnce(&Sql) -> Result<T> + Send + 'static> Work<T> for F {}
+
 /// A handle that runs transactions on one group of tables.
 #[derive(Clone)]
 pub struct Database {
@@ -39,7 +43,7 @@ impl Database {
         self.read(|_| Ok(())).await
     }
 
-    /// Like [`Self::reach`], but also reads the whole of an SQLite file to check it for damage.
+    /// Like [`Self::connect`], but also reads the whole of an SQLite file to check it for damage.
     pub async fn check(&self) -> Result<()> {
         let Self { state, group } = self.clone();
         match (state.is_replica(), self.exists()) {
@@ -56,10 +60,7 @@ impl Database {
     }
 
     /// Runs `work` on a snapshot. In the audit index, readers and writers do not block each other.
-    pub async fn read<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Sql) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+    pub async fn read<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T> {
         let reading = self.run(Access::Read, work);
         if self.state.is_replica() && self.group == TableGroup::Vault {
             return timeout(READ_TIMEOUT, reading).await.map_err(|_| postgres::timeout_error())?;
@@ -68,10 +69,7 @@ impl Database {
     }
 
     /// Like [`Self::read`], but an SQLite file is read as it is, and not upgraded first.
-    pub(super) async fn inspect<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Sql) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+    pub(super) async fn inspect<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T> {
         if self.state.is_replica() {
             return self.read(work).await;
         }
@@ -81,18 +79,11 @@ impl Database {
 
     /// Runs `work` as the only writer. Its changes are committed to disk if it succeeds, and rolled
     /// back otherwise.
-    pub async fn write<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Sql) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+    pub async fn write<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T> {
         self.run(Access::Write(self.group), work).await
     }
 
-    async fn run<T: Send + 'static>(
-        &self,
-        access: Access,
-        work: impl FnOnce(&Sql) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+    async fn run<T: Send + 'static>(&self, access: Access, work: impl Work<T>) -> Result<T> {
         let Self { state, group } = self.clone();
         let run = move || match state.postgres() {
             Some(postgres) => postgres.run(access, work),

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::{sync_folder, unusable};
+use super::{if_found, sync_folder, unusable};
 
 const KEY_VARIABLE: &str = "MCPBAY_KEY";
 const KEY_FILE: &str = "key";
@@ -108,12 +108,8 @@ impl MasterKey {
     /// Returns the id of the key that the folder was set up with. A folder from release 0.1.0 has
     /// none.
     pub fn id_of_folder(dir: &Path) -> Result<Option<String>> {
-        match fs::read(dir.join(ID_FILE)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            read => Ok(Some(
-                String::from_utf8_lossy(&read.with_context(|| unusable(dir))?).trim().into(),
-            )),
-        }
+        let id = if_found(fs::read(dir.join(ID_FILE))).with_context(|| unusable(dir))?;
+        Ok(id.map(|id| String::from_utf8_lossy(&id).trim().into()))
     }
 
     /// Whether the state folder `dir` has this key's id recorded as its key.

@@ -23,12 +23,20 @@ use sql::{Access, TableGroup};
 pub use sql::{Row, Sql, Value, insert_statement, storable};
 pub use sqlite::Damaged;
 pub use state::State;
-pub use vault::{Slot, Stored, Vault, VaultRecord};
+pub use vault::{Slot, Vault, VaultRecord};
 
 /// Syncs a folder, so that the names of its files are on the disk. On Windows this is neither
 /// possible nor needed.
 pub fn sync_folder(folder: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+}
+
+/// Turns a "not found" error into `None`.
+pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
 }
 
 /// The context of an error from the state folder `dir`.

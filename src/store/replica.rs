@@ -22,9 +22,8 @@ impl State {
     pub async fn make_key_current(&self) -> Result<()> {
         if self.is_replica() {
             let fingerprint = postgres::fingerprint(self.master_key());
-            Database::new(self)
-                .write(move |sql| postgres::set_fingerprint(sql, fingerprint))
-                .await?;
+            let database = Database::new(self);
+            database.write(move |sql| postgres::set_fingerprint(sql, fingerprint)).await?;
         }
         self.master_key().take_over_folder(self.dir())
     }
@@ -38,8 +37,8 @@ impl State {
     /// Existing rows take precedence. The audit index is not copied, because it is filled from the
     /// journal.
     pub async fn copy_own_store(&self) -> Result<u64> {
-        let (own, shared, mut rows) =
-            (Database::new(&self.without_store()), Database::new(self), 0);
+        let (own, shared) = (Database::new(&self.without_store()), Database::new(self));
+        let mut rows = 0;
         for table in &TABLES {
             let read = own.read(|sql| table.read(sql)).await?;
             rows += shared.write(|sql| table.insert(sql, read)).await?;

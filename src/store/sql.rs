@@ -105,8 +105,9 @@ impl Sql<'_> {
 
 /// One row of a result. Columns are read by name, so their order in the statement does not matter.
 pub struct Row<'a> {
-    cells: Cells<'a>,
-    columns: &'a [String],
+    pub(super) cells: Cells<'a>,
+    /// The names of the statement's columns, in order.
+    pub(super) columns: &'a [String],
 }
 
 #[derive(Clone, Copy)]
@@ -116,11 +117,6 @@ pub(super) enum Cells<'a> {
 }
 
 impl<'a> Row<'a> {
-    /// `columns` has the names of the statement's columns, in order.
-    pub(super) fn new(cells: Cells<'a>, columns: &'a [String]) -> Self {
-        Self { cells, columns }
-    }
-
     pub fn integer(&self, column: &str) -> Result<i64> {
         self.integer_or_null(column)?.context("a number is missing in the store")
     }

@@ -119,7 +119,7 @@ impl State {
     pub fn reset_user_folder(&self, user: &str, added: Timestamp) -> io::Result<Option<PathBuf>> {
         let folder = self.user_folder(user)?;
         let marker = folder.with_extension("added");
-        if fs::read_to_string(&marker).is_ok_and(|holder| holder == added.to_string()) {
+        if fs::read_to_string(&marker).is_ok_and(|time| time == added.to_string()) {
             return Ok(None);
         }
         let mut aside = None;

@@ -80,7 +80,7 @@ impl Vault {
     }
 
     pub async fn put<R: VaultRecord>(&self, slot: &Slot, record: R) -> Result<()> {
-        self.update(slot, |held| *held = Some(record)).await
+        self.update(slot, |stored| *stored = Some(record)).await
     }
 
     /// Reads a record, applies `change` and writes the result, in one transaction. A record that
@@ -119,9 +119,8 @@ impl Vault {
     /// Removes all of an owner's records of all kinds, and returns their number.
     pub async fn remove_owner(&self, owner: &str) -> Result<u64> {
         let owner = [owner.to_owned().into()];
-        self.database
-            .write(move |sql| sql.execute("DELETE FROM vault WHERE owner = $1", &owner))
-            .await
+        let delete = "DELETE FROM vault WHERE owner = $1";
+        self.database.write(move |sql| sql.execute(delete, &owner)).await
     }
 
     /// Counts the records that these keys can and cannot decrypt. No file in the state folder
@@ -163,12 +162,10 @@ impl Vault {
 
     /// Notifies `changed` after each announcement, until the returned guard is dropped.
     pub fn listen(&self, changed: Arc<Notify>) -> Result<Box<dyn Send>> {
-        Ok(match self.state.postgres().cloned() {
-            Some(postgres) => {
-                Box::new(AbortOnDropHandle::new(tokio::spawn(postgres.listen(changed))))
-            }
-            None => Box::new(paths::watch(&[self.announcement_folder()?], changed)?),
-        })
+        let Some(postgres) = self.state.postgres().cloned() else {
+            return Ok(Box::new(paths::watch(&[self.announcement_folder()?], changed)?));
+        };
+        Ok(Box::new(AbortOnDropHandle::new(tokio::spawn(postgres.listen(changed)))))
     }
 
     /// Returns a folder that is used only for announcements, so that watching it causes no other

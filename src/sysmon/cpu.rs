@@ -73,13 +73,13 @@ impl CpuStatus {
 impl Core {
     fn read(cpu: &Cpu) -> Self {
         // Without cpufreq, sysinfo reports an ARM kernel's BogoMIPS as the frequency.
-        let bogus =
-            cfg!(all(target_os = "linux", any(target_arch = "aarch64", target_arch = "arm")))
-                && !Path::new("/sys/devices/system/cpu/cpu0/cpufreq").exists();
+        let is_arm = cfg!(any(target_arch = "aarch64", target_arch = "arm"));
+        let has_cpufreq = || Path::new("/sys/devices/system/cpu/cpu0/cpufreq").exists();
+        let is_bogus = cfg!(target_os = "linux") && is_arm && !has_cpufreq();
         Self {
             name: Label::new(cpu.name()),
             used_percent: Percent::rounded(cpu.usage()),
-            frequency_mhz: Some(cpu.frequency()).filter(|&mhz| mhz > 0 && !bogus),
+            frequency_mhz: Some(cpu.frequency()).filter(|&mhz| mhz > 0 && !is_bogus),
         }
     }
 }

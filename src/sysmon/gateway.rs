@@ -59,11 +59,8 @@ impl GatewayReport {
             usage: status.pid.and_then(|pid| system.as_ref()?.processes.tree_usage(pid)),
             status,
         });
-        Self {
-            config: status.config.map(Label::new),
-            config_error: status.config_error,
-            servers: servers.collect(),
-        }
+        let config = status.config.map(Label::new);
+        Self { config, config_error: status.config_error, servers: servers.collect() }
     }
 }
 
@@ -81,17 +78,11 @@ impl Display for ServerReport {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let ServerStatus { name, state, revision, tools, restarts, last_error, notes, pid } =
             &self.status;
-        write!(
-            f,
-            "{}: {}; tools: {tools}; restarts: {restarts}",
-            Label::new(name),
-            Label::new(state)
-        )?;
+        let (name, state) = (Label::new(name), Label::new(state));
+        write!(f, "{name}: {state}; tools: {tools}; restarts: {restarts}")?;
         revision.iter().try_for_each(|revision| write!(f, "; MCP {}", Label::new(revision)))?;
         pid.iter().try_for_each(|pid| write!(f, "\n  Process {pid}: {}", reading(&self.usage)))?;
-        last_error
-            .iter()
-            .try_for_each(|error| write!(f, "\n  Last error: {}", Label::new(error)))?;
+        last_error.iter().try_for_each(|it| write!(f, "\n  Last error: {}", Label::new(it)))?;
         notes.iter().try_for_each(|note| write!(f, "\n  Note: {}", Label::new(note)))
     }
 }

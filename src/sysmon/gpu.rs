@@ -66,12 +66,10 @@ impl GpuStatus {
     pub fn with_processes(&self, visible: Option<&Processes>) -> Self {
         let mut status = self.clone();
         for gpu in &mut status.gpus {
-            gpu.processes = gpu.processes.take().zip(visible).map(|(mut processes, visible)| {
-                for process in &mut processes {
-                    process.name = visible.get(process.pid).map(|known| known.name.clone());
-                }
-                processes
-            });
+            gpu.processes.take_if(|_| visible.is_none());
+            for process in gpu.processes.iter_mut().flatten() {
+                process.name = visible.and_then(|all| Some(all.get(process.pid)?.name.clone()));
+            }
         }
         status
     }
@@ -135,17 +133,11 @@ impl Display for GpuStatus {
 
 impl Display for Gpu {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        write!(
-            f,
-            "model {}, vendor {}: use {}; memory {}; temperature {}; power {}, limit {}",
-            reading(&self.model),
-            reading(&self.vendor),
-            reading(&self.used_percent),
-            reading(&self.memory),
-            with_unit(&self.temperature_celsius, " °C"),
-            with_unit(&self.power_watts, " W"),
-            with_unit(&self.power_limit_watts, " W"),
-        )?;
+        write!(f, "model {}, vendor {}", reading(&self.model), reading(&self.vendor))?;
+        write!(f, ": use {}; memory {}", reading(&self.used_percent), reading(&self.memory))?;
+        write!(f, "; temperature {}", with_unit(&self.temperature_celsius, " °C"))?;
+        write!(f, "; power {}", with_unit(&self.power_watts, " W"))?;
+        write!(f, ", limit {}", with_unit(&self.power_limit_watts, " W"))?;
         self.processes.iter().flatten().try_for_each(|GpuProcess { pid, name, memory_bytes }| {
             write!(f, "\n  - pid {pid}, name {}, memory {}", reading(name), reading(memory_bytes))
         })

@@ -45,12 +45,10 @@ impl MemoryStatus {
         let summary = MemorySummary {
             ram: Space::unreserved(system.total_memory(), system.used_memory()),
             swap: Space::unreserved(system.total_swap(), system.used_swap()),
-            container: limits.map(|limits| MemoryLimit {
-                limit_bytes: Bytes(limits.total_memory),
-                used_bytes: Bytes(limits.rss),
-                used_with_cache_bytes: Bytes(
-                    limits.total_memory.saturating_sub(limits.free_memory),
-                ),
+            container: limits.map(|it| MemoryLimit {
+                limit_bytes: Bytes(it.total_memory),
+                used_bytes: Bytes(it.rss),
+                used_with_cache_bytes: Bytes(it.total_memory.saturating_sub(it.free_memory)),
             }),
         };
         Self { summary, slots: memory_slots::read().unwrap_or_default() }
@@ -61,9 +59,8 @@ impl MemoryStatus {
 /// large machine 2 GiB is enough. This function blocks.
 pub fn is_short_of_memory() -> bool {
     let is_short = |left: u64, total: u64| left < (total / 10).min(2 << 30);
-    let (Ok(mut system), pid) = (System::new(), Pid::from_u32(std::process::id())) else {
-        return false;
-    };
+    let Ok(mut system) = System::new() else { return false };
+    let pid = Pid::from_u32(std::process::id());
     system.refresh_memory();
     let nothing = ProcessRefreshKind::nothing().without_tasks();
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, nothing);

@@ -77,14 +77,13 @@ fn from_udev(database: &str) -> Vec<Slot> {
             .filter_map(|line| line.strip_prefix(&prefix)?.split_once('='))
             .collect();
         let get = |key| properties.iter().find(|(name, _)| *name == key).map(|(_, value)| *value);
+        let speed = get("CONFIGURED_SPEED_MTS").or(get("SPEED_MTS"));
         (!properties.is_empty()).then(|| Slot {
             name: get("LOCATOR").map(Label::new),
             module: (get("PRESENT") != Some("0")).then(|| Module {
                 size_bytes: get("SIZE").and_then(|size| size.parse().ok()).map(Bytes),
                 kind: get("TYPE").filter(|&kind| kind != "Unknown").map(Label::new),
-                speed_mts: get("CONFIGURED_SPEED_MTS")
-                    .or(get("SPEED_MTS"))
-                    .and_then(|speed| speed.parse().ok()),
+                speed_mts: speed.and_then(|speed| speed.parse().ok()),
             }),
         })
     };

@@ -1,7 +1,7 @@
 //! Takes one sample for everyone who asks at about the same time.
 //!
-//! Disks and GPUs are read beside the rest, each on its own thread, because a dead mount or a
-//! sleeping graphics driver can block for a long time and must cost only its own readings.
+//! Disks and GPUs are each read on their own thread, because a dead mount or a sleeping graphics
+//! driver can block for a long time, and must not delay the other readings.
 
 use std::{sync::Arc, thread, time::Duration};
 

@@ -57,13 +57,11 @@ impl Interface {
         }
     }
 
-    /// Returns the sort key: the current rate, then the total. So among idle interfaces, those in
-    /// real use come first.
+    /// Returns the sort key: the current rate, then the total. So among idle interfaces, the ones
+    /// that have had traffic come first.
     fn traffic(&self) -> (u64, u64) {
-        (
-            self.received_bytes_per_second.0 + self.sent_bytes_per_second.0,
-            self.total_received_bytes.0 + self.total_sent_bytes.0,
-        )
+        let rate = self.received_bytes_per_second.0 + self.sent_bytes_per_second.0;
+        (rate, self.total_received_bytes.0 + self.total_sent_bytes.0)
     }
 }
 
@@ -75,16 +73,13 @@ impl Display for NetworkStatus {
 
 impl Display for Interface {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let (receiving, sending) = (self.received_bytes_per_second, self.sent_bytes_per_second);
+        let (received, sent) = (self.total_received_bytes, self.total_sent_bytes);
         write!(
             f,
-            "{} (state {}): receiving {}, sending {}; in all {} received, {} sent, {} errors",
-            self.name,
-            self.state,
-            self.received_bytes_per_second,
-            self.sent_bytes_per_second,
-            self.total_received_bytes,
-            self.total_sent_bytes,
-            self.total_errors,
-        )
+            "{} (state {}): receiving {receiving}, sending {sending}",
+            self.name, self.state
+        )?;
+        write!(f, "; in all {received} received, {sent} sent, {} errors", self.total_errors)
     }
 }

@@ -74,15 +74,10 @@ impl Processes {
         let elapsed = (now.at - then.at).as_millis() as u64;
         let processes = system.processes().iter().map(|(pid, process)| {
             let used = now.used[pid].saturating_sub(then.used.get(pid).copied().unwrap_or(0));
-            Process {
-                pid: pid.as_u32(),
-                parent: process.parent().map(Pid::as_u32),
-                name: Label::new(process.name()),
-                usage: Usage {
-                    cpu_percent: Percent::of(used, elapsed),
-                    memory_bytes: Bytes(process.memory()),
-                },
-            }
+            let cpu_percent = Percent::of(used, elapsed);
+            let usage = Usage { cpu_percent, memory_bytes: Bytes(process.memory()) };
+            let parent = process.parent().map(Pid::as_u32);
+            Process { pid: pid.as_u32(), parent, name: Label::new(process.name()), usage }
         });
         Self(processes.collect())
     }

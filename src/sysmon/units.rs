@@ -81,10 +81,7 @@ impl Space {
 
 impl Display for Space {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let Self { total_bytes, used_bytes, available_bytes, used_percent } = self;
-        write!(
-            f,
-            "{used_bytes} of {total_bytes} used ({used_percent}), {available_bytes} available"
-        )
+        write!(f, "{} of {} used", self.used_bytes, self.total_bytes)?;
+        write!(f, " ({}), {} available", self.used_percent, self.available_bytes)
     }
 }

@@ -59,12 +59,8 @@ impl Metrics {
             by_state.get_or_create(&([("server", Name(Some(server)))], [("state", state)])).inc();
         }
         let mut registry = Registry::with_prefix(env!("CARGO_PKG_NAME"));
-        registry.register_with_unit(
-            "call_duration",
-            "Tool calls, prompt gets and resource reads",
-            Unit::Seconds,
-            self.calls.clone(),
-        );
+        let help = "Tool calls, prompt gets and resource reads";
+        registry.register_with_unit("call_duration", help, Unit::Seconds, self.calls.clone());
         registry.register("instances", "Children and remote sessions", by_state);
         registry.register("requests", "Requests in flight", ConstGauge::new(requests as i64));
         let sessions = ConstGauge::new(sessions as i64);

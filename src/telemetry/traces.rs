@@ -68,10 +68,8 @@ impl Traces {
     /// the server.
     pub fn begin(&self, method: &Method, params: &mut Object) -> CallSpan {
         let given = params.object(meta::META).unwrap_or_default();
-        let carried = CONTEXT_KEYS
-            .into_iter()
-            .filter_map(|key| Some((key.to_owned(), given.text(key)?.into_owned())));
-        let mut carrier: HashMap<_, _> = carried.collect();
+        let entry = |key: &str| Some((key.to_owned(), given.text(key)?.into_owned()));
+        let mut carrier: HashMap<_, _> = CONTEXT_KEYS.into_iter().filter_map(entry).collect();
         let propagator = TraceContextPropagator::new();
         let parent = propagator.extract_with_context(&Context::new(), &carrier);
         let span = self.tracer.span_builder(method.to_string()).with_kind(SpanKind::Server);

@@ -10,7 +10,8 @@ use crate::quota::OverQuota;
 
 /// A JSON-RPC error object. It stays raw like any payload, so that a server's errors pass
 /// unchanged.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{} ({})", self.message(), .0.get("code").unwrap_or(&Json::NULL))]
 pub struct RpcError(pub Object);
 
 impl RpcError {
@@ -39,9 +40,8 @@ impl RpcError {
     }
 
     pub fn ambiguous_key(key: &str) -> Self {
-        Self::invalid_params(format_args!(
-            "The key `{key}` is repeated, or spelled in another case"
-        ))
+        let message = format_args!("The key `{key}` is repeated, or spelled in another case");
+        Self::invalid_params(message)
     }
 
     pub fn with_data(self, data: impl Into<Json>) -> Self {
@@ -72,11 +72,3 @@ impl From<OverQuota> for RpcError {
         Self::internal(error)
     }
 }
-
-impl fmt::Display for RpcError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", self.message(), self.0.get("code").unwrap_or(&Json::NULL))
-    }
-}
-
-impl std::error::Error for RpcError {}

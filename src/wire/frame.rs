@@ -135,12 +135,10 @@ impl Envelope {
         }
         let Some(method) = &self.method else {
             let reply = self.error.take().map(RpcError).map(Err).or(self.result.take().map(Ok));
-            return match reply {
-                Some(reply) => Ok(Message::Response { id: self.id.unwrap_or(Json::NULL), reply }),
-                None => {
-                    Err(self.reject("it needs a `method`, or an object as `result` or `error`"))
-                }
+            let Some(reply) = reply else {
+                return Err(self.reject("it needs a `method`, or an object as `result` or `error`"));
             };
+            return Ok(Message::Response { id: self.id.unwrap_or(Json::NULL), reply });
         };
         let Some(method) = method.text().map(|name| Method::from(&*name)) else {
             return Err(self.reject("`method` must be a string"));

@@ -71,28 +71,19 @@ fn collect(schema: &Value, path: Option<Vec<String>>, found: &mut Vec<Param>) ->
                 let invalid = |why| anyhow!("{ANNOTATION} {value} {why}");
                 let path = path.clone().filter(|path| !path.is_empty());
                 let path = path.ok_or_else(|| invalid("is not on a plain property"))?;
-                let header = value.as_str().filter(|name| !name.is_empty());
-                let header = header
-                    .and_then(|name| format!("{PARAM_PREFIX}{name}").parse().ok())
-                    .ok_or_else(|| invalid("is not a valid header name"))?;
-                ensure!(
-                    is_mirrorable(&schema["type"]),
-                    invalid("is not on a string, integer or boolean")
-                );
-                ensure!(
-                    found.len() < MAX_PARAMS,
-                    invalid("is one too many for the headers of a request")
-                );
+                let name = value.as_str().filter(|name| !name.is_empty());
+                let header = name.and_then(|name| format!("{PARAM_PREFIX}{name}").parse().ok());
+                let header = header.ok_or_else(|| invalid("is not a valid header name"))?;
+                let (kind, has_room) = (&schema["type"], found.len() < MAX_PARAMS);
+                ensure!(is_mirrorable(kind), invalid("is not on a string, integer or boolean"));
+                ensure!(has_room, invalid("is one too many for the headers of a request"));
                 ensure!(found.iter().all(|param| param.header != header), invalid("is used twice"));
-                let kinds = schema["type"].as_array().into_iter().flatten();
-                let is_integer = kinds.chain([&schema["type"]]).any(|kind| kind == "integer");
+                let kinds = kind.as_array().into_iter().flatten();
+                let is_integer = kinds.chain([kind]).any(|kind| kind == "integer");
                 found.push(Param { header, path, is_integer });
             }
-            (
-                "properties" | "patternProperties" | "$defs" | "definitions",
-                Value::Object(named),
-            ) => {
-                for (name, schema) in named {
+            ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(map)) => {
+                for (name, schema) in map {
                     let path = path.as_deref().filter(|_| keyword == "properties");
                     let path = path.map(|path| [path, std::slice::from_ref(name)].concat());
                     collect(schema, path, found)?;
@@ -125,14 +116,11 @@ pub fn check(headers: &HeaderMap, method: &Method, params: &Object) -> Result<()
     if single_value(headers, &METHOD)? != Some(method.as_str()) {
         return Err(mismatch(&METHOD));
     }
-    match method.subject_key().and_then(|key| params.text(key)) {
-        Some(subject)
-            if single_value(headers, &NAME)?.and_then(decode).as_ref() != Some(&subject) =>
-        {
-            Err(mismatch(&NAME))
-        }
-        _ => Ok(()),
-    }
+    let Some(subject) = method.subject_key().and_then(|key| params.text(key)) else {
+        return Ok(());
+    };
+    let sent = single_value(headers, &NAME)?.and_then(decode);
+    if sent == Some(subject) { Ok(()) } else { Err(mismatch(&NAME)) }
 }
 
 /// Returns the `Mcp-Param-*` headers among `headers`.

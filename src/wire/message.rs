@@ -38,15 +38,15 @@ impl Message {
     /// Estimates the length of the message's text in bytes, slightly too high.
     pub fn size(&self) -> usize {
         const ENVELOPE: usize = 96;
-        ENVELOPE
-            + match self {
-                Self::Request(request) => request.id.0.len() + request.params.size(),
-                Self::Notification(notification) => notification.params.size(),
-                Self::Batch(messages) => messages.iter().map(Self::size).sum(),
-                Self::Response { id, reply: Ok(body) | Err(RpcError(body)) } => {
-                    id.0.len() + body.size()
-                }
+        let contents = match self {
+            Self::Request(request) => request.id.0.len() + request.params.size(),
+            Self::Notification(notification) => notification.params.size(),
+            Self::Batch(messages) => messages.iter().map(Self::size).sum(),
+            Self::Response { id, reply: Ok(body) | Err(RpcError(body)) } => {
+                id.0.len() + body.size()
             }
+        };
+        ENVELOPE + contents
     }
 
     /// Returns the memory that the message uses in addition to its text. See [`Object::overhead`].
@@ -61,12 +61,8 @@ impl Message {
 
     pub fn write(&self, out: &mut impl Output) {
         let (id, method, key, body) = match self {
-            Self::Request(Request { id, method, params }) => {
-                (Some(id), Some(method), "params", params)
-            }
-            Self::Notification(Notification { method, params }) => {
-                (None, Some(method), "params", params)
-            }
+            Self::Request(it) => (Some(&it.id), Some(&it.method), "params", &it.params),
+            Self::Notification(it) => (None, Some(&it.method), "params", &it.params),
             Self::Response { id, reply: Ok(result) } => (Some(id), None, "result", result),
             Self::Response { id, reply: Err(error) } => (Some(id), None, "error", &error.0),
             Self::Batch(messages) => {
@@ -89,10 +85,6 @@ impl Message {
         [",\"", key, "\":"].into_iter().for_each(|part| out.put(part.as_bytes()));
         body.write(out);
         out.put(b"}");
-    }
-
-    pub fn to_json(&self) -> Json {
-        Json(self.to_vec().into())
     }
 
     pub fn to_vec(&self) -> Vec<u8> {

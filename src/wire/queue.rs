@@ -69,11 +69,11 @@ impl Queue {
     /// Adds the message without waiting, or drops it if the queue is full or the share is used up.
     /// This is for messages that may come in floods, which must not delay anyone.
     pub fn try_send(&self, message: Message) -> bool {
-        let (has_space, held) = {
+        let (has_space, queued) = {
             let state = self.state.lock();
             (state.has_space(), state.bytes)
         };
-        let fits = |share: &Share| share.check_message(held + memory_size(&message)).is_ok();
+        let fits = |share: &Share| share.check_message(queued + memory_size(&message)).is_ok();
         has_space && self.share().is_none_or(fits) && self.push(message)
     }
 

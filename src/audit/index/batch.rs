@@ -84,24 +84,20 @@ impl Batch {
         let rows = calls.iter().map(|call| call.columns(revision).map(|(_, value)| value));
         sql.execute_each(&insert_statement("audit_calls", &*COLUMNS), rows)?;
         let tools: BTreeSet<_> = calls.iter().map(|call| call.tool.as_str()).collect();
-        sql.execute_each(
-            "INSERT INTO audit_tools (name) VALUES ($1) ON CONFLICT DO NOTHING",
-            tools.into_iter().map(|tool| [tool.into()]),
-        )?;
+        let insert = "INSERT INTO audit_tools (name) VALUES ($1) ON CONFLICT DO NOTHING";
+        sql.execute_each(insert, tools.into_iter().map(|tool| [tool.into()]))?;
         usage.store(sql)
     }
 
     /// Deletes from the index the calls that this batch changes, and returns them.
     fn take_stored(&mut self, sql: &Sql) -> Result<BTreeMap<CallId, LoggedCall>> {
-        sql.query_each(
-            "SELECT began, serial FROM audit_calls
-             WHERE outcome <> 'ok' AND outcome = 'running' AND writer = $1",
-            self.ended.iter().map(|writer| [(writer.0 as i64).into()]),
-            |row| {
-                self.calls.entry(read_id(row)?).or_default();
-                Ok(())
-            },
-        )?;
+        let running = "SELECT began, serial FROM audit_calls
+            WHERE outcome <> 'ok' AND outcome = 'running' AND writer = $1";
+        let writers = self.ended.iter().map(|writer| [(writer.0 as i64).into()]);
+        sql.query_each(running, writers, |row| {
+            self.calls.entry(read_id(row)?).or_default();
+            Ok(())
+        })?;
         let newest = sql.number("SELECT MAX(began) FROM audit_calls", &[])?;
         let candidates = self.calls.keys().take_while(|id| Some(id.micros) <= newest);
         let key = |id: &CallId| [id.micros.into(), id.serial.into()];

@@ -65,6 +65,8 @@ impl Filter {
     /// Returns the conditions for `audit_calls`.
     pub(super) fn for_calls(&self) -> Conditions<'_> {
         let mut all = self.in_time("began");
+        // A call has no tool until its first record is read. `|| ''` keeps the planner from using
+        // the index on `tool` for this condition.
         all.require("tool || '' IS NOT NULL");
         // The first of the following conditions selects the SQL index. SQLite cannot choose well by
         // itself, because it has no statistics.
@@ -87,10 +89,8 @@ impl Filter {
         }
         if let Some(tool) = &self.tool {
             let like = all.like(escape(&storable(tool)).replace('*', "%").replace('?', "_"));
-            all.require_indexed(
-                "tool",
-                format!("IN (SELECT name FROM audit_tools WHERE name {like})"),
-            );
+            let matching = format!("IN (SELECT name FROM audit_tools WHERE name {like})");
+            all.require_indexed("tool", matching);
         }
         for (column, name) in [("server", &self.server), ("user_name", &self.user)] {
             if let Some(name) = name {
@@ -128,6 +128,8 @@ impl Filter {
         all
     }
 
+    /// Requires the search text in one of the `plain` columns or, also JSON-escaped, in one of the
+    /// `json` columns.
     fn search(&self, all: &mut Conditions, plain: &[&str], json: &[&str]) {
         let mut anywhere = Vec::new();
         let columns = [[json, plain].concat(), json.to_vec()];
@@ -149,6 +151,7 @@ pub fn parse_time(text: &str) -> Result<Timestamp> {
     time.context(r#"write a time ago, as in 2h or 30d, or a date: 2027-01-31, "2027-01-31 14:00""#)
 }
 
+/// Escapes the characters that are special in a `LIKE` pattern.
 fn escape(text: &str) -> String {
     text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_")
 }
@@ -177,6 +180,7 @@ impl<'a> Conditions<'a> {
         self.all.push(condition.to_string());
     }
 
+    /// Adds a condition on a column that has an SQL index. Only the first such index is used.
     fn require_indexed(&mut self, column: &str, test: String) {
         let hide_from_planner = if self.has_index { " || ''" } else { "" };
         self.require(format_args!("{column}{hide_from_planner} {test}"));

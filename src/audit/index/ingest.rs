@@ -46,17 +46,13 @@ impl Index {
         Ok(())
     }
 
-    pub(in crate::audit) async fn backlog(&self) -> Result<Backlog> {
+    pub async fn backlog(&self) -> Result<Backlog> {
         let index = self.clone();
         self.database.read(move |sql| Backlog::find(sql, &index)).await
     }
 
     /// Indexes about `bytes` of the backlog in one transaction, and returns the rest.
-    pub(in crate::audit) async fn advance(
-        &self,
-        mut backlog: Backlog,
-        bytes: u64,
-    ) -> Result<Backlog> {
+    pub async fn advance(&self, mut backlog: Backlog, bytes: u64) -> Result<Backlog> {
         let space = self.folder.space().filter(|_| !self.is_shared);
         ensure!(
             space.is_none_or(|space| space.has_room_to_index(bytes, backlog.bytes())),
@@ -111,9 +107,8 @@ impl Backlog {
         while budget > 0
             && let Some(mut unread) = self.0.pop_front()
         {
-            let Some(is_done) = unread.read(sql, index, &mut budget, &mut batch)? else {
-                continue;
-            };
+            let read = unread.read(sql, index, &mut budget, &mut batch)?;
+            let Some(is_done) = read else { continue };
             let is_closed = is_done && unread.writer_ended;
             let name = unread.segment.to_string();
             sql.execute(

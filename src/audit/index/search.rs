@@ -70,7 +70,7 @@ impl BloomTable {
                 let (period, filter) = (began..began, vec![0; FILTER_BYTES]);
                 blocks.push(Block { number, period, records: 0, filter, bits_set: 0 });
             }
-            let block = blocks.last_mut().expect("there is one by now");
+            let block = blocks.last_mut().expect("a block was just added if there was none");
             block.period = block.period.start.min(began)..block.period.end.max(began + 1);
             block.records += 1;
             line.texts().flat_map(|text| self.bits_of(text)).for_each(|(byte, mask)| {
@@ -134,10 +134,8 @@ impl Filter {
         };
         let wanted: Vec<Vec<_>> = texts.iter().map(|it| table.bits_of(it).collect()).collect();
         let (whole, mut periods) = (self.period(), Vec::new());
-        let select = format!(
-            "SELECT since, until, bloom FROM {} WHERE until > $1 AND since < $2",
-            table.name
-        );
+        let blocks = format!("SELECT since, until, bloom FROM {}", table.name);
+        let select = format!("{blocks} WHERE until > $1 AND since < $2");
         sql.query(&select, &[whole.start.into(), whole.end.into()], |row| {
             let (since, until) = (row.integer("since")?, row.integer("until")?);
             let filter = row.bytes("bloom")?;

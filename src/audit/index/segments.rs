@@ -23,28 +23,25 @@ pub struct Checkpoint {
 
 impl Index {
     /// Returns the checkpoint of every segment in the index.
-    pub(in crate::audit) async fn indexed(&self) -> Result<BTreeMap<Segment, Checkpoint>> {
+    pub async fn indexed(&self) -> Result<BTreeMap<Segment, Checkpoint>> {
         self.database.read(checkpoints).await
     }
 
-    /// Returns those of `segments` that any gateway has expired from the index.
-    pub(in crate::audit) async fn expired_among(
-        &self,
-        segments: Vec<Segment>,
-    ) -> Result<BTreeSet<Segment>> {
+    /// Returns the `segments` that any gateway has expired from the index.
+    pub async fn expired_among(&self, segments: Vec<Segment>) -> Result<BTreeSet<Segment>> {
         self.database.read(move |sql| expired_among(sql, &segments)).await
     }
 
     /// Returns the highest number of any expired segment, or zero.
-    pub(in crate::audit) async fn last_expired_number(&self) -> Result<u32> {
-        let last =
-            self.database.read(|sql| sql.number("SELECT MAX(number) FROM audit_expired", &[]));
+    pub async fn last_expired_number(&self) -> Result<u32> {
+        let select = "SELECT MAX(number) FROM audit_expired";
+        let last = self.database.read(|sql| sql.number(select, &[]));
         Ok(last.await?.unwrap_or(0).try_into()?)
     }
 
     /// Removes these `segments` of one `day` and that day's calls and events, and marks the
     /// segments as expired.
-    pub(in crate::audit) async fn expire(&self, day: Date, segments: Vec<Segment>) -> Result<()> {
+    pub async fn expire(&self, day: Date, segments: Vec<Segment>) -> Result<()> {
         let remove = move |sql: &Sql| {
             let names = || segments.iter().map(|segment| [Value::from(segment.to_string())]);
             sql.execute_each("DELETE FROM audit_segments WHERE name = $1", names())?;
@@ -96,14 +93,12 @@ fn delete_rows(sql: &Sql, day: Date) -> Result<()> {
     let end_of = |day: Date| day.tomorrow().map(|next| start_of(next).as_microsecond());
     let kept = checkpoints(sql)?.into_keys().map(|it| it.day).filter(|&it| it <= day).max();
     let period = kept.map(end_of).transpose()?.unwrap_or(i64::MIN)..end_of(day)?;
-    for (table, time) in
-        [("audit_calls", "began"), ("audit_usage", "began"), ("audit_events", "happened")]
-    {
+    let tables = [("audit_calls", "began"), ("audit_usage", "began"), ("audit_events", "happened")];
+    for (table, time) in tables {
         let delete = format!("DELETE FROM {table} WHERE {time} >= $1 AND {time} < $2");
         sql.execute(&delete, &[period.start.into(), period.end.into()])?;
     }
     search::delete_blocks(sql, period)?;
-    sql.script(
-        "DELETE FROM audit_tools WHERE NOT EXISTS (SELECT 1 FROM audit_calls WHERE tool = name)",
-    )
+    let is_unused = "NOT EXISTS (SELECT 1 FROM audit_calls WHERE tool = name)";
+    sql.script(&format!("DELETE FROM audit_tools WHERE {is_unused}"))
 }

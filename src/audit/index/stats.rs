@@ -51,9 +51,8 @@ impl CallStats {
 
     pub(super) fn add_encoded(&mut self, bytes: &[u8]) {
         let (counts, buckets) = bytes.split_at(bytes.len().min(16));
-        for (sum, count) in
-            [&mut self.calls, &mut self.errors].into_iter().zip(counts.as_chunks().0)
-        {
+        let sums = [&mut self.calls, &mut self.errors];
+        for (sum, count) in sums.into_iter().zip(counts.as_chunks().0) {
             *sum += i64::from_le_bytes(*count);
         }
         for &[low, high, calls @ ..] in buckets.as_chunks::<10>().0 {

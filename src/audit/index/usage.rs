@@ -104,10 +104,10 @@ impl StatsQuery {
         if whole.is_empty() {
             return self.add(sql, period, shorter);
         }
+        let label = self.group("name");
         let select = format!(
-            "SELECT {} AS label, tally FROM audit_usage
-             WHERE dimension = $1 AND span = $2 AND began >= $3 AND began < $4",
-            self.group("name")
+            "SELECT {label} AS label, tally FROM audit_usage
+             WHERE dimension = $1 AND span = $2 AND began >= $3 AND began < $4"
         );
         let values =
             [self.dimension.column().into(), span.into(), whole.start.into(), whole.end.into()];
@@ -122,19 +122,16 @@ impl StatsQuery {
     fn add_calls(&mut self, sql: &Sql, period: Range<i64>) -> Result<()> {
         self.filter.since = Some(Timestamp::from_microsecond(period.start)?);
         self.filter.until = Timestamp::from_microsecond(period.end).ok();
-        let columns =
-            format!("{} AS label, outcome, duration", self.group(self.dimension.column()));
+        let label = self.group(self.dimension.column());
+        let columns = format!("{label} AS label, outcome, duration");
         self.filter.split_by_text(sql)?.iter().try_for_each(|part| {
             let conditions = part.for_calls();
             let select = format!("SELECT {columns} FROM audit_calls WHERE {conditions}");
             sql.query(&select, &conditions.values, |row| {
                 let label = row.string_or_null("label")?.unwrap_or_default();
                 let outcome = row.string("outcome")?.parse()?;
-                stats_for(&mut self.groups, label).count(
-                    outcome,
-                    row.integer_or_null("duration")?,
-                    1,
-                );
+                let duration = row.integer_or_null("duration")?;
+                stats_for(&mut self.groups, label).count(outcome, duration, 1);
                 Ok(())
             })
         })
@@ -152,7 +149,7 @@ fn stats_for<'a>(groups: &'a mut HashMap<String, CallStats>, name: &str) -> &'a 
     if !groups.contains_key(name) {
         groups.insert(name.to_owned(), CallStats::default());
     }
-    groups.get_mut(name).expect("it was just put there")
+    groups.get_mut(name).expect("the name was just inserted")
 }
 
 /// Pending changes to `audit_usage`, by dimension, span, start time and name.
@@ -178,15 +175,12 @@ impl UsageChanges {
                 key.into_iter().chain(stats.map(Value::from)).collect()
             };
             let keys: Vec<_> = groups.keys().map(|name| row(name, None)).collect();
-            sql.query_each(
-                "SELECT name, tally FROM audit_usage
-                 WHERE dimension = $1 AND span = $2 AND began = $3 AND name = $4",
-                keys,
-                |row| {
-                    stats_for(&mut groups, row.string("name")?).add_encoded(row.bytes("tally")?);
-                    Ok(())
-                },
-            )?;
+            let select = "SELECT name, tally FROM audit_usage
+                WHERE dimension = $1 AND span = $2 AND began = $3 AND name = $4";
+            sql.query_each(select, keys, |row| {
+                stats_for(&mut groups, row.string("name")?).add_encoded(row.bytes("tally")?);
+                Ok(())
+            })?;
             sql.execute_each(
                 "INSERT INTO audit_usage (dimension, span, began, name, tally)
                  VALUES ($1, $2, $3, $4, $5)

@@ -43,8 +43,8 @@ impl Shared {
         if !all && self.writer.lock().is_failing() {
             return;
         }
-        let (summaries, redactor) =
-            (self.limits.rates.lock().take_summaries(all), self.redactor.load());
+        let summaries = self.limits.rates.lock().take_summaries(all);
+        let redactor = self.redactor.load();
         for ((kind, source), detail) in summaries {
             tracing::warn!("{kind}: {}", printable(&detail));
             if redactor.settings.enabled {

@@ -149,8 +149,8 @@ impl RateLimiter {
         });
         omitted.count += 1;
         if let Some(Subject { name, is_known }) = subject {
-            let (list, name) =
-                (usize::from(!is_known), &name[..name.floor_char_boundary(MAX_NAME_BYTES)]);
+            let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
+            let list = usize::from(!is_known);
             let names = &mut omitted.names[list];
             if let Some(count) = names.get_mut(name) {
                 *count += 1;

@@ -16,14 +16,11 @@ const NAMING_KEYS: [&str; 6] = ["name", "key", "id", "type", "field", "label"];
 
 /// Whether a value is secret, according to its key or to the `previous` entry.
 pub fn is_labeled_secret(key: Option<&str>, previous: &str) -> bool {
-    match key.map(|key| text_of(key, usize::MAX)) {
-        // As in `{"name": "Authorization", "value": "…"}`.
-        Some(key) => {
-            is_secret_name(&key) || key.eq_ignore_ascii_case("value") && names_secret(previous)
-        }
-        // As in `["--password", "…"]`.
-        None => previous.starts_with("\"-") && names_secret(previous),
-    }
+    // As in `["--password", "…"]`.
+    let Some(key) = key else { return previous.starts_with("\"-") && names_secret(previous) };
+    let key = text_of(key, usize::MAX);
+    // The second case is as in `{"name": "Authorization", "value": "…"}`.
+    is_secret_name(&key) || key.eq_ignore_ascii_case("value") && names_secret(previous)
 }
 
 /// Returns the secret `entries` of an object such as `{"type": "password", "value": "…"}`.
@@ -60,8 +57,8 @@ pub fn secret_words(nodes: &[Node], items: &[usize], before: &str) -> Vec<usize>
         // No shell splits these items, so each is one word, whatever characters it contains.
         let text = text_of(token(&nodes[item]), MAX_WORD_BYTES);
         let is_special = |c: char| c.is_whitespace() || "\"';|&".contains(c);
-        command
-            .extend(text.chars().take(MAX_WORD_BYTES).map(|c| if is_special(c) { '_' } else { c }));
+        let characters = text.chars().take(MAX_WORD_BYTES);
+        command.extend(characters.map(|c| if is_special(c) { '_' } else { c }));
     }
     let item_at = |end| Some(items[starts.partition_point(|&start| start < end).checked_sub(1)?]);
     password_ends(&command).into_iter().filter_map(item_at).collect()

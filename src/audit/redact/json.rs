@@ -104,11 +104,8 @@ impl Excerpt<'_> {
         order.sort_by_key(|&it| (nodes[it].rank, nodes[it].depth, key_size(it) + size(it)));
 
         let all_keys: usize = order.iter().map(|&it| key_size(it) + 2 + size(it).min(TINY)).sum();
-        let left_for_keys = if all_keys < MAX_BYTES - 2 * SHORT {
-            (all_keys + SHORT).max(MAX_BYTES / 2)
-        } else {
-            MAX_BYTES / 2
-        };
+        let keys_fit = all_keys < MAX_BYTES - 2 * SHORT;
+        let left_for_keys = (MAX_BYTES / 2).max(if keys_fit { all_keys + SHORT } else { 0 });
         for &node in order.iter().take_while(|&&node| nodes[node].rank < EARLY_RANK) {
             let is_short = match nodes[node].value {
                 Value::Scalar(token) => text_of(token, SHORT).len() < SHORT,
@@ -222,9 +219,8 @@ impl Excerpt<'_> {
             out.push(self.texts[kept.value.end - 1]);
         };
         for (node, kept) in self.kept.iter().enumerate() {
-            let (Node { parent, value, .. }, Some(kept)) = (&self.nodes[node], kept) else {
-                continue;
-            };
+            let Some(kept) = kept else { continue };
+            let Node { parent, value, .. } = &self.nodes[node];
             while let Some(ended) = open.pop_if(|(container, _)| Some(*container) != *parent) {
                 close(ended, out);
             }

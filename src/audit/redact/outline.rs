@@ -82,6 +82,7 @@ pub fn outline(json: &str) -> Vec<Node<'_>> {
     reader.nodes
 }
 
+/// Consumes the rest of the object or array whose opening bracket was just read.
 fn skip_container<'j>(tokens: &mut impl Iterator<Item = &'j str>) {
     let mut depth = 1_usize;
     while depth > 0 {

@@ -82,10 +82,10 @@ impl Line {
 
     pub fn parse(line: &[u8]) -> anyhow::Result<Self> {
         let line: Self = serde_json::from_str(str::from_utf8(line)?)?;
+        let version = line.v;
         anyhow::ensure!(
-            line.v == VERSION,
-            "it is in format {}, which needs another mcpbay",
-            line.v
+            version == VERSION,
+            "it is in format {version}, which needs another mcpbay"
         );
         Ok(line)
     }

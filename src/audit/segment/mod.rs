@@ -27,7 +27,7 @@ pub use self::{
     record::{Record, subject_place},
     writer::{Unwritable, Writer},
 };
-use crate::store::State;
+use crate::store::{State, if_found};
 
 const FOLDER: &str = "audit";
 
@@ -136,8 +136,8 @@ impl Folder {
     pub fn segments(&self) -> io::Result<Vec<Segment>> {
         let mut segments = Vec::new();
         for entry in if_found(fs::read_dir(self.dir()))?.into_iter().flatten() {
-            segments
-                .extend(entry?.file_name().to_str().and_then(|name| name.parse::<Segment>().ok()));
+            let name = entry?.file_name();
+            segments.extend(name.to_str().and_then(|name| name.parse::<Segment>().ok()));
         }
         segments.sort();
         Ok(segments)
@@ -209,13 +209,6 @@ impl Folder {
 
     fn lock_path(&self, writer: WriterId) -> PathBuf {
         self.dir().join(format!(".{:016x}.lock", writer.0))
-    }
-}
-
-fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
     }
 }
 

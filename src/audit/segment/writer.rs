@@ -102,7 +102,7 @@ impl Writer {
         if is_due && self.flush().is_ok() {
             self.rotate(record.time);
         }
-        let current = self.current.as_mut().expect("there is one by now");
+        let current = self.current.as_mut().expect("the first record starts a segment");
         current.chain.seal(&record.text, &mut self.pending);
         self.appended += 1;
         self.appended

@@ -70,10 +70,8 @@ impl Index {
     pub async fn plan_adoption(&self, given: &[State], found: &[State]) -> Result<AdoptionPlan> {
         let (given, found) = (self.verify_under(given).await?, self.verify_under(found).await?);
         // An unreadable index is ignored here, because `verify` reports it.
-        let checkpoints = match self.database.exists() {
-            true => self.indexed().await.unwrap_or_default(),
-            false => BTreeMap::new(),
-        };
+        let indexed = if self.database.exists() { self.indexed().await.ok() } else { None };
+        let checkpoints = indexed.unwrap_or_default();
         let mut plan = AdoptionPlan::default();
         for (at, current) in self.verify_all().await?.iter().enumerate() {
             plan.adopted.extend(current.adopted.keys());

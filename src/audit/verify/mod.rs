@@ -132,18 +132,15 @@ impl Verifier {
                 continue;
             }
             let found = sequence_number(line);
-            let fault = if (records, found) == (1, Some(1)) {
-                match ForeignSegment::read(segment, line.to_vec(), chain, lines)? {
-                    Some(foreign) => {
-                        self.foreign.push(foreign);
-                        return Ok(());
-                    }
-                    None => Fault::Changed { record: 1 },
-                }
+            if (records, found) != (1, Some(1)) {
+                self.report.faults.insert(segment, diagnose(records, found, lines)?);
+            } else if let Some(foreign) =
+                ForeignSegment::read(segment, line.to_vec(), chain, lines)?
+            {
+                self.foreign.push(foreign);
             } else {
-                diagnose(records, found, lines)?
-            };
-            self.report.faults.insert(segment, fault);
+                self.report.faults.insert(segment, Fault::Changed { record: 1 });
+            }
             return Ok(());
         }
         self.report.records += records;
@@ -157,16 +154,14 @@ impl Verifier {
             self.check_foreign(foreign);
         }
         let Claims { expected, expiries, .. } = self.claims;
-        let all_expected =
-            expected.iter().map(|it| (it, false)).chain(self.indexed.iter().map(|it| (it, true)));
-        for (&(segment, expected), is_indexed) in all_expected {
+        let claimed = expected.iter().map(|it| (it, false));
+        let indexed = self.indexed.iter().map(|it| (it, true));
+        for (&(segment, size), is_indexed) in claimed.chain(indexed) {
             // An expiry record without `last` may come from a wrong clock. Its writer removed every
             // deleted segment from the index, so it covers no segment that is still indexed.
             let covers = |it: &Expiry| it.covers(&segment) && (it.last.is_some() || !is_indexed);
             let fault = match self.intact.get(&segment) {
-                Some(&(after, bytes)) if bytes < expected => {
-                    Fault::Cut { after, bytes: expected - bytes }
-                }
+                Some(&(after, bytes)) if bytes < size => Fault::Cut { after, bytes: size - bytes },
                 None if !expiries.iter().any(covers) => Fault::Missing,
                 _ => continue,
             };

@@ -1,10 +1,12 @@
 //! The result of verifying the journal.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
 use crate::audit::segment::{Checksum, Segment};
+
+const OR_RENAMED: &str = ", or written under another name";
 
 /// What a verification of the journal has found.
 #[derive(Default)]
@@ -32,56 +34,36 @@ impl VerifyReport {
 }
 
 /// A way in which a segment differs from what was written. Records and lines count from one.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Fault {
-    /// The record does not match its MAC.
+    /// The record does not match its MAC. The first MAC also covers the segment's name.
+    #[error("record {record} was changed{}", if *.record == 1 { OR_RENAMED } else { "" })]
     Changed { record: u64 },
-    /// The record is not in the segment.
+    #[error("record {record} was removed")]
     Removed { record: u64 },
-    /// The record is on the later line `to`.
+    #[error("record {record} was moved to line {to}")]
     Moved { record: u64, to: u64 },
-    /// The record appears again on line `at`.
+    #[error("record {record} is repeated on line {at}")]
     Repeated { record: u64, at: u64 },
-    /// The segment is `bytes` too short, and ends with the record `after`.
+    #[error("{bytes} bytes were cut after record {after}")]
     Cut { after: u64, bytes: u64 },
     /// The segment does not exist, and no expiry record covers it.
+    #[error("the segment is missing")]
     Missing,
     /// No line of the segment is under the current key, and the segment has not been adopted.
+    #[error("it was written under another key; if that key was yours, run `mcpbay key repair`")]
     OtherKey(Checksum),
     /// Like `OtherKey`, but the state folder already accepted only the current key, so no gateway
     /// can have written the segment.
+    #[error(
+        "it is not under this log's key, and appeared after that had become the only one; \
+         treat it as forged, and move it away"
+    )]
     Forged(Checksum),
     /// The segment does not match the checksum in its adoption record.
+    #[error("it was changed after `mcpbay key repair` had adopted it")]
     ChangedSinceAdoption,
     /// The segment's size differs from the indexed size. Only `mcpbay key repair` checks this.
+    #[error("its size has changed since it was indexed")]
     NotAsIndexed,
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Changed { record: 1 } => {
-                write!(f, "record 1 was changed, or written under another name")
-            }
-            Self::Changed { record } => write!(f, "record {record} was changed"),
-            Self::Removed { record } => write!(f, "record {record} was removed"),
-            Self::Moved { record, to } => write!(f, "record {record} was moved to line {to}"),
-            Self::Repeated { record, at } => write!(f, "record {record} is repeated on line {at}"),
-            Self::Cut { after, bytes } => write!(f, "{bytes} bytes were cut after record {after}"),
-            Self::Missing => write!(f, "the segment is missing"),
-            Self::OtherKey(_) => write!(
-                f,
-                "it was written under another key; if that key was yours, run `mcpbay key repair`"
-            ),
-            Self::Forged(_) => write!(
-                f,
-                "it is not under this log's key, and appeared after that had become the only one; \
-                 treat it as forged, and move it away"
-            ),
-            Self::NotAsIndexed => write!(f, "its size has changed since it was indexed"),
-            Self::ChangedSinceAdoption => {
-                write!(f, "it was changed after `mcpbay key repair` had adopted it")
-            }
-        }
-    }
 }

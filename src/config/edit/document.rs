@@ -20,15 +20,11 @@ pub fn remove_table(file: &mut DocumentMut, section: &str, name: &str) -> Option
     let Some(removed) = removed.as_table() else { return Some(()) };
     let above = raw_text(removed.decor().prefix()).replace('\r', "");
     if let Some((kept, _)) = above.rsplit_once("\n\n").filter(|(kept, _)| kept.contains('#')) {
-        match header_after(file, removed.position()) {
-            Some(next) => {
-                let prefix = format!("{kept}\n\n{}", raw_text(next.decor().prefix()).trim_start());
-                next.decor_mut().set_prefix(prefix);
-            }
-            None => {
-                let trailing = format!("{kept}\n{}", raw_text(Some(file.trailing())));
-                file.set_trailing(trailing);
-            }
+        if let Some(next) = header_after(file, removed.position()) {
+            let prefix = format!("{kept}\n\n{}", raw_text(next.decor().prefix()).trim_start());
+            next.decor_mut().set_prefix(prefix);
+        } else {
+            file.set_trailing(format!("{kept}\n{}", raw_text(Some(file.trailing()))));
         }
     }
     Some(())
@@ -51,15 +47,11 @@ pub fn remove_item(table: &mut dyn TableLike, key: &str, item: &str) {
             continue;
         }
         let before = |rest: Option<&RawString>| format!("{around}{}", raw_text(rest).trim_start());
-        match list.get_mut(at) {
-            Some(next) => {
-                let prefix = before(next.decor().prefix());
-                next.decor_mut().set_prefix(prefix);
-            }
-            None => {
-                let trailing = before(Some(list.trailing()));
-                list.set_trailing(trailing.trim_end_matches([' ', '\t']));
-            }
+        if let Some(next) = list.get_mut(at) {
+            let prefix = before(next.decor().prefix());
+            next.decor_mut().set_prefix(prefix);
+        } else {
+            list.set_trailing(before(Some(list.trailing())).trim_end_matches([' ', '\t']));
         }
     }
     if list.is_empty() && !has_comment && !list.to_string().contains('#') {

@@ -1,6 +1,6 @@
 //! Edits that add a user, rotate a user's token or remove a user.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use toml_edit::{Array, Datetime, DocumentMut, Item, Table, TableLike, Value};
 
@@ -33,12 +33,10 @@ pub fn add(
     set(&mut user, "added", format!("{:.3}", Timestamp::now()).parse::<Datetime>()?);
 
     let users = section(file, "users")?;
-    let existing = users.iter().find(|(other, _)| other.to_lowercase() == name.to_lowercase());
-    let existing = existing.map(|(other, _)| other.to_owned()).unwrap_or_default();
-    ensure!(
-        existing.is_empty(),
-        "there is a user `{existing}`; `mcpbay user rotate` gives a new token"
-    );
+    let is_same = |other: &str| other.to_lowercase() == name.to_lowercase();
+    if let Some((other, _)) = users.iter().find(|(other, _)| !other.is_empty() && is_same(other)) {
+        bail!("there is a user `{other}`; `mcpbay user rotate` gives a new token");
+    }
     users.insert(name, Item::Table(user));
     require_auth(file)
 }

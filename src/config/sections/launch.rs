@@ -185,12 +185,9 @@ impl RemoteLaunch<String> {
         let url = Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.context("`url` is not a URL that starts with http:// or https://")?;
         let header = |(name, value): &(String, String)| {
-            let invalid = || {
-                format!(
-                    "the header `{}` has a character that headers cannot hold",
-                    safe_to_quote(name)
-                )
-            };
+            let shown = safe_to_quote(name);
+            let invalid =
+                || format!("the header `{shown}` has a character that headers cannot hold");
             let name = HeaderName::try_from(name).ok().with_context(invalid)?;
             let mut value = HeaderValue::try_from(value.trim()).ok().with_context(invalid)?;
             value.set_sensitive(true);

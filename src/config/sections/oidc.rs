@@ -76,10 +76,8 @@ impl OidcEntry {
         loader: &mut Loader,
     ) -> Option<Oidc> {
         let (offset, entry) = (entry.span().start, entry.into_inner());
-        let granted = entry.profiles.iter();
-        let granted =
-            granted.map(|(value, names)| (value.clone(), known_profiles(names, profiles, loader)));
-        let granted = granted.collect();
+        let grant = |(value, names): (_, Vec<_>)| (value, known_profiles(&names, profiles, loader));
+        let granted = entry.profiles.into_iter().map(grant).collect();
         let audiences = match entry.audience.filter(|audience| !audience.is_empty()) {
             Some(audience) => vec![audience],
             None => public_url.map_or_else(Vec::new, |url| endpoints(url, profiles)),

@@ -69,14 +69,13 @@ impl RuleEntry {
             max.map(Condition::Max),
         ];
         let conditions: Vec<_> = conditions.into_iter().flatten().collect();
+        let is_path = !argument.split('.').any(str::is_empty) && !argument.contains(['[', '*']);
         let (what, fix) = match tool {
             None => ("has no `tool`", r#"add one such as tool = "fetch__fetch""#),
             _ if conditions.is_empty() && (rate_limit.is_none() || !argument.is_empty()) => {
                 ("demands nothing", "add `hosts`, `under`, `one_of`, `matches`, `min` or `max`")
             }
-            _ if !conditions.is_empty()
-                && (argument.split('.').any(str::is_empty) || argument.contains(['[', '*'])) =>
-            {
+            _ if !conditions.is_empty() && !is_path => {
                 ("names no `argument`", r#"write "url", or "pages.url" for a nested one or a list"#)
             }
             _ if is_min_above_max => ("has a `min` above its `max`", "swap them"),

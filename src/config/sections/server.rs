@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anyhow::ensure;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -119,10 +120,7 @@ impl TryFrom<String> for ExposedName {
     fn try_from(name: String) -> anyhow::Result<Self> {
         let max = Self::MAX_LEN;
         let is_valid = (1..=max).contains(&name.len()) && name.chars().all(Self::allows);
-        anyhow::ensure!(
-            is_valid,
-            "hosts accept only 1 to {max} ASCII letters, digits, `_` and `-`"
-        );
+        ensure!(is_valid, "hosts accept only 1 to {max} ASCII letters, digits, `_` and `-`");
         Ok(Self(name))
     }
 }

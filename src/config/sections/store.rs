@@ -37,9 +37,8 @@ impl StoreEntry {
         }
         let url = url.fill(|_| Err(anyhow!("it cannot differ from one user to the next")));
         let store = url.and_then(|url| Store::parse(url.trim(), loader.source));
-        store
-            .map_err(|why| loader.report(raw.span().start, "the store's `url` is unusable", why))
-            .ok()
+        let offset = raw.span().start;
+        store.map_err(|why| loader.report(offset, "the store's `url` is unusable", why)).ok()
     }
 }
 
@@ -86,9 +85,8 @@ impl Store {
 
 fn is_local(host: &Host) -> bool {
     match host {
-        Host::Tcp(name) => {
-            name == "localhost" || name.parse().is_ok_and(|it: IpAddr| it.is_loopback())
-        }
+        Host::Tcp(name) if name == "localhost" => true,
+        Host::Tcp(name) => name.parse().is_ok_and(|address: IpAddr| address.is_loopback()),
         #[cfg(unix)]
         Host::Unix(_) => true,
     }

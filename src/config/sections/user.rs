@@ -72,11 +72,9 @@ impl Users {
         let is_local = name.eq_ignore_ascii_case(LOCAL_USER);
         ensure!(!is_local, "`{LOCAL_USER}` is the name of whoever runs the gateway");
         let is_plain = name.chars().all(|c| c.is_alphanumeric() || "._-@+".contains(c));
-        let is_valid = is_plain && (1..=MAX_NAME_LEN).contains(&name.chars().count());
-        ensure!(
-            is_valid,
-            "a user's name is 1 to {MAX_NAME_LEN} letters, digits or any of . _ - @ +"
-        );
+        let max = MAX_NAME_LEN;
+        let is_valid = is_plain && (1..=max).contains(&name.chars().count());
+        ensure!(is_valid, "a user's name is 1 to {max} letters, digits or any of . _ - @ +");
         Ok(())
     }
 
@@ -101,15 +99,13 @@ impl Users {
                 rate_limit: entry.rate_limit.map(|rate| rate.with_id("user")),
             });
             users.by_name.insert(account.name.clone(), account.clone());
-            match entry.token_sha256.map(|token| users.by_token.insert(token, account)) {
-                Some(None) => {}
-                Some(Some(other)) => {
-                    let what = format!("`{name}` has the same token as `{}`", other.name);
-                    loader.report(offset, what, rotate);
-                }
-                None => {
-                    loader.report_table(offset, format!("`{name}` has no `token_sha256`"), rotate)
-                }
+            let Some(token) = entry.token_sha256 else {
+                loader.report_table(offset, format!("`{name}` has no `token_sha256`"), rotate);
+                continue;
+            };
+            if let Some(other) = users.by_token.insert(token, account) {
+                let what = format!("`{name}` has the same token as `{}`", other.name);
+                loader.report(offset, what, rotate);
             }
         }
         users

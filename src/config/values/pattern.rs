@@ -77,9 +77,9 @@ impl<'a> Filter<'a> {
 
     /// Whether the filter might allow some name that starts with `prefix`.
     pub fn may_allow_prefix(self, prefix: &str) -> bool {
-        self.allow.is_none_or(|allow| {
-            allow.get_ref().iter().any(|pattern| pattern.may_match_prefix(prefix))
-        }) && !self.deny.iter().any(|pattern| pattern.matches_all_with_prefix(prefix))
+        let may_match = |pattern: &Pattern| pattern.may_match_prefix(prefix);
+        self.allow.is_none_or(|allow| allow.get_ref().iter().any(may_match))
+            && !self.deny.iter().any(|pattern| pattern.matches_all_with_prefix(prefix))
     }
 
     /// Returns the patterns that match none of these pairs of name and alias.

@@ -163,10 +163,8 @@ impl Part {
             UserValue::check_secret_name(name).map_err(|_| ParseError::Malformed)?;
             return Ok(Self::User(UserValue::Secret(name.to_owned())));
         }
-        let (name, default) = match expression.split_once(":-") {
-            Some((name, default)) => (name, Some(default)),
-            None => (expression, None),
-        };
+        let (name, default) = expression.split_once(":-").unzip();
+        let name = name.unwrap_or(expression);
         // Parentheses are for Windows' `ProgramFiles(x86)`.
         let is_name = name.chars().all(|c| c.is_alphanumeric() || "_()".contains(c));
         if name.is_empty() || !is_name || default.is_some_and(|default| default.contains("${")) {

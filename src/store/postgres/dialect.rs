@@ -46,7 +46,7 @@ impl Dialect for Client {
         let runs = stream::iter(sets).map(|values| self.query_raw(&statement, values));
         let mut rows = pin!(runs.buffered(PIPELINE_DEPTH).try_flatten());
         while let Some(row) = wait(rows.try_next())? {
-            visit(&Row::new(Cells::Postgres(&row), &columns))?;
+            visit(&Row { cells: Cells::Postgres(&row), columns: &columns })?;
         }
         Ok(())
     }

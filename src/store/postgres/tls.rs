@@ -18,10 +18,9 @@ pub fn connector(store: &Store) -> Result<MakeRustlsConnect> {
     let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?;
     let mut roots = RootCertStore::empty();
+    let is_plain = store.connection.get_ssl_mode() == SslMode::Disable;
     let builder = match &store.root_certs {
-        _ if store.connection.get_ssl_mode() == SslMode::Disable => {
-            builder.with_root_certificates(roots)
-        }
+        _ if is_plain => builder.with_root_certificates(roots),
         None => builder.with_platform_verifier()?,
         Some(file) => {
             let unreadable = || format!("cannot read a PEM certificate from {}", file.display());

@@ -12,6 +12,21 @@ use crate::store::{Access, Row, Sql, State, TableGroup};
 /// With less free space than this, a failed write is reported as a full disk.
 const FULL_BYTES: u64 = 1 << 20;
 
+/// The errors that come from the machine, a lock, a permission or the size of a value. Every other
+/// SQLite error is taken as damage.
+const NOT_DAMAGE: [ErrorCode; 10] = [
+    ErrorCode::DatabaseBusy,
+    ErrorCode::DatabaseLocked,
+    ErrorCode::FileLockingProtocolFailed,
+    ErrorCode::DiskFull,
+    ErrorCode::SystemIoFailure,
+    ErrorCode::OutOfMemory,
+    ErrorCode::CannotOpen,
+    ErrorCode::PermissionDenied,
+    ErrorCode::ReadOnly,
+    ErrorCode::TooBig,
+];
+
 /// The context that is added to every error from a damaged file. Its message says how to fix it.
 #[derive(Debug, thiserror::Error)]
 pub enum Damaged {
@@ -41,35 +56,17 @@ pub(super) fn explain(error: anyhow::Error, state: &State, group: TableGroup) ->
     if is_damage(&error) || group == TableGroup::Audit && is_read_only_file(&error, state) {
         error.context(Damaged::new(state, group))
     } else if error.is::<rusqlite::Error>() && is_full() {
-        error.context(format!(
-            "the disk of {} is full; free some space there",
-            state.dir().display()
-        ))
+        let dir = state.dir().display();
+        error.context(format!("the disk of {dir} is full; free some space there"))
     } else {
         error
     }
 }
 
-/// Whether the file's contents caused `error`. This is assumed for every SQLite error that does not
-/// come from the machine, a lock, a permission or the size of a value.
+/// Whether the file's contents caused `error`.
 pub(super) fn is_damage(error: &anyhow::Error) -> bool {
-    use ErrorCode::*;
     let is_about_contents = |error: &rusqlite::Error| {
-        !matches!(
-            error.sqlite_error_code(),
-            Some(
-                DatabaseBusy
-                    | DatabaseLocked
-                    | FileLockingProtocolFailed
-                    | DiskFull
-                    | SystemIoFailure
-                    | OutOfMemory
-                    | CannotOpen
-                    | PermissionDenied
-                    | ReadOnly
-                    | TooBig
-            )
-        )
+        error.sqlite_error_code().is_none_or(|code| !NOT_DAMAGE.contains(&code))
     };
     error.is::<FromSqlError>() || error.downcast_ref().is_some_and(is_about_contents)
 }

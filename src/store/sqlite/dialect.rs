@@ -23,7 +23,7 @@ impl Dialect for Connection {
         for values in sets {
             let mut rows = statement.query(params_from_iter(values))?;
             while let Some(row) = rows.next()? {
-                visit(&Row::new(Cells::Sqlite(row), &columns))?;
+                visit(&Row { cells: Cells::Sqlite(row), columns: &columns })?;
             }
         }
         Ok(())

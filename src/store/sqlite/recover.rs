@@ -62,10 +62,8 @@ fn read_table(sql: &Sql, table: &Table, damaged: &Path) -> Result<Rows> {
         });
         match read {
             Ok(()) => break,
-            Err(error) if is_damage(&error) => {
-                (next, failures) = (next.saturating_add(1), failures + 1);
-            }
-            Err(error) => return Err(error),
+            Err(error) if !is_damage(&error) => return Err(error),
+            Err(_) => (next, failures) = (next.saturating_add(1), failures + 1),
         }
     }
     if failures > 0 {
