@@ -12,7 +12,6 @@ mod location;
 mod parse;
 pub mod paths;
 mod problem;
-mod schema;
 mod secrets;
 mod sections;
 #[cfg(test)]
@@ -23,7 +22,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use indexmap::IndexMap;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Deserialize;
 
 pub use self::{
@@ -144,6 +143,11 @@ impl Config {
         let File { http, audit, limits, .. } = file;
         let servers = servers.into_iter().map(Arc::new).collect();
         Ok(Self { source, servers, profiles, users, http, oidc, audit, store, limits, secrets })
+    }
+
+    /// Generates the file's JSON Schema in draft 7, which is the version that TOML editors support.
+    pub fn json_schema() -> serde_json::Value {
+        SchemaSettings::draft07().into_generator().into_root_schema_for::<File>().into()
     }
 
     /// Returns the config that is served when the file is invalid. Its only tool is

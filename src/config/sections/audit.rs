@@ -16,9 +16,10 @@ pub struct Audit {
     pub arguments: bool,
     /// Whether to record the bodies of results.
     pub results: bool,
-    /// What to mask, besides what always is.
+    /// Regular expressions for more text to mask. Known secrets and recognized credentials are
+    /// always masked.
     pub redact: Arc<[Redaction]>,
-    /// Without it, nothing is ever deleted.
+    /// How long records are kept, at least one day. If this is not set, they are never deleted.
     #[serde(deserialize_with = "at_least_a_day")]
     pub keep: Option<Period>,
 }

@@ -17,23 +17,26 @@ use crate::config::{Period, Scalar, Source, Spanned, paths::expand_home};
 pub struct Http {
     pub listen: Address,
     pub(in crate::config) auth: Option<Auth>,
-    /// Where clients reach it, if that is through a reverse proxy or under a name.
+    /// The URL at which clients reach the gateway, if they use a reverse proxy or a host name.
     pub public_url: Option<PublicUrl>,
     pub tls: Option<Tls>,
-    /// Lets tokens cross the network in the clear.
+    /// Allows serving beyond loopback without TLS, so tokens cross the network unencrypted.
     pub insecure_http: bool,
     pub(in crate::config) oidc: Option<Spanned<OidcEntry>>,
-    /// Web pages, other than the gateway's own, that may call it.
+    /// The origins of the web pages that may call the gateway, in addition to its own.
     pub allowed_origins: Vec<Origin>,
     /// How long calls in flight may take to finish when the gateway is asked to stop.
     pub drain: Period,
-    /// How long a connection may be silent, or refuse what is sent to it.
+    /// How long a connection may be idle or leave a request unfinished. On Linux, this also limits
+    /// how long the client may refuse to receive data.
     pub connection_timeout: Period,
-    /// How long a legacy session outlasts its last request and stream.
+    /// How long a legacy session is kept after its last request or stream has ended.
     pub session_timeout: Period,
-    /// Legacy sessions kept in memory. Past it, whoever has the most loses their longest idle.
+    /// The maximum number of legacy sessions in memory. At the limit, the user with the most
+    /// sessions loses the ones that have been idle the longest.
     pub sessions: usize,
-    /// Open connections. Past it, whoever has the most loses their oldest.
+    /// The maximum number of open connections. At the limit, the user with the most connections
+    /// loses the oldest one.
     pub connections: usize,
 }
 
@@ -56,7 +59,8 @@ impl Default for Http {
     }
 }
 
-/// It can be demanded, and never waived.
+/// Makes every request need a token, even if there are no users. `"required"` is the only value.
+/// Users, OIDC, a `public_url` or an address beyond loopback have the same effect.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Auth {
@@ -78,7 +82,7 @@ impl Tls {
     }
 }
 
-/// The address that `/mcp` is found under. It may be written with that on its end.
+/// The gateway's base URL, such as `https://mcp.example.com`. A trailing `/mcp` is ignored.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
@@ -142,7 +146,7 @@ impl TryFrom<Scalar> for Address {
     }
 }
 
-/// As a browser sends it: scheme, host and port, in lower case.
+/// The scheme, host and optional port of a web page, such as `https://app.example.com`.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]

@@ -14,24 +14,25 @@ use crate::config::{Period, Scalar};
 pub struct Limits {
     #[schemars(with = "Scalar")]
     pub message: ByteSize,
-    /// Towards a stdio client, whose SDK closes the connection at 10 MiB.
+    /// The maximum size of a message to a stdio client. Its SDK closes the connection at 10 MiB.
     #[schemars(with = "Scalar")]
     pub stdio_message: ByteSize,
     pub nesting: usize,
-    /// A whole call, however much progress it reports.
+    /// The maximum duration of a whole call, even if it reports progress.
     pub call_time: Period,
-    /// How long a list waits for servers of which nothing is cached.
+    /// How long a list request waits for servers that have no cached list.
     pub list_wait: Period,
     pub tools: usize,
     pub list_pages: usize,
     pub calls_per_user: usize,
     #[schemars(with = "Scalar")]
     pub bytes_per_user: ByteSize,
-    /// To resources and tasks, in one session or one `subscriptions/listen`.
+    /// The maximum number of subscriptions to resources and tasks, in one session or one
+    /// `subscriptions/listen` request.
     pub subscriptions: usize,
     pub children: usize,
     pub children_per_user: usize,
-    /// Children that start at the same time.
+    /// The maximum number of server programs that may be starting at the same time.
     pub starts: NonZeroUsize,
 }
 

@@ -15,7 +15,3 @@ pub mod server;
 pub mod server_entry;
 pub mod store;
 pub mod user;
-
-// The target of a link in `OAuth`'s doc comment, whose text is part of the JSON Schema.
-#[cfg(doc)]
-use self::launch::Launch;

@@ -6,7 +6,8 @@ use url::Url;
 
 use crate::config::Mistake;
 
-/// `T` is each value that may hold `${…}`, as in [`super::Launch`].
+/// How the gateway gets OAuth tokens for this server.
+// `T` is the type of each value that may contain `${…}`, as in `Launch`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OAuth<T> {
@@ -18,7 +19,8 @@ pub struct OAuth<T> {
     #[serde(default)]
     pub algorithm: Algorithm,
     pub client_metadata_url: Option<String>,
-    /// Kept as written, since authorization servers compare it as text.
+    /// The redirect URL, for a client that is registered with a fixed one. Write it exactly as it
+    /// is registered, because authorization servers compare it as text.
     pub redirect_url: Option<String>,
     pub issuer: Option<String>,
     #[serde(default)]
@@ -35,7 +37,7 @@ pub enum Grant {
     ClientCredentials,
 }
 
-/// How `private_key` signs.
+/// The algorithm for signing with `private_key`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Algorithm {

@@ -124,7 +124,7 @@ fn endpoints(url: &PublicUrl, profiles: &Profiles) -> Vec<String> {
     paths.filter_map(|path| encoded(path).ok()).chain([base.to_owned()]).collect()
 }
 
-/// An address from which nobody on the way can swap the answer.
+/// An https URL. Plain http is accepted only on loopback.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]

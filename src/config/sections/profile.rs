@@ -16,10 +16,10 @@ pub type Profiles = IndexMap<String, Arc<Profile>>;
 pub struct Profile {
     allow: Option<Spanned<Vec<Pattern>>>,
     deny: Vec<Pattern>,
-    /// Only tools that are annotated as read-only.
+    /// Shows only the tools that their server annotates as read-only.
     read_only: Option<Spanned<bool>>,
     pub mode: Mode,
-    /// In search mode, the tools that are listed all the same.
+    /// Patterns for the tools that are still listed in search mode.
     pub listed: Vec<Pattern>,
     /// Servers whose resources are shown even though some of their tools are not.
     resources: Vec<Spanned<String>>,
@@ -30,7 +30,7 @@ pub struct Profile {
     pub rules: Vec<Arc<Rule>>,
 }
 
-/// How a model comes by its tools.
+/// Whether the model gets a list of all tools, or a tool with which it searches for them.
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {

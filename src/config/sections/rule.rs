@@ -120,7 +120,7 @@ impl TryFrom<toml::Value> for Choice {
     }
 }
 
-/// A regular expression for the whole of a text.
+/// A regular expression that must match the whole text.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]

@@ -83,7 +83,7 @@ impl Backend {
     }
 }
 
-/// Who gets an instance of their own.
+/// Whether each user or each session gets its own instance of the server, or all share one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
@@ -100,7 +100,7 @@ pub struct ToolOverride {
     pub description: Option<String>,
 }
 
-/// A whole tool name that every host accepts.
+/// The complete name under which the tool is exposed: 1 to 48 ASCII letters, digits, `_` and `-`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]

@@ -16,7 +16,8 @@ const URL_FIX: &str = "write postgres://USER:PASSWORD@HOST/DATABASE, with any `@
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct StoreEntry {
-    /// `postgres://…`. Without it, the store is SQLite in the state folder.
+    /// The `postgres://` URL of the database that replicas share. If this is not set, the store is
+    /// SQLite in the state folder.
     url: Option<Spanned<Scalar>>,
 }
 

@@ -112,7 +112,8 @@ impl Users {
     }
 }
 
-/// Tokens are long and random, so a fast hash keeps them safe.
+/// The SHA-256 hash of the user's token, in hexadecimal. `mcpbay user add` writes it.
+// Tokens are long and random, so a fast hash is safe for them.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
@@ -137,7 +138,7 @@ impl TryFrom<String> for TokenHash {
     }
 }
 
-/// A moment, in UTC unless it says otherwise. A date alone means its first.
+/// A date or a time, in UTC unless it has an offset. A date means the start of that day.
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "Scalar")]
 #[schemars(with = "Scalar")]

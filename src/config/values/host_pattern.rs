@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::{Host, Url};
 
-/// `example.com`, `*.example.com` for all below it, or `*`. With a port, that port alone.
+/// A host such as `example.com`, `*.example.com` for its subdomains, or `*` for any host. With a
+/// port, as in `db:8080`, only that port matches.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]

@@ -2,13 +2,15 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use wildmatch::WildMatch;
 
 use super::spanned::Spanned;
 
 /// A name pattern, in which `*` matches any characters and `?` matches one.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(with = "String", extend("type" = ["string"]))]
 pub struct Pattern {
     matcher: WildMatch,
     /// The byte offset of the pattern in the config file.

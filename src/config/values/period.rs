@@ -3,12 +3,14 @@
 use std::{fmt, str::FromStr, time::Duration};
 
 use jiff::{SignedDuration, Span, SpanRelativeTo};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::scalar::Scalar;
 
 /// A duration, written as a number of seconds or as text: `"90s"`, `"5m"`, `"1h 30m"` or `"30d"`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[schemars(with = "String", extend("type" = ["string", "number"]))]
 pub struct Period(pub Duration);
 
 impl Period {

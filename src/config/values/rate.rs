@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use super::{period::Period, scalar::Scalar};
 
+/// A number of calls in a period, such as `"120/minute"`, `"1000/day"` or `"5/10s"`.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "Scalar")]
 #[schemars(with = "Scalar")]

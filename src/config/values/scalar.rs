@@ -1,10 +1,12 @@
 //! Single values that are read as text.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// A string, or a number or boolean that is read as a string, as in `PORT = 8080`.
-#[derive(Clone, Debug, Deserialize)]
+// A string, or a number or boolean that is read as a string, as in `PORT = 8080`.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "toml::Value")]
+#[schemars(with = "String", extend("type" = ["string", "number", "boolean"]))]
 pub struct Scalar(pub String);
 
 impl TryFrom<toml::Value> for Scalar {
