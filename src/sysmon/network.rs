@@ -75,11 +75,8 @@ impl Display for Interface {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let (receiving, sending) = (self.received_bytes_per_second, self.sent_bytes_per_second);
         let (received, sent) = (self.total_received_bytes, self.total_sent_bytes);
-        write!(
-            f,
-            "{} (state {}): receiving {receiving}, sending {sending}",
-            self.name, self.state
-        )?;
+        write!(f, "{} (state {})", self.name, self.state)?;
+        write!(f, ": receiving {receiving}, sending {sending}")?;
         write!(f, "; in all {received} received, {sent} sent, {} errors", self.total_errors)
     }
 }
