@@ -1,4 +1,4 @@
-//! Who makes a request.
+//! The types that say who makes a request.
 //!
 //! A [`User`] is a person. An endpoint gives them an [`Access`]: the user under one profile. With
 //! the client's [`Handshake`] and session, that makes a [`ViewSelector`], which decides what the
@@ -13,6 +13,7 @@ use crate::{
     wire::{ClientFeatures, Era},
 };
 
+/// A person who uses the gateway.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct User {
     pub name: Arc<str>,

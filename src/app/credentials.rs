@@ -1,4 +1,4 @@
-//! Following the secrets and logins that any process may change.
+//! Keeps secrets and logins up to date. Any process may change them.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,9 +6,10 @@ use tokio::{sync::Notify, time::timeout};
 
 use crate::{config::Config, credentials::Keyring, gateway::Gateway, upstream::Instance};
 
-/// How soon to look again while the vault cannot be read, or cannot be listened to.
-const RETRY: Duration = Duration::from_secs(2);
+/// How long to wait before reading the vault again, while it cannot be read or watched.
+const RETRY_WAIT: Duration = Duration::from_secs(2);
 
+/// Reads the credentials, and replaces the instances whose credentials have changed.
 pub struct CredentialSync {
     pub keyring: Arc<Keyring>,
     gateway: Arc<Gateway>,
@@ -22,7 +23,7 @@ impl CredentialSync {
     }
 
     /// Reads the credentials if `config` is the first that may need any. If that fails, only the
-    /// servers that do need them are held up, and they say why.
+    /// servers that need them are affected, and they report the reason.
     pub async fn prepare(&self, config: &Config) {
         let keyring = &self.keyring;
         let is_needed = config.servers.iter().any(|server| server.backend.may_need_credentials());
@@ -41,11 +42,12 @@ impl CredentialSync {
         }
     }
 
-    /// Keeps them current from then on, for as long as the future runs.
+    /// Keeps the credentials up to date from when they are first needed, for as long as it is
+    /// polled.
     pub async fn follow(&self) {
         self.needed.notified().await;
-        let (keyring, announced) = (&self.keyring, Arc::new(Notify::new()));
-        let listening = keyring.vault.listen(announced.clone());
+        let (keyring, changed) = (&self.keyring, Arc::new(Notify::new()));
+        let listening = keyring.vault.listen(changed.clone());
         let mut is_readable = keyring.is_read();
         loop {
             let read = keyring.read().await;
@@ -54,8 +56,8 @@ impl CredentialSync {
             }
             is_readable = read.is_ok();
             self.apply().await;
-            let wait = if is_readable && listening.is_ok() { Duration::MAX } else { RETRY };
-            let _ = timeout(wait, announced.notified()).await;
+            let wait = if is_readable && listening.is_ok() { Duration::MAX } else { RETRY_WAIT };
+            let _ = timeout(wait, changed.notified()).await;
         }
     }
 }

@@ -18,7 +18,7 @@ pub const NEEDS_REPAIR: &str =
     "some secrets, logins or audit records are under another key: run `mcpbay key repair`";
 const IF_LOST: &str = "If that key is lost for good, run `mcpbay key repair --lost`";
 
-/// The master key that this process was given is not the right one.
+/// An error because the master key that this process was given is not the right one.
 #[derive(Debug, thiserror::Error)]
 pub enum KeyError {
     #[error(
@@ -48,6 +48,7 @@ pub enum Opener {
     Gateway,
 }
 
+/// A state folder that has been opened.
 pub struct Opened {
     pub state: State,
     /// Whether the folder has no key id, because some of its data is under another key.

@@ -34,9 +34,9 @@ use crate::{
 /// How long the gateway expects to run. That sets how long it keeps idle servers and cached lists.
 #[derive(Clone, Copy, PartialEq)]
 pub enum RunMode {
-    /// As long as one host or one command does.
+    /// The gateway runs as long as one host or one command does.
     Personal,
-    /// For weeks, as clients come and go.
+    /// The gateway runs for weeks, while clients come and go.
     Service,
 }
 
@@ -49,6 +49,7 @@ pub struct Options {
     pub profile: Option<Arc<str>>,
 }
 
+/// A gateway, and the parts that keep its config, credentials and approvals up to date.
 pub struct App {
     pub gateway: Arc<Gateway>,
     pub reloader: Arc<Reloader>,
@@ -61,7 +62,8 @@ impl App {
     /// Opens the state folder and starts the app, for a command that serves.
     ///
     /// A gateway without a shared store starts even if its key is wrong or missing, since a host
-    /// would show only "connection closed". It then writes nothing, and refuses calls with the reason.
+    /// would show only "connection closed". It then writes nothing, and refuses calls with the
+    /// reason.
     pub async fn open(options: Options, config: Config) -> anyhow::Result<Arc<Self>> {
         let (dir, store) = (paths::state_dir()?, config.store.as_ref());
         let (state, is_mixed) = match key::open(dir.clone(), store, key::Opener::Gateway).await {
@@ -80,7 +82,8 @@ impl App {
         Ok(app)
     }
 
-    /// Builds the gateway, and reads the credentials and approvals that it needs. It starts no server.
+    /// Builds the gateway, and reads the credentials and approvals that it needs. It starts no
+    /// server.
     pub async fn start(options: Options, config: Config, state: State) -> Arc<Self> {
         let app = Self::new(options, config, state, |connectors| Box::new(connectors));
         let config = app.gateway.config.get().clone();
@@ -89,7 +92,8 @@ impl App {
         app
     }
 
-    /// `factory` is given the real connectors, and returns those to use.
+    /// Builds the parts. `factory` gets the real connectors and returns those to use, so that tests
+    /// can replace them.
     fn new(
         options: Options,
         config: Config,
@@ -107,21 +111,19 @@ impl App {
         let (keyring, cache) = (Keyring::new(&state, secrets.clone()), Cache::new(state.clone()));
         let (config, monitor) = (LiveConfig::new(config), Arc::<Monitor>::default());
 
-        // Servers report back to the app: sysmon for the gateway's status, and all as its observer.
+        // Servers need a reference to the app: sysmon asks it for the gateway's status, and all
+        // servers report to it as their observer.
         Arc::new_cyclic(|app: &Weak<Self>| {
             let (app, observer) = (app.clone(), app.clone());
             let status = Arc::new(move |selector: ViewSelector| {
                 let status = app.upgrade().map(async move |app| app.status(&selector).await.ok());
                 OptionFuture::from(status).map(|it| it.flatten().unwrap_or_default()).boxed()
             });
-            let connectors = factory(Connectors {
-                http_clients: Arc::default(),
-                monitor: monitor.clone(),
-                status,
-            });
+            let http_clients = Arc::default();
+            let factory = factory(Connectors { http_clients, monitor: monitor.clone(), status });
             let pool = Pool::new(
                 &config,
-                connectors,
+                factory,
                 &keyring,
                 &quota,
                 cache.clone(),
@@ -137,7 +139,8 @@ impl App {
         })
     }
 
-    /// Applies changes to the config, the credentials and the approvals, for as long as it is polled.
+    /// Applies changes to the config, the credentials and the approvals, for as long as it is
+    /// polled.
     pub async fn follow_changes(&self) {
         let cache = Cache::new(self.gateway.state.clone());
         tokio::task::spawn_blocking(move || cache.sweep());
@@ -171,7 +174,7 @@ impl Observer for App {
 
     fn ended(&self, instance: &Arc<Instance>, failure: Option<&Failure>) {
         self.gateway.catalog.ended(instance, failure);
-        self.gateway.sessions.listeners.review();
+        self.gateway.sessions.listeners.schedule_check();
     }
 
     fn unsolicited(&self, session: SessionId, event: ServerEvent) {

@@ -1,4 +1,4 @@
-//! Recording changed tools, and following the approvals that another process may give.
+//! Records changed tools, and picks up the approvals that any process may give.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,12 +14,13 @@ use crate::{
     upstream::{Instance, Listing},
 };
 
-/// How often to look for approvals, while a tool is withheld for want of one.
-const POLL: Duration = Duration::from_secs(2);
+/// How often approvals are read while a tool awaits one.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 /// How long a gateway that stops waits for listings to be recorded. The store may be down.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// Keeps the catalog's approvals and the store in step.
 pub struct PinSync {
     gateway: Arc<Gateway>,
     /// The tasks that are recording what servers have listed.
@@ -36,36 +37,37 @@ impl PinSync {
         let _ = timeout(FLUSH_TIMEOUT, self.recording.wait()).await;
     }
 
-    /// If that fails, the tools of pinned servers stay as they are: at first, withheld.
+    /// Reads the approvals into the catalog. If that fails, the previous approvals stay in force.
+    /// At the start there are none, so the tools of pinned servers are withheld.
     pub async fn read(&self, config: &Config) {
-        if config.servers.iter().any(|server| server.is_pinned) {
-            match Pins::read(&Database::new(&self.gateway.state)).await {
-                Ok(pins) => {
-                    if self.gateway.catalog.set_pins(pins) {
-                        self.gateway.sessions.listeners.review();
-                    }
-                }
-                Err(error) => tracing::error!("cannot read the approved tools: {error:#}"),
-            }
+        if !config.servers.iter().any(|server| server.is_pinned) {
+            return;
+        }
+        let Gateway { state, catalog, sessions, .. } = &*self.gateway;
+        match Pins::read(&Database::new(state)).await.map(|pins| catalog.set_pins(pins)) {
+            Ok(true) => sessions.listeners.schedule_check(),
+            Ok(false) => {}
+            Err(error) => tracing::error!("cannot read the approved tools: {error:#}"),
         }
     }
 
-    /// Runs for as long as it is polled, and costs nothing while no tool waits.
+    /// Picks up new approvals for as long as it is polled. It does no work while no tool awaits
+    /// one.
     pub async fn follow(&self) {
         loop {
-            self.gateway.catalog.until_a_tool_waits().await;
-            sleep(POLL).await;
+            self.gateway.catalog.wait_for_unapproved_tool().await;
+            sleep(POLL_INTERVAL).await;
             self.read(&self.gateway.config.get().clone()).await;
         }
     }
 
-    /// Records how an instance's tools have changed, and keeps those of a pinned server for approval.
+    /// Records how an instance's tools have changed, and keeps those of a pinned server for
+    /// approval.
     pub(super) fn record_listing(&self, instance: &Instance, before: Option<Arc<Listing>>) {
-        let (name, Some(after)) = (instance.backend.name.clone(), instance.listing()) else {
-            return;
-        };
-        let is_it_pinned = |server: &Arc<Server>| server.is_pinned && *server.name() == *name;
-        let is_pinned = self.gateway.config.get().servers.iter().any(is_it_pinned);
+        let Some(after) = instance.listing() else { return };
+        let name = instance.backend.name.clone();
+        let pins_it = |server: &Arc<Server>| server.is_pinned && *server.name() == *name;
+        let is_pinned = self.gateway.config.get().servers.iter().any(pins_it);
         let before = before.filter(|before| before.digest != after.digest);
         if before.is_none() && !is_pinned {
             return;

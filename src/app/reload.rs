@@ -1,4 +1,4 @@
-//! Following the config file as it changes.
+//! Reloads the config when its file changes.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,8 +15,9 @@ use crate::{
     redact::Secrets,
 };
 
-/// The least time between two looks at the file, since other files in its folder may change often.
-const LOOK_GAP: Duration = Duration::from_millis(50);
+/// The minimum time between two reads of the file, because other files in its folder may change
+/// often.
+const REREAD_WAIT: Duration = Duration::from_millis(50);
 
 /// Puts a changed config file in force. Nothing else replaces the config.
 pub struct Reloader {
@@ -30,11 +31,12 @@ pub struct Reloader {
     error: parking_lot::Mutex<Option<String>>,
 }
 
-/// What a reload holds from its first read to its end, so that reloads apply in order.
+/// The state that a reload locks from its first read to its end, so that reloads apply in order.
 #[derive(Default)]
 struct ConfigFile {
     watcher: Watcher,
-    /// The text that was last refused. It is `None` for a file that could not be read.
+    /// The text that was last refused, if the last reload failed. The inner value is `None` for a
+    /// file that could not be read.
     refused: Option<Option<String>>,
 }
 
@@ -59,10 +61,12 @@ impl Reloader {
         self.error.lock().clone()
     }
 
-    /// Only what changed restarts, and calls in flight finish. A broken file changes nothing.
+    /// Reloads the config now. Only the servers whose settings have changed restart, and calls in
+    /// flight finish. An invalid file changes nothing.
     pub async fn reload(self: &Arc<Self>) {
         let this = self.clone();
-        // A task of its own, so that it is not left half done when its caller goes away.
+        // The reload runs in its own task, so that it is not left half done if the caller is
+        // dropped.
         let reloading = tokio::spawn(async move {
             let mut file = this.file.lock().await;
             if let Some(source) = this.read(&mut file, true).await {
@@ -91,7 +95,7 @@ impl Reloader {
                 }
             }
             drop(file);
-            sleep(LOOK_GAP).await;
+            sleep(REREAD_WAIT).await;
             watcher::changed(&mut changes).await;
             file = self.file.lock().await;
         }
@@ -100,13 +104,13 @@ impl Reloader {
     async fn read(
         &self,
         file: &mut ConfigFile,
-        is_asked_for: bool,
+        is_requested: bool,
     ) -> Option<Result<Source, Problems>> {
         let config = self.gateway.config.get().clone();
-        // A file that has vanished is broken, not empty.
+        // A file that has been deleted is an error, and not an empty config.
         let is_default = self.location().is_default && config.source.text.is_empty();
         let location = Location { is_default, ..self.location().clone() };
-        file.watcher.read(&location, &config.source.text, is_asked_for).await
+        file.watcher.read(&location, &config.source.text, is_requested).await
     }
 
     async fn apply(self: &Arc<Self>, file: &mut ConfigFile, source: Result<Source, Problems>) {
@@ -118,7 +122,7 @@ impl Reloader {
                 self.credentials.prepare(&config).await;
                 self.pins.read(&config).await;
                 let this = self.clone();
-                blocking(move || this.adopt(config)).await;
+                blocking(move || this.install(config)).await;
             }
             Err(problems) => {
                 file.refused = Some(text);
@@ -134,7 +138,7 @@ impl Reloader {
     }
 
     /// Puts `config` in force. Only the instances whose own settings have changed are retired.
-    fn adopt(&self, config: Config) {
+    fn install(&self, config: Config) {
         let Gateway { state, journal, pool, quota, catalog, .. } = &*self.gateway;
         *self.error.lock() = None;
         if config.store.as_ref() != state.store() {
@@ -159,11 +163,8 @@ impl Reloader {
             let (name, Some(added)) = (&account.name, account.added) else { continue };
             match self.gateway.state.reset_user_folder(name, added) {
                 Ok(None) => {}
-                Ok(Some(aside)) => {
-                    tracing::warn!(
-                        "the files of an earlier `{name}` are now in {}",
-                        aside.display()
-                    )
+                Ok(Some(path)) => {
+                    tracing::warn!("the files of an earlier `{name}` are now in {}", path.display())
                 }
                 Err(error) => tracing::error!("cannot give `{name}` a new folder: {error}"),
             }

@@ -1,4 +1,4 @@
-//! The answer to "why is my tool missing?".
+//! The status of the gateway and its servers, which explains why a tool is missing.
 
 use super::App;
 use crate::{
@@ -9,7 +9,7 @@ use crate::{
 };
 
 impl App {
-    /// It tells of the caller's own instances, and of no server that the profile hides.
+    /// Reports on the caller's own instances. Servers that the profile hides are left out.
     pub async fn status(&self, selector: &ViewSelector) -> Result<GatewayStatus, RpcError> {
         let bound = self.gateway.catalog.bind(selector).await?;
         let servers = bound.reported().map(|(mount, instance)| {
@@ -17,13 +17,11 @@ impl App {
             let shared_failure = self.gateway.catalog.failure(instance);
             let has_failed = health.state == ServerState::Stopped && shared_failure.is_some();
             let state = if has_failed { ServerState::Failed } else { health.state };
+            let listed_revision = mount.validated.as_ref().map(|it| it.listing.revision);
             ServerStatus {
                 name: mount.server.name().to_owned(),
                 state: state.as_str().to_owned(),
-                revision: health
-                    .revision
-                    .or(mount.validated.as_ref().map(|validated| validated.listing.revision))
-                    .map(|revision| revision.to_string()),
+                revision: health.revision.or(listed_revision).map(|revision| revision.to_string()),
                 tools: mount.tool_count,
                 restarts: health.restarts,
                 last_error: health.last_error.or(shared_failure).map(|it| it.to_string()),

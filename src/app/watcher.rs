@@ -1,7 +1,7 @@
 //! Reads the config file only when its writer has finished.
 //!
-//! Half of a file may well be valid, and lack a `deny` or a user. Linux tells when a writer closes
-//! the file. Elsewhere the file has to stay the same for a while.
+//! A half-written file may be valid TOML and still lack a `deny` or a user. Linux reports when a
+//! writer closes the file. On other systems the file must stay unchanged for a while.
 
 use std::{
     ffi::OsString,
@@ -24,86 +24,90 @@ use crate::{
     quota::blocking,
 };
 
+/// Whether the OS reports that a writer has closed a file.
 const REPORTS_CLOSING: bool = cfg!(target_os = "linux");
-/// How long the file must stay the same. An editor saves it in several steps.
-const SETTLING: Duration = Duration::from_millis(if REPORTS_CLOSING { 150 } else { 1000 });
-/// The same, for a file that is the start of the one in force. A script that appends it part by
-/// part closes it each time.
-const SETTLING_IF_CUT_SHORT: Duration = Duration::from_secs(2);
+/// How long the file must stay unchanged before it is used. An editor saves it in several steps.
+const SETTLE_WAIT: Duration = Duration::from_millis(if REPORTS_CLOSING { 150 } else { 1000 });
+/// How long a file must stay unchanged if it is a prefix of the config in force. A script that
+/// appends to the file part by part closes it after each part.
+const TRUNCATED_SETTLE_WAIT: Duration = Duration::from_secs(2);
 /// How long an open file may go without a write. After that the log says why nothing is reloaded,
-/// and a reload that was asked for goes ahead.
-const STALLED_WRITER: Duration = Duration::from_secs(5);
+/// and a requested reload goes ahead.
+const OPEN_WRITER_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Watches the config file, and reads it when it is complete.
 #[derive(Default)]
 pub(super) struct Watcher {
     writes: watch::Sender<Writes>,
-    files: Vec<PathBuf>,
+    watched: Vec<PathBuf>,
     _os_watcher: Option<RecommendedWatcher>,
 }
 
+/// What the events so far say about writes to the config file.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Writes {
     count: u64,
-    /// Someone has written to the file, and has not closed it.
+    /// Whether a program has written to the file and has not closed it.
     is_open: bool,
-    /// It was last changed by writing to it, and not by putting another file in its place.
+    /// Whether the last change was a write to the file, and not its replacement by another file.
     is_in_place: bool,
 }
 
 impl Watcher {
-    /// It is woken by each change in the file's folder.
+    /// Returns a receiver that is notified of each change in the file's folder.
     pub fn changes(&self) -> watch::Receiver<Writes> {
         self.writes.subscribe()
     }
 
-    /// Reads the file once it has settled. `in_force` is the text of the running config. If a writer
-    /// has it open, that gives `None` unless the reload `is_asked_for`.
+    /// Reads the file once it has stopped changing. `in_force` is the text of the running config.
+    /// Returns `None` if a writer has the file open, unless the reload `is_requested`.
     pub async fn read(
         &mut self,
         location: &Location,
         in_force: &str,
-        is_asked_for: bool,
+        is_requested: bool,
     ) -> Option<Result<Source, Problems>> {
         loop {
-            self.follow(&location.path);
+            self.watch(&location.path);
             let writes = *self.writes.borrow();
-            if writes.is_open && !is_asked_for {
+            if writes.is_open && !is_requested {
                 return None;
             }
             let first = read(location).await;
-            let settling = match &first {
+            let wait = match &first {
                 Ok(source) if source.text == in_force => return Some(first),
-                _ if writes.is_open => STALLED_WRITER,
+                _ if writes.is_open => OPEN_WRITER_TIMEOUT,
                 Ok(source) if writes.is_in_place && in_force.starts_with(&source.text) => {
-                    SETTLING_IF_CUT_SHORT
+                    TRUNCATED_SETTLE_WAIT
                 }
-                _ => SETTLING,
+                _ => SETTLE_WAIT,
             };
             let mut changes = self.changes();
-            let is_written =
-                timeout(settling, changes.wait_for(|now| *now != writes)).await.is_ok();
+            let is_written = timeout(wait, changes.wait_for(|now| *now != writes)).await.is_ok();
             if is_written {
-                sleep(SETTLING / 4).await;
+                sleep(SETTLE_WAIT / 4).await;
             } else if read(location).await.ok().as_ref() == first.as_ref().ok() {
                 return Some(first.and_then(refuse_empty));
             }
         }
     }
 
-    /// Editors replace a file, so its folder is what is watched, and that of what it links to.
-    fn follow(&mut self, path: &Path) {
+    /// Watches the file's folder, because editors replace a file when they save it. For a symbolic
+    /// link, the folder of its target is watched too.
+    fn watch(&mut self, path: &Path) {
         let files: Vec<_> = [path.to_owned()].into_iter().chain(fs::canonicalize(path)).collect();
         let folders: Vec<_> = files.iter().filter_map(|file| nearest_folder(file)).collect();
         let watched = [&files[..], &folders].concat();
-        if watched == self.files {
+        if watched == self.watched {
             return;
         }
-        self.files = watched;
+        self.watched = watched;
         let names: Vec<_> =
             files.iter().filter_map(|file| Some(file.file_name()?.into())).collect();
         let writes = self.writes.clone();
         let on_event = move |event: notify::Result<Event>| {
-            writes.send_modify(|writes| event.iter().for_each(|event| writes.note(event, &names)));
+            writes
+                .send_modify(|writes| event.iter().for_each(|event| writes.record(event, &names)));
         };
         let kinds = EventKindMask::CORE | EventKindMask::ACCESS_CLOSE;
         let settings = notify::Config::default().with_event_kinds(kinds);
@@ -118,10 +122,10 @@ impl Watcher {
 }
 
 impl Writes {
-    /// `names` are those of the file, and of what it links to.
-    fn note(&mut self, event: &Event, names: &[OsString]) {
-        let is_it = |path: &PathBuf| names.iter().any(|name| path.file_name() == Some(name));
-        if !event.paths.iter().any(is_it) && !event.need_rescan() {
+    /// Records an event. `names` has the name of the file, and of its target if it is a link.
+    fn record(&mut self, event: &Event, names: &[OsString]) {
+        let is_config = |path: &PathBuf| names.iter().any(|name| path.file_name() == Some(name));
+        if !event.paths.iter().any(is_config) && !event.need_rescan() {
             return;
         }
         self.count += 1;
@@ -142,7 +146,8 @@ impl Writes {
 
 /// Waits for a change in the file's folder.
 pub(super) async fn changed(changes: &mut watch::Receiver<Writes>) {
-    if changes.borrow().is_open && timeout(STALLED_WRITER, changes.clone().changed()).await.is_err()
+    if changes.borrow().is_open
+        && timeout(OPEN_WRITER_TIMEOUT, changes.clone().changed()).await.is_err()
     {
         tracing::warn!(
             "the config is not reloaded, since the program that wrote to it has not closed it; \
@@ -157,7 +162,7 @@ async fn read(location: &Location) -> Result<Source, Problems> {
     blocking(move || location.read()).await
 }
 
-/// An empty file is what a failed writer leaves, and would end every server and user.
+/// Refuses an empty file. A failed writer leaves one, and it would remove every server and user.
 fn refuse_empty(source: Source) -> Result<Source, Problems> {
     if source.text.trim_start_matches('\u{feff}').trim().is_empty() {
         let why = "it is empty; if that is meant, put a comment in it";

@@ -1,6 +1,7 @@
-//! Building a caller's seat, and telling whether it is still current.
+//! Builds a caller's bound view, and checks whether it is still current.
 //!
-//! Reading the cache and merging run on the caller's worker thread, under no lock that a call needs.
+//! Reading the cache and merging run on the caller's worker thread, and hold no lock that a call
+//! needs.
 
 use std::sync::{
     Arc, OnceLock,
@@ -17,14 +18,15 @@ use crate::{
     wire::{Era, RpcError},
 };
 
+/// A shared view, together with one caller's own instance of each server in it.
 pub struct BoundView {
     pub view: Arc<View>,
-    /// One for each of the view's mounts.
+    /// One instance for each of the view's mounts.
     pub instances: Vec<Arc<Instance>>,
     selector: ViewSelector,
-    /// The catalog's epoch when the seat was last found to be current.
+    /// The catalog's epoch when this bound view was last found to be current.
     epoch: AtomicU64,
-    /// Keeps the view where other callers find it.
+    /// Keeps the view in the catalog's weak map, where other callers find it.
     _shared: Arc<OnceLock<Arc<View>>>,
 }
 
@@ -37,7 +39,8 @@ struct Inputs {
     listings: Vec<Option<Arc<Listing>>>,
 }
 
-/// Tells [`Inputs`] apart. A view holds what the addresses point to, so they cannot be reused.
+/// Identifies a set of [`Inputs`]. A view holds the values at these addresses, so the addresses
+/// cannot be reused while it exists.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct ViewKey {
     addresses: [usize; 3],
@@ -46,51 +49,50 @@ pub(super) struct ViewKey {
 }
 
 impl Catalog {
-    /// The caller's seat as things stand. It starts no server, and waits for none.
+    /// Returns the caller's current bound view, and builds it if necessary. This starts no server,
+    /// and waits for none.
     pub async fn bind(
         self: &Arc<Self>,
         selector: &ViewSelector,
     ) -> Result<Arc<BoundView>, RpcError> {
-        match self.last_bound(selector).filter(|bound| self.is_current(bound)) {
-            Some(bound) => Ok(bound),
-            None => {
-                Box::pin(self.build(ViewSelector {
-                    session: self.binding_session(selector),
-                    ..selector.clone()
-                }))
-                .await
-            }
+        if let Some(bound) = self.current(selector) {
+            return Ok(bound);
         }
+        let session = self.binding_session(selector);
+        Box::pin(self.build(ViewSelector { session, ..selector.clone() })).await
     }
 
-    /// The seat that was last built for the caller, which may be out of date.
+    /// Returns the caller's bound view if it has been built and is still current.
+    pub fn current(&self, selector: &ViewSelector) -> Option<Arc<BoundView>> {
+        self.last_bound(selector).filter(|bound| self.is_current(bound))
+    }
+
+    /// Returns the bound view that was last built for the caller. It may be out of date.
     pub fn last_bound(&self, selector: &ViewSelector) -> Option<Arc<BoundView>> {
-        let own = self
-            .bound_views
-            .get(&(selector.access.user.clone(), self.binding_session(selector)))?;
-        own.iter().find(|bound| bound.is_for(selector)).cloned()
+        let owner = (selector.access.user.clone(), self.binding_session(selector));
+        self.bound_views.get(&owner)?.iter().find(|bound| bound.is_for(selector)).cloned()
     }
 
     pub fn is_current(&self, bound: &BoundView) -> bool {
         let epoch = self.epoch.load(SeqCst);
         bound.epoch.load(SeqCst) == epoch || {
-            let holds = self.has_settings_in_force(bound)
+            let is_current = self.has_current_settings(bound)
                 && (0..bound.instances.len()).all(|mount| self.has_current_listing(bound, mount));
-            if holds {
+            if is_current {
                 bound.epoch.store(epoch, SeqCst);
             }
-            holds
+            is_current
         }
     }
 
-    /// Whether it is current as far as one server goes. A call needs no more than that, so it does
+    /// Whether a bound view is current for one server. A call needs no more than that, so it does
     /// not wait for a merge that another server has caused.
     pub fn is_current_for(&self, bound: &BoundView, mount: usize) -> bool {
         self.is_current(bound)
-            || self.has_settings_in_force(bound) && self.has_current_listing(bound, mount)
+            || self.has_current_settings(bound) && self.has_current_listing(bound, mount)
     }
 
-    fn has_settings_in_force(&self, bound: &BoundView) -> bool {
+    fn has_current_settings(&self, bound: &BoundView) -> bool {
         Arc::ptr_eq(&bound.view.config, &self.config.get())
             && Arc::ptr_eq(&bound.view.pins, &self.pins.load())
     }
@@ -101,25 +103,28 @@ impl Catalog {
             && bound.view.mounts[mount].is_from(self.listing(instance).as_deref())
     }
 
-    /// A user's sessions share a seat, unless some server has an instance for each session.
+    /// Returns the session that a bound view belongs to. A user's sessions share one bound view,
+    /// unless some server has an instance for each session.
     fn binding_session(&self, selector: &ViewSelector) -> Option<SessionId> {
         let is_per_session = |server: &Arc<Server>| server.backend.scope == Scope::Session;
         selector.session.filter(|_| self.config.get().servers.iter().any(is_per_session))
     }
 
     async fn build(self: &Arc<Self>, selector: ViewSelector) -> Result<Arc<BoundView>, RpcError> {
-        let turns = self.builds.get_or_insert_with(selector.clone(), Mutex::default);
-        let _turn = turns.lock().await;
-        if let Some(bound) = self.last_bound(&selector).filter(|bound| self.is_current(bound)) {
+        let lock = self.builds.get_or_insert_with(selector.clone(), Mutex::default);
+        let _guard = lock.lock().await;
+        if let Some(bound) = self.current(&selector) {
             return Ok(bound);
         }
         let epoch = AtomicU64::new(self.epoch.load(SeqCst));
         let share = self.quota.share(&selector.access.user.name);
-        let (catalog, asked) = (self.clone(), selector.clone());
-        let (instances, inputs) = share.run_blocking(move || catalog.gather(&asked)).await?;
+        let (catalog, for_job) = (self.clone(), selector.clone());
+        let (instances, inputs) =
+            share.run_blocking(move || catalog.collect_inputs(&for_job)).await?;
 
         let shared = self.views.get_or_insert_with(inputs.key(), OnceLock::new);
-        // Whoever gets a thread first merges, so nobody waits for another user's turn.
+        // The first caller that gets a worker thread does the merge, so that no user waits in
+        // another user's queue.
         let (catalog, cell) = (self.clone(), shared.clone());
         let merge = move || cell.get_or_init(|| catalog.merge(inputs)).clone();
         let view = match shared.get() {
@@ -127,21 +132,22 @@ impl Catalog {
             None => share.run_blocking(merge).await,
         };
         if view.awaits_approval() {
-            self.tool_waits.notify_one();
+            self.approval_needed.notify_one();
         }
         let mut own =
             self.bound_views.entry((selector.access.user.clone(), selector.session)).or_default();
         let replaced: Vec<_> = own.extract_if(.., |bound| bound.is_for(&selector)).collect();
-        let bound = own
-            .push_mut(Arc::new(BoundView { view, instances, selector, epoch, _shared: shared }))
-            .clone();
-        // Freeing a large view takes as long as several calls do.
+        let bound = Arc::new(BoundView { view, instances, selector, epoch, _shared: shared });
+        own.push(bound.clone());
+        // The old view is dropped on another thread, because freeing a large one takes as long as
+        // several calls.
         spawn_blocking(|| drop(replaced));
         drop(own);
         self.check_session(&bound.selector).map(|()| bound)
     }
 
-    /// A session may end while its seat is built. What was made for it is then removed again.
+    /// Fails if the session has ended while its view was being built, and removes what was made for
+    /// it.
     fn check_session(&self, selector: &ViewSelector) -> Result<(), RpcError> {
         let ended = selector.session.filter(|session| !self.pool.has_session(*session));
         ended.map_or(Ok(()), |session| {
@@ -150,7 +156,11 @@ impl Catalog {
         })
     }
 
-    fn gather(&self, selector: &ViewSelector) -> Result<(Vec<Arc<Instance>>, Inputs), RpcError> {
+    /// Collects the caller's instances and the inputs of its view. This may read the disk.
+    fn collect_inputs(
+        &self,
+        selector: &ViewSelector,
+    ) -> Result<(Vec<Arc<Instance>>, Inputs), RpcError> {
         let _settings = self.pool.hold_settings();
         let (config, pins) = (self.config.get().clone(), self.pins.load_full());
         if !config.may_have_user(&selector.access.user.name) {
@@ -170,7 +180,7 @@ impl Catalog {
     fn merge(&self, Inputs { config, pins, profile, era, listings }: Inputs) -> Arc<View> {
         let validated = listings.into_iter().map(|listing| Some(self.validate(listing?))).collect();
         let view = merge(config, profile, era, validated, pins);
-        self.warnings.add(&view);
+        self.warnings.log_new(&view);
         Arc::new(view)
     }
 }
@@ -187,23 +197,33 @@ impl Inputs {
 }
 
 impl BoundView {
-    /// Among the seats of one user or session.
+    /// Whether this is the bound view for `selector`, among those of the same user or session.
     fn is_for(&self, selector: &ViewSelector) -> bool {
         self.selector.handshake == selector.handshake
             && self.selector.access.profile == selector.access.profile
     }
 
-    /// The servers whose state the caller may know: all that its profile does not hide.
+    /// Returns each mount with the caller's instance of its server.
+    pub fn servers(&self) -> impl Iterator<Item = (&Mount, &Arc<Instance>)> {
+        self.view.mounts.iter().zip(&self.instances)
+    }
+
+    /// Whether any of its instances has been retired.
+    pub(super) fn has_retired(&self) -> bool {
+        self.instances.iter().any(|instance| instance.is_retired())
+    }
+
+    /// Returns the servers whose state the caller may see: all that its profile does not hide.
     pub fn reported(&self) -> impl Iterator<Item = (&Mount, &Arc<Instance>)> {
-        self.view.mounts.iter().zip(&self.instances).filter(|(mount, _)| {
+        self.servers().filter(|(mount, _)| {
             mount.is_reachable
                 && (mount.is_visible || mount.validated.is_none() || self.view.profile.is_none())
         })
     }
 
-    /// The instances of which the profile may show something. The others need never start.
+    /// Returns the instances of the servers that the profile may show something of. The others
+    /// never need to start.
     pub fn reachable(&self) -> impl Iterator<Item = &Arc<Instance>> {
-        let mounts = self.view.mounts.iter().zip(&self.instances);
-        mounts.filter(|(mount, _)| mount.is_reachable).map(|(_, instance)| instance)
+        self.servers().filter(|(mount, _)| mount.is_reachable).map(|(_, instance)| instance)
     }
 }

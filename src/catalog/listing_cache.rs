@@ -1,7 +1,8 @@
-//! Listings that users share, in memory and on disk, and when they are due to be checked.
+//! The listing cache: the lists of each server, shared by all users, in memory and on disk. It also
+//! decides when a server must be listed again.
 //!
-//! The disk is never used under the lock. Only [`ListingCache::load`] reads it, and writes are left to
-//! other threads.
+//! The disk is never used under the lock. Only [`ListingCache::load`] reads it, and other threads
+//! do the writes.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -22,9 +23,11 @@ use crate::{
     wire::Json,
 };
 
-/// Lets a list from the cache get to its client before starting servers take up the CPU.
-const HEAD_START: Duration = Duration::from_millis(100);
+/// How long a background re-listing is delayed, so that the cached list reaches its client before
+/// starting servers use the CPU.
+const RELIST_WAIT: Duration = Duration::from_millis(100);
 
+/// The cached listings, by the fingerprint of the server's settings and the handshake.
 pub(super) struct ListingCache {
     listings: Mutex<HashMap<(String, Handshake), CachedListing>>,
     cache: Cache,
@@ -35,23 +38,24 @@ pub(super) struct ListingCache {
 #[derive(Default)]
 struct CachedListing {
     listing: Option<Arc<Listing>>,
-    /// When the server last listed itself for this gateway.
+    /// When the server was last listed by this gateway.
     confirmed: Option<Instant>,
-    /// The instance that is to list it.
+    /// The instance that has been asked to list the server.
     lister: Weak<Instance>,
-    /// Until when a list waits for that, while there is no listing.
-    awaited_until: Option<Instant>,
-    /// It has kept a list waiting in vain, so no other list waits for it.
+    /// The time until which a list request waits for `lister`, while there is no listing.
+    wait_until: Option<Instant>,
+    /// Whether a list request has waited for this server without success. No other one waits then.
     has_timed_out: bool,
     failure: Option<Failure>,
 }
 
-/// The names of an instance's entries in the cache.
-struct Entries {
+/// The names of an instance's files in the disk cache.
+struct FileNames {
+    /// The listing for this instance's handshake.
     exact: String,
-    /// Its last listing under any handshake.
-    nearest: String,
-    /// Present if it has once kept a list waiting in vain.
+    /// The server's latest listing for any handshake.
+    latest: String,
+    /// A marker that exists if a list request has waited for the server without success.
     failed: String,
 }
 
@@ -60,24 +64,26 @@ impl ListingCache {
         Self { listings: Mutex::default(), cache, writes: TaskTracker::new(), revalidation }
     }
 
-    /// Reads what the disk has about an instance's server, unless that is in memory. It blocks.
+    /// Reads the listing of an instance's server from the disk, unless it is in memory. This
+    /// blocks.
     pub fn load(&self, instance: &Instance) {
         if self.listings.lock().contains_key(&key(instance)) {
             return;
         }
-        let Entries { exact, nearest, failed } = Entries::of(instance);
+        let FileNames { exact, latest, failed } = FileNames::of(instance);
         let read = |name: &String| Listing::from_document(Json::parse(self.cache.get(name)?).ok()?);
-        let listing = [exact, nearest].iter().find_map(read).map(Arc::new);
+        let listing = [exact, latest].iter().find_map(read).map(Arc::new);
         let has_timed_out = listing.is_none() && self.cache.get(&failed).is_some();
         let cached = CachedListing { listing, has_timed_out, ..CachedListing::default() };
         self.listings.lock().entry(key(instance)).or_insert(cached);
     }
 
-    /// What a running instance says itself; otherwise what is known of its kind.
+    /// Returns the listing of a running instance, or else the cached listing of its server.
     pub fn listing(&self, instance: &Instance) -> Option<Arc<Listing>> {
         instance.listing().or_else(|| self.with(instance, |cached| cached.listing.clone()))
     }
 
+    /// Whether the instance is running, or its server's cached listing has not expired.
     pub fn is_fresh(&self, instance: &Instance) -> bool {
         instance.connection().is_some() || self.with(instance, |cached| self.is_confirmed(cached))
     }
@@ -90,8 +96,8 @@ impl ListingCache {
         self.with(instance, |cached| cached.failure.clone())
     }
 
-    /// Has the server listed if that is due, by one instance for all users. Returns until when a
-    /// list should wait for it, if it should.
+    /// Re-lists the server if its listing is missing or has expired. One instance does this for all
+    /// users. Returns the time until which a list request should wait, if it should wait at all.
     pub fn revalidate(&self, instance: &Arc<Instance>, wait: Duration) -> Option<Instant> {
         if instance.connection().is_some() || instance.is_retired() {
             return None;
@@ -103,24 +109,25 @@ impl ListingCache {
             let lister = cached.lister.upgrade().filter(|lister| !lister.is_retired());
             if lister.is_none() {
                 cached.lister = Arc::downgrade(instance);
-                let is_worth_it = cached.listing.is_none() && !cached.has_timed_out;
-                cached.awaited_until = is_worth_it.then(|| Instant::now() + wait);
+                let should_wait = cached.listing.is_none() && !cached.has_timed_out;
+                cached.wait_until = should_wait.then(|| Instant::now() + wait);
             }
             if lister.is_none() && cached.listing.is_some() {
                 let instance = instance.clone();
-                tokio::spawn(sleep(HEAD_START).map(move |()| instance.relist()));
+                tokio::spawn(sleep(RELIST_WAIT).map(move |()| instance.relist()));
             } else if lister.is_none() || cached.failure.is_some() {
                 lister.as_ref().unwrap_or(instance).relist();
             }
-            if cached.awaited_until.take_if(|until| *until <= Instant::now()).is_some() {
-                self.remember_timeout(cached, instance);
+            if cached.wait_until.take_if(|until| *until <= Instant::now()).is_some() {
+                self.record_timeout(cached, instance);
             }
-            cached.awaited_until
+            cached.wait_until
         })
     }
 
-    /// Takes in what an instance has just listed, and returns what the shelf held before.
-    /// `on_change` runs under the lock, so that it is done before anyone can see the change.
+    /// Records an instance's new listing, and returns the one that was cached before. The listing
+    /// of an instance that `has_served` its user is not shared. `on_change` runs under the lock, so
+    /// it has finished before anyone can see the change.
     pub fn listed(
         &self,
         instance: &Arc<Instance>,
@@ -147,11 +154,12 @@ impl ListingCache {
         self.with(instance, |cached| {
             let is_lister = std::ptr::eq(cached.lister.as_ptr(), instance);
             match failure {
-                // What befalls an instance that has served its owner is no one else's business.
+                // Only the lister's failure is shared. The failure of an instance that has served
+                // its user is private to that user.
                 Some(failure) if is_lister => {
                     cached.failure = Some(failure.clone());
-                    if cached.awaited_until.take().is_some() {
-                        self.remember_timeout(cached, instance);
+                    if cached.wait_until.take().is_some() {
+                        self.record_timeout(cached, instance);
                     }
                 }
                 None if is_lister => cached.lister = Weak::new(),
@@ -160,41 +168,44 @@ impl ListingCache {
         });
     }
 
-    /// Drops the shelves that no live instance could ask for. They are still on disk.
+    /// Removes the entries that no live instance uses. They stay on the disk.
     pub fn prune(&self, live: &[Arc<Instance>]) {
         let live: HashSet<_> = live.iter().map(|instance| &instance.fingerprint).collect();
         self.listings.lock().retain(|(fingerprint, _), _| live.contains(fingerprint));
     }
 
-    /// Waits until all that was listed is on the disk.
+    /// Waits until all listings have been written to the disk.
     pub async fn flush(&self) {
         self.writes.close();
         self.writes.wait().await;
     }
 
-    /// A retired instance may have lost its shelf. It is then given an empty one that is not kept.
-    fn with<T>(&self, instance: &Instance, using: impl FnOnce(&mut CachedListing) -> T) -> T {
-        using(self.listings.lock().get_mut(&key(instance)).unwrap_or(&mut CachedListing::default()))
+    /// Runs `action` on the instance's entry. The entry of a retired instance may have been pruned,
+    /// and then `action` gets a temporary empty one.
+    fn with<T>(&self, instance: &Instance, action: impl FnOnce(&mut CachedListing) -> T) -> T {
+        action(
+            self.listings.lock().get_mut(&key(instance)).unwrap_or(&mut CachedListing::default()),
+        )
     }
 
     fn save(&self, instance: Arc<Instance>, listing: Arc<Listing>) {
         let cache = self.cache.clone();
         self.writes.spawn_blocking(move || {
             let document = listing.document.as_str();
-            // A server that repeats a secret in its lists is listed afresh each time.
+            // A listing that contains a secret is not written, so its server is listed each time.
             if !instance.finds_secret_in(document) {
-                let Entries { exact, nearest, failed } = Entries::of(&instance);
+                let FileNames { exact, latest, failed } = FileNames::of(&instance);
                 cache.put(&exact, document.as_bytes());
-                cache.put(&nearest, document.as_bytes());
+                cache.put(&latest, document.as_bytes());
                 cache.remove(&failed);
             }
         });
     }
 
-    fn remember_timeout(&self, cached: &mut CachedListing, instance: &Instance) {
+    fn record_timeout(&self, cached: &mut CachedListing, instance: &Instance) {
         if !instance.connector.has_fixed_lists() {
             cached.has_timed_out = true;
-            let (cache, name) = (self.cache.clone(), Entries::of(instance).failed);
+            let (cache, name) = (self.cache.clone(), FileNames::of(instance).failed);
             self.writes.spawn_blocking(move || cache.put(&name, b""));
         }
     }
@@ -204,13 +215,13 @@ fn key(instance: &Instance) -> (String, Handshake) {
     (instance.fingerprint.clone(), instance.handshake)
 }
 
-impl Entries {
+impl FileNames {
     fn of(instance: &Instance) -> Self {
         let fingerprint = &instance.fingerprint;
         let handshake = blake3::hash(format!("{:?}", instance.handshake).as_bytes()).to_hex();
         Self {
             exact: format!("{fingerprint}-{}.list", &handshake[..8]),
-            nearest: format!("{fingerprint}.list"),
+            latest: format!("{fingerprint}.list"),
             failed: format!("{fingerprint}.failed"),
         }
     }

@@ -1,4 +1,4 @@
-//! Asking a view, and waiting for servers only where the answer depends on them.
+//! Looks things up in a view, and waits for servers only if the answer depends on them.
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,17 +18,19 @@ const REFRESH_WAIT: Duration = Duration::from_secs(1);
 /// Why something was not found.
 pub enum LookupError {
     Unknown,
-    /// The server that might have it could not be asked.
+    /// The server that might have the item could not be started.
     Down {
         bound: Arc<BoundView>,
         mount: usize,
         failure: Failure,
     },
+    /// The caller's view could not be built.
     NoView(RpcError),
 }
 
 impl Catalog {
-    /// The seat to answer a list from. What is cached serves at once and is checked behind it.
+    /// Returns the bound view from which to answer a list request. A cached listing is used
+    /// immediately, and is checked against its server in the background.
     pub async fn bind_for_listing(
         self: &Arc<Self>,
         selector: &ViewSelector,
@@ -40,11 +42,10 @@ impl Catalog {
         loop {
             let changed = self.changed.notified();
             let deadline = self.revalidate(&bound);
-            let is_replaced = !Arc::ptr_eq(&bound.view.config, &self.config.get())
-                || bound.instances.iter().any(|instance| instance.is_retired());
+            let has_new_config = !Arc::ptr_eq(&bound.view.config, &self.config.get());
             match deadline {
-                _ if is_replaced => bound = self.bind(selector).await?,
-                // The view is not built again until the last server has been heard from.
+                _ if has_new_config || bound.has_retired() => bound = self.bind(selector).await?,
+                // The view is rebuilt only once, after the last server has listed.
                 Some(deadline) => {
                     has_waited = true;
                     let _ = timeout_at(deadline, changed).await;
@@ -52,11 +53,12 @@ impl Catalog {
                 None => break,
             }
         }
-        // The host may end the gateway as soon as it has the list, and the next should not wait again.
+        // The host may end the gateway as soon as it has the list. The cache is flushed first, so
+        // that the next gateway need not wait again.
         if has_waited {
             let _ = timeout(REFRESH_WAIT, self.listings.flush()).await;
         }
-        // Resources come and go like files, and a host that asks for them wants today's.
+        // Resources change as often as files do, so a request for them waits for a fresh list.
         if kind == ListKind::Resources {
             let unwatched =
                 bound.reachable().filter(|instance| instance.unwatched_for(kind).is_some());
@@ -68,48 +70,49 @@ impl Catalog {
         self.bind(selector).await
     }
 
-    /// Has those of a seat's servers listed that are due. Returns until when a list should wait.
+    /// Re-lists each server in the view whose cached listing is missing or has expired. Returns the
+    /// time until which a list request should wait for them.
     pub fn revalidate(&self, bound: &BoundView) -> Option<Instant> {
         let wait = bound.view.config.limits.list_wait.0;
         bound.reachable().filter_map(|instance| self.listings.revalidate(instance, wait)).max()
     }
 
-    /// Looks something up in the caller's view. `look` also says which mount has it.
+    /// Looks something up in the caller's view. `lookup` also returns the index of the item's
+    /// mount.
     pub async fn find<T>(
         self: &Arc<Self>,
         selector: &ViewSelector,
         may_have: impl Fn(&View, &Mount) -> bool + Copy,
-        look: impl Fn(&View) -> Option<(usize, T)> + Copy,
+        lookup: impl Fn(&View) -> Option<(usize, T)> + Copy,
     ) -> Result<(Arc<BoundView>, (usize, T)), LookupError> {
         if let Some(bound) = self.last_bound(selector)
-            && let Some(found) = look(&bound.view)
+            && let Some(found) = lookup(&bound.view)
             && self.is_current_for(&bound, found.0)
         {
             return Ok((bound, found));
         }
-        Box::pin(self.find_afresh(selector, may_have, look)).await
+        Box::pin(self.find_slow(selector, may_have, lookup)).await
     }
 
-    /// If it is not in the current view, first hears from the servers that `may_have` it and have
-    /// not been listed yet, or have announced a change. A call may be a client's first request.
-    async fn find_afresh<T>(
+    /// Looks something up in the current view. If it is not there, this first waits for the servers
+    /// that `may_have` it and that have not been listed yet or have announced a change. That is
+    /// needed because a call may be a client's first request.
+    async fn find_slow<T>(
         self: &Arc<Self>,
         selector: &ViewSelector,
         may_have: impl Fn(&View, &Mount) -> bool + Copy,
-        look: impl Fn(&View) -> Option<T> + Copy,
+        lookup: impl Fn(&View) -> Option<T> + Copy,
     ) -> Result<(Arc<BoundView>, T), LookupError> {
         let first = self.bind(selector).await.map_err(LookupError::NoView)?;
-        if let Some(found) = look(&first.view) {
+        if let Some(found) = lookup(&first.view) {
             return Ok((first, found));
         }
-        let unheard = first.view.mounts.iter().zip(&first.instances).enumerate().filter(
-            |(_, (mount, instance))| {
-                mount.is_reachable
-                    && may_have(&first.view, mount)
-                    && (!self.listings.is_fresh(instance) || instance.has_announced_tools())
-            },
-        );
-        let hear = async |mount: usize| {
+        let unlisted = first.servers().enumerate().filter(|(_, (mount, instance))| {
+            mount.is_reachable
+                && may_have(&first.view, mount)
+                && (!self.listings.is_fresh(instance) || instance.has_announced_tools())
+        });
+        let list = async |mount: usize| {
             let instance = &first.instances[mount];
             let started = instance.lease(selector.requester()).await;
             if instance.has_announced_tools() {
@@ -117,20 +120,20 @@ impl Catalog {
             }
             (mount, started)
         };
-        let mut starts: FuturesUnordered<_> = unheard.map(|(mount, _)| hear(mount)).collect();
-        let mut missing = LookupError::Unknown;
+        let mut starts: FuturesUnordered<_> = unlisted.map(|(mount, _)| list(mount)).collect();
+        let mut error = LookupError::Unknown;
         loop {
             let started = starts.next().await;
             let bound = self.bind(selector).await.map_err(LookupError::NoView)?;
-            match (look(&bound.view), started) {
+            match (lookup(&bound.view), started) {
                 (Some(found), _) => return Ok((bound, found)),
-                // A reload has put other instances in the place of those that were heard.
-                (None, None) if first.instances.iter().any(|instance| instance.is_retired()) => {
-                    return Box::pin(self.find_afresh(selector, may_have, look)).await;
+                // A reload has replaced the instances that were listed.
+                (None, None) if first.has_retired() => {
+                    return Box::pin(self.find_slow(selector, may_have, lookup)).await;
                 }
-                (None, None) => return Err(missing),
+                (None, None) => return Err(error),
                 (None, Some((mount, Err(failure)))) => {
-                    missing = LookupError::Down { bound: first.clone(), mount, failure }
+                    error = LookupError::Down { bound: first.clone(), mount, failure }
                 }
                 (None, Some(_)) => {}
             }

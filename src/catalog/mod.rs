@@ -1,10 +1,11 @@
-//! What each caller sees.
+//! Merges the lists of the servers into the view that each caller sees.
 //!
 //! A [`ViewSelector`] leads to a [`BoundView`]: an immutable [`View`], which callers share, and the
 //! caller's own instance of each server in it. When the config, the approvals or a server's lists
 //! change, a bound view is built again the next time that it is asked for.
 
 mod bound_view;
+mod index;
 mod listing_cache;
 mod lookup;
 mod merge;
@@ -48,29 +49,33 @@ use crate::{
     weak_map::WeakMap,
 };
 
-/// Builds views and keeps them. It reads the config and takes instances from the pool, and is told
-/// when either has changed.
+/// Builds and caches views. The catalog reads the config and takes instances from the pool, and
+/// must be notified when either has changed.
 pub struct Catalog {
     config: Arc<LiveConfig>,
     pool: Arc<Pool>,
     quota: Arc<Quota>,
     pins: ArcSwap<Pins>,
     listings: ListingCache,
+    /// The validated listings that some view holds, by digest.
     validated: WeakMap<blake3::Hash, ValidatedListing>,
-    /// A view is merged once, however many callers are waiting for it.
+    /// The views in use. Each is merged once, however many callers are waiting for it.
     views: WeakMap<ViewKey, OnceLock<Arc<View>>>,
     bound_views: DashMap<(User, Option<SessionId>), Vec<Arc<BoundView>>>,
-    /// A bound view is built by one of its callers at a time.
+    /// A lock for each bound view, so that only one of its callers builds it.
     builds: WeakMap<ViewSelector, Mutex<()>>,
-    /// Counts the changes of any kind. A bound view that was checked since the last one is current.
+    /// Counts changes of any kind. A bound view that was checked since the last change is current.
     epoch: AtomicU64,
+    /// Notified each time that the epoch advances.
     changed: Notify,
-    tool_waits: Notify,
+    /// Notified when a view withholds a tool that awaits approval.
+    approval_needed: Notify,
     warnings: WarningLog,
 }
 
 impl Catalog {
-    /// A list from the cache is checked against its server again after `revalidation`.
+    /// Creates the catalog. A cached listing is checked against its server again after
+    /// `revalidation`.
     pub fn new(
         config: &Arc<LiveConfig>,
         pool: &Arc<Pool>,
@@ -90,7 +95,7 @@ impl Catalog {
             builds: WeakMap::default(),
             epoch: AtomicU64::new(0),
             changed: Notify::new(),
-            tool_waits: Notify::new(),
+            approval_needed: Notify::new(),
             warnings: WarningLog::default(),
         })
     }
@@ -103,27 +108,27 @@ impl Catalog {
 
     /// Call this after instances have been retired.
     pub fn instances_retired(&self) {
-        self.advance();
+        self.advance_epoch();
         self.listings.prune(&self.pool.instances());
     }
 
     /// Drops the bound views of every user for whom `keep` is false.
     pub fn retain_users(&self, keep: impl Fn(&User) -> bool) {
-        self.advance();
+        self.advance_epoch();
         self.bound_views.retain(|(user, _), _| keep(user));
     }
 
-    /// Returns what was known of the server until now.
+    /// Records an instance's new listing, and returns the one that was cached before.
     pub fn listed(&self, instance: &Arc<Instance>, has_served: bool) -> Option<Arc<Listing>> {
-        self.listings.listed(instance, has_served, || self.advance())
+        self.listings.listed(instance, has_served, || self.advance_epoch())
     }
 
-    /// What a running instance says itself; otherwise what is known of its server.
+    /// Returns the listing of a running instance, or else the cached listing of its server.
     pub fn listing(&self, instance: &Instance) -> Option<Arc<Listing>> {
         self.listings.listing(instance)
     }
 
-    /// Validates a listing, unless a view holds it already. It blocks.
+    /// Validates a listing, unless a view already holds the result. This blocks.
     pub fn validate(&self, listing: Arc<Listing>) -> Arc<ValidatedListing> {
         self.validated.get(&listing.digest).unwrap_or_else(|| {
             let validated = ValidatedListing::new(listing);
@@ -131,34 +136,36 @@ impl Catalog {
         })
     }
 
-    /// True if they differ from those in force.
+    /// Replaces the approvals. Returns whether they have changed.
     pub fn set_pins(&self, pins: Pins) -> bool {
-        let differ = **self.pins.load() != pins;
-        if differ {
+        let has_changed = **self.pins.load() != pins;
+        if has_changed {
             self.pins.store(Arc::new(pins));
-            self.advance();
+            self.advance_epoch();
         }
-        differ
+        has_changed
     }
 
-    /// Returns once some view withholds a tool for want of approval.
-    pub async fn until_a_tool_waits(&self) {
-        let waits = |view: &Arc<OnceLock<Arc<View>>>| {
+    /// Waits until some view withholds a tool that awaits approval.
+    pub async fn wait_for_unapproved_tool(&self) {
+        let needs_approval = |view: &Arc<OnceLock<Arc<View>>>| {
             view.get().is_some_and(|view| {
                 view.awaits_approval() && Arc::ptr_eq(&view.pins, &self.pins.load())
             })
         };
-        while !self.views.values().iter().any(waits) {
-            self.tool_waits.notified().await;
+        while !self.views.values().iter().any(needs_approval) {
+            self.approval_needed.notified().await;
         }
     }
 
+    /// Records that an instance has stopped, or has failed to start.
     pub fn ended(&self, instance: &Instance, failure: Option<&Failure>) {
         self.listings.ended(instance, failure);
-        self.advance();
+        self.advance_epoch();
     }
 
-    /// The last failure of any instance with this one's settings, unless one has started since.
+    /// Returns the last failure of any instance with this one's settings, unless one has started
+    /// since.
     pub fn failure(&self, instance: &Instance) -> Option<Failure> {
         self.listings.failure(instance)
     }
@@ -173,7 +180,7 @@ impl Catalog {
         self.listings.flush().await;
     }
 
-    fn advance(&self) {
+    fn advance_epoch(&self) {
         self.epoch.fetch_add(1, SeqCst);
         self.changed.notify_waiters();
     }

@@ -1,6 +1,7 @@
-//! Tools that change. A pinned server's tool is served only in a version that has been approved.
+//! Approval of tools. A pinned server's tool is served only in a version that has been approved.
 //!
-//! A server may list a tool differently to different clients, so any number of versions can be.
+//! A server may list a tool differently to different clients, so any number of versions of a tool
+//! can be approved.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,14 +17,19 @@ use crate::{
     wire::{Json, ListKind, Object},
 };
 
-/// For each server, so that one which never stops changing cannot fill the store.
-const MOST_WAITING: i64 = 20_000;
+/// The most unapproved versions that are stored for one server, so that a server whose tools keep
+/// changing cannot fill the store.
+const MAX_UNAPPROVED_VERSIONS: i64 = 20_000;
 
-/// The digests of what has been approved, by server.
+/// The members of a tool's definition whose changes are reported.
+const COMPARED_KEYS: [&str; 5] =
+    ["title", "description", "inputSchema", "outputSchema", "annotations"];
+
+/// The digests of the approved tool versions, by server.
 #[derive(Default, PartialEq)]
 pub struct Pins(HashMap<String, HashSet<String>>);
 
-/// A version that awaits approval.
+/// A version of a tool that awaits approval.
 pub struct Candidate {
     pub server: String,
     pub definition: Value,
@@ -51,40 +57,33 @@ impl Pins {
     }
 }
 
-/// The tools that a server has listed, each in the form that is approved.
+/// The tools that a server has listed, each in the canonical form that approvals apply to.
 pub struct Versions(Vec<String>);
 
 impl Versions {
     pub fn of(validated: &ValidatedListing) -> Self {
-        Self(
-            validated
-                .entries(ListKind::Tools)
-                .iter()
-                .map(|tool| canonical(&tool.definition))
-                .collect(),
-        )
+        let tools = validated.entries(ListKind::Tools);
+        Self(tools.iter().map(|tool| canonical(&tool.definition)).collect())
     }
 }
 
-/// Keeps what a pinned server has listed, for `mcpbay approve` to show.
+/// Stores the tools that a pinned server has listed, so that `mcpbay approve` can show them.
 pub async fn note(database: &Database, server: &str, Versions(versions): Versions) -> Result<()> {
     let (server, now) = (server.to_owned(), Timestamp::now().as_microsecond());
     let insert = "INSERT INTO pins (server, digest, definition, seen) VALUES ($1, $2, $3, $4) \
                   ON CONFLICT (server, digest) DO UPDATE SET seen = $4";
     let trim = "DELETE FROM pins WHERE server = $1 AND approved IS NULL AND digest NOT IN \
                 (SELECT digest FROM pins WHERE server = $1 ORDER BY seen DESC LIMIT $2)";
-    database
-        .write(move |sql| {
-            let row = |text: String| {
-                [server.as_str().into(), digest(&text).into(), text.into(), now.into()]
-            };
-            sql.execute_each(insert, versions.into_iter().map(row))?;
-            sql.execute(trim, &[server.into(), MOST_WAITING.into()]).map(drop)
-        })
-        .await
+    let writing = database.write(move |sql| {
+        let row =
+            |text: String| [server.as_str().into(), digest(&text).into(), text.into(), now.into()];
+        sql.execute_each(insert, versions.into_iter().map(row))?;
+        sql.execute(trim, &[server.into(), MAX_UNAPPROVED_VERSIONS.into()]).map(drop)
+    });
+    writing.await
 }
 
-/// Oldest first.
+/// Returns the versions that await approval, oldest first.
 pub async fn candidates(database: &Database) -> Result<Vec<Candidate>> {
     let rows = database.read(|sql| {
         let all = "SELECT server, digest, definition, approved FROM pins \
@@ -93,12 +92,10 @@ pub async fn candidates(database: &Database) -> Result<Vec<Candidate>> {
             let (server, digest) =
                 (row.string("server")?.to_owned(), row.string("digest")?.to_owned());
             let text = row.string("definition")?;
-            // What `Value` cannot hold is still shown, as text.
+            // A definition that `Value` cannot represent is still shown, as text.
             let definition = serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
-            Ok((
-                Candidate { server, digest, definition, approved: None },
-                row.integer_or_null("approved")?.is_some(),
-            ))
+            let is_approved = row.integer_or_null("approved")?.is_some();
+            Ok((Candidate { server, digest, definition, approved: None }, is_approved))
         })
     });
     let (mut approved, mut waiting) = (HashMap::new(), Vec::new());
@@ -126,7 +123,7 @@ impl Candidate {
         self.definition["name"].as_str().unwrap_or_default()
     }
 
-    /// From the approved version, as a unified diff.
+    /// Returns a unified diff from the approved version to this one.
     pub fn difference(&self) -> String {
         let lines = |definition: &Value| {
             format!("{definition:#}").lines().map(|line| visible(line) + "\n").collect::<String>()
@@ -137,7 +134,7 @@ impl Candidate {
     }
 }
 
-/// Which tools differ between two listings, in words. `None` if none does.
+/// Describes in words which tools differ between two listings. Returns `None` if none does.
 pub fn changes(before: &Listing, after: &Listing) -> Option<String> {
     let by_name = |listing: &Listing| -> Vec<(String, Object)> {
         let tools = listing.items(ListKind::Tools).iter().filter_map(Json::object);
@@ -154,43 +151,32 @@ pub fn changes(before: &Listing, after: &Listing) -> Option<String> {
         let differs = |key: &&'static str| {
             was.get(key) != tool.get(key) && value(&was, *key) != value(&tool, *key)
         };
-        let parts: Vec<_> = ["title", "description", "inputSchema", "outputSchema", "annotations"]
-            .into_iter()
-            .filter(differs)
-            .collect();
-        changes.extend(
-            (!parts.is_empty()).then(|| format!("{name} changed its {}", parts.join(" and "))),
-        );
+        let parts: Vec<_> = COMPARED_KEYS.into_iter().filter(differs).collect();
+        if !parts.is_empty() {
+            changes.push(format!("{name} changed its {}", parts.join(" and ")));
+        }
     }
     changes.extend(old.keys().map(|name| format!("{name} removed")));
     (!changes.is_empty()).then(|| changes.join("; "))
 }
 
-/// Spacing and the order of keys are no change.
+/// Serializes a definition so that whitespace and the order of keys make no difference.
 fn canonical(definition: &Object) -> String {
     let json = definition.to_json();
-    json.decode::<Value>().map_or_else(
-        || json.to_string(),
-        |mut value| {
-            value.sort_all_objects();
-            value.to_string()
-        },
-    )
+    let Some(mut value) = json.decode::<Value>() else { return json.to_string() };
+    value.sort_all_objects();
+    value.to_string()
 }
 
 fn digest(canonical: &str) -> String {
     blake3::hash(canonical.as_bytes()).to_string()
 }
 
-/// A poisoned description may hide its instructions in characters that do not show.
+/// Escapes invisible characters, in which a malicious description could hide instructions.
 pub fn visible(text: &str) -> String {
-    text.chars()
-        .map(|c| {
-            if matches!(c, '"' | '\'' | '\\') {
-                c.to_string()
-            } else {
-                c.escape_debug().to_string()
-            }
-        })
-        .collect()
+    let escape = |c: char| match c {
+        '"' | '\'' | '\\' => c.to_string(),
+        _ => c.escape_debug().to_string(),
+    };
+    text.chars().map(escape).collect()
 }

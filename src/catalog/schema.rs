@@ -1,4 +1,5 @@
-//! Mending a tool's schemas where their meaning is plain. A valid one keeps its exact bytes.
+//! Repairs a tool's schemas where the intended meaning is clear. A valid schema keeps its exact
+//! bytes.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -8,43 +9,44 @@ use crate::wire::{Json, Object, headers::Param};
 
 const TYPES: [&str; 7] = ["object", "array", "string", "number", "integer", "boolean", "null"];
 
-pub fn mend(tool: &mut Object) -> Result<(), &'static str> {
+/// Repairs a tool's schemas, or returns why the tool must be withheld.
+pub fn repair(tool: &mut Object) -> Result<(), &'static str> {
     if !tool.has("inputSchema") {
         tool.set("inputSchema", Object::new());
     }
-    let mut verdict = Err("its inputSchema is not a JSON object");
-    tool.edit("inputSchema", |schema| verdict = mend_object_schema(schema));
+    let mut result = Err("its inputSchema is not a JSON object");
+    tool.edit("inputSchema", |schema| result = repair_object_schema(schema));
 
-    // A tool works without an output schema, and strict clients compile each one that they list.
+    // An unusable output schema is removed. The tool works without it, and strict clients compile
+    // every output schema in a list.
     let mut is_usable = true;
     tool.edit("outputSchema", |schema| {
         if schema.is("type", "object") {
-            is_usable = mend_object_schema(schema).is_ok();
+            is_usable = repair_object_schema(schema).is_ok();
         }
     });
     let output = tool.get("outputSchema").and_then(Json::decode::<Value>);
     if !is_usable || output.is_some_and(|root| !compiles(&root, &Targets::of(&root))) {
         tool.remove("outputSchema");
     }
-    verdict
+    result
 }
 
-/// Legacy revisions know only objects as structured output.
+/// Removes an output schema that is not an object, because legacy revisions allow only objects.
 pub fn fit_for_legacy(tool: &mut Object) {
     if tool.object("outputSchema").is_some_and(|schema| !schema.is("type", "object")) {
         tool.remove("outputSchema");
     }
 }
 
+/// Returns the arguments that the schema marks with `x-mcp-header`.
 pub fn header_params(tool: &Object) -> anyhow::Result<Arc<[Param]>> {
-    let annotated =
-        tool.get("inputSchema").filter(|schema| schema.as_str().contains("x-mcp-header"));
-    annotated
-        .and_then(Json::decode)
-        .map_or(Ok(Arc::default()), |schema| Param::all_in(&schema).map(Arc::from))
+    let schema = tool.get("inputSchema").filter(|schema| schema.as_str().contains("x-mcp-header"));
+    let Some(schema) = schema.and_then(Json::decode) else { return Ok(Arc::default()) };
+    Param::all_in(&schema).map(Arc::from)
 }
 
-fn mend_object_schema(schema: &mut Object) -> Result<(), &'static str> {
+fn repair_object_schema(schema: &mut Object) -> Result<(), &'static str> {
     if !schema.is("type", "object") {
         let allows_object =
             schema.items("type").iter().any(|kind| kind.text().as_deref() == Some("object"));
@@ -60,9 +62,8 @@ fn mend_object_schema(schema: &mut Object) -> Result<(), &'static str> {
     {
         schema.remove("properties");
     } else {
-        let mut properties = schema
-            .object("properties")
-            .ok_or("the `properties` of its inputSchema are not an object")?;
+        let not_an_object = "the `properties` of its inputSchema are not an object";
+        let mut properties = schema.object("properties").ok_or(not_an_object)?;
         let mut has_changed = false;
         for property in properties.values_mut().filter(|property| !property.is_object()) {
             let allows_anything =
@@ -85,11 +86,12 @@ fn mend_object_schema(schema: &mut Object) -> Result<(), &'static str> {
     Ok(())
 }
 
-/// Looks for the mistakes that stop a validator. Nothing is ever fetched, so a `$ref` must be local.
+/// Whether a schema is free of the mistakes that stop a validator. Nothing is ever fetched, so a
+/// `$ref` must be local.
 fn compiles(schema: &Value, targets: &Targets) -> bool {
     let Some(keywords) = schema.as_object() else { return schema.is_boolean() };
     let is_type = |kind: &Value| kind.as_str().is_some_and(|kind| TYPES.contains(&kind));
-    let all = |schemas: &Vec<Value>| schemas.iter().all(|schema| compiles(schema, targets));
+    let is_valid = |schema: &Value| compiles(schema, targets);
     keywords.iter().all(|(keyword, value)| match (keyword.as_str(), value) {
         ("$ref", Value::String(reference)) => targets.has(reference),
         ("type", Value::Array(kinds)) => kinds.iter().all(is_type),
@@ -99,16 +101,14 @@ fn compiles(schema: &Value, targets: &Targets) -> bool {
         ("pattern", Value::String(pattern)) => {
             !pattern.contains("(?P") && !pattern.starts_with("(?i)")
         }
-        ("properties" | "patternProperties" | "$defs" | "definitions", named) => named
-            .as_object()
-            .is_some_and(|named| named.values().all(|schema| compiles(schema, targets))),
-        ("allOf" | "anyOf" | "oneOf" | "prefixItems" | "items", Value::Array(schemas)) => {
-            all(schemas)
+        ("properties" | "patternProperties" | "$defs" | "definitions", named) => {
+            named.as_object().is_some_and(|named| named.values().all(is_valid))
         }
-        (
-            "items" | "additionalProperties" | "contains" | "not" | "if" | "then" | "else",
-            schema,
-        ) => compiles(schema, targets),
+        ("allOf" | "anyOf" | "oneOf" | "prefixItems" | "items", Value::Array(schemas)) => {
+            schemas.iter().all(is_valid)
+        }
+        ("items" | "additionalProperties" | "contains", schema) => is_valid(schema),
+        ("not" | "if" | "then" | "else", schema) => is_valid(schema),
         _ => true,
     })
 }

@@ -1,8 +1,9 @@
-//! What a tool's definition costs a model.
+//! Estimates how much of a model's context a tool's definition uses.
 
 use crate::wire::{Json, Object};
 
-/// A token is about four characters of English or JSON, or one of Chinese.
+/// Estimates the tokens of a tool's definition. A token is about four characters of English or
+/// JSON, or one character of Chinese.
 pub fn approximate_tokens(tool: &Object) -> usize {
     let [name, description] = ["name", "description"].map(|key| tool.text(key).unwrap_or_default());
     let schema: serde_json::Value =

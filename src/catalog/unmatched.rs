@@ -1,17 +1,18 @@
-//! Settings that match nothing, which are most likely misspelled.
+//! Finds settings that match nothing, which are most likely misspelled.
 
 use super::{Mount, names, validated::ValidatedListing};
 use crate::{
-    config::{Filter, Pattern, Problem, Profile, Server, Source, near_miss},
+    config::{Filter, Pattern, Problem, Profile, Rule, Server, Source, near_miss},
     wire::ListKind,
 };
 
+/// Returns the server's patterns and tool overrides that match none of its tools and prompts.
 pub(super) fn of_server(
     source: &Source,
     server: &Server,
-    validated: &ValidatedListing,
+    listing: &ValidatedListing,
 ) -> Vec<Problem> {
-    let own = |kind| validated.entries(kind).iter().map(|entry| entry.key.as_str());
+    let own = |kind| listing.entries(kind).iter().map(|entry| entry.key.as_str());
     let names: Vec<_> =
         own(ListKind::Tools).chain(own(ListKind::Prompts)).map(|name| (name, name)).collect();
     let filters = [server.filter(), Filter { allow: None, deny: &server.confirm }];
@@ -21,20 +22,17 @@ pub(super) fn of_server(
     let unmatched = patterns
         .map(|pattern| (pattern.to_string(), pattern.offset))
         .chain(overrides.map(|(name, tool)| (name.clone(), tool.span().start)));
-    unmatched
-        .map(|(typed, offset)| {
-            let what = format!("`{typed}` matches no tool of server `{}`", server.name());
-            source.problem(
-                offset,
-                what,
-                suggestion(&typed, &names, "use the server's own names here, without a prefix"),
-            )
-        })
-        .collect()
+    let problem = |(typed, offset): (String, usize)| {
+        let what = format!("`{typed}` matches no tool of server `{}`", server.name());
+        let fix = suggestion(&typed, &names, "use the server's own names here, without a prefix");
+        source.problem(offset, what, fix)
+    };
+    unmatched.map(problem).collect()
 }
 
-/// Its patterns, and apart from them its rules, since a rule that misses its tool leaves it
-/// unguarded. `candidates` are the uncut and the exposed name of all that it had to choose from.
+/// Returns the profile's unmatched patterns and its unmatched rules. The rules are separate because
+/// a rule that misses its tool leaves that tool unguarded. `candidates` has the qualified and the
+/// exposed name of every item that the profile could have allowed.
 pub(super) fn of_profile(
     source: &Source,
     profile: &Profile,
@@ -46,18 +44,16 @@ pub(super) fn of_profile(
     let unlisted = mounts.iter().filter(|mount| mount.validated.is_none());
     let unlisted: Vec<_> = unlisted.map(|mount| names::qualified(&mount.server, "")).collect();
     let problem = |pattern: &Pattern| {
-        let is_idle = !unlisted.iter().any(|start| pattern.may_match_prefix(start));
+        let may_match_later = unlisted.iter().any(|start| pattern.may_match_prefix(start));
         let otherwise = "write server__tool, with the names from before any `prefix` or rename";
         let fix = || suggestion(&pattern.to_string(), &names, otherwise);
-        is_idle
-            .then(|| source.problem(pattern.offset, format!("`{pattern}` matches no tool"), fix()))
+        let what = format!("`{pattern}` matches no tool");
+        (!may_match_later).then(|| source.problem(pattern.offset, what, fix()))
     };
     let filters = [profile.filter(), Filter { allow: None, deny: &profile.listed }];
     let patterns = filters.into_iter().flat_map(|filter| filter.unmatched(&names));
-    let rules = profile
-        .rules
-        .iter()
-        .filter(|rule| !names.iter().any(|(qualified, exposed)| rule.covers(qualified, exposed)));
+    let is_used = |rule: &Rule| names.iter().any(|(name, exposed)| rule.covers(name, exposed));
+    let rules = profile.rules.iter().filter(|rule| !is_used(rule));
     (patterns.filter_map(problem).collect(), rules.filter_map(|rule| problem(&rule.tool)).collect())
 }
 

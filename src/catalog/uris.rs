@@ -1,4 +1,4 @@
-//! A server's URIs among those of all the others.
+//! Prefixes each server's URIs, so that they differ from those of all other servers.
 //!
 //! `memo:notes` becomes `server+memo:notes`, which is still a URI and leaves a template's `{…}`
 //! whole. Hosts know apps by their scheme, so `ui://panel` becomes `ui://server/panel`. A client
@@ -9,24 +9,22 @@ use std::borrow::Cow;
 use super::names::Namer;
 use crate::config::Server;
 
-const APP: &str = "ui://";
+const APP_SCHEME: &str = "ui://";
 
+/// Converts between one server's own URIs and the URIs that clients see.
 #[derive(Clone, Debug)]
 pub struct Namespace {
-    /// None for a server with an empty prefix, whose URIs pass unchanged.
+    /// The prefix. It is `None` for a server with an empty prefix, whose URIs pass unchanged.
     label: Option<String>,
 }
 
 impl Namespace {
-    pub(super) fn claim(server: &Server, labels: &mut Namer) -> Self {
+    pub(super) fn new(server: &Server, labels: &mut Namer) -> Self {
         let label = (server.prefix.as_deref() != Some("")).then(|| {
             // A scheme has no capitals or underscores, and starts with a letter.
             let label = labels.claim(server.name(), server.name()).to_lowercase().replace('_', "-");
-            if label.starts_with(|c: char| c.is_ascii_lowercase()) {
-                label
-            } else {
-                format!("x.{label}")
-            }
+            let starts_with_letter = label.starts_with(|c: char| c.is_ascii_lowercase());
+            if starts_with_letter { label } else { format!("x.{label}") }
         });
         Self { label }
     }
@@ -35,29 +33,32 @@ impl Namespace {
         self.label.is_some()
     }
 
+    /// Returns the URI that clients see for one of the server's own.
     pub fn expose<'u>(&self, uri: &'u str) -> Cow<'u, str> {
         if uri.starts_with("https://") { uri.into() } else { self.qualify(uri) }
     }
 
-    /// Prefixes even a link that could have stayed as it is.
+    /// Like [`Self::expose`], but prefixes an `https://` link too.
     pub(super) fn qualify<'u>(&self, uri: &'u str) -> Cow<'u, str> {
-        match (&self.label, uri.strip_prefix(APP)) {
+        match (&self.label, uri.strip_prefix(APP_SCHEME)) {
             (None, _) => uri.into(),
-            (Some(label), Some(rest)) => format!("{APP}{label}/{rest}").into(),
+            (Some(label), Some(rest)) => format!("{APP_SCHEME}{label}/{rest}").into(),
             (Some(label), None) => format!("{label}+{uri}").into(),
         }
     }
 
-    /// The server's own URI, if `exposed` carries this namespace's prefix.
+    /// Returns the server's own URI, if `exposed` has this namespace's prefix.
     pub fn original(&self, exposed: &str) -> Option<String> {
         let label = self.label.as_deref()?;
-        match exposed.strip_prefix(APP) {
-            Some(rest) => Some(format!("{APP}{}", rest.strip_prefix(label)?.strip_prefix('/')?)),
+        match exposed.strip_prefix(APP_SCHEME) {
+            Some(rest) => {
+                Some(format!("{APP_SCHEME}{}", rest.strip_prefix(label)?.strip_prefix('/')?))
+            }
             None => Some(exposed.strip_prefix(label)?.strip_prefix('+')?.to_owned()),
         }
     }
 }
 
 pub(super) fn is_app(uri: &str) -> bool {
-    uri.starts_with(APP)
+    uri.starts_with(APP_SCHEME)
 }

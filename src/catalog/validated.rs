@@ -1,4 +1,4 @@
-//! A server's listing, vetted so that no entry in it can cost a client the whole list.
+//! Validates a server's listing, so that no invalid entry can make a client reject the whole list.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -8,15 +8,17 @@ use crate::{
     wire::{Json, ListKind, Object, headers::Param},
 };
 
+/// A listing whose invalid entries have been repaired or withheld.
 pub struct ValidatedListing {
     pub listing: Arc<Listing>,
     pub(super) lists: [Vec<Entry>; 4],
-    /// What was withheld, and why.
-    pub(super) notes: Vec<String>,
+    /// Warnings about what was withheld, and why.
+    pub(super) warnings: Vec<String>,
 }
 
+/// One valid tool, prompt, resource or template.
 pub(super) struct Entry {
-    /// Its name, URI or template.
+    /// The entry's name, URI or URI template.
     pub key: String,
     pub definition: Object,
     pub header_params: anyhow::Result<Arc<[Param]>>,
@@ -34,7 +36,7 @@ enum InvalidEntry {
 
 impl ValidatedListing {
     pub(super) fn new(listing: Arc<Listing>) -> Self {
-        let mut notes = listing.notes.clone();
+        let mut warnings = listing.notes.clone();
         let lists = ListKind::ALL.map(|kind| {
             let mut seen = HashSet::new();
             let entries = listing.items(kind).iter().map(|item| {
@@ -42,11 +44,10 @@ impl ValidatedListing {
                 let is_first = seen.insert(entry.key.clone());
                 if is_first { Ok(entry) } else { Err(InvalidEntry::Duplicate(entry.key)) }
             });
-            entries
-                .filter_map(|entry| entry.map_err(|why| notes.push(why.to_string())).ok())
-                .collect()
+            let mut warn = |why: InvalidEntry| warnings.push(why.to_string());
+            entries.filter_map(|entry| entry.map_err(&mut warn).ok()).collect()
         });
-        Self { listing, lists, notes }
+        Self { listing, lists, warnings }
     }
 
     pub(super) fn entries(&self, kind: ListKind) -> &[Entry] {
@@ -79,14 +80,15 @@ impl Entry {
             if needs_task && !listing.revision.is_modern() {
                 return Err(withheld("it runs only as a task of 2025-11-25, which is not relayed"));
             }
-            schema::mend(&mut definition).map_err(withheld)?;
+            schema::repair(&mut definition).map_err(withheld)?;
             header_params = schema::header_params(&definition);
         }
         Ok(Self { key, definition, header_params })
     }
 }
 
-/// Strict clients reject `null`, or any other wrong type, where they expect an optional member.
+/// Removes optional members of the wrong type, including `null`, because strict clients reject
+/// them.
 fn drop_mistyped(definition: &mut Object) {
     let drop_unless = |object: &mut Object, keys: &[&str], first_bytes: &[u8]| {
         for key in keys {
@@ -100,10 +102,7 @@ fn drop_mistyped(definition: &mut Object) {
     drop_unless(definition, &["icons", "arguments"], b"[");
     definition.edit("annotations", |annotations| {
         drop_unless(annotations, &["title"], b"\"");
-        drop_unless(
-            annotations,
-            &["readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"],
-            b"tf",
-        );
+        let hints = ["readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"];
+        drop_unless(annotations, &hints, b"tf");
     });
 }

@@ -1,4 +1,4 @@
-//! The catalog under one profile. Whatever is not in it cannot be reached.
+//! A view: the catalog under one profile. What is not in a view cannot be reached through it.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -8,21 +8,23 @@ use std::{
 use indexmap::IndexMap;
 use wildmatch::WildMatchPattern;
 
-use super::{Namespace, Pins, names, search::Index, validated::ValidatedListing};
+use super::{Namespace, Pins, index::Index, names, validated::ValidatedListing};
 use crate::{
     config::{Config, Filter, Mode, Problem, Profile, Rule, Server},
     upstream::Listing,
     wire::{Json, ListKind, headers::Param},
 };
 
-/// A URI template with a wildcard for each expression. URIs have no control characters.
+/// A URI template with a wildcard in place of each expression. The wildcards are control
+/// characters, which no URI contains.
 pub(super) type TemplateMatcher = WildMatchPattern<'\0', '\u{1}'>;
 
+/// An immutable snapshot of the tools, prompts and resources that one profile allows.
 pub struct View {
     pub config: Arc<Config>,
     pub(super) pins: Arc<Pins>,
     pub profile: Option<Arc<Profile>>,
-    /// One for each configured server, visible or not.
+    /// One mount for each configured server, visible or not.
     pub mounts: Vec<Mount>,
     pub tools: IndexMap<String, Arc<Item>>,
     pub prompts: IndexMap<String, Arc<Item>>,
@@ -32,26 +34,28 @@ pub struct View {
     /// Rules that match nothing, and so guard nothing.
     pub unmatched_rules: Vec<Problem>,
     pub hidden_tools: Vec<HiddenTool>,
-    /// An app's page calls its server's tools by their own names.
+    /// Tools by their original names, which is how an app's page calls them. A name that several
+    /// servers have maps to `None`.
     pub(super) app_aliases: HashMap<String, Option<Arc<Item>>>,
     /// The names of the tools and prompts that the profile hides.
     pub(super) hidden: HashSet<String>,
-    /// Each serialized, with its digest.
-    pub(super) lists: [(Json, blake3::Hash); 4],
+    /// Each list, serialized, with its digest. They are in the order of [`ListKind::ALL`].
+    pub(super) lists: Vec<(Json, blake3::Hash)>,
+    /// The search index, which the first search builds.
     pub(super) index: OnceLock<Index>,
 }
 
 /// A tool that the config keeps out of a view.
 pub struct HiddenTool {
-    /// `server__original`
+    /// The qualified name, `server__original`.
     pub name: String,
     pub mount: usize,
     /// The name that its server knows.
     pub original: String,
     pub why: String,
-    /// Where the setting stands in the file.
+    /// The position in the config file of the setting that hides the tool.
     pub offset: usize,
-    /// Nothing but a pin holds it back.
+    /// Whether the tool is hidden only because it has not been approved.
     pub awaits_approval: bool,
 }
 
@@ -59,19 +63,22 @@ pub struct HiddenTool {
 pub struct Mount {
     pub server: Arc<Server>,
     pub namespace: Namespace,
+    /// The server's listing. It is `None` until the server has been listed.
     pub validated: Option<Arc<ValidatedListing>>,
-    /// The profile may show something of it.
+    /// Whether the profile may show something of this server.
     pub is_reachable: bool,
-    /// The profile does show something of it.
+    /// Whether the profile does show something of this server.
     pub is_visible: bool,
-    /// An earlier server with the same prefix is not listed yet, and may turn out to own its names.
+    /// Whether an earlier server with the same prefix has not been listed yet. That server may turn
+    /// out to own some of these names.
     pub is_provisional: bool,
     pub tool_count: usize,
     pub awaits_approval: bool,
-    /// What was withheld or renamed, and why.
+    /// Warnings about what was withheld or renamed, and why.
     pub notes: Vec<String>,
     pub(super) shows_resources: bool,
-    /// The pages of its visible tools, which are readable in any case.
+    /// The URIs of the app pages of its visible tools. They are readable even if its other
+    /// resources are not.
     pub(super) app_uris: HashSet<String>,
     pub(super) listed_uris: HashSet<String>,
     pub(super) templates: Vec<TemplateMatcher>,
@@ -82,14 +89,14 @@ pub struct Item {
     pub mount: usize,
     /// The name that its server knows, as JSON.
     pub original: Json,
-    /// `server__original`, which is what patterns match.
+    /// The qualified name, `server__original`, which is what patterns match.
     pub qualified: String,
     pub definition: Json,
     pub is_read_only: bool,
     pub header_params: Arc<[Param]>,
-    /// Those of the profile's rules that are about it.
+    /// The profile's rules that apply to this item.
     pub rules: Vec<Arc<Rule>>,
-    /// One of them that is about an argument which it does not take. No call can meet that rule.
+    /// A rule about an argument that this item does not take. No call can meet such a rule.
     pub unmeetable_rule: Option<Arc<Rule>>,
 }
 
@@ -108,27 +115,28 @@ impl View {
     }
 
     pub fn item(&self, kind: ListKind, name: &str) -> Option<&Arc<Item>> {
+        let alias = || self.app_aliases.get(name)?.as_ref().filter(|_| !self.hides(name));
         match kind {
-            ListKind::Tools => self
-                .tools
-                .get(name)
-                .or_else(|| self.app_aliases.get(name)?.as_ref().filter(|_| !self.hides(name))),
+            ListKind::Tools => self.tools.get(name).or_else(alias),
             _ => self.prompts.get(name),
         }
     }
 
-    /// What its administrator should know: all that was withheld, renamed or configured in vain.
-    /// Each comes with the server that it is about, if it is about one.
+    /// Returns the warnings for the administrator: what was withheld or renamed, and the settings
+    /// that match nothing. Each comes with the name of its server, if it is about one.
     pub fn warnings(&self) -> impl Iterator<Item = (Option<&str>, String)> {
-        let notes = self.mounts.iter().flat_map(|mount| {
+        let of_servers = self.mounts.iter().flat_map(|mount| {
             let name = mount.server.name();
-            mount.notes.iter().map(move |note| (Some(name), format!("server `{name}`: {note}")))
+            mount
+                .notes
+                .iter()
+                .map(move |warning| (Some(name), format!("server `{name}`: {warning}")))
         });
         let unmatched = self.unmatched_settings.iter().chain(&self.unmatched_rules);
-        notes.chain(unmatched.map(|problem| (None, problem.to_string())))
+        of_servers.chain(unmatched.map(|problem| (None, problem.to_string())))
     }
 
-    /// Whether it withholds a tool for want of approval.
+    /// Whether the view withholds a tool that awaits approval.
     pub fn awaits_approval(&self) -> bool {
         self.mounts.iter().any(|mount| mount.awaits_approval)
     }
@@ -145,42 +153,42 @@ impl View {
         self.mounts.iter().position(|mount| mount.server.name() == server)
     }
 
-    /// The mount that has this resource or template, and the URI that its server knows. A URI
-    /// inside text or arguments cannot be rewritten, so one without a prefix is taken too if
-    /// only one server can be meant: perhaps the `linker`, which lately gave out a link to it.
-    pub fn resource(&self, uri: &str, linker: Option<&str>) -> Option<(usize, String)> {
+    /// Returns the mount that has this resource or template, and the URI that its server knows.
+    ///
+    /// A URI inside text or arguments cannot be rewritten, so a URI without a prefix is accepted
+    /// too if only one server can be meant. `linked_by` is the server that last sent the user a
+    /// link to it.
+    pub fn resource(&self, uri: &str, linked_by: Option<&str>) -> Option<(usize, String)> {
         let mounts = || self.mounts.iter().enumerate();
-        let passes_unchanged =
+        let readable = || mounts().filter(|(_, mount)| mount.may_read(uri));
+        let is_unchanged =
             |mount: &Mount| mount.listed_uris.contains(uri) && mount.namespace.expose(uri) == uri;
-        if let Some((index, _)) =
-            mounts().find(|(_, mount)| mount.may_read(uri) && passes_unchanged(mount))
-        {
+        if let Some((index, _)) = readable().find(|(_, mount)| is_unchanged(mount)) {
             return Some((index, uri.to_owned()));
         }
-        if let Some((index, original)) =
-            mounts().find_map(|(index, mount)| Some((index, mount.namespace.original(uri)?)))
-        {
-            return self.mounts[index].may_read(&original).then_some((index, original));
+        for (index, mount) in mounts() {
+            if let Some(original) = mount.namespace.original(uri) {
+                return mount.may_read(&original).then_some((index, original));
+            }
         }
-        let claims: [&dyn Fn(&Mount) -> bool; 5] = [
-            &|mount| linker == Some(mount.server.name()),
+        // The first of these tests that any server passes decides, and must match only that server.
+        let tests: [&dyn Fn(&Mount) -> bool; 5] = [
+            &|mount| linked_by == Some(mount.server.name()),
             &|mount| mount.listed_uris.contains(uri) || mount.app_uris.contains(uri),
             &|mount| mount.templates.iter().any(|template| template.matches(uri)),
             &|mount| !mount.namespace.is_prefixed(),
             &|_| true,
         ];
-        let claimants = claims.iter().map(|claim| {
-            mounts().filter(|(_, mount)| mount.may_read(uri) && claim(mount)).collect::<Vec<_>>()
-        });
-        match claimants.into_iter().find(|claimants| !claimants.is_empty())?[..] {
-            [(index, _)] => Some((index, uri.to_owned())),
-            _ => None,
-        }
+        tests.iter().find_map(|test| {
+            let mut matches = readable().filter(|(_, mount)| test(mount));
+            let (index, _) = matches.next()?;
+            Some(matches.next().is_none().then(|| (index, uri.to_owned())))
+        })?
     }
 }
 
 impl Mount {
-    /// Whether this is the listing that it was made from.
+    /// Whether the mount was built from this listing.
     pub fn is_from(&self, listing: Option<&Listing>) -> bool {
         self.validated.as_ref().map(|validated| validated.listing.digest)
             == listing.map(|it| it.digest)

@@ -1,10 +1,10 @@
-//! Content blocks and server requests, in the form that the client's revision knows.
+//! Converts content blocks and server requests to the form that the client's revision supports.
 
 use rmcp::model::ErrorCode;
 
 use crate::wire::{Json, Method, Object, Revision, RpcError};
 
-/// Fits a server's question to the client's revision.
+/// Converts the `params` of a server request to the client's revision.
 pub fn fit_request(method: &Method, params: &mut Object, client: Revision) {
     match method {
         Method::Elicit if client.is_modern() => drop(params.remove("elicitationId")),
@@ -12,11 +12,10 @@ pub fn fit_request(method: &Method, params: &mut Object, client: Revision) {
             params.set_default("elicitationId", &*format!("{:032x}", fastrand::u128(..)));
         }
         Method::Elicit if client < Revision::V2025_11_25 => {
-            params.edit("requestedSchema", |schema| {
-                schema.edit("properties", |fields| {
-                    fields.values_mut().for_each(|field| field.edit(plain_choices))
-                });
-            })
+            let convert_all = |fields: &mut Object| {
+                fields.values_mut().for_each(|field| field.edit(to_enum_names));
+            };
+            params.edit("requestedSchema", |schema| schema.edit("properties", convert_all));
         }
         Method::Sample => params.edit_each("messages", |message| {
             message.edit("content", |block| fit_block(block, client));
@@ -25,13 +24,14 @@ pub fn fit_request(method: &Method, params: &mut Object, client: Revision) {
     }
 }
 
-/// Titled choices, in the form that they had before 2025-11-25.
-fn plain_choices(field: &mut Object) {
+/// Converts choices with titles from `oneOf` to `enum` and `enumNames`, the form that they had
+/// before 2025-11-25.
+fn to_enum_names(field: &mut Object) {
     let choices: Vec<_> = field.items("oneOf").iter().filter_map(Json::object).collect();
     let column =
         |key| choices.iter().map(|choice| choice.get(key).cloned()).collect::<Option<Vec<_>>>();
-    if let (Some(values), Some(titles), false) =
-        (column("const"), column("title"), choices.is_empty())
+    if !choices.is_empty()
+        && let (Some(values), Some(titles)) = (column("const"), column("title"))
     {
         field.remove("oneOf");
         field.set("enum", Json::array(values));
@@ -39,14 +39,13 @@ fn plain_choices(field: &mut Object) {
     }
 }
 
+/// The error for a server request that the client does not support.
 pub fn cannot_answer(method: &Method) -> RpcError {
-    RpcError::new(
-        ErrorCode::METHOD_NOT_FOUND,
-        format_args!("The server asked for {method}, which this client cannot answer"),
-    )
+    let message = format_args!("The server asked for {method}, which this client cannot answer");
+    RpcError::new(ErrorCode::METHOD_NOT_FOUND, message)
 }
 
-/// Turns a block of a type that came after the client's revision into text.
+/// Replaces a content block with text if its type is newer than the client's revision.
 pub fn fit_block(block: &mut Object, client: Revision) {
     let text = match block.text("type").as_deref() {
         Some("audio") if client < Revision::V2025_03_26 => {

@@ -1,4 +1,4 @@
-//! Which method goes where.
+//! Dispatches each request to the code that serves its method.
 
 use rmcp::model::ErrorCode;
 use serde_json::json;
@@ -11,6 +11,8 @@ use super::{
 };
 use crate::wire::{Json, ListKind, Method, Object, Reply, Request, Revision, RpcError, meta};
 
+const INVALID_REF: &str = "`ref` must be a ref/prompt or a ref/resource";
+
 impl Gateway {
     /// Serves one request. Dropping the future cancels it.
     pub async fn handle(&self, caller: &Caller, request: Request) -> Reply {
@@ -19,12 +21,15 @@ impl Gateway {
             Method::CallTool | Method::GetPrompt | Method::ReadResource => {
                 call::run(self, caller, request).await
             }
-            // Boxed, to keep the future of a call small.
+            // This future is boxed so that it does not enlarge the future of every call.
             _ => caller.sink.fit(Box::pin(self.serve(caller, request)).await),
         };
-        reply.map(|result| if caller.is_modern() { translate::completed(result) } else { result })
+        reply.map(
+            |result| if caller.is_modern() { translate::with_result_type(result) } else { result },
+        )
     }
 
+    /// Serves a request that is not a tool call, a prompt or a read.
     async fn serve(&self, caller: &Caller, Request { id, method, params }: Request) -> Reply {
         let is_modern = caller.is_modern();
         if method == Method::Ping && !is_modern {
@@ -33,16 +38,17 @@ impl Gateway {
         let _permit = caller.share.begin_call()?;
         check_keys(&params)?;
         let result = match (&method, is_modern) {
-            (Method::Initialize, false) => self
-                .server_description(caller)
-                .await?
-                .with("protocolVersion", caller.client.revision.as_str())
-                .with("serverInfo", meta::GATEWAY_INFO.clone()),
-            (Method::Discover, true) => translate::uncached(
-                self.server_description(caller)
-                    .await?
-                    .with("supportedVersions", Json::of(&Revision::NEWEST_FIRST)),
-            ),
+            (Method::Initialize, false) => {
+                let result = self.describe(caller).await?;
+                let result = result.with("protocolVersion", caller.client.revision.as_str());
+                result.with("serverInfo", meta::GATEWAY_INFO.clone())
+            }
+            (Method::Discover, true) => {
+                let versions = Json::of(&Revision::NEWEST_FIRST);
+                translate::uncached(
+                    self.describe(caller).await?.with("supportedVersions", versions),
+                )
+            }
             (Method::Complete, _) => self.complete(caller, params).await?,
             (Method::SetLevel, false) => self.set_log_level(caller, &params).await?,
             (Method::Subscribe | Method::Unsubscribe, false) => {
@@ -59,13 +65,14 @@ impl Gateway {
                 None => return Err(RpcError::method_not_found(method)),
             },
         };
-        let reply = Ok(if is_modern { translate::signed(result) } else { result });
+        let reply = Ok(if is_modern { translate::with_server_info(result) } else { result });
         caller.reserve_reply(&reply)?;
         reply
     }
 
-    /// Every capability that can be relayed is advertised, since no server is asked at this point.
-    async fn server_description(&self, caller: &Caller) -> Reply {
+    /// Builds the common part of the `initialize` and `server/discover` results. It advertises
+    /// every capability that the gateway can relay, because no server is asked at this point.
+    async fn describe(&self, caller: &Caller) -> Reply {
         let mut capabilities = json!({
             "tools": { "listChanged": true },
             "prompts": { "listChanged": true },
@@ -93,7 +100,7 @@ impl Gateway {
         if caller.is_modern() {
             return Ok(translate::uncached(result));
         }
-        if let Some(listener) = caller.session.as_ref().and_then(|session| session.listener()) {
+        if let Some(listener) = caller.listener() {
             listener.mark_seen(&self.sessions.listeners, &bound, kind);
         }
         Ok(result)
@@ -102,14 +109,9 @@ impl Gateway {
     async fn set_log_level(&self, caller: &Caller, params: &Object) -> Reply {
         let level = parse_log_level(params.get("level").unwrap_or(&Json::NULL))?;
         caller.session.iter().for_each(|session| session.set_log_level(level));
-        // Servers that start later are told before their first call.
-        for connection in self
-            .catalog
-            .bind(&caller.selector)
-            .await?
-            .reachable()
-            .filter_map(|instance| instance.connection())
-        {
+        // A server that starts later gets the level before its first call.
+        let bound = self.catalog.bind(&caller.selector).await?;
+        for connection in bound.reachable().filter_map(|instance| instance.connection()) {
             tokio::spawn(async move { connection.lower_log_level(level).await });
         }
         Ok(Object::new())
@@ -123,11 +125,7 @@ impl Gateway {
         let (method, key) = match reference.text("type").as_deref() {
             Some("ref/prompt") => (Method::GetPrompt, "name"),
             Some("ref/resource") => (Method::ReadResource, "uri"),
-            _ => {
-                return Err(RpcError::invalid_params(
-                    "`ref` must be a ref/prompt or a ref/resource",
-                ));
-            }
+            _ => return Err(RpcError::invalid_params(INVALID_REF)),
         };
         let subject = reference.text(key).unwrap_or_default().into_owned();
         let target = self.router.locate_or_refuse(caller, &method, &subject).await?;

@@ -43,6 +43,7 @@ use crate::{
     upstream::{Instance, Pool},
 };
 
+/// The parts that together serve requests. One gateway serves all endpoints and all users.
 pub struct Gateway {
     pub config: Arc<LiveConfig>,
     pub state: State,
@@ -51,9 +52,9 @@ pub struct Gateway {
     pub journal: Arc<Journal>,
     pub quota: Arc<Quota>,
     pub sessions: Arc<Sessions>,
-    /// Set when the gateway is about to stop. Subscriptions end then, while calls go on.
+    /// Cancelled when the gateway is about to stop. Subscriptions end then, but calls continue.
     pub draining: CancellationToken,
-    /// The requests that endpoints have taken and not yet answered.
+    /// The requests that endpoints have accepted and not yet answered.
     pub requests: TaskTracker,
     router: Arc<Router>,
     rate_limiter: RateLimiter,
@@ -74,7 +75,7 @@ impl Gateway {
         quota: Arc<Quota>,
     ) -> Arc<Self> {
         let (router, sealer) = (Router::new(&catalog), Sealer::new(&state));
-        let sessions = Sessions::new(&config, &catalog, &quota);
+        let sessions = Sessions::new(config.clone(), catalog.clone(), quota.clone());
         let tasks = Tasks::new(&router, &sealer, &journal);
         Arc::new(Self {
             paused: PausedCalls::new(&config, sealer, &journal),
@@ -96,12 +97,14 @@ impl Gateway {
         })
     }
 
-    /// A caller within this program, such as a command or the console. `name` is its client's name.
+    /// Creates a caller inside this program, such as a command or the console. `name` is used as
+    /// the name of its client.
     pub fn internal_caller(&self, access: Access, name: &str) -> Caller {
         let share = self.quota.share(&access.user.name);
         Caller::new(access, Arc::new(Client::internal(name)), None, share, ClientSink::default())
     }
 
+    /// Renders the metrics in the Prometheus text format.
     pub fn metrics_page(&self) -> String {
         let instances = self.pool.instances().into_iter();
         let states = instances.map(|it| (it.backend.name.clone(), it.health().state.as_str()));
@@ -138,7 +141,7 @@ impl Gateway {
         self.subscriptions.update();
     }
 
-    /// Ends subscriptions, and gives the requests in flight this long to finish.
+    /// Ends subscriptions, and waits up to `timeout` for the requests in flight to finish.
     pub async fn drain(&self, timeout: Duration) {
         self.draining.cancel();
         self.requests.close();

@@ -1,4 +1,4 @@
-//! A table that keeps each user's latest entries.
+//! A map that keeps each user's most recent entries.
 
 use std::hash::Hash;
 
@@ -7,17 +7,17 @@ use indexmap::IndexMap;
 
 use crate::identity::User;
 
-/// Past this many, the older half of a user's entries is forgotten.
-const MOST_PER_USER: usize = 4096;
+/// When a user has this many entries, the older half of them is removed.
+const MAX_ENTRIES_PER_USER: usize = 4096;
 
-/// It is bounded for each user, so nobody can push out another's entries.
+/// A map with a separate size limit for each user, so that no user can evict another's entries.
 pub struct RecentMap<K, V>(DashMap<User, IndexMap<K, V>>);
 
 impl<K: Eq + Hash, V: Clone> RecentMap<K, V> {
     pub fn insert(&self, user: &User, key: K, value: V) {
         let mut entries = self.0.entry(user.clone()).or_default();
-        if entries.len() == MOST_PER_USER {
-            entries.drain(..MOST_PER_USER / 2);
+        if entries.len() == MAX_ENTRIES_PER_USER {
+            entries.drain(..MAX_ENTRIES_PER_USER / 2);
         }
         entries.insert(key, value);
     }

@@ -12,14 +12,15 @@ use crate::{
     wire::{Json, ListKind, Method, RpcError},
 };
 
-/// Where a request goes.
+/// The server that a request goes to, and what the request is about.
 #[derive(Clone)]
 pub struct Target {
     pub bound: Arc<BoundView>,
+    /// The server's position among the mounts and the instances of `bound`.
     pub index: usize,
     /// The name or URI that the server knows.
     pub original: Json,
-    /// For a tool or a prompt.
+    /// The tool or prompt. It is `None` for a resource.
     pub item: Option<Arc<Item>>,
 }
 
@@ -33,9 +34,11 @@ impl Target {
     }
 }
 
+/// Finds the target of a request in the caller's view.
 pub struct Router {
     pub catalog: Arc<Catalog>,
-    /// The server that last gave a user a link without a prefix, by the digest of the link's URI.
+    /// For each URI without a prefix, the server that last sent it to the user as a link. The key
+    /// is the digest of the URI.
     links: RecentMap<blake3::Hash, Arc<str>>,
 }
 
@@ -44,13 +47,13 @@ impl Router {
         Arc::new(Self { catalog: catalog.clone(), links: RecentMap::default() })
     }
 
-    /// Remembers which server gave out this URI, so that a later read of it goes to that server.
+    /// Remembers which server sent this URI, so that a later read of it goes to that server.
     pub fn remember_link(&self, caller: &Caller, uri: &str, mount: &Mount) {
         let server = mount.server.backend.name.clone();
         self.links.insert(caller.user(), blake3::hash(uri.as_bytes()), server);
     }
 
-    /// Like [`Self::locate`], with the error that the client is to get.
+    /// Like [`Self::locate`], but fails with the error for the client.
     pub async fn locate_or_refuse(
         &self,
         caller: &Caller,
@@ -58,10 +61,10 @@ impl Router {
         subject: &str,
     ) -> Result<Target, RpcError> {
         let target = self.locate(caller, method, subject).await;
-        target.map_err(|missing| not_found(caller, method, subject, missing))
+        target.map_err(|cause| not_found(caller, method, subject, cause))
     }
 
-    /// Finds a tool, prompt or resource in the caller's view, the only place where it can be found.
+    /// Finds a tool, prompt or resource in the caller's view. There is no other way to reach one.
     pub async fn locate(
         &self,
         caller: &Caller,
@@ -70,38 +73,34 @@ impl Router {
     ) -> Result<Target, LookupError> {
         let selector = &caller.selector;
         if *method == Method::ReadResource {
-            let linker = self.links.get(caller.user(), &blake3::hash(subject.as_bytes()));
-            let look = |view: &View| view.resource(subject, linker.as_deref());
+            let linked_by = self.links.get(caller.user(), &blake3::hash(subject.as_bytes()));
+            let lookup = |view: &View| view.resource(subject, linked_by.as_deref());
             let may_have = |view: &View, mount: &Mount| {
                 mount.namespace.original(subject).is_some()
                     || view.mounts.iter().all(|other| other.namespace.original(subject).is_none())
             };
-            let (bound, (index, original)) = self.catalog.find(selector, may_have, look).await?;
+            let (bound, (index, original)) = self.catalog.find(selector, may_have, lookup).await?;
             return Ok(Target { bound, index, original: original.as_str().into(), item: None });
         }
         let kind = if *method == Method::CallTool { ListKind::Tools } else { ListKind::Prompts };
-        let look = |view: &View| view.item(kind, subject).map(|item| (item.mount, item.clone()));
+        let lookup = |view: &View| view.item(kind, subject).map(|item| (item.mount, item.clone()));
         let may_have = |view: &View, mount: &Mount| !view.hides(subject) && mount.may_name(subject);
         let (mut bound, (mut index, mut item)) =
-            self.catalog.find(selector, may_have, look).await?;
+            self.catalog.find(selector, may_have, lookup).await?;
         if bound.view.mounts[index].is_provisional {
-            let settling = Box::pin(self.catalog.bind_for_listing(selector, kind));
-            bound = settling.await.map_err(LookupError::NoView)?;
-            (index, item) = look(&bound.view).ok_or(LookupError::Unknown)?;
+            let listing = Box::pin(self.catalog.bind_for_listing(selector, kind));
+            bound = listing.await.map_err(LookupError::NoView)?;
+            (index, item) = lookup(&bound.view).ok_or(LookupError::Unknown)?;
         }
         Ok(Target { bound, index, original: item.original.clone(), item: Some(item) })
     }
 }
 
-/// The error for a subject that was not found. A hidden one gets the same as one that does not exist.
-pub fn not_found(
-    caller: &Caller,
-    method: &Method,
-    subject: &str,
-    missing: LookupError,
-) -> RpcError {
+/// Returns the error for a subject that was not found. A hidden subject gets the same error as one
+/// that does not exist.
+pub fn not_found(caller: &Caller, method: &Method, subject: &str, cause: LookupError) -> RpcError {
     let shown = &subject[..subject.floor_char_boundary(1000)];
-    match (missing, method) {
+    match (cause, method) {
         (LookupError::NoView(error), _) => error,
         (LookupError::Down { bound, mount, failure }, _) => {
             bound.instances[mount].unavailable(&failure)
@@ -113,10 +112,9 @@ pub fn not_found(
             RpcError::invalid_params(format_args!("Unknown prompt: {shown}"))
         }
         (LookupError::Unknown, _) => {
-            let code = if caller.is_modern() {
-                ErrorCode::INVALID_PARAMS
-            } else {
-                ErrorCode::RESOURCE_NOT_FOUND
+            let code = match caller.is_modern() {
+                true => ErrorCode::INVALID_PARAMS,
+                false => ErrorCode::RESOURCE_NOT_FOUND,
             };
             RpcError::new(code, "Resource not found").with_data(json!({ "uri": shown }))
         }

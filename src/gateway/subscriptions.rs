@@ -8,7 +8,7 @@ use super::{
     Caller,
     bridge::{Task, Tasks},
     router::{Router, Target},
-    session::{ClientSubscription, Listener, Sessions},
+    session::{ClientSubscription, Listener, Sessions, SubjectKind},
 };
 use crate::{
     live_config::LiveConfig,
@@ -16,13 +16,16 @@ use crate::{
     wire::{Json, ListKind, Message, Method, Notification, Object, Reply, RpcError, meta},
 };
 
-const RESOURCES: &str = "resourceSubscriptions";
-const TASKS: &str = "taskIds";
+/// The members of a `subscriptions/listen` filter that list subjects.
+const SUBJECT_LISTS: [(&str, SubjectKind); 2] =
+    [("resourceSubscriptions", SubjectKind::Resource), ("taskIds", SubjectKind::Task)];
 
-/// The memory that a subscription takes, with its task, beside the copies of its subject.
+/// The memory that a subscription and its tokio task use, without the copies of its subject.
 const SUBSCRIPTION_BYTES: usize = 8 * 1024;
+/// How many copies of its URI or task id a subscription holds.
 const COPIES_OF_SUBJECT: usize = 6;
 
+/// Creates clients' subscriptions on the servers, and moves them when a server is replaced.
 pub struct Subscriptions {
     config: Arc<LiveConfig>,
     router: Arc<Router>,
@@ -41,20 +44,19 @@ impl Subscriptions {
         Arc::new(Self { config, router, tasks: tasks.clone(), sessions: sessions.clone() })
     }
 
-    /// `resources/subscribe` and `resources/unsubscribe`.
+    /// Serves `resources/subscribe` and `resources/unsubscribe`.
     pub async fn subscribe(&self, caller: &Caller, method: &Method, params: &Object) -> Reply {
-        let listener = caller.session.as_ref().and_then(|session| session.listener());
-        let listener = listener.ok_or_else(|| RpcError::method_not_found(method))?;
+        let listener = caller.listener().ok_or_else(|| RpcError::method_not_found(method))?;
         let uri =
             params.text("uri").ok_or_else(|| RpcError::invalid_params("`uri` must be a string"))?;
         match method {
-            Method::Subscribe => self.add(listener, RESOURCES, &uri).await?,
+            Method::Subscribe => self.add(listener, SubjectKind::Resource, &uri).await?,
             _ => drop(listener.subscriptions.lock().remove(&*uri)),
         }
         Ok(Object::new())
     }
 
-    /// `subscriptions/listen`, which lasts until the client cancels it or `ended` is ready.
+    /// Serves `subscriptions/listen`, until the client cancels it or `ended` completes.
     pub async fn listen(
         &self,
         caller: &Caller,
@@ -65,7 +67,7 @@ impl Subscriptions {
         let filter = caller
             .open(params, "notifications")?
             .ok_or_else(|| RpcError::invalid_params("`notifications` must be an object"))?;
-        if filter.has(TASKS) {
+        if filter.has("taskIds") {
             caller.client.require_tasks()?;
         }
         let listeners = &self.sessions.listeners;
@@ -78,23 +80,20 @@ impl Subscriptions {
             listener.mark_seen(listeners, &bound, kind);
         }
         drop(bound);
-        for kind in [RESOURCES, TASKS].into_iter().filter(|kind| filter.has(kind)) {
-            let most = self.config.get().limits.subscriptions;
-            let mut subjects = filter.items(kind);
-            subjects.truncate(most);
+        for (key, kind) in SUBJECT_LISTS.into_iter().filter(|(key, _)| filter.has(key)) {
+            let mut subjects = filter.items(key);
+            subjects.truncate(self.config.get().limits.subscriptions);
             subjects.shrink_to_fit();
             let attempts = subjects.iter().map(|subject| async {
                 self.add(&listener, kind, &subject.text()?).await.ok().map(|()| subject.clone())
             });
-            accepted.set(kind, Json::array(join_all(attempts).await.into_iter().flatten()));
+            accepted.set(key, Json::array(join_all(attempts).await.into_iter().flatten()));
         }
 
-        // Nothing may come before the acknowledgement.
+        // The sink is attached only after the acknowledgement, which must be the first message.
         let tagged = Object::new().with(meta::META, Object::new().with(meta::SUBSCRIPTION_ID, id));
-        caller.sink.push(Message::notification(
-            Method::Acknowledged,
-            tagged.clone().with("notifications", accepted),
-        ));
+        let params = tagged.clone().with("notifications", accepted);
+        caller.sink.push(Message::notification(Method::Acknowledged, params));
         listener.attach(listeners, caller.sink.clone());
         ended.await;
         Ok(tagged)
@@ -103,14 +102,13 @@ impl Subscriptions {
     async fn add(
         &self,
         listener: &Arc<Listener>,
-        kind: &'static str,
+        kind: SubjectKind,
         subject: &str,
     ) -> Result<(), RpcError> {
         let limit = self.config.get().limits.subscriptions;
         if listener.subscriptions.lock().len() >= limit {
-            return Err(RpcError::internal(format_args!(
-                "Too many subscriptions: limits.subscriptions is {limit}"
-            )));
+            let message = format!("Too many subscriptions: limits.subscriptions is {limit}");
+            return Err(RpcError::internal(message));
         }
         let caller = self.sessions.caller_for(listener);
         let share = &caller.share;
@@ -119,20 +117,18 @@ impl Subscriptions {
         let (target, task) = self.locate_subject(&caller, kind, subject).await?;
         let (instance, requester) = (target.instance().clone(), caller.requester());
         let original = target.original.text().unwrap_or_default().into_owned();
-        let (heard_by, exposed) = (Arc::downgrade(listener), subject.to_owned());
+        let (weak, exposed) = (Arc::downgrade(listener), subject.to_owned());
         let send = move |update: &Notification, params| {
-            heard_by.upgrade().map(|listener| listener.send(update.method.clone(), params))
+            weak.upgrade().map(|listener| listener.send(update.method.clone(), params))
         };
 
-        let subscription = match task {
+        let _upstream = match task {
             None => {
-                let stem = original.len();
+                let original_len = original.len();
                 let forward = move |update: &Notification| {
                     let uri = update.params.text("uri").unwrap_or_default();
-                    send(
-                        update,
-                        update.params.clone().with("uri", &*format!("{exposed}{}", &uri[stem..])),
-                    );
+                    let uri = format!("{exposed}{}", &uri[original_len..]);
+                    send(update, update.params.clone().with("uri", &*uri));
                 };
                 instance.subscribe(Topic::Resource(original), requester, forward).await?
             }
@@ -140,18 +136,14 @@ impl Subscriptions {
                 let (tasks, caller) = (self.tasks.clone(), Caller { session: None, ..caller });
                 let forward = move |update: &Notification| {
                     tasks.record_end(&caller, &task, &update.params);
-                    send(
-                        update,
-                        tasks.filter_status(&caller, &target, &exposed, update.params.clone()),
-                    );
+                    let status = update.params.clone();
+                    send(update, tasks.filter_status(&caller, &target, &exposed, status));
                 };
                 instance.subscribe(Topic::Task(original), requester, forward).await?
             }
         };
-        listener.subscriptions.lock().insert(
-            subject.to_owned(),
-            ClientSubscription { kind, instance, _upstream: subscription, _reservation },
-        );
+        let subscription = ClientSubscription { kind, instance, _upstream, _reservation };
+        listener.subscriptions.lock().insert(subject.to_owned(), subscription);
         Ok(())
     }
 
@@ -169,20 +161,14 @@ impl Subscriptions {
                 tokio::spawn(self.clone().resubscribe(listener));
             }
         }
-        self.sessions.listeners.review();
+        self.sessions.listeners.schedule_check();
     }
 
-    /// After a reload, ends the subscriptions that are out of view, and moves those whose server
-    /// has been replaced.
+    /// Ends the subscriptions that are no longer in the listener's view, and moves those whose
+    /// instance has been replaced.
     async fn resubscribe(self: Arc<Self>, listener: Arc<Listener>) {
         let caller = self.sessions.caller_for(&listener);
-        let held: Vec<_> = listener
-            .subscriptions
-            .lock()
-            .iter()
-            .map(|(subject, it)| (subject.clone(), it.kind, it.instance.clone()))
-            .collect();
-        for (subject, kind, instance) in held {
+        for (subject, kind, instance) in listener.subscribed() {
             let found = self.locate_subject(&caller, kind, &subject).await;
             if !found.is_ok_and(|(target, _)| Arc::ptr_eq(target.instance(), &instance)) {
                 listener.subscriptions.lock().remove(&subject);
@@ -194,10 +180,10 @@ impl Subscriptions {
     async fn locate_subject(
         &self,
         caller: &Caller,
-        kind: &str,
+        kind: SubjectKind,
         subject: &str,
     ) -> Result<(Target, Option<Task>), RpcError> {
-        if kind == TASKS {
+        if kind == SubjectKind::Task {
             let (task, target) = self.tasks.find(caller, subject).await?;
             return Ok((target, Some(task)));
         }

@@ -1,6 +1,6 @@
-//! Many servers' lists into one view.
+//! Merges the lists of many servers into one view.
 //!
-//! Names are given out before the profile applies, so a tool has the same one in every view.
+//! Names are assigned before the profile applies, so a tool has the same name in every view.
 
 mod named;
 mod resources;
@@ -13,13 +13,13 @@ use std::{
 use indexmap::IndexMap;
 
 use super::{
-    HiddenTool, Item, Mount, Namespace, Pins, View,
+    Mount, Namespace, Pins, View,
     names::{self, Namer},
     search, unmatched,
     validated::ValidatedListing,
 };
 use crate::{
-    config::{Config, Filter, Mode, Problem, Profile, Rule, Server},
+    config::{Config, Filter, Profile, Rule, Server},
     wire::{Era, Json, ListKind, Object},
 };
 
@@ -30,113 +30,68 @@ pub(super) fn merge(
     validated: Vec<Option<Arc<ValidatedListing>>>,
     pins: Arc<Pins>,
 ) -> View {
-    let mut merger = Merger::new(&config, profile.as_deref(), era, &pins);
+    let view = View {
+        config: config.clone(),
+        pins,
+        profile: profile.clone(),
+        mounts: Vec::new(),
+        tools: IndexMap::new(),
+        prompts: IndexMap::new(),
+        instructions: None,
+        unmatched_settings: Vec::new(),
+        unmatched_rules: Vec::new(),
+        app_aliases: HashMap::new(),
+        hidden: HashSet::new(),
+        hidden_tools: Vec::new(),
+        lists: Vec::new(),
+        index: OnceLock::new(),
+    };
+    let (labels, namers, uris, candidates) = Default::default();
+    let profile = profile.as_deref();
+    let filter = profile.map(Profile::filter).unwrap_or_default();
+    let rules = profile.map_or(&[][..], |profile| &profile.rules);
+    let mut merger = Merger { view, profile, filter, rules, era, labels, namers, uris, candidates };
     for (server, validated) in config.servers.iter().zip(validated) {
         merger.mount(server, validated);
     }
-    // A setting is not misspelled for being about a tool that its server's own `deny` hides.
-    let hidden = merger.hidden_tools.iter().map(|tool| (tool.name.clone(), String::new()));
-    merger.candidates.extend(hidden);
-    let unmatched = merger.profile.map(|profile| {
-        unmatched::of_profile(&config.source, profile, &merger.candidates, &merger.mounts)
-    });
-    let (idle_patterns, unmatched_rules) = unmatched.unwrap_or_default();
-    merger.unmatched_settings.extend(idle_patterns);
-
-    let Merger {
-        mounts,
-        items: [tools, prompts],
-        uris: [resources, templates],
-        app_aliases,
-        hidden,
-        hidden_tools,
-        unmatched_settings,
-        ..
-    } = merger;
-    let definitions = |items: &IndexMap<String, Arc<Item>>| {
-        Json::array(items.values().map(|item| item.definition.clone()))
-    };
-    let listed_tools = match profile.as_deref().filter(|profile| profile.mode == Mode::Search) {
-        None => definitions(&tools),
-        Some(profile) => {
-            let chosen = tools.iter().filter(|(name, tool)| {
-                !search::is_own(name) && profile.always_lists(&tool.qualified, name)
-            });
-            Json::array(
-                search::tools(&mounts)
-                    .into_iter()
-                    .chain(chosen.map(|(_, tool)| tool.definition.clone())),
-            )
-        }
-    };
-    let lists = [
-        listed_tools,
-        definitions(&prompts),
-        Json::array(resources.into_values()),
-        Json::array(templates.into_values()),
-    ];
-    let lists = lists.map(|list| (list.clone(), blake3::hash(list.as_bytes())));
-    let instructions = instructions(&mounts);
-    View {
-        config,
-        pins,
-        profile,
-        mounts,
-        tools,
-        prompts,
-        instructions,
-        unmatched_settings,
-        unmatched_rules,
-        app_aliases,
-        hidden,
-        hidden_tools,
-        lists,
-        index: OnceLock::new(),
-    }
+    merger.finish()
 }
 
+/// A view that is being built, one server at a time.
 struct Merger<'a> {
-    config: &'a Config,
+    view: View,
     profile: Option<&'a Profile>,
     filter: Filter<'a>,
     rules: &'a [Arc<Rule>],
-    pins: &'a Pins,
     era: Era,
+    /// Assigns the URI prefixes of the servers.
     labels: Namer,
-    /// For tools and for prompts, like `items`.
+    /// One namer for tools, and one for prompts.
     namers: [Namer; 2],
-    items: [IndexMap<String, Arc<Item>>; 2],
     /// Resources and templates, by their exposed URI.
     uris: [IndexMap<String, Object>; 2],
-    /// The uncut and the exposed name of all that the profile had to choose from.
+    /// The qualified and the exposed name of every item that the profile could have allowed.
     candidates: Vec<(String, String)>,
-    mounts: Vec<Mount>,
-    app_aliases: HashMap<String, Option<Arc<Item>>>,
-    hidden: HashSet<String>,
-    hidden_tools: Vec<HiddenTool>,
-    unmatched_settings: Vec<Problem>,
 }
 
-impl<'a> Merger<'a> {
-    fn new(config: &'a Config, profile: Option<&'a Profile>, era: Era, pins: &'a Pins) -> Self {
-        Self {
-            pins,
-            hidden_tools: Vec::new(),
-            config,
-            profile,
-            filter: profile.map(Profile::filter).unwrap_or_default(),
-            rules: profile.map_or(&[], |profile| &profile.rules),
-            era,
-            labels: Namer::default(),
-            namers: Default::default(),
-            items: Default::default(),
-            uris: Default::default(),
-            candidates: Vec::new(),
-            mounts: Vec::new(),
-            app_aliases: HashMap::new(),
-            hidden: HashSet::new(),
-            unmatched_settings: Vec::new(),
+impl Merger<'_> {
+    /// Finds the profile's unmatched settings, and serializes the lists.
+    fn finish(self) -> View {
+        let Self { mut view, profile, uris, mut candidates, .. } = self;
+        if let Some(profile) = profile {
+            // A setting about a tool that its server's own `deny` hides is not misspelled.
+            candidates.extend(view.hidden_tools.iter().map(|it| (it.name.clone(), String::new())));
+            let (patterns, rules) =
+                unmatched::of_profile(&view.config.source, profile, &candidates, &view.mounts);
+            view.unmatched_settings.extend(patterns);
+            view.unmatched_rules = rules;
         }
+        let prompts = Json::array(view.prompts.values().map(|item| item.definition.clone()));
+        let [resources, templates] = uris.map(|merged| Json::array(merged.into_values()));
+        let lists = [listed_tools(&view), prompts, resources, templates];
+        view.lists = lists.map(|list| (list.clone(), blake3::hash(list.as_bytes()))).into();
+        view.instructions = instructions(&view.mounts);
+        view
     }
 
     fn mount(&mut self, server: &Arc<Server>, validated: Option<Arc<ValidatedListing>>) {
@@ -144,11 +99,11 @@ impl<'a> Merger<'a> {
             self.profile.is_some_and(|profile| profile.grants_resources_of(server.name()));
         let mut mount = Mount {
             server: server.clone(),
-            namespace: Namespace::claim(server, &mut self.labels),
+            namespace: Namespace::new(server, &mut self.labels),
             validated: validated.clone(),
             is_reachable: is_granted || self.filter.may_allow_prefix(&names::qualified(server, "")),
             is_visible: false,
-            is_provisional: self.mounts.iter().any(|earlier| {
+            is_provisional: self.view.mounts.iter().any(|earlier| {
                 earlier.validated.is_none()
                     && names::wanted(&earlier.server, "") == names::wanted(server, "")
             }),
@@ -161,38 +116,53 @@ impl<'a> Merger<'a> {
             templates: Vec::new(),
         };
         if let Some(validated) = validated {
-            mount.notes.clone_from(&validated.notes);
+            mount.notes.clone_from(&validated.warnings);
             let before = self.candidates.len();
             for kind in [ListKind::Tools, ListKind::Prompts] {
                 self.add_named(&mut mount, &validated, kind);
             }
-            // Otherwise its resources would be a way round the profile.
-            let is_whole = match &self.candidates[before..] {
+            // A server's resources are shown only if the profile restricts none of its tools and
+            // prompts. Otherwise they would be a way around the profile.
+            let is_unrestricted = match &self.candidates[before..] {
                 [] => {
                     !denies_everything(server, &validated)
-                        && self.leaves_whole(&names::qualified(server, ""), "")
+                        && self.is_unrestricted(&names::qualified(server, ""), "")
                 }
-                all => all.iter().all(|(qualified, exposed)| self.leaves_whole(qualified, exposed)),
+                all => {
+                    all.iter().all(|(qualified, exposed)| self.is_unrestricted(qualified, exposed))
+                }
             };
             mount.shows_resources =
-                (is_granted || is_whole) && validated.listing.capabilities.has("resources");
-            mount.is_visible |=
-                is_granted || is_whole && self.candidates.len() == before || mount.shows_resources;
+                (is_granted || is_unrestricted) && validated.listing.capabilities.has("resources");
+            mount.is_visible |= is_granted
+                || is_unrestricted && self.candidates.len() == before
+                || mount.shows_resources;
             self.add_resources(&mut mount, &validated);
-            self.unmatched_settings.extend(unmatched::of_server(
-                &self.config.source,
-                server,
-                &validated,
-            ));
+            let unmatched = unmatched::of_server(&self.view.config.source, server, &validated);
+            self.view.unmatched_settings.extend(unmatched);
         }
-        self.mounts.push(mount);
+        self.view.mounts.push(mount);
     }
 
-    fn leaves_whole(&self, qualified: &str, exposed: &str) -> bool {
-        let narrows =
+    /// Whether the profile allows an item, and has no rule that restricts its arguments.
+    fn is_unrestricted(&self, qualified: &str, exposed: &str) -> bool {
+        let restricts =
             |rule: &Arc<Rule>| !rule.conditions.is_empty() && rule.covers(qualified, exposed);
-        self.filter.allows(qualified, exposed) && !self.rules.iter().any(narrows)
+        self.filter.allows(qualified, exposed) && !self.rules.iter().any(restricts)
     }
+}
+
+/// Serializes the tool list. In search mode it has only the three meta tools, and the tools that
+/// the profile always lists.
+fn listed_tools(view: &View) -> Json {
+    let Some(profile) = view.profile.as_ref().filter(|_| view.is_searched()) else {
+        return Json::array(view.tools.values().map(|tool| tool.definition.clone()));
+    };
+    let listed = view.tools.iter().filter(|(name, tool)| {
+        !search::is_meta_tool(name) && profile.always_lists(&tool.qualified, name)
+    });
+    let listed = listed.map(|(_, tool)| tool.definition.clone());
+    Json::array(search::tools(&view.mounts).into_iter().chain(listed))
 }
 
 /// Whether a server's own `allow` and `deny` leave none of its tools and prompts.
@@ -206,15 +176,11 @@ fn denies_everything(server: &Server, validated: &ValidatedListing) -> bool {
     }
 }
 
+/// Joins the instructions of the visible servers, each under a heading.
 fn instructions(mounts: &[Mount]) -> Option<String> {
     let sections = mounts.iter().filter(|mount| mount.is_visible).filter_map(|mount| {
-        let text = mount
-            .validated
-            .as_ref()?
-            .listing
-            .instructions
-            .as_deref()
-            .filter(|text| !text.trim().is_empty())?;
+        let text = mount.validated.as_ref()?.listing.instructions.as_deref();
+        let text = text.filter(|text| !text.trim().is_empty())?;
         let naming = match names::common_start(&mount.server) {
             start if start.is_empty() => String::new(),
             start => format!(" (its tools start with {start})"),

@@ -1,4 +1,4 @@
-//! One server's tools or prompts: which of them are shown, and under what names.
+//! Adds one server's tools or prompts to a view: decides which are shown, and under what names.
 
 use std::sync::Arc;
 
@@ -17,8 +17,8 @@ use crate::{
 
 const UNAPPROVED: &str = "it is new or has changed, and awaits `mcpbay approve`";
 
-/// An entry that its server's own settings let through.
-struct Offer<'a> {
+/// An entry that its server's own settings allow.
+struct AllowedEntry<'a> {
     entry: &'a Entry,
     overrides: Option<&'a ToolOverride>,
 }
@@ -30,73 +30,77 @@ impl Merger<'_> {
         validated: &ValidatedListing,
         kind: ListKind,
     ) {
-        let (server, position) = (mount.server.clone(), self.mounts.len());
+        let (server, position) = (mount.server.clone(), self.view.mounts.len());
         let is_tool = kind == ListKind::Tools;
         let hide = |entry: &Entry, (why, offset), awaits_approval| {
             let (name, original) = (names::qualified(&server, &entry.key), entry.key.clone());
-            is_tool.then_some(HiddenTool {
-                name,
-                mount: position,
-                original,
-                why,
-                offset,
-                awaits_approval,
-            })
+            let mount = position;
+            is_tool.then_some(HiddenTool { name, mount, original, why, offset, awaits_approval })
         };
         // Only over modern HTTP do these annotations become headers, and then they must be valid.
         let needs_headers = validated.listing.revision.is_modern() && server.backend.is_remote();
-        let mut offers = Vec::new();
+        let mut entries = Vec::new();
         for entry in validated.entries(kind) {
             if let Some(exclusion) = server.filter().exclusion(&entry.key, &entry.key) {
-                self.hidden_tools.extend(hide(entry, exclusion, false));
+                self.view.hidden_tools.extend(hide(entry, exclusion, false));
             } else if let (Err(why), true) = (&entry.header_params, needs_headers) {
                 mount.notes.push(format!("tool {:?} is withheld: {why}", entry.key));
             } else {
                 let overrides = server.tools.get(&entry.key).filter(|_| is_tool);
-                offers.push(Offer { entry, overrides: overrides.map(|tool| tool.get_ref()) });
+                entries
+                    .push(AllowedEntry { entry, overrides: overrides.map(|tool| tool.get_ref()) });
             }
         }
-        let exposed = name_all(&mut self.namers[kind as usize], mount, &offers);
+        let exposed = assign_names(&mut self.namers[kind as usize], mount, &entries);
 
         let mut shown = Vec::new();
-        for (offer, exposed) in offers.into_iter().zip(exposed) {
-            let (entry, qualified) = (offer.entry, names::qualified(&server, &offer.entry.key));
+        for (allowed, exposed) in entries.into_iter().zip(exposed) {
+            let (entry, qualified) = (allowed.entry, names::qualified(&server, &allowed.entry.key));
             self.candidates.push((qualified.clone(), exposed.clone()));
             let exclusion = self.filter.exclusion(&qualified, &exposed).or_else(|| {
                 let offset = self.profile.and_then(Profile::read_only).filter(|_| is_tool)?;
                 (!is_read_only(entry)).then(|| ("it is not annotated as read-only".into(), offset))
             });
             if let Some(exclusion) = exclusion {
-                self.hidden.insert(exposed);
-                self.hidden_tools.extend(hide(entry, exclusion, false));
+                self.view.hidden.insert(exposed);
+                self.view.hidden_tools.extend(hide(entry, exclusion, false));
             } else if is_tool
                 && server.is_pinned
-                && !self.pins.approves(server.name(), &entry.definition)
+                && !self.view.pins.approves(server.name(), &entry.definition)
             {
                 mount.notes.push(format!("tool {:?} is withheld: {UNAPPROVED}", entry.key));
                 (mount.awaits_approval, mount.is_visible) = (true, true);
-                self.hidden.insert(exposed);
-                self.hidden_tools.extend(hide(entry, (UNAPPROVED.into(), server.offset), true));
+                self.view.hidden.insert(exposed);
+                self.view.hidden_tools.extend(hide(
+                    entry,
+                    (UNAPPROVED.into(), server.offset),
+                    true,
+                ));
             } else {
-                let item = Arc::new(self.item(mount, offer, qualified, &exposed));
+                let item = Arc::new(self.item(mount, allowed, qualified, &exposed));
                 shown.push((&entry.key, item.clone()));
-                self.items[kind as usize].insert(exposed, item);
+                let items = if is_tool { &mut self.view.tools } else { &mut self.view.prompts };
+                items.insert(exposed, item);
             }
         }
         mount.is_visible |= !shown.is_empty();
         if is_tool {
             mount.tool_count = shown.len();
             for (original, item) in shown.into_iter().filter(|_| !mount.app_uris.is_empty()) {
-                self.app_aliases
-                    .entry(original.clone())
-                    .and_modify(|ambiguous| *ambiguous = None)
-                    .or_insert(Some(item));
+                let alias = self.view.app_aliases.entry(original.clone());
+                alias.and_modify(|ambiguous| *ambiguous = None).or_insert(Some(item));
             }
         }
     }
 
-    fn item(&self, mount: &mut Mount, offer: Offer, qualified: String, exposed: &str) -> Item {
-        let Offer { entry, overrides } = offer;
+    fn item(
+        &self,
+        mount: &mut Mount,
+        allowed: AllowedEntry,
+        qualified: String,
+        exposed: &str,
+    ) -> Item {
+        let AllowedEntry { entry, overrides } = allowed;
         let mut definition = entry.definition.clone().with("name", exposed);
         if let Some(description) = overrides.and_then(|tool| tool.description.as_deref()) {
             definition.set("description", description);
@@ -120,7 +124,7 @@ impl Merger<'_> {
             ));
         }
         Item {
-            mount: self.mounts.len(),
+            mount: self.view.mounts.len(),
             original: entry.key.as_str().into(),
             definition: definition.into(),
             is_read_only: is_read_only(entry),
@@ -136,25 +140,25 @@ fn is_read_only(entry: &Entry) -> bool {
     entry.definition.object("annotations").is_some_and(|hints| hints.flag("readOnlyHint"))
 }
 
-/// Chosen names go first, then those that need no change, and the server's order never matters.
-fn name_all(namer: &mut Namer, mount: &mut Mount, offers: &[Offer]) -> Vec<String> {
-    let wishes = offers.iter().enumerate().map(|(index, Offer { entry, overrides })| {
-        let chosen = overrides.and_then(|tool| tool.name.as_ref()).map(|name| name.0.clone());
-        let is_automatic = chosen.is_none();
-        let wanted = chosen.unwrap_or_else(|| names::wanted(&mount.server, &entry.key));
+/// Assigns a name to each entry. Names from the config go first, and then names that are already
+/// valid. The order in which the server listed them has no effect.
+fn assign_names(namer: &mut Namer, mount: &mut Mount, entries: &[AllowedEntry]) -> Vec<String> {
+    let requests = entries.iter().enumerate().map(|(index, AllowedEntry { entry, overrides })| {
+        let configured = overrides.and_then(|tool| tool.name.as_ref()).map(|name| name.0.clone());
+        let is_automatic = configured.is_none();
+        let wanted = configured.unwrap_or_else(|| names::wanted(&mount.server, &entry.key));
         (is_automatic, !names::is_valid(&wanted), &entry.key, wanted, index)
     });
-    let mut wishes: Vec<_> = wishes.collect();
-    wishes.sort_unstable();
-    let mut names = vec![String::new(); offers.len()];
-    for (_, is_invalid, original, wanted, index) in wishes {
-        names[index] = namer.claim(&wanted, &names::qualified(&mount.server, original));
-        if !is_invalid && names[index] != wanted {
+    let mut requests: Vec<_> = requests.collect();
+    requests.sort_unstable();
+    let mut names = vec![String::new(); entries.len()];
+    for (_, is_invalid, original, wanted, index) in requests {
+        let name = namer.claim(&wanted, &names::qualified(&mount.server, original));
+        if !is_invalid && name != wanted {
             let why = format!("hosts would confuse `{wanted}` with another name");
-            mount
-                .notes
-                .push(format!("{original:?} is served as `{}`, because {why}", names[index]));
+            mount.notes.push(format!("{original:?} is served as `{name}`, because {why}"));
         }
+        names[index] = name;
     }
     names
 }

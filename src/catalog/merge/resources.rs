@@ -1,4 +1,4 @@
-//! One server's resources and templates, and the pages of its apps.
+//! Adds one server's resources, templates and app pages to a view.
 
 use super::Merger;
 use crate::{
@@ -13,9 +13,8 @@ use crate::{
 
 impl Merger<'_> {
     pub(super) fn add_resources(&mut self, mount: &mut Mount, validated: &ValidatedListing) {
-        for (kind, merged) in
-            [ListKind::Resources, ListKind::Templates].into_iter().zip(&mut self.uris)
-        {
+        let kinds = [ListKind::Resources, ListKind::Templates];
+        for (kind, merged) in kinds.into_iter().zip(&mut self.uris) {
             for Entry { key, definition, .. } in validated.entries(kind) {
                 if !mount.shows_resources && !mount.app_uris.contains(key) {
                     continue;
@@ -27,22 +26,22 @@ impl Merger<'_> {
                     mount.notes.push(format!("{key:?} is withheld: {why}"));
                     continue;
                 };
-                merged
-                    .insert(exposed.to_string(), definition.clone().with(key_of(kind), &*exposed));
+                let definition = definition.clone().with(key_of(kind), &*exposed);
+                merged.insert(exposed.to_string(), definition);
                 mount.listed_uris.insert(key.clone());
-                mount
-                    .templates
-                    .extend((kind == ListKind::Templates).then(|| template_matcher(key)));
+                if kind == ListKind::Templates {
+                    mount.templates.push(template_matcher(key));
+                }
             }
         }
     }
 }
 
-/// Points a tool at its app's page under the page's exposed URI.
+/// Replaces the URI of a tool's app page with the exposed URI, and makes the page readable.
 pub(super) fn expose_app(tool: &mut Object, mount: &mut Mount) {
-    let mut expose = |holder: &mut Object, key: &str| {
-        if let Some(uri) = holder.text(key).filter(|uri| is_app(uri)).map(String::from) {
-            holder.set(key, &*mount.namespace.expose(&uri));
+    let mut expose = |object: &mut Object, key: &str| {
+        if let Some(uri) = object.text(key).filter(|uri| is_app(uri)).map(String::from) {
+            object.set(key, &*mount.namespace.expose(&uri));
             mount.app_uris.insert(uri);
         }
     };

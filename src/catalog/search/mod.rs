@@ -1,37 +1,37 @@
 //! Search mode: a model sees three tools, and finds and calls the others through them.
 
-mod index;
 mod summary;
-mod words;
 
 use std::sync::Arc;
 
 use serde_json::json;
 
-pub(super) use self::index::Index;
-use super::{Item, Mount, View};
+use super::{Item, Mount, View, index::Index};
 use crate::wire::Json;
 
 pub const SEARCH: &str = "search_tools";
-/// There are two, so that a host can approve one and still ask about the other.
+/// There are two call tools, so that a host can allow the read-only one and still ask the user
+/// about the other.
 pub const CALL_READ_ONLY: &str = "call_read_only_tool";
 pub const CALL: &str = "call_tool";
 
-pub const USUAL_LIMIT: usize = 5;
-pub const HIGHEST_LIMIT: usize = 20;
-const MOST_SERVERS_NAMED: usize = 100;
+/// How many tools a search returns by default, and at most.
+pub const DEFAULT_LIMIT: usize = 5;
+pub const MAX_LIMIT: usize = 20;
+/// The most servers that the search tool's description names.
+const MAX_SERVERS_NAMED: usize = 100;
 
-pub fn is_own(name: &str) -> bool {
+pub fn is_meta_tool(name: &str) -> bool {
     [SEARCH, CALL_READ_ONLY, CALL].contains(&name)
 }
 
-/// The definitions of the three.
+/// Returns the definitions of the three meta tools.
 pub(super) fn tools(mounts: &[Mount]) -> [Json; 3] {
     let with_tools = mounts.iter().filter(|mount| mount.tool_count > 0);
     let mut servers: Vec<_> =
         with_tools.map(|mount| format!("{} ({})", mount.server.name(), mount.tool_count)).collect();
-    if servers.len() > MOST_SERVERS_NAMED {
-        servers.splice(MOST_SERVERS_NAMED.., ["and more".to_owned()]);
+    if servers.len() > MAX_SERVERS_NAMED {
+        servers.splice(MAX_SERVERS_NAMED.., ["and more".to_owned()]);
     }
     let search = json!({
         "name": SEARCH,
@@ -44,13 +44,13 @@ pub(super) fn tools(mounts: &[Mount]) -> [Json; 3] {
             "type": "object",
             "properties": {
                 "query": { "type": "string", "description": "What the tool should do, in a few words. A tool's exact name gives its whole definition." },
-                "limit": { "type": "integer", "minimum": 1, "maximum": HIGHEST_LIMIT, "default": USUAL_LIMIT },
+                "limit": { "type": "integer", "minimum": 1, "maximum": MAX_LIMIT, "default": DEFAULT_LIMIT },
             },
             "required": ["query"],
         },
         "annotations": { "readOnlyHint": true, "openWorldHint": false },
     });
-    let caller = |name, which, is_read_only| {
+    let call_tool = |name, which, is_read_only| {
         json!({
             "name": name,
             "description": format!("Calls a tool that {SEARCH} has found {which}."),
@@ -65,41 +65,31 @@ pub(super) fn tools(mounts: &[Mount]) -> [Json; 3] {
             "annotations": { "readOnlyHint": is_read_only },
         })
     };
-    [
-        search,
-        caller(CALL_READ_ONLY, "to be readOnly", true),
-        caller(CALL, "not to be readOnly", false),
-    ]
-    .map(Json::from)
+    let read_only = call_tool(CALL_READ_ONLY, "to be readOnly", true);
+    [search, read_only, call_tool(CALL, "not to be readOnly", false)].map(Json::from)
 }
 
 impl View {
-    /// The first search builds the index, which for thousands of tools takes a moment.
+    /// Returns the best matching tools, best first. The first search builds the index, which takes
+    /// a noticeable time for thousands of tools.
     pub fn search(&self, query: &str, limit: usize) -> Vec<(&String, &Arc<Item>)> {
         let index = self.index.get_or_init(|| {
             Index::new(self.tools.values().map(|tool| {
                 let name = tool.original.text().unwrap_or_default().into_owned();
-                (
-                    self.mounts[tool.mount].server.name(),
-                    name,
-                    tool.definition.object().unwrap_or_default(),
-                )
+                let server = self.mounts[tool.mount].server.name();
+                (server, name, tool.definition.object().unwrap_or_default())
             }))
         });
-        index
-            .search(query, limit)
-            .into_iter()
-            .filter_map(|position| self.tools.get_index(position))
-            .collect()
+        let positions = index.search(query, limit).into_iter();
+        positions.filter_map(|position| self.tools.get_index(position)).collect()
     }
 
-    /// What the model is told: each tool in brief, or the one that it named in full.
+    /// Returns the search results for the model: a summary of each match, or the full definition if
+    /// the query is the name of a tool.
     pub fn describe(&self, query: &str, limit: usize) -> Json {
-        match self.tools.get(query.trim()) {
-            Some(named) => Json::array([summary::whole(named)]),
-            None => Json::array(
-                self.search(query, limit).into_iter().map(|(_, tool)| summary::abridged(tool)),
-            ),
+        if let Some(named) = self.tools.get(query.trim()) {
+            return Json::array([summary::full(named)]);
         }
+        Json::array(self.search(query, limit).into_iter().map(|(_, tool)| summary::abridged(tool)))
     }
 }

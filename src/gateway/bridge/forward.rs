@@ -1,4 +1,4 @@
-//! Takes a request to its end, over as many rounds as the two eras need.
+//! Runs a request on its server, over as many rounds as the two eras need.
 
 use std::{mem::replace, sync::Arc, time::Duration};
 
@@ -24,18 +24,19 @@ use crate::{
     wire::{Json, ListKind, Method, Object, Reply, RpcError, headers},
 };
 
-/// How often a modern server may ask a legacy client for more input within one call.
+/// How many times a modern server may ask a legacy client for more input within one call.
 const MAX_ROUNDS: u32 = 100;
 
 /// The checks that run each time before a request is sent, once its server is running.
 pub trait SendChecks: Sync {
-    /// Checks the request against what the server lists now. Returns the new target if that differs.
+    /// Checks the request against what the server lists now. Returns the new target if it has
+    /// changed.
     fn authorize_again(
         &self,
         target: &Target,
     ) -> impl Future<Output = Result<Option<Target>, CallResult>> + Send;
 
-    /// The last check, on the target that will get the request.
+    /// Makes the last check, on the target that will get the request.
     fn check_state(&self, target: &Target) -> Result<(), CallResult>;
 }
 
@@ -59,7 +60,9 @@ pub async fn request_once(
     params: Object,
 ) -> Reply {
     let deadline = Deadline::after(target.bound.view.config.limits.call_time.0);
-    let call = UpstreamCall::new(target.clone(), deadline, None, method.clone(), HeaderMap::new());
+    let (target, headers) = (target.clone(), HeaderMap::new());
+    let call = UpstreamCall { target, deadline, method, headers, _permit: None, round: None };
+    let method = call.method.clone();
     match Box::pin(call.forward(router, caller, params.clone(), &())).await {
         CallResult::Replied(reply) => reply.filter(router, caller, &method, &params).1,
         CallResult::Own(_, reply) => reply,
@@ -78,7 +81,7 @@ impl UpstreamCall {
         mut params: Object,
         checks: &impl SendChecks,
     ) -> CallResult {
-        let mut progress = Progress::wanted_by(&params);
+        let mut progress = Progress::for_request(&params);
         let mut has_retried = false;
         for round in 1..=MAX_ROUNDS {
             if self.round.is_none() {
@@ -91,7 +94,7 @@ impl UpstreamCall {
                 match deadline.run(sending).await {
                     Ok(Ok(())) => self.deadline = deadline,
                     Ok(Err(unsent)) => return unsent,
-                    Err(_) => return self.failed(NoReply::Overdue),
+                    Err(_) => return self.failed(NoReply::CallTimeExceeded),
                 }
             }
             let reply = match self.receive(caller, &mut progress).await {
@@ -99,7 +102,7 @@ impl UpstreamCall {
                 Ok(RoundEnd::InputRequested(request)) => {
                     return CallResult::Paused(Pause::Parked(Box::new((self, request))));
                 }
-                // The server did not take the request, so sending it again cannot run it twice.
+                // The server did not accept the request, so sending it again cannot run it twice.
                 Err(NoReply::Server(Failure::SessionLost)) if !replace(&mut has_retried, true) => {
                     self.round = None;
                     continue;
@@ -108,44 +111,41 @@ impl UpstreamCall {
             };
             let Some((_, lease)) = self.round.take() else { unreachable!("a reply ends a round") };
             if let Err(error) = accept_reply(caller, &reply, &lease).await {
-                return CallResult::failed(&self.method, Outcome::Error, error);
+                return self.error(error);
             }
             match reply {
-                // Nor did it take a request that it refused for its headers or its version.
+                // A request that was refused for its headers or its version has not run either.
                 Err(error) if lease.revision.is_modern() && is_stale_request(&error) => {
                     if replace(&mut has_retried, true) {
-                        return self.failed(Failure::Broken(error.to_string()).into());
+                        return self.failed(NoReply::Server(Failure::Broken(error.to_string())));
                     }
                     Box::pin(self.prepare_retry(router, caller, &params, &error, lease)).await;
                 }
                 Ok(result)
                     if !caller.is_modern() && is_interim(&result, &lease, "input_required") =>
                 {
-                    match self.deadline.run(Box::pin(collect_input(caller, &result, round))).await {
-                        Ok(Ok(answers)) => {
-                            translate::next_round(&mut params, answers, result.get("requestState"))
-                        }
-                        Ok(Err(error)) => {
-                            return CallResult::failed(&self.method, Outcome::Error, error);
-                        }
-                        Err(_) => return self.failed(NoReply::Overdue),
-                    }
+                    let collecting = Box::pin(collect_input(caller, &result, round));
+                    let answers = match self.deadline.run(collecting).await {
+                        Ok(Ok(answers)) => answers,
+                        Ok(Err(error)) => return self.error(error),
+                        Err(_) => return self.failed(NoReply::CallTimeExceeded),
+                    };
+                    translate::next_round(&mut params, answers, result.get("requestState"));
                     progress.iter_mut().for_each(Progress::next_round);
                 }
-                reply => return self.into_result(caller, &params, reply, &lease),
+                reply => return self.finish(caller, &params, reply, &lease),
             }
         }
         let why = format!("it asked for input {MAX_ROUNDS} times in one call");
-        self.failed(Failure::Broken(why).into())
+        self.failed(NoReply::Server(Failure::Broken(why)))
     }
 
-    fn into_result(
-        self,
-        caller: &Caller,
-        params: &Object,
-        reply: Reply,
-        lease: &Lease,
-    ) -> CallResult {
+    fn error(&self, error: RpcError) -> CallResult {
+        CallResult::failed(&self.method, Outcome::Error, error)
+    }
+
+    /// Turns the reply of the last round into the result of the call.
+    fn finish(self, caller: &Caller, params: &Object, reply: Reply, lease: &Lease) -> CallResult {
         match reply {
             Ok(result) if is_interim(&result, lease, "input_required") => {
                 CallResult::Paused(Pause::Input(result))
@@ -160,8 +160,8 @@ impl UpstreamCall {
         }
     }
 
-    /// Starts the server if need be. If its new lists move the target to another instance, that
-    /// one is leased instead.
+    /// Leases the instance, which starts it if necessary. If its new lists move the target to
+    /// another instance, that one is leased instead.
     async fn lease(
         &mut self,
         caller: &Caller,
@@ -169,11 +169,12 @@ impl UpstreamCall {
     ) -> Result<Lease, CallResult> {
         loop {
             let lease = self.target.instance().lease(caller.requester()).await;
-            let lease = lease.map_err(|failure| self.failed(failure.into()))?;
+            let lease = lease.map_err(|failure| self.failed(NoReply::Server(failure)))?;
             if let Some(target) = checks.authorize_again(&self.target).await? {
                 self.target = target;
             }
-            // It is not checked a third time, or a server that keeps changing would never be called.
+            // The new target is not checked again. Otherwise a server whose lists keep changing
+            // could never be called.
             if Arc::ptr_eq(self.target.instance(), lease.instance()) {
                 return checks.check_state(&self.target).map(|()| lease);
             }
@@ -204,7 +205,8 @@ impl UpstreamCall {
     }
 }
 
-/// Counts a reply against the caller's quota, and refuses one that asks what its server may not.
+/// Counts a reply against the caller's quota, and refuses one with an input request that its server
+/// is not allowed to make.
 async fn accept_reply(caller: &Caller, reply: &Reply, server: &Lease) -> Result<(), RpcError> {
     let was_small = !caller.is_large();
     caller.reserve_reply(reply).map_err(|over| {
@@ -228,7 +230,8 @@ fn is_stale_request(error: &RpcError) -> bool {
     error.is(ErrorCode::HEADER_MISMATCH) || error.is(ErrorCode::UNSUPPORTED_PROTOCOL_VERSION)
 }
 
-/// Sends a modern server's input requests to a legacy client, all at once, and collects the answers.
+/// Sends a modern server's input requests to a legacy client concurrently, and collects the
+/// answers.
 async fn collect_input(caller: &Caller, interim: &Object, round: u32) -> Result<Object, RpcError> {
     let requests = interim.object("inputRequests").unwrap_or_default();
     if requests.is_empty() {

@@ -31,11 +31,11 @@ use crate::{
     wire::{Json, Method, Object, Reply, RpcError},
 };
 
-/// What has come of a call, before the `filter` phase makes a reply of it.
+/// The result of a call, before the `filter` phase turns it into a reply.
 pub enum CallResult {
     /// The server's final reply.
     Replied(ServerReply),
-    /// A final reply that the gateway has made itself: a refusal, a failure, or its own tool's.
+    /// A final reply from the gateway itself: a refusal, a failure, or the result of its own tool.
     Own(Outcome, Reply),
     /// The call needs input, and goes back to a modern client to be retried.
     Paused(Pause),
@@ -43,6 +43,7 @@ pub enum CallResult {
     Task { result: Object, server: Arc<str> },
 }
 
+/// Why a call goes back to the client unfinished.
 pub enum Pause {
     /// An `input_required` result.
     Input(Object),
@@ -51,7 +52,8 @@ pub enum Pause {
 }
 
 impl CallResult {
-    /// A failure on the way to a server. For a tool it becomes a result, which the model can read.
+    /// Makes the result of a call that failed in the gateway or on the way to its server. For a
+    /// tool call the error becomes a tool result, which the model can read.
     pub fn failed(method: &Method, outcome: Outcome, error: RpcError) -> Self {
         let as_result = || {
             let content = Json::array([text_block(&error.message())]);
@@ -60,7 +62,7 @@ impl CallResult {
         Self::Own(outcome, if *method == Method::CallTool { Ok(as_result()) } else { Err(error) })
     }
 
-    /// A refusal of the request itself, as a protocol error.
+    /// Makes a refusal of the request itself, as a protocol error.
     pub fn denied(error: impl Into<RpcError>) -> Self {
         Self::Own(Outcome::Denied, Err(error.into()))
     }

@@ -1,4 +1,4 @@
-//! Calls that a legacy server keeps open while a modern client is asked its question.
+//! Parked calls: a legacy server keeps such a call open while a modern client answers its request.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -18,18 +18,20 @@ use crate::{
 /// The key of the server's request in `inputRequests`, and of its answer in `inputResponses`.
 pub const INPUT_KEY: &str = "question";
 
+/// The parked calls, by the key in their resume token.
 pub struct Parking {
     journal: Arc<Journal>,
     calls: Mutex<HashMap<u64, Box<Parked>>>,
 }
 
+/// A parked call, with the server request that it waits on.
 pub struct Parked {
     pub call: CallId,
     user: User,
-    /// Those that the server got. A retry cannot change them.
+    /// The arguments that the server got. A retry cannot change them.
     arguments: Option<Json>,
     upstream: UpstreamCall,
-    question: ServerRequest,
+    request: ServerRequest,
     _reservation: Reservation,
     _expiry: AbortOnDropHandle<()>,
 }
@@ -39,14 +41,10 @@ impl Parking {
         Arc::new(Self { journal: journal.clone(), calls: Mutex::default() })
     }
 
-    /// Puts the arguments of a parked call in `params`. False if there is no such call.
+    /// Puts the arguments of a parked call in `params`. Returns false if there is no such call.
     pub fn restore_arguments(&self, key: u64, params: &mut Object) -> bool {
-        let Some(arguments) = self.calls.lock().get(&key).map(|parked| parked.arguments.clone())
-        else {
-            return false;
-        };
-        params.set_or_remove("arguments", arguments);
-        true
+        let arguments = self.calls.lock().get(&key).map(|parked| parked.arguments.clone());
+        arguments.map(|arguments| params.set_or_remove("arguments", arguments)).is_some()
     }
 
     pub fn take(&self, key: u64) -> Option<Box<Parked>> {
@@ -57,29 +55,28 @@ impl Parking {
         drop(std::mem::take(&mut *self.calls.lock()));
     }
 
-    /// Returns the key that takes the call up again.
+    /// Parks a call until its deadline, and returns the key that resumes it.
     pub fn park(
         self: &Arc<Self>,
         caller: &Caller,
         params: &Object,
         call: CallId,
-        (upstream, question): (UpstreamCall, ServerRequest),
+        (upstream, request): (UpstreamCall, ServerRequest),
     ) -> u64 {
         let (key, mut deadline, parking) = (fastrand::u64(..), upstream.deadline, self.clone());
         let arguments = params.get("arguments").map(Json::detached);
-        let size = params.size() + question.params.size() + question.params.overhead();
+        let size = params.size() + request.params.size() + request.params.overhead();
         let _reservation = caller.share.reserve(size);
         let mut calls = self.calls.lock();
         let _expiry = AbortOnDropHandle::new(tokio::spawn(async move {
             deadline.wait().await;
-            let unanswered =
-                RpcError::internal("The client did not answer within limits.call_time");
             if let Some(expired) = parking.take(key) {
-                parking.end_parked(&expired, Outcome::Timeout, Err(unanswered));
+                let error = RpcError::internal("The client did not answer within limits.call_time");
+                parking.end_parked(&expired, Outcome::Timeout, Err(error));
             }
         }));
         let user = caller.user().clone();
-        let parked = Parked { call, user, arguments, upstream, question, _reservation, _expiry };
+        let parked = Parked { call, user, arguments, upstream, request, _reservation, _expiry };
         calls.insert(key, Box::new(parked));
         key
     }
@@ -92,6 +89,7 @@ impl Parking {
         }
     }
 
+    /// Records the outcome of a call that will not be resumed.
     fn end_parked(&self, parked: &Parked, outcome: Outcome, reply: Reply) {
         let (journal, user, call) = (self.journal.clone(), parked.user.name.clone(), parked.call);
         tokio::spawn(async move { journal.finish_paused(&user, call, outcome, &reply).await });
@@ -101,17 +99,17 @@ impl Parking {
 impl Parked {
     /// Gives the server the answer in a retry's `params`. Without one, the call pauses again.
     pub fn answer(self, params: &Object) -> Result<UpstreamCall, Pause> {
-        let Self { upstream, question, .. } = self;
+        let Self { upstream, request, .. } = self;
         let Some(answer) = answer_in(params) else {
-            return Err(Pause::Parked(Box::new((upstream, question))));
+            return Err(Pause::Parked(Box::new((upstream, request))));
         };
         upstream.round.iter().for_each(|(exchange, _)| exchange.set_parked(false));
-        question.answer(Ok(answer));
+        request.answer(Ok(answer));
         Ok(upstream)
     }
 }
 
-/// The answer to a parked call's request, if a retry's `params` have one.
+/// Returns the answer to a parked call's server request, if a retry's `params` have one.
 pub fn answer_in(params: &Object) -> Option<Object> {
     params.object("inputResponses")?.object(INPUT_KEY)
 }

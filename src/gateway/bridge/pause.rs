@@ -1,11 +1,13 @@
 //! Calls that go back to a modern client unfinished.
 //!
-//! The client gets a sealed ticket as `requestState`, good for that user and that tool alone. A
-//! modern server's own state rides inside it. A legacy server keeps its call open instead, so that
-//! call is parked here, and the retry answers its question rather than calling it again.
+//! The client gets a sealed resume token as `requestState`, valid only for that user and that tool.
+//! A modern server's own state is carried inside it. A legacy server keeps its call open instead,
+//! so that call is parked, and the retry answers the server's request without calling the tool
+//! again.
 //!
-//! A ticket can be sent any number of times, with any arguments. So a retry joins the audit row of
-//! its call only if it is the first, and repeats that call exactly. Any other is a call of its own.
+//! A client can send a resume token any number of times, with any arguments. So a retry joins the
+//! audit row of its call only if it is the first retry and repeats that call exactly. Any other
+//! retry is recorded as a separate call.
 
 use std::sync::Arc;
 
@@ -22,9 +24,11 @@ use crate::{
     gateway::{Caller, RecentMap, content},
     identity::User,
     live_config::LiveConfig,
+    upstream::ServerRequest,
     wire::{Json, Method, Object, Revision, RpcError},
 };
 
+/// Issues resume tokens, and matches each retry with the call that it continues.
 pub struct PausedCalls {
     config: Arc<LiveConfig>,
     sealer: Sealer,
@@ -39,13 +43,14 @@ pub struct ResumeToken {
     call: CallId,
     /// The server's own `requestState`, as JSON.
     state: Option<String>,
+    /// The key of the parked call, if the server is a legacy one.
     parked: Option<u64>,
 }
 
 /// What a request continues.
 pub enum Resumed {
     Nothing,
-    /// A call that its server has left, and is now sent again with the answers.
+    /// A call that its server ended with `input_required`. It is now sent again with the answers.
     Round(CallId),
     Parked(Box<Parked>),
 }
@@ -62,46 +67,40 @@ impl Resumed {
 }
 
 impl ResumeToken {
-    /// Whether it is for a parked call, and `params` have the answer that the call waits for.
+    /// Whether the token is for a parked call, and `params` have the answer that the call waits
+    /// for.
     pub fn is_answered_by(&self, params: &Object) -> bool {
         self.parked.is_some() && answer_in(params).is_some()
     }
 }
 
 impl Pause {
-    /// Modern revisions have no error for this, and ask instead. The retry makes the call anew,
-    /// as a legacy client would, unless the user has said no.
+    /// Turns a legacy server's "URLs required" error into input requests, because modern revisions
+    /// have no such error. The retry repeats the call, as a legacy client would. Returns `None` for
+    /// any other error, or if the user has declined.
     pub fn for_urls(caller: &Caller, params: &Object, error: &RpcError) -> Option<Self> {
         let answers = params.object("inputResponses").unwrap_or_default();
-        let has_declined = answers
-            .iter()
-            .any(|(_, answer)| answer.object().is_none_or(|answer| !answer.is("action", "accept")));
-        if !error.is(URLS_REQUIRED)
-            || !caller.is_modern()
-            || !caller.client.features.urls
-            || has_declined
-        {
+        let is_accepted =
+            |answer: &Json| answer.object().is_some_and(|it| it.is("action", "accept"));
+        let can_ask = caller.is_modern() && caller.client.features.urls;
+        if !error.is(URLS_REQUIRED) || !can_ask || !answers.iter().all(|(_, it)| is_accepted(it)) {
             return None;
         }
-        let visits = error.0.object("data")?.items("elicitations");
-        let questions = visits
-            .iter()
-            .filter_map(Json::object)
-            .enumerate()
-            .map(|(n, visit)| (format!("url{n}"), Method::Elicit, visit));
-        Some(Self::Input(input_required(questions)))
+        let elicitations = error.0.object("data")?.items("elicitations");
+        let numbered = elicitations.iter().filter_map(Json::object).enumerate();
+        let requests = numbered.map(|(n, params)| (format!("url{n}"), Method::Elicit, params));
+        Some(Self::Input(input_required(requests)))
     }
 }
 
-fn input_required(questions: impl IntoIterator<Item = (String, Method, Object)>) -> Object {
+fn input_required(requests: impl IntoIterator<Item = (String, Method, Object)>) -> Object {
     let request = |(key, method, mut params): (String, Method, Object)| {
         content::fit_request(&method, &mut params, Revision::MODERN);
         (key, Object::new().with("method", method.as_str()).with("params", params))
     };
-    let requests: Object = questions.into_iter().map(request).collect();
-    translate::signed(
-        Object::new().with("resultType", "input_required").with("inputRequests", requests),
-    )
+    let requests: Object = requests.into_iter().map(request).collect();
+    let result = Object::new().with("resultType", "input_required");
+    translate::with_server_info(result.with("inputRequests", requests))
 }
 
 impl PausedCalls {
@@ -133,10 +132,9 @@ impl PausedCalls {
         let (result, parked) = match pause {
             Pause::Input(result) => (result, None),
             Pause::Parked(parked) => {
-                let question = &parked.1;
-                let asked =
-                    (INPUT_KEY.to_owned(), question.method.clone(), question.params.clone());
-                (input_required([asked]), Some(self.parking.park(caller, params, call, *parked)))
+                let (_, ServerRequest { method, params: asked, .. }) = &*parked;
+                let result = input_required([(INPUT_KEY.into(), method.clone(), asked.clone())]);
+                (result, Some(self.parking.park(caller, params, call, *parked)))
             }
         };
         let token =
@@ -149,8 +147,8 @@ impl PausedCalls {
         result.with("requestState", &*sealed)
     }
 
-    /// The ticket that a request brings back, if any. If it is for a parked call, the arguments in
-    /// `params` are replaced by those that the server got.
+    /// Opens the resume token of a request, if it has one. For a parked call, this also replaces
+    /// the arguments in `params` with those that the server got.
     pub fn open_token(
         &self,
         caller: &Caller,
@@ -171,7 +169,7 @@ impl PausedCalls {
         }
     }
 
-    /// Uses a ticket up, and puts the server's own `requestState` in its place.
+    /// Consumes a resume token, and puts the server's own `requestState` in its place.
     pub fn resume(
         &self,
         caller: &Caller,
@@ -193,7 +191,8 @@ impl PausedCalls {
     }
 }
 
-/// Covers a ticket, and all that the audit row of its call says and the ticket does not.
+/// Hashes a resume token together with the parts of its call's audit row that the token does not
+/// cover.
 fn retry_digest(caller: &Caller, params: &Object, sealed: &str) -> blake3::Hash {
     let mut hasher = blake3::Hasher::new();
     hasher.update(Json::of(&(sealed, &caller.access().profile, &caller.client.name)).as_bytes());

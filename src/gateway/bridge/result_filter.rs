@@ -1,7 +1,7 @@
-//! The one way from a server's reply to what the client gets.
+//! Turns a server's reply into the client's. No reply reaches a client in any other way.
 //!
-//! URIs get the server's prefix, and what the client's revision does not know is replaced. All else
-//! keeps its bytes.
+//! URIs get the server's prefix, and content that the client's revision does not support is
+//! replaced. Everything else keeps its exact bytes.
 
 use std::sync::LazyLock;
 
@@ -46,8 +46,8 @@ impl ServerReply {
             Ok(_) => Outcome::Ok,
             Err(_) => Outcome::Error,
         };
-        let asked_uri = params.get("uri").filter(|_| *method == Method::ReadResource);
-        let filter = ResultFilter { router, caller, target: &target, asked_uri, server };
+        let requested_uri = params.get("uri").filter(|_| *method == Method::ReadResource);
+        let filter = ResultFilter { router, caller, target: &target, requested_uri, server };
         let reply =
             reply.map(|result| filter.result(method, result)).map_err(|it| filter.error(it));
         (outcome, reply, target)
@@ -56,16 +56,18 @@ impl ServerReply {
 
 /// Filters the tool's result within the status of a task.
 pub(super) fn filter_task(router: &Router, caller: &Caller, target: &Target, status: &mut Object) {
-    let filter = ResultFilter { router, caller, target, asked_uri: None, server: Revision::MODERN };
+    let filter =
+        ResultFilter { router, caller, target, requested_uri: None, server: Revision::MODERN };
     status.edit("result", |result| filter.content(result));
 }
 
+/// Converts one reply for one client.
 struct ResultFilter<'a> {
     router: &'a Router,
     caller: &'a Caller,
     target: &'a Target,
     /// In a read, the URI as the client spelled it.
-    asked_uri: Option<&'a Json>,
+    requested_uri: Option<&'a Json>,
     server: Revision,
 }
 
@@ -86,7 +88,11 @@ impl ResultFilter<'_> {
             (false, false) => result,
             (false, true) => {
                 result.set("resultType", "complete");
-                translate::signed(if is_read { translate::uncached(result) } else { result })
+                translate::with_server_info(if is_read {
+                    translate::uncached(result)
+                } else {
+                    result
+                })
             }
             // Another user, or another profile, may not be allowed to read it.
             (true, true) if is_read => result.with("cacheScope", "private"),
@@ -103,7 +109,7 @@ impl ResultFilter<'_> {
         }
     }
 
-    /// The content of a tool's result.
+    /// Filters the content of a tool's result.
     fn content(&self, result: &mut Object) {
         static URI_KEY: LazyLock<Finder> = LazyLock::new(|| Finder::new(br#""uri""#));
         let client = self.caller.client.revision;
@@ -116,11 +122,8 @@ impl ResultFilter<'_> {
             result.edit_each("content", |block| self.block(block));
         }
 
-        let Some(structured) =
-            result.get("structuredContent").filter(|_| client < self.server).cloned()
-        else {
-            return;
-        };
+        let structured = result.get("structuredContent").filter(|_| client < self.server);
+        let Some(structured) = structured.cloned() else { return };
         let is_invalid = !structured.is_object() && self.server.is_modern();
         if is_invalid {
             result.remove("structuredContent");
@@ -141,24 +144,27 @@ impl ResultFilter<'_> {
         }
     }
 
-    fn expose_uri(&self, holder: &mut Object) {
-        let Some(uri) = holder.text("uri").map(String::from) else { return };
-        if let Some(asked) =
-            self.asked_uri.filter(|_| self.target.original.text().as_deref() == Some(&uri))
+    /// Replaces the `uri` member of `object` with the URI that the client knows.
+    fn expose_uri(&self, object: &mut Object) {
+        let Some(uri) = object.text("uri").map(String::from) else { return };
+        if let Some(requested) = self.requested_uri
+            && self.target.original.text().as_deref() == Some(&uri)
         {
-            return holder.set("uri", asked.clone());
+            return object.set("uri", requested.clone());
         }
         let mount = self.target.mount();
         match mount.namespace.expose(&uri) {
             exposed if exposed == uri => self.router.remember_link(self.caller, &uri, mount),
-            exposed => holder.set("uri", &*exposed),
+            exposed => object.set("uri", &*exposed),
         }
     }
 
+    /// Converts an error's URI and code for the client.
     fn error(&self, mut error: RpcError) -> RpcError {
         error.0.edit("data", |data| self.expose_uri(data));
         let names_resource = || {
-            self.asked_uri.is_some() && error.0.object("data").is_some_and(|data| data.has("uri"))
+            self.requested_uri.is_some()
+                && error.0.object("data").is_some_and(|data| data.has("uri"))
         };
         let code = match (error.code(), self.server.is_modern(), self.caller.is_modern()) {
             (Some(ErrorCode::RESOURCE_NOT_FOUND), false, true) => ErrorCode::INVALID_PARAMS,
@@ -168,7 +174,7 @@ impl ResultFilter<'_> {
             (Some(URLS_REQUIRED), false, true) => ErrorCode::INTERNAL_ERROR,
             _ => return error,
         };
-        if let Some(uri) = self.asked_uri {
+        if let Some(uri) = self.requested_uri {
             error.0.set_default("data", Object::new().with("uri", uri.clone()));
         }
         RpcError(error.0.with("code", Json::of(&code)))

@@ -7,6 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{identity::User, store::State, wire::Json};
 
+/// Signs and verifies resume tokens and task ids with a key derived from the master key.
 #[derive(Clone)]
 pub struct Sealer(Arc<RequestStateCodec>);
 
@@ -27,7 +28,7 @@ impl Sealer {
         self.0.seal_with(Json::of(value).as_bytes(), &options.associated_data(binding.as_bytes()))
     }
 
-    /// `None` unless `sealed` was made for the same user and purpose, and has not expired.
+    /// Returns `None` unless `sealed` was made for the same user and purpose, and has not expired.
     pub fn open<T: DeserializeOwned>(
         &self,
         user: &User,

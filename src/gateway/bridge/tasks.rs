@@ -1,4 +1,5 @@
-//! The tasks extension. A task's id, as the client has it, is sealed with its server and its user.
+//! The tasks extension. The task id that a client gets is sealed: it names the task's server, and
+//! is valid only for one user.
 
 use std::sync::Arc;
 
@@ -17,16 +18,18 @@ use crate::{
 
 const PURPOSE: &[&str] = &["task"];
 
+/// The content of a sealed task id.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Task {
-    /// The id that its server gave it.
+    /// The id that the server gave the task.
     pub id: String,
     server: String,
-    /// The exposed name of the tool that began it, which must still be in view.
+    /// The exposed name of the tool that began the task. It must still be in the caller's view.
     tool: String,
     call: CallId,
 }
 
+/// Relays requests about tasks, and records the end of each task in the audit log.
 pub struct Tasks {
     router: Arc<Router>,
     sealer: Sealer,
@@ -55,31 +58,32 @@ impl Tasks {
         result.with("taskId", &*self.sealer.seal(caller.user(), PURPOSE, SealOptions::new(), &task))
     }
 
+    /// Opens a sealed task id, and finds the task's server in the caller's view.
     pub async fn find(&self, caller: &Caller, sealed: &str) -> Result<(Task, Target), RpcError> {
         caller.client.require_tasks()?;
         let unknown = || RpcError::invalid_params("Unknown task");
         let task: Task = self.sealer.open(caller.user(), PURPOSE, sealed).ok_or_else(unknown)?;
         let target = self.router.locate(caller, &Method::CallTool, &task.tool).await.ok();
-        let target = target
-            .filter(|target| target.mount().server.name() == task.server)
-            .ok_or_else(unknown)?;
+        let target = target.filter(|target| target.mount().server.name() == task.server);
+        let target = target.ok_or_else(unknown)?;
         let original = task.id.as_str().into();
         Ok((task, Target { original, ..target }))
     }
 
-    /// `tasks/get`, `tasks/update` and `tasks/cancel`.
+    /// Serves `tasks/get`, `tasks/update` and `tasks/cancel`.
     pub async fn handle(&self, caller: &Caller, method: Method, params: Object) -> Reply {
         let sealed = params.text("taskId").unwrap_or_default().into_owned();
         let (task, target) = self.find(caller, &sealed).await?;
         let is_cancel = method == Method::CancelTask;
         let status = request_once(&self.router, caller, &target, method, params).await?;
         let user = caller.user();
-        // A client need not ask again after cancelling.
-        if let Some((outcome, reply)) =
-            ending(&status).or(is_cancel.then(|| (Outcome::Cancelled, Ok(Object::new()))))
+        // Cancelling counts as the end, because a client need not ask again after it.
+        let cancelled = is_cancel.then(|| (Outcome::Cancelled, Ok(Object::new())));
+        if let Some((outcome, reply)) = final_outcome(&status).or(cancelled)
             && self.ended.get(user, &task.call).is_none()
         {
-            // A user can ask about more ended tasks than are remembered.
+            // `ended` is bounded, so a user could cause the same record many times. Their share of
+            // the journal limits that.
             self.journal.check_share(&user.name).map_err(RpcError::internal)?;
             let recording = self.journal.finish_paused(&user.name, task.call, outcome, &reply);
             recording.await.map_err(RpcError::internal)?;
@@ -88,10 +92,10 @@ impl Tasks {
         Ok(self.filter_status(caller, &target, &sealed, status))
     }
 
-    /// Records the end of a task that a notification tells of.
+    /// Records the end of a task if this status notification reports it.
     pub fn record_end(&self, caller: &Caller, task: &Task, status: &Object) {
         let user = caller.user();
-        if let Some((outcome, reply)) = ending(status)
+        if let Some((outcome, reply)) = final_outcome(status)
             && self.ended.get(user, &task.call).is_none()
         {
             self.ended.insert(user, task.call, ());
@@ -100,6 +104,7 @@ impl Tasks {
         }
     }
 
+    /// Filters a task's status for the client, and puts the sealed id in it.
     pub fn filter_status(
         &self,
         caller: &Caller,
@@ -112,7 +117,8 @@ impl Tasks {
     }
 }
 
-fn ending(status: &Object) -> Option<(Outcome, Reply)> {
+/// Returns the outcome and the reply of a task, or `None` if it has not ended.
+fn final_outcome(status: &Object) -> Option<(Outcome, Reply)> {
     let member = |key| status.object(key).unwrap_or_default();
     Some(match &*status.text("status")? {
         "completed" if member("result").flag("isError") => {

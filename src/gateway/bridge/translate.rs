@@ -1,4 +1,4 @@
-//! What differs between revisions in requests, questions and the gateway's own results.
+//! Converts requests, input requests and the gateway's own results between revisions.
 
 use rmcp::model::ErrorCode;
 
@@ -12,10 +12,10 @@ use crate::{
 /// The error with which a legacy server says that the user must first visit some URLs.
 pub const URLS_REQUIRED: ErrorCode = ErrorCode(-32042);
 
-/// A client's `params` as this server is to get them, with `token` for its progress.
+/// Converts a client's `params` for this server. `token` replaces the client's progress token.
 pub fn request(mut params: Object, caller: &Caller, server: &Lease, token: u64) -> Object {
     let is_modern = server.revision.is_modern();
-    // The tasks of 2025-11-25 are not advertised, and a request for one is then ignored.
+    // The gateway does not advertise the tasks of 2025-11-25, so it ignores a request for one.
     params.remove("task");
     if !is_modern {
         params.remove("inputResponses");
@@ -37,10 +37,8 @@ pub fn request(mut params: Object, caller: &Caller, server: &Lease, token: u64) 
         meta.set(meta::CAPABILITIES, relayable_capabilities(caller, server));
         if !caller.is_modern() {
             meta.set(meta::VERSION, server.revision.as_str());
-            meta.set(
-                meta::CLIENT_INFO,
-                caller.client.info.as_ref().unwrap_or(&meta::GATEWAY_INFO).clone(),
-            );
+            let info = caller.client.info.as_ref().unwrap_or(&meta::GATEWAY_INFO);
+            meta.set(meta::CLIENT_INFO, info.clone());
             if let Some(level) = caller.log_level() {
                 meta.set(meta::LOG_LEVEL, level);
             }
@@ -49,6 +47,7 @@ pub fn request(mut params: Object, caller: &Caller, server: &Lease, token: u64) 
     params
 }
 
+/// Returns the client's capabilities that this server may use. A shared server gets none.
 fn relayable_capabilities(caller: &Caller, server: &Lease) -> Object {
     let backend = &server.instance().backend;
     if backend.scope == Scope::Shared {
@@ -72,37 +71,34 @@ pub fn next_round(params: &mut Object, answers: Object, state: Option<&Json>) {
     params.set_or_remove("requestState", state.cloned());
 }
 
-/// Refuses a modern result that asks what this server may not.
+/// Refuses a modern result with an input request that this server is not allowed to make.
 pub fn check_input_requests(result: &Object, server: &Backend) -> Result<(), RpcError> {
-    let questions = result.object("inputRequests").unwrap_or_default();
-    let mut methods = questions.iter().map(|(_, question)| unpack_input_request(question).0);
-    methods
-        .find(|method| !server.may_request(method))
-        .map_or(Ok(()), |method| Err(cannot_answer(&method)))
+    let requests = result.object("inputRequests").unwrap_or_default();
+    let mut methods = requests.iter().map(|(_, request)| unpack_input_request(request).0);
+    let forbidden = methods.find(|method| !server.may_request(method));
+    forbidden.map_or(Ok(()), |method| Err(cannot_answer(&method)))
 }
 
-/// One of the `inputRequests` of a modern result.
-pub fn unpack_input_request(question: &Json) -> (Method, Object) {
-    let question = question.object().unwrap_or_default();
-    (
-        Method::from(&*question.text("method").unwrap_or_default()),
-        question.object("params").unwrap_or_default(),
-    )
+/// Returns the method and `params` of one of the `inputRequests` of a modern result.
+pub fn unpack_input_request(request: &Json) -> (Method, Object) {
+    let request = request.object().unwrap_or_default();
+    let method = Method::from(&*request.text("method").unwrap_or_default());
+    (method, request.object("params").unwrap_or_default())
 }
 
-/// Every modern result says what it is.
-pub fn completed(mut result: Object) -> Object {
+/// Adds the default `resultType`, which every modern result must have.
+pub fn with_result_type(mut result: Object) -> Object {
     result.set_default("resultType", "complete");
     result
 }
 
-/// Names the gateway as the author of a modern result, unless its server has signed it.
-pub fn signed(mut result: Object) -> Object {
+/// Adds the gateway's `serverInfo` to a modern result, unless the result has its server's.
+pub fn with_server_info(mut result: Object) -> Object {
     meta::edit(&mut result, |meta| meta.set_default(meta::SERVER_INFO, meta::GATEWAY_INFO.clone()));
     result
 }
 
-/// The hints for a modern result that may change at any time and depends on who asks.
+/// Adds the cache hints for a modern result that may change at any time and depends on the caller.
 pub fn uncached(result: Object) -> Object {
     result.with("ttlMs", 0).with("cacheScope", "private")
 }

@@ -1,4 +1,4 @@
-//! A request on its way to a server and back: one round of it, and its timeouts.
+//! One round of a request to a server: sending it, receiving what comes back, and its timeouts.
 
 use axum::http::HeaderMap;
 use tokio::{task::JoinHandle, time::Instant};
@@ -13,45 +13,34 @@ use crate::{
     wire::{Method, Object, Reply},
 };
 
+/// A request to a server. It may take several rounds, and may be parked between two of them.
 pub struct UpstreamCall {
     pub target: Target,
+    /// The end of `limits.call_time`.
     pub deadline: Deadline,
     pub method: Method,
     pub headers: HeaderMap,
-    _permit: Option<CallPermit>,
-    /// The round that is under way.
+    pub _permit: Option<CallPermit>,
+    /// The round that is in progress.
     pub round: Option<(Exchange, Lease)>,
 }
 
-/// How a round ended, short of failure.
+/// How a round ended, if it did not fail.
 pub(super) enum RoundEnd {
     Replied(Reply),
     InputRequested(ServerRequest),
 }
 
+/// Why a round failed.
 pub(super) enum NoReply {
     Server(Failure),
-    Silent,
-    Overdue,
-}
-
-impl From<Failure> for NoReply {
-    fn from(failure: Failure) -> Self {
-        Self::Server(failure)
-    }
+    /// The server's `timeout` passed without progress.
+    NoProgress,
+    /// `limits.call_time` has passed.
+    CallTimeExceeded,
 }
 
 impl UpstreamCall {
-    pub fn new(
-        target: Target,
-        deadline: Deadline,
-        permit: Option<CallPermit>,
-        method: Method,
-        headers: HeaderMap,
-    ) -> Self {
-        Self { target, deadline, method, headers, _permit: permit, round: None }
-    }
-
     /// Sends the request, which starts a round.
     pub(super) async fn send(&mut self, caller: &Caller, lease: Lease, mut params: Object) {
         if let Some(level) = caller.log_level() {
@@ -62,74 +51,74 @@ impl UpstreamCall {
         }
         let headers =
             if lease.revision.is_modern() { self.headers.clone() } else { HeaderMap::new() };
-        let exchange =
-            lease.relay(self.method.clone(), caller.requester(), &caller.share, headers, |token| {
-                translate::request(params, caller, &lease, token)
-            });
+        let params = |token| translate::request(params, caller, &lease, token);
+        let (method, requester) = (self.method.clone(), caller.requester());
+        let exchange = lease.relay(method, requester, &caller.share, headers, params);
         self.round = Some((exchange, lease));
     }
 
-    /// Passes on what the server says until it replies, or asks a modern client something.
+    /// Forwards the server's messages until it replies, or until it requests input from a modern
+    /// client.
     pub(super) async fn receive(
         &mut self,
         caller: &Caller,
         progress: &mut Option<Progress>,
     ) -> Result<RoundEnd, NoReply> {
-        let mut silence = Deadline::after(self.target.mount().server.timeout.0);
+        let mut progress_deadline = Deadline::after(self.target.mount().server.timeout.0);
         let Some((exchange, lease)) = &mut self.round else { unreachable!("it has been sent") };
-        let mut relayed = Relayed { session: caller.session.as_deref(), questions: Vec::new() };
+        let mut relayed =
+            RelayedRequests { session: caller.session.as_deref(), requests: Vec::new() };
         loop {
             let now = Instant::now();
             if self.deadline.has_passed(now) {
-                return Err(NoReply::Overdue);
+                return Err(NoReply::CallTimeExceeded);
             }
-            if silence.has_passed(now) {
-                // Only a question from this server to this client can be what holds it up.
-                let asked_until =
-                    caller.session.as_ref().and_then(|session| session.waited_until());
-                if let Some(waited_until) = asked_until.min(exchange.waited_until()) {
-                    silence.renew(waited_until);
+            if progress_deadline.has_passed(now) {
+                // Time spent waiting for the user does not count. That needs both an open request
+                // of this server and an open request to this client.
+                let client_wait = relayed.session.and_then(Session::waited_until);
+                if let Some(waited_until) = client_wait.min(exchange.waited_until()) {
+                    progress_deadline.renew(waited_until);
                 }
-                if silence.has_passed(now) {
+                if progress_deadline.has_passed(now) {
                     lease.suspect();
-                    return Err(NoReply::Silent);
+                    return Err(NoReply::NoProgress);
                 }
             }
             let event = tokio::select! {
                 biased;
-                event = exchange.next() => event?,
-                () = clock::step([&mut self.deadline, &mut silence]) => continue,
+                event = exchange.next() => event.map_err(NoReply::Server)?,
+                () = clock::step([&mut self.deadline, &mut progress_deadline]) => continue,
             };
             match event {
                 ServerEvent::Reply(reply) => {
-                    relayed.questions.clear();
+                    relayed.requests.clear();
                     return Ok(RoundEnd::Replied(reply));
                 }
-                ServerEvent::Notification(notification)
-                    if notification.method == Method::Progress =>
-                {
-                    silence.renew(Instant::now());
-                    progress.iter_mut().for_each(|progress| {
-                        progress.pass_on(notification.params.clone(), &caller.sink)
-                    });
-                }
-                ServerEvent::Notification(notification)
-                    if notification.method == Method::Cancelled => {}
-                ServerEvent::Notification(notification) => caller.notify(notification),
-                ServerEvent::Request(question) => match &caller.session {
+                ServerEvent::Notification(notification) => match notification.method {
+                    Method::Progress => {
+                        progress_deadline.renew(Instant::now());
+                        if let Some(progress) = progress {
+                            progress.forward(notification.params, &caller.sink);
+                        }
+                    }
+                    Method::Cancelled => {}
+                    _ => caller.notify(notification),
+                },
+                ServerEvent::Request(request) => match &caller.session {
                     Some(session) if !caller.is_modern() => {
-                        relayed.questions.retain(|relay| !relay.is_finished());
-                        relayed.questions.push(session.relay(question, &caller.sink));
+                        relayed.requests.retain(|relay| !relay.is_finished());
+                        relayed.requests.push(session.relay(request, &caller.sink));
                     }
                     _ if caller.is_modern()
-                        && caller.client.features.supports(&question.method, &question.params) =>
+                        && caller.client.features.supports(&request.method, &request.params) =>
                     {
                         exchange.set_parked(true);
-                        return Ok(RoundEnd::InputRequested(question));
+                        return Ok(RoundEnd::InputRequested(request));
                     }
                     _ => {
-                        let refusal = content::cannot_answer(&question.method);
-                        question.answer(Err(refusal));
+                        let refusal = content::cannot_answer(&request.method);
+                        request.answer(Err(refusal));
                     }
                 },
             }
@@ -137,44 +126,38 @@ impl UpstreamCall {
     }
 
     pub(super) fn failed(&self, cause: NoReply) -> CallResult {
+        let timeout = |what| {
+            (Outcome::Timeout, Failure::Broken(format!("the call {what}, and was cancelled")))
+        };
         let (outcome, failure) = match cause {
             NoReply::Server(failure) => (Outcome::Error, failure),
-            NoReply::Silent => {
+            NoReply::NoProgress => {
                 let limit = self.target.mount().server.timeout;
-                (
-                    Outcome::Timeout,
-                    Failure::Broken(format!(
-                        "the call made no progress within its `timeout` ({limit}), and was cancelled"
-                    )),
-                )
+                timeout(format!("made no progress within its `timeout` ({limit})"))
             }
-            NoReply::Overdue => {
+            NoReply::CallTimeExceeded => {
                 let limit = self.target.bound.view.config.limits.call_time;
-                (
-                    Outcome::Timeout,
-                    Failure::Broken(format!(
-                        "the call outlasted limits.call_time ({limit}), and was cancelled"
-                    )),
-                )
+                timeout(format!("outlasted limits.call_time ({limit})"))
             }
         };
         CallResult::failed(&self.method, outcome, self.target.instance().unavailable(&failure))
     }
 }
 
-/// Questions that went to a legacy client with this call. If it is cut short they are withdrawn,
-/// unless the session has another call, to which they may in truth belong.
-struct Relayed<'a> {
+/// The server requests that were forwarded to a legacy client during this call. If the call ends
+/// without a reply they are cancelled, unless the session has another call that they may really
+/// belong to.
+struct RelayedRequests<'a> {
     session: Option<&'a Session>,
-    questions: Vec<JoinHandle<()>>,
+    requests: Vec<JoinHandle<()>>,
 }
 
-impl Drop for Relayed<'_> {
+impl Drop for RelayedRequests<'_> {
     fn drop(&mut self) {
-        if !self.questions.is_empty()
+        if !self.requests.is_empty()
             && self.session.is_some_and(|session| session.calls_in_flight() <= 1)
         {
-            self.questions.iter().for_each(JoinHandle::abort);
+            self.requests.iter().for_each(JoinHandle::abort);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The cheap checks: rate, size and nesting, on what will really be sent.
+//! The cheap checks: rate, size and nesting. They apply to what will really be sent.
 
 use super::{Call, CallResult, Route};
 use crate::{
@@ -7,10 +7,10 @@ use crate::{
 };
 
 /// The members of `params` that the gateway reads, and that a server must read the same way.
-const DECISIVE_KEYS: [&str; 8] =
+const CHECKED_KEYS: [&str; 8] =
     ["name", "uri", "arguments", "ref", "taskId", "requestState", "inputResponses", meta::META];
 
-/// A request's envelope and its `params`.
+/// The nesting levels around the arguments: the request's envelope and its `params`.
 const LEVELS_ABOVE_ARGUMENTS: usize = 2;
 
 impl Call<'_> {
@@ -20,11 +20,8 @@ impl Call<'_> {
         check_keys(&self.params).and_then(|()| self.check_size()).map_err(CallResult::denied)
     }
 
-    /// The rate limits that the call is under.
-    pub(super) fn rates<'r>(
-        &self,
-        route: &'r Route,
-    ) -> impl Iterator<Item = Rate> + Clone + use<'r> {
+    /// The rate limits that apply to the call. None applies to the answer to a parked call.
+    pub(super) fn rates(&self, route: &Route) -> impl Iterator<Item = Rate> + Clone {
         let rules = match route {
             Route::Server(target) => target.rules(),
             Route::Search | Route::Unknown => &[],
@@ -34,8 +31,9 @@ impl Call<'_> {
         overall.chain(rules.iter().filter_map(|rule| rule.rate_limit)).filter(move |_| is_counted)
     }
 
-    /// An endpoint has checked the message that it read. This is for arguments that were text in
-    /// that message, or that came in some other way, such as the console's form.
+    /// Checks the size and nesting of arguments that no endpoint has checked: those that a
+    /// search-mode call may carry as text, and those from another source, such as the console's
+    /// form.
     fn check_size(&self) -> Result<(), RpcError> {
         if self.meta_tool.is_none() && self.caller.reservation.is_some() {
             return Ok(());
@@ -46,16 +44,16 @@ impl Call<'_> {
         }
         let nesting = self.params.get("arguments").map_or(0, Json::nesting);
         if LEVELS_ABOVE_ARGUMENTS + nesting > limits.nesting {
-            return Err(RpcError::invalid_params(format_args!(
-                "The arguments nest deeper than limits.nesting ({})",
-                limits.nesting
-            )));
+            let message =
+                format!("The arguments nest deeper than limits.nesting ({})", limits.nesting);
+            return Err(RpcError::invalid_params(message));
         }
         Ok(())
     }
 }
 
-/// What the gateway checked must be what the server reads.
+/// Refuses `params` with an ambiguous key, because the server might then read another value than
+/// the one that the gateway checked.
 pub fn check_keys(params: &Object) -> Result<(), RpcError> {
     let in_meta = match params.object(meta::META) {
         Some(meta) => meta.ambiguous(&[meta::PROGRESS_TOKEN, meta::VERSION, meta::CAPABILITIES]),
@@ -64,8 +62,6 @@ pub fn check_keys(params: &Object) -> Result<(), RpcError> {
         }
         None => None,
     };
-    params
-        .ambiguous(&DECISIVE_KEYS)
-        .or(in_meta)
-        .map_or(Ok(()), |key| Err(RpcError::ambiguous_key(key)))
+    let ambiguous = params.ambiguous(&CHECKED_KEYS).or(in_meta);
+    ambiguous.map_or(Ok(()), |key| Err(RpcError::ambiguous_key(key)))
 }

@@ -1,4 +1,4 @@
-//! Holds a call to its profile's rules, and takes up the paused call that it continues.
+//! Checks a call against its profile's rules, and finds the paused call that it continues.
 
 use std::sync::Arc;
 
@@ -10,15 +10,18 @@ use crate::{
     audit::Outcome,
     catalog::{LookupError, search::CALL},
     config::{Rule, Scope},
-    gateway::tools::search::{self, MetaTool},
+    gateway::{
+        bridge::SendChecks,
+        tools::search::{self, MetaTool},
+    },
     policy::{self, RuleContext},
     redact::EVERYONE,
     store::State,
     wire::{Method, Object, RpcError, headers},
 };
 
-/// Arguments up to this size are checked in less time than it takes to wake another thread.
-const QUICKLY_CHECKED: usize = 4096;
+/// Arguments up to this size are checked inline, which takes less time than waking another thread.
+const MAX_INLINE_CHECK_BYTES: usize = 4096;
 
 impl Call<'_> {
     pub(super) async fn authorize(&mut self, mut route: Route) -> Result<Plan, CallResult> {
@@ -35,46 +38,16 @@ impl Call<'_> {
             }
             Route::Search => {}
             Route::Unknown => {
-                let advice =
-                    Box::pin(search::suggest(&self.gateway.catalog, self.caller, &self.subject))
-                        .await;
-                return Err(self.refuse(advice));
+                let advice = search::suggest(&self.gateway.catalog, self.caller, &self.subject);
+                return Err(self.refuse(Box::pin(advice).await));
             }
         }
-        // Only now, because a refused call counts against no limit.
-        let user = &self.caller.user().name;
-        self.gateway
-            .rate_limiter
-            .admit(user, self.rates(&route))
-            .map_err(|why| self.refuse(why))?;
+        // The call is counted only now, because a refused call must not count against any limit.
+        let counted = self.gateway.rate_limiter.admit(&self.caller.user().name, self.rates(&route));
+        counted.map_err(|why| self.refuse(why))?;
         let Route::Server(target) = route else { return Ok(Plan::Search) };
         let resumed = self.gateway.paused.resume(self.caller, &mut self.params, self.token.take());
         Ok(Plan::Forward { target, headers, resumed: resumed.map_err(CallResult::denied)? })
-    }
-
-    /// Checks the call against what its server lists now that it runs, since the view may have
-    /// come from the cache of an older version. Returns the new target if the view has changed.
-    pub(super) async fn authorize_again(
-        &self,
-        target: &Target,
-    ) -> Result<Option<Target>, CallResult> {
-        if self.needs_new_listing(target) {
-            Box::pin(self.refresh(target)).await?;
-        }
-        if self.gateway.catalog.is_current_for(&target.bound, target.index) {
-            return Ok(None);
-        }
-        let again = async {
-            let located =
-                self.gateway.router.locate(self.caller, &self.method, &self.subject).await;
-            let current = located.map_err(|missing| self.not_found(missing))?;
-            // The record names the server.
-            if Some(&current.instance().backend.name) != self.server.as_ref() {
-                return Err(self.not_found(LookupError::Unknown));
-            }
-            self.check_access(&current).await.map(|()| Some(current))
-        };
-        Box::pin(again).await
     }
 
     /// Whether the tool's definition decides if the call is allowed, and may have changed.
@@ -88,27 +61,31 @@ impl Call<'_> {
             && target.instance().may_have_changed_tools()
     }
 
+    /// Waits until the server has listed its tools again.
     async fn refresh(&self, target: &Target) -> Result<(), CallResult> {
         let wait = target.bound.view.config.limits.list_wait;
         timeout(wait.0, target.instance().refresh()).await.map_err(|_| {
-            let error = RpcError::internal(format_args!(
-                "Not sent. The tool may have changed, and server `{}` did not list it again \
-                 within limits.list_wait ({wait})",
-                target.mount().server.name()
-            ));
-            CallResult::failed(&self.method, Outcome::Error, error)
+            let server = target.mount().server.name();
+            let why = format_args!(
+                "The tool may have changed, and server `{server}` did not list it again \
+                 within limits.list_wait ({wait})"
+            );
+            self.not_sent(Outcome::Error, why)
         })
     }
 
+    /// Returns the `Mcp-Param-*` headers to send with the call.
     fn headers(&self, target: &Target) -> Result<HeaderMap, RpcError> {
         let annotated = target.item.as_ref().map_or(&[][..], |item| &item.header_params);
-        // The client's headers mirror a meta tool's arguments and not the real tool's. For a parked
-        // call they mirror arguments that are not sent.
+        // The client's headers are not compared in two cases. For a meta tool they mirror that
+        // tool's arguments and not the real tool's. For a parked call they mirror arguments that
+        // are not sent.
         let are_mirrored = self.meta_tool.is_none() && !self.is_answer;
         let mirrored = self.caller.mirrored.as_ref().filter(|_| are_mirrored);
         headers::for_call(annotated, &self.params, mirrored)
     }
 
+    /// Checks the call against the read-only restriction and the tool's rules.
     async fn check_access(&self, target: &Target) -> Result<(), CallResult> {
         let (Some(item), name) = (&target.item, &self.subject) else { return Ok(()) };
         if self.meta_tool == Some(MetaTool::ReadOnly) && !item.is_read_only {
@@ -124,15 +101,48 @@ impl Call<'_> {
             return Ok(());
         }
         let (state, user) = (&self.gateway.state, &self.caller.user().name);
-        let checked = if self.params.size() <= QUICKLY_CHECKED && !policy::reads_disk(&item.rules) {
-            target.check_rules(state, user, &self.params)
-        } else {
-            let (state, user) = (state.clone(), user.clone());
-            let (target, params) = (target.clone(), self.params.clone());
-            let check = move || target.check_rules(&state, &user, &params);
-            Box::pin(self.caller.share.run_blocking(check)).await
-        };
+        let checked =
+            if self.params.size() <= MAX_INLINE_CHECK_BYTES && !policy::reads_disk(&item.rules) {
+                target.check_rules(state, user, &self.params)
+            } else {
+                let (state, user) = (state.clone(), user.clone());
+                let (target, params) = (target.clone(), self.params.clone());
+                let check = move || target.check_rules(&state, &user, &params);
+                Box::pin(self.caller.share.run_blocking(check)).await
+            };
         checked.map_err(|why| self.refuse(why))
+    }
+}
+
+impl SendChecks for Call<'_> {
+    /// Checks the call against what its running server lists, because the view may have been built
+    /// from the cached listing of an older version. Returns the new target if the view has changed.
+    async fn authorize_again(&self, target: &Target) -> Result<Option<Target>, CallResult> {
+        if self.needs_new_listing(target) {
+            Box::pin(self.refresh(target)).await?;
+        }
+        if self.gateway.catalog.is_current_for(&target.bound, target.index) {
+            return Ok(None);
+        }
+        let again = async {
+            let located = self.gateway.router.locate(self.caller, &self.method, &self.subject);
+            let current = located.await.map_err(|cause| self.not_found(cause))?;
+            // The call must not move to another server, because its audit record names this one.
+            if Some(&current.instance().backend.name) != self.server.as_ref() {
+                return Err(self.not_found(LookupError::Unknown));
+            }
+            self.check_access(&current).await.map(|()| Some(current))
+        };
+        Box::pin(again).await
+    }
+
+    /// Refuses a user's first call after their state on the server was evicted.
+    fn check_state(&self, target: &Target) -> Result<(), CallResult> {
+        target.instance().admit_caller(&self.caller.user().name).map_err(|loss| {
+            let server = target.mount().server.name();
+            let why = format_args!("Server `{server}` {loss}. It is running again now");
+            self.not_sent(Outcome::Error, why)
+        })
     }
 }
 

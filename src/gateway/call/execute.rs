@@ -1,18 +1,14 @@
-//! Has the server, or a tool of the gateway's own, answer the call.
+//! Runs the call, on its server or in one of the gateway's own tools.
 
-use super::{Call, CallResult, Plan, Target};
-use crate::{
-    audit::Outcome,
-    gateway::{
-        bridge::{Resumed, SendChecks, UpstreamCall},
-        tools::search,
-    },
-    wire::RpcError,
+use super::{Call, CallResult, Plan};
+use crate::gateway::{
+    bridge::{Resumed, UpstreamCall},
+    tools::search,
 };
 
 impl Call<'_> {
     pub(super) async fn execute(&mut self, plan: Plan) -> CallResult {
-        let Self { gateway, caller, .. } = *self;
+        let Self { gateway, caller, deadline, .. } = *self;
         let upstream = match plan {
             Plan::Search => {
                 return Box::pin(search::search(&gateway.catalog, caller, &self.params)).await;
@@ -24,28 +20,10 @@ impl Call<'_> {
                 }
             }
             Plan::Forward { target, headers, .. } => {
-                let (permit, method) = (self.permit.take(), self.method.clone());
-                UpstreamCall::new(target, self.deadline, permit, method, headers)
+                let (_permit, method) = (self.permit.take(), self.method.clone());
+                UpstreamCall { target, deadline, method, headers, _permit, round: None }
             }
         };
         upstream.forward(&gateway.router, caller, self.params.clone(), self).await
-    }
-}
-
-impl SendChecks for Call<'_> {
-    fn authorize_again(
-        &self,
-        target: &Target,
-    ) -> impl Future<Output = Result<Option<Target>, CallResult>> {
-        Call::authorize_again(self, target)
-    }
-
-    /// Refuses the first call after its user's state was evicted.
-    fn check_state(&self, target: &Target) -> Result<(), CallResult> {
-        target.instance().admit_caller(&self.caller.user().name).map_err(|loss| {
-            let server = target.mount().server.name();
-            let why = format_args!("Not sent. Server `{server}` {loss}. It is running again now");
-            CallResult::failed(&self.method, Outcome::Error, RpcError::internal(why))
-        })
     }
 }

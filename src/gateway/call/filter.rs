@@ -8,14 +8,14 @@ use crate::{
 };
 
 impl Call<'_> {
-    /// `id` is that of the call's audit record.
+    /// Returns the call's outcome and the client's reply. `id` identifies the call's audit record.
     pub(super) fn filter(&self, result: CallResult, id: CallId) -> (Outcome, Reply) {
         let Self { gateway, caller, method, subject, params, .. } = self;
         let (outcome, reply) = match result {
             CallResult::Replied(reply) => {
                 let (outcome, reply, target) =
                     reply.filter(&gateway.router, caller, method, params);
-                (outcome, reply.map(|result| self.add_state_note(result, &target)))
+                (outcome, reply.map(|result| self.report_state_loss(result, &target)))
             }
             CallResult::Own(outcome, reply) => (outcome, reply),
             CallResult::Paused(pause) => {
@@ -31,15 +31,15 @@ impl Call<'_> {
         (if was_ok && reply.is_err() { Outcome::Error } else { outcome }, reply)
     }
 
-    /// Tells the model if the server has lost its state since this user's last call. Only a tool's
-    /// result has a place for such a note.
-    fn add_state_note(&self, mut result: Object, target: &Target) -> Object {
+    /// Adds a notice for the model if the server has lost its state since this user's last call.
+    /// Only a tool's result has a place for it.
+    fn report_state_loss(&self, mut result: Object, target: &Target) -> Object {
         if self.method == Method::CallTool
             && let Some(loss) = target.instance().take_state_loss(&self.caller.user().name)
         {
             let server = target.mount().server.name();
-            let note = text_block(&format!("Note from the gateway: server `{server}` {loss}."));
-            let content = result.items("content").into_iter().chain([note.into()]);
+            let notice = text_block(&format!("Note from the gateway: server `{server}` {loss}."));
+            let content = result.items("content").into_iter().chain([notice.into()]);
             result.set("content", Json::array(content));
         }
         result

@@ -20,7 +20,8 @@ impl Call<'_> {
     }
 }
 
-/// In a destructor, so that a cancelled call is seen too.
+/// Writes the log line, the metric and the span. A destructor does this, so that cancelled calls
+/// are included.
 impl Drop for Call<'_> {
     fn drop(&mut self) {
         let (duration, outcome) = (self.began.elapsed(), self.outcome.as_str());

@@ -1,4 +1,5 @@
-//! The path of a tool call, a prompt or a read. [`run`] shows its phases, and each is one file.
+//! The path of a tool call, a prompt or a resource read. [`run`] shows the phases in order, and
+//! each phase has its own file.
 
 mod admit;
 mod authorize;
@@ -33,15 +34,16 @@ struct Call<'a> {
     gateway: &'a Gateway,
     caller: &'a Caller,
     method: Method,
-    /// As the server is to get them, but for the name or URI.
+    /// The `params` to send to the server. Only the name or URI is still to be replaced.
     params: Object,
     /// The exposed name, or the URI.
     subject: String,
     /// The tool of search mode that the call came through.
     meta_tool: Option<MetaTool>,
-    /// From the round before, if this one continues a paused call.
+    /// The resume token from the previous round, if this request continues a paused call.
     token: Option<ResumeToken>,
-    /// It brings the answer to a parked call, which has a permit and has counted against the rates.
+    /// Whether the request answers a parked call. That call already has a permit, and has already
+    /// counted against the rate limits.
     is_answer: bool,
     permit: Option<CallPermit>,
     server: Option<Arc<str>>,
@@ -49,11 +51,12 @@ struct Call<'a> {
     deadline: Deadline,
     span: Option<CallSpan>,
     outcome: Outcome,
-    /// Only a call that the journal has let through gets a log line, so both have the same bounds.
+    /// Whether the call gets a log line. Only a call that the journal has recorded gets one, so the
+    /// limits of the journal also protect the log.
     is_logged: bool,
 }
 
-/// Who is to answer a call.
+/// Where a call goes.
 enum Route {
     Server(Target),
     Search,
@@ -61,7 +64,7 @@ enum Route {
     Unknown,
 }
 
-/// A call that has passed every check.
+/// What to do with a call that has passed every check.
 enum Plan {
     Forward { target: Target, headers: HeaderMap, resumed: Resumed },
     Search,
@@ -74,7 +77,7 @@ pub(super) async fn run(gateway: &Gateway, caller: &Caller, request: Request) ->
         call.admit(&route)?;
         call.authorize(route).await
     };
-    // A refused call goes on, so that it too is recorded and leaves through `filter`.
+    // A refused call continues, so that it too is recorded and leaves through `filter`.
     let plan = checks.await;
     let resumes = plan.as_ref().ok().and_then(Plan::resumes);
     let entry = call.record(resumes, plan.is_err()).await?;
@@ -91,11 +94,11 @@ impl<'a> Call<'a> {
         let (Request { method, mut params, .. }, began) = (request, Instant::now());
         let span = gateway.traces.as_ref().map(|traces| traces.begin(&method, &mut params));
         let key = method.subject_key().unwrap_or_default();
-        let nameless = || RpcError::invalid_params(format_args!("`{key}` must be a string"));
+        let no_subject = || RpcError::invalid_params(format_args!("`{key}` must be a string"));
         Ok(Self {
             gateway,
             caller,
-            subject: params.text(key).ok_or_else(nameless)?.into_owned(),
+            subject: params.text(key).ok_or_else(no_subject)?.into_owned(),
             method,
             params,
             meta_tool: None,
@@ -111,13 +114,19 @@ impl<'a> Call<'a> {
         })
     }
 
-    /// A refusal that the model gets to read, so that it can do better.
+    /// Makes a refusal that the model can read, so that it can correct its call.
     fn refuse(&self, why: impl std::fmt::Display) -> CallResult {
         CallResult::failed(&self.method, Outcome::Denied, RpcError::invalid_params(why))
+    }
+
+    /// Makes the result of a call that failed before it was sent.
+    fn not_sent(&self, outcome: Outcome, why: impl std::fmt::Display) -> CallResult {
+        CallResult::failed(&self.method, outcome, RpcError::internal(format!("Not sent. {why}")))
     }
 }
 
 impl Plan {
+    /// The audit row of the paused call that this plan continues.
     fn resumes(&self) -> Option<CallId> {
         let Self::Forward { resumed, .. } = self else { return None };
         resumed.call()

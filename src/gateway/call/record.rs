@@ -36,6 +36,7 @@ impl Call<'_> {
         Ok(entry)
     }
 
+    /// Whether the call names a tool or prompt that the caller's profile hides.
     fn is_hidden(&self) -> bool {
         let bound = self.gateway.catalog.last_bound(&self.caller.selector);
         bound.is_some_and(|bound| bound.view.hides(&self.subject))

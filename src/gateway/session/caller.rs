@@ -1,10 +1,10 @@
-//! Who makes a request, and how to reach them while it runs.
+//! The sender of a request, and how to reach them while the request runs.
 
 use std::sync::Arc;
 
 use axum::http::HeaderMap;
 
-use super::{Client, ClientSink, Session};
+use super::{Client, ClientSink, Listener, Session};
 use crate::{
     identity::{Access, Requester, User, ViewSelector},
     quota::{OverQuota, Reservation, Share},
@@ -47,23 +47,28 @@ impl Caller {
         &self.selector.access.user
     }
 
+    /// The listener of the caller's session, if a legacy client has initialized it.
+    pub fn listener(&self) -> Option<&Arc<Listener>> {
+        self.session.as_ref()?.listener.get()
+    }
+
     pub fn requester(&self) -> Requester {
         self.selector.requester()
     }
 
-    /// Counts a reply against the user's share, unless that is used up.
+    /// Counts a reply against the user's share. Fails if the share is used up.
     pub fn reserve_reply(&self, reply: &Reply) -> Result<(), OverQuota> {
+        let Some(reservation) = &self.reservation else { return Ok(()) };
         let (Ok(body) | Err(RpcError(body))) = reply;
         let size = body.size() + body.overhead();
-        self.reservation.iter().try_for_each(|reservation| {
-            reservation.share().check_message(size)?;
-            reservation.share().charge_reply(size);
-            reservation.add(size);
-            Ok(())
-        })
+        reservation.share().check_message(size)?;
+        reservation.share().charge_reply(size);
+        reservation.add(size);
+        Ok(())
     }
 
-    /// Opens a member of a request's `params` that is to stay open while the request waits.
+    /// Parses a member of the request's `params` as an object, and counts its memory against the
+    /// user's share. Use this for an object that is kept while the request waits.
     pub fn open(&self, params: &Object, key: &str) -> Result<Option<Object>, OverQuota> {
         let object = params.object(key);
         let overhead = object.as_ref().map_or(0, Object::overhead);
@@ -71,6 +76,7 @@ impl Caller {
         Ok(object)
     }
 
+    /// Whether the request and its reply are large enough to be processed on a worker thread.
     pub fn is_large(&self) -> bool {
         self.reservation.as_ref().is_some_and(|reservation| reservation.is_large())
     }
@@ -84,14 +90,11 @@ impl Caller {
         if self.is_modern() { self.client.log_level } else { self.session.as_ref()?.log_level() }
     }
 
-    /// Passes on a server's log message, or a notification of its own invention.
+    /// Forwards a server's log message or custom notification, unless the client does not want it.
     pub fn notify(&self, notification: Notification) {
+        let level = || notification.params.get("level").and_then(Json::decode::<LogLevel>);
         let is_wanted = match (&notification.method, self.log_level()) {
-            (Method::Log, Some(least)) => notification
-                .params
-                .get("level")
-                .and_then(Json::decode)
-                .is_none_or(|level: LogLevel| level >= least),
+            (Method::Log, Some(min_level)) => level().is_none_or(|level| level >= min_level),
             (Method::Log, None) => !self.is_modern(),
             (method, _) => {
                 !self.is_modern() || method.as_str() != "notifications/elicitation/complete"

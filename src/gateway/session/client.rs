@@ -10,10 +10,10 @@ use crate::{
     wire::{ClientFeatures, Json, LogLevel, Object, Revision, RpcError, meta},
 };
 
-/// The largest `capabilities` or `clientInfo` that a session keeps, in bytes.
-const MOST_KEPT: usize = 4096;
+/// The largest `capabilities` or `clientInfo` that a session keeps.
+const MAX_KEPT_BYTES: usize = 4096;
 
-/// What a client says of itself. None of it is proof of anything.
+/// A client's description of itself. None of it is verified.
 #[derive(Debug)]
 pub struct Client {
     pub revision: Revision,
@@ -21,7 +21,7 @@ pub struct Client {
     pub info: Option<Json>,
     pub capabilities: Object,
     pub features: ClientFeatures,
-    /// A modern request's own; a legacy client's is in its session.
+    /// The log level of a modern request. A legacy client's level is in its session.
     pub log_level: Option<LogLevel>,
 }
 
@@ -38,24 +38,24 @@ impl Client {
         }
     }
 
-    /// A client within this program, which answers no server requests.
+    /// Creates a client inside this program. It answers no server requests.
     pub fn internal(name: &str) -> Self {
         let info = Json::from(json!({ "name": name, "version": env!("CARGO_PKG_VERSION") }));
         Self::new(Revision::NEWEST_LEGACY, Some(info), Object::new())
     }
 
-    /// From `initialize`. A revision that we lack is answered with our newest legacy one.
+    /// Reads the `params` of `initialize`. An unsupported revision is answered with the gateway's
+    /// newest legacy revision.
     pub fn of_handshake(params: &Object) -> Result<Self, RpcError> {
         let version =
             params.text("protocolVersion").ok_or_else(|| missing("params", "protocolVersion"))?;
         let revision = Revision::parse(&version).filter(|revision| !revision.is_modern());
-        // These last as long as the session. Of huge ones the gist will do.
-        let kept = |key, gist: fn(Object) -> Object| match params.get(key)? {
-            small if small.as_bytes().len() <= MOST_KEPT => Some(small.detached()),
-            huge => huge
-                .object()
-                .map(|huge| gist(huge).to_json())
-                .filter(|gist| gist.as_bytes().len() <= MOST_KEPT),
+        // These values are kept for the whole session, so an oversized one is reduced to its
+        // essential parts.
+        let is_small = |value: &Json| value.as_bytes().len() <= MAX_KEPT_BYTES;
+        let kept = |key, reduce: fn(Object) -> Object| match params.get(key)? {
+            value if is_small(value) => Some(value.detached()),
+            value => Some(reduce(value.object()?).to_json()).filter(is_small),
         };
         let capabilities =
             kept("capabilities", |all| ClientFeatures::from_capabilities(&all).to_capabilities());
@@ -69,12 +69,13 @@ impl Client {
         ViewSelector { access, handshake, session }
     }
 
-    /// The memory that it takes, beside that of the message which it was read from.
+    /// The memory that this value uses, without the message that it was read from.
     pub fn overhead(&self) -> usize {
         self.name.len() + self.capabilities.overhead()
     }
 
-    /// The `_meta` of a modern request, which is one that names a version there.
+    /// Returns the request's `_meta` if it names a protocol version, which makes the request
+    /// modern.
     pub fn modern_meta(params: &Object) -> Option<Object> {
         params.object(meta::META).filter(|meta| meta.get(meta::VERSION).is_some())
     }
@@ -83,14 +84,11 @@ impl Client {
         let version = meta.text(meta::VERSION).ok_or_else(|| missing(meta::META, meta::VERSION))?;
         let revision = Revision::parse(&version).filter(|revision| revision.is_modern());
         let revision = revision.ok_or_else(|| Self::unsupported(&version))?;
-        let capabilities = meta
-            .object(meta::CAPABILITIES)
-            .ok_or_else(|| missing(meta::META, meta::CAPABILITIES))?;
+        let capabilities = meta.object(meta::CAPABILITIES);
+        let capabilities = capabilities.ok_or_else(|| missing(meta::META, meta::CAPABILITIES))?;
         let log_level = meta.get(meta::LOG_LEVEL).map(parse_log_level).transpose()?;
-        Ok(Self {
-            log_level,
-            ..Self::new(revision, meta.get(meta::CLIENT_INFO).cloned(), capabilities)
-        })
+        let info = meta.get(meta::CLIENT_INFO).cloned();
+        Ok(Self { log_level, ..Self::new(revision, info, capabilities) })
     }
 
     /// Fails unless the client has declared the tasks extension.
@@ -111,17 +109,15 @@ impl Client {
             .with_data(json!({ "supported": Revision::NEWEST_FIRST, "requested": version }))
     }
 
-    /// What a request is told that has neither modern metadata nor a handshake before it.
+    /// The error for a request that has no modern metadata and no handshake before it.
     pub fn anonymous() -> RpcError {
-        RpcError::invalid_params(format_args!(
-            "Send `initialize` first, or put `{}` in `_meta`",
-            meta::VERSION
-        ))
+        let message = format!("Send `initialize` first, or put `{}` in `_meta`", meta::VERSION);
+        RpcError::invalid_params(message)
     }
 }
 
-fn missing(holder: &str, key: &str) -> RpcError {
-    RpcError::invalid_params(format_args!("`{holder}` lacks a valid `{key}`"))
+fn missing(parent: &str, key: &str) -> RpcError {
+    RpcError::invalid_params(format_args!("`{parent}` lacks a valid `{key}`"))
 }
 
 pub fn parse_log_level(level: &Json) -> Result<LogLevel, RpcError> {

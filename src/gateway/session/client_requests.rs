@@ -1,4 +1,4 @@
-//! Putting questions to a legacy client, and taking its answers.
+//! Sends server requests to a legacy client, and receives its responses.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -16,6 +16,7 @@ use crate::{
     wire::{Json, Message, Method, Object, Reply, Request, RpcError},
 };
 
+/// The requests that a session's client has been sent and has not answered yet.
 #[derive(Default)]
 pub(super) struct ClientRequests {
     last_id: u64,
@@ -34,75 +35,63 @@ impl ClientRequests {
 }
 
 impl Session {
-    /// Takes the client's answer to a question.
+    /// Handles the client's response to a server request.
     pub fn handle_response(&self, id: &Json, reply: Reply) {
-        if let Some(asker) = self.client_requests.lock().close(id) {
-            let _ = asker.send(reply);
+        if let Some(sender) = self.client_requests.lock().close(id) {
+            let _ = sender.send(reply);
         }
     }
 
-    /// Puts a question to a legacy client at once: on the call's stream, or else on the standing one.
+    /// Sends a request to a legacy client, before the future is first polled. It goes to `sink`, or
+    /// to the standalone sink if that fails.
     pub fn request(
         &self,
         method: Method,
         mut params: Object,
         sink: &ClientSink,
     ) -> impl Future<Output = Reply> + use<> {
-        let (asker, answer) = oneshot::channel();
-        let mut client_requests = self.client_requests.lock();
-        client_requests.last_id += 1;
-        let id = Json::from(client_requests.last_id);
-        let mut asked = None;
-        if let Some(client) =
-            self.client().filter(|client| client.features.supports(&method, &params))
-        {
+        let (sender, response) = oneshot::channel();
+        let mut requests = self.client_requests.lock();
+        requests.last_id += 1;
+        let id = Json::from(requests.last_id);
+        let client = self.client().filter(|client| client.features.supports(&method, &params));
+        let sent = client.and_then(|client| {
             content::fit_request(&method, &mut params, client.revision);
-            let request =
-                Message::Request(Request { id: id.clone(), method: method.clone(), params });
-            let sink = [sink.clone()]
-                .into_iter()
-                .chain(self.standalone_sink())
-                .find(|sink| sink.push(request.clone()));
-            asked = sink.map(|sink| CancelOnDrop {
-                client_requests: self.client_requests.clone(),
-                id: id.clone(),
-                sink,
-            });
-            client_requests.open.extend(asked.is_some().then_some((id, asker)));
-        }
+            let request = Request { id: id.clone(), method: method.clone(), params };
+            let mut sinks = [sink.clone()].into_iter().chain(self.standalone_sink());
+            let sink = sinks.find(|sink| sink.push(Message::Request(request.clone())))?;
+            requests.open.insert(id.clone(), sender);
+            Some(CancelOnDrop { client_requests: self.client_requests.clone(), id, sink })
+        });
         async move {
-            let _asked = asked.ok_or_else(|| content::cannot_answer(&method))?;
-            answer
-                .await
-                .unwrap_or_else(|_| Err(RpcError::internal("The client left before it answered")))
+            let _sent = sent.ok_or_else(|| content::cannot_answer(&method))?;
+            let client_left = |_| RpcError::internal("The client left before it answered");
+            response.await.map_err(client_left)?
         }
     }
 
-    /// Asks a legacy server's question, and carries the answer back. It runs apart from the call
-    /// that it came with, since a session's question may in truth belong to another of its calls.
-    pub fn relay(&self, question: ServerRequest, sink: &ClientSink) -> JoinHandle<()> {
-        let asking = self.request(question.method.clone(), question.params.clone(), sink);
-        let asking = timeout(self.sessions.config.get().limits.call_time.0, asking);
+    /// Forwards a legacy server's request to the client, and the response to the server. This runs
+    /// in its own task, because the request may really belong to another call of the same session.
+    pub fn relay(&self, request: ServerRequest, sink: &ClientSink) -> JoinHandle<()> {
+        let response = self.request(request.method.clone(), request.params.clone(), sink);
+        let response = timeout(self.sessions.config.get().limits.call_time.0, response);
         tokio::spawn(async move {
             tokio::select! {
-                answer = asking => answer.map_or((), |answer| question.answer(answer)),
-                () = question.withdrawn() => {}
+                answer = response => answer.map_or((), |answer| request.answer(answer)),
+                () = request.withdrawn() => {}
             }
         })
     }
 
-    /// Until when a question was, or still is, with the client.
+    /// The last time at which the client had an unanswered request. That is now, if it still has
+    /// one.
     pub fn waited_until(&self) -> Option<Instant> {
-        let client_requests = self.client_requests.lock();
-        if client_requests.open.is_empty() {
-            client_requests.last_closed
-        } else {
-            Some(Instant::now())
-        }
+        let requests = self.client_requests.lock();
+        if requests.open.is_empty() { requests.last_closed } else { Some(Instant::now()) }
     }
 }
 
-/// Dropped before the answer, it tells the client that none is needed.
+/// Sends `notifications/cancelled` to the client if it is dropped before the response arrives.
 struct CancelOnDrop {
     client_requests: Arc<Mutex<ClientRequests>>,
     id: Json,
@@ -112,10 +101,8 @@ struct CancelOnDrop {
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
         if self.client_requests.lock().close(&self.id).is_some() {
-            self.sink.try_send(Message::notification(
-                Method::Cancelled,
-                Object::new().with("requestId", self.id.clone()),
-            ));
+            let params = Object::new().with("requestId", self.id.clone());
+            self.sink.try_send(Message::notification(Method::Cancelled, params));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Clients that hear of changes: a legacy session, or a modern `subscriptions/listen`.
+//! Clients that are notified of changes: a legacy session, or a modern `subscriptions/listen`.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -14,43 +14,55 @@ use crate::{
     wire::{Json, ListKind, Message, Method, Object, meta},
 };
 
-/// Changes within this time make one notification.
-const GATHERING: Duration = Duration::from_millis(20);
+/// How long changes are collected before clients are notified, so that a burst of them causes one
+/// notification.
+const DEBOUNCE_WAIT: Duration = Duration::from_millis(20);
 
-/// A server has said that this list of its own has changed.
+/// A `list_changed` notification from a server: the instance, and the list that changed.
 type Announcement = (Arc<Instance>, ListKind);
 
+/// All listeners. After a change, this checks each listener's lists and notifies its client.
 pub struct Listeners {
     catalog: Arc<Catalog>,
     all: WeakSet<Listener>,
-    /// Present while a review is due, with the changes that servers have announced.
-    due: Mutex<Option<Vec<Announcement>>>,
+    /// The changes that servers have announced. It is `Some` while a check is scheduled.
+    scheduled: Mutex<Option<Vec<Announcement>>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum SubjectKind {
+    Resource,
+    Task,
 }
 
 /// A client's subscription to one resource or task.
 pub struct ClientSubscription {
-    /// The member of a `subscriptions/listen` filter that asks for its kind.
-    pub kind: &'static str,
+    pub kind: SubjectKind,
     pub instance: Arc<Instance>,
     pub _upstream: Subscription,
     pub _reservation: Reservation,
 }
 
+/// One client that is notified of changed lists, and of updates to its subscriptions.
 pub struct Listener {
     pub selector: ViewSelector,
     pub client: Arc<Client>,
-    /// Its subscriptions, by the URI or task id that the client knows.
+    /// The client's subscriptions, by the URI or task id that the client knows.
     pub subscriptions: Mutex<HashMap<String, ClientSubscription>>,
-    /// The id of the `subscriptions/listen` request, which marks every message.
-    tag: Option<Json>,
+    /// The id of the `subscriptions/listen` request, which is added to every notification.
+    id: Option<Json>,
     sink: Mutex<Option<ClientSink>>,
-    /// Each list as the client last knew it.
+    /// The digest of each list as the client last saw it.
     seen: Mutex<[Option<blake3::Hash>; 4]>,
 }
 
 impl Listeners {
     pub(super) fn new(catalog: &Arc<Catalog>) -> Arc<Self> {
-        Arc::new(Self { catalog: catalog.clone(), all: WeakSet::default(), due: Mutex::default() })
+        Arc::new(Self {
+            catalog: catalog.clone(),
+            all: WeakSet::default(),
+            scheduled: Mutex::default(),
+        })
     }
 
     /// Adds a listener, which stays until it is dropped.
@@ -58,10 +70,10 @@ impl Listeners {
         &self,
         selector: ViewSelector,
         client: Arc<Client>,
-        tag: Option<Json>,
+        id: Option<Json>,
     ) -> Arc<Listener> {
         let (subscriptions, sink, seen) = Default::default();
-        let listener = Arc::new(Listener { selector, client, subscriptions, tag, sink, seen });
+        let listener = Arc::new(Listener { selector, client, subscriptions, id, sink, seen });
         self.all.insert(&listener);
         listener
     }
@@ -70,31 +82,33 @@ impl Listeners {
         self.all.values()
     }
 
-    /// Soon tells each listener of the lists that are no longer as it knows them.
-    pub fn review(self: &Arc<Self>) {
+    /// Schedules a check that notifies each listener of the lists that differ from what it last
+    /// saw.
+    pub fn schedule_check(self: &Arc<Self>) {
         self.schedule([]);
     }
 
-    /// A change that a server announces is passed on even if its list turns out the same.
+    /// Schedules a check for a server's `list_changed`. Clients are notified even if the list turns
+    /// out to be the same.
     pub fn announce(self: &Arc<Self>, instance: &Arc<Instance>, kinds: &[ListKind]) {
         self.schedule(kinds.iter().map(|kind| (instance.clone(), *kind)));
     }
 
     fn schedule(self: &Arc<Self>, announced: impl IntoIterator<Item = Announcement>) {
-        let mut due = self.due.lock();
-        if due.is_none() {
+        let mut scheduled = self.scheduled.lock();
+        if scheduled.is_none() {
             let listeners = self.clone();
             tokio::spawn(async move {
-                tokio::time::sleep(GATHERING).await;
-                let announced = listeners.due.lock().take().unwrap_or_default();
+                tokio::time::sleep(DEBOUNCE_WAIT).await;
+                let announced = listeners.scheduled.lock().take().unwrap_or_default();
                 let announced = Arc::<[_]>::from(announced);
                 for listener in listeners.all() {
-                    listener.review(&listeners.catalog, &announced);
+                    listener.check_lists(&listeners.catalog, &announced);
                     tokio::task::coop::consume_budget().await;
                 }
             });
         }
-        due.get_or_insert_default().extend(announced);
+        scheduled.get_or_insert_default().extend(announced);
     }
 }
 
@@ -103,47 +117,54 @@ impl Listener {
         self.sink.lock().clone().filter(|sink| !sink.queue.is_closed())
     }
 
-    /// Whether the client has a list, and can be told that it has changed.
+    /// Returns the subject, kind and instance of each subscription.
+    pub fn subscribed(&self) -> Vec<(String, SubjectKind, Arc<Instance>)> {
+        let all = self.subscriptions.lock();
+        all.iter().map(|(subject, it)| (subject.clone(), it.kind, it.instance.clone())).collect()
+    }
+
+    /// Whether the client has seen a list, and can be notified when it changes.
     pub fn wants_list_changes(&self) -> bool {
         self.sink().is_some() && self.seen.lock().iter().any(Option::is_some)
     }
 
+    /// Sends notifications to `sink` from now on, and closes the previous sink.
     pub fn attach(self: &Arc<Self>, listeners: &Listeners, sink: ClientSink) {
         let before = self.sink.lock().replace(sink.clone());
         if let Some(before) = before.filter(|before| !Arc::ptr_eq(&before.queue, &sink.queue)) {
             before.queue.close();
         }
-        self.review(&listeners.catalog, &Arc::default());
+        self.check_lists(&listeners.catalog, &Arc::default());
     }
 
-    /// From now on the client is told when this list changes.
+    /// Records that the client has seen this list, so that it is notified when the list changes.
     pub fn mark_seen(&self, listeners: &Arc<Listeners>, bound: &BoundView, kind: ListKind) {
         self.seen.lock()[kind as usize] = Some(bound.view.digest(kind));
         if !listeners.catalog.is_current(bound) {
-            listeners.review();
+            listeners.schedule_check();
         }
     }
 
+    /// Makes every list count as changed at the next check.
     pub fn assume_stale(&self) {
         *self.seen.lock() = [Some(blake3::Hash::from([0; 32])); 4];
     }
 
     pub fn send(&self, method: Method, mut params: Object) -> bool {
-        meta::edit(&mut params, |meta| match &self.tag {
-            Some(tag) => meta.set(meta::SUBSCRIPTION_ID, tag.clone()),
+        meta::edit(&mut params, |meta| match &self.id {
+            Some(id) => meta.set(meta::SUBSCRIPTION_ID, id.clone()),
             None => drop(meta.remove(meta::SUBSCRIPTION_ID)),
         });
         self.sink().is_some_and(|sink| sink.try_send(Message::notification(method, params)))
     }
 
-    /// It waits for no merge, so that one user's lists do not delay the news of another's.
-    fn review(self: &Arc<Self>, catalog: &Arc<Catalog>, announced: &Arc<[Announcement]>) {
+    /// Notifies the client of its changed lists. If its view must be rebuilt, another task does
+    /// that, so that one user's merge does not delay the notifications of other users.
+    fn check_lists(self: &Arc<Self>, catalog: &Arc<Catalog>, announced: &Arc<[Announcement]>) {
         if self.sink().is_none() || !self.wants_list_changes() && announced.is_empty() {
             return;
         }
-        if let Some(bound) =
-            catalog.last_bound(&self.selector).filter(|bound| catalog.is_current(bound))
-        {
+        if let Some(bound) = catalog.current(&self.selector) {
             return self.notify_changes(&bound, announced);
         }
         let (listener, catalog, announced) = (self.clone(), catalog.clone(), announced.clone());
@@ -155,20 +176,14 @@ impl Listener {
 
     fn notify_changes(&self, bound: &BoundView, announced: &[Announcement]) {
         let is_visible = |instance: &Arc<Instance>| {
-            bound
-                .instances
-                .iter()
-                .zip(&bound.view.mounts)
-                .any(|(own, mount)| mount.is_visible && Arc::ptr_eq(own, instance))
+            bound.servers().any(|(mount, own)| mount.is_visible && Arc::ptr_eq(own, instance))
         };
         let mut sent = Vec::new();
         for (kind, seen) in ListKind::ALL.into_iter().zip(&mut *self.seen.lock()) {
             let current = bound.view.digest(kind);
-            // A modern client hears only of the lists that it asked about.
-            let is_announced = (seen.is_some() || self.tag.is_none())
-                && announced
-                    .iter()
-                    .any(|(instance, changed)| *changed == kind && is_visible(instance));
+            // A modern client is notified only of the lists that it asked about.
+            let is_announced = (seen.is_some() || self.id.is_none())
+                && announced.iter().any(|(server, list)| *list == kind && is_visible(server));
             let method = kind.notification();
             if (is_announced || seen.is_some_and(|seen| seen != current))
                 && (sent.contains(&method) || self.send(method.clone(), Object::new()))

@@ -1,4 +1,5 @@
-//! What lasts from one request to the next: on a stdio connection, or in a legacy HTTP session.
+//! Sessions: the state that lasts from one request to the next, on a stdio connection or in a
+//! legacy HTTP session.
 
 mod caller;
 mod client;
@@ -21,7 +22,7 @@ use parking_lot::Mutex;
 pub use self::{
     caller::Caller,
     client::{Client, parse_log_level},
-    listener::{ClientSubscription, Listener},
+    listener::{ClientSubscription, Listener, SubjectKind},
     sink::ClientSink,
 };
 use self::{client_requests::ClientRequests, listener::Listeners};
@@ -34,7 +35,7 @@ use crate::{
     wire::{Json, LogLevel, Method, Notification, Object},
 };
 
-/// The memory that an idle session takes, beside what its client says of itself.
+/// The memory that an idle session uses, without its client's info and capabilities.
 const SESSION_BYTES: usize = 2048;
 
 /// The open sessions, and all clients that are notified of changes.
@@ -46,25 +47,22 @@ pub struct Sessions {
     open: DashMap<SessionId, Weak<Session>>,
 }
 
+/// One stdio connection or legacy HTTP session. Dropping it cancels its calls.
 pub struct Session {
     pub id: SessionId,
     pub access: Access,
     sessions: Arc<Sessions>,
-    /// There once a legacy client has shaken hands.
+    /// Set when a legacy client sends `initialize`.
     listener: OnceLock<Arc<Listener>>,
     log_level: Mutex<Option<LogLevel>>,
+    /// The requests in flight, by id.
     calls: Mutex<HashMap<Json, AbortHandle>>,
     client_requests: Arc<Mutex<ClientRequests>>,
     reservation: Reservation,
 }
 
 impl Sessions {
-    pub(super) fn new(
-        config: &Arc<LiveConfig>,
-        catalog: &Arc<Catalog>,
-        quota: &Arc<Quota>,
-    ) -> Arc<Self> {
-        let (config, catalog, quota) = (config.clone(), catalog.clone(), quota.clone());
+    pub fn new(config: Arc<LiveConfig>, catalog: Arc<Catalog>, quota: Arc<Quota>) -> Arc<Self> {
         let listeners = Listeners::new(&catalog);
         Arc::new(Self { listeners, config, catalog, quota, open: DashMap::new() })
     }
@@ -97,7 +95,7 @@ impl Sessions {
         self.open.len()
     }
 
-    /// A caller for the requests that the gateway makes on behalf of a listener.
+    /// Creates a caller for the requests that the gateway makes on behalf of a listener.
     pub(super) fn caller_for(&self, Listener { selector, client, .. }: &Listener) -> Caller {
         let session = selector.session.and_then(|id| self.get(id));
         let share = self.quota.share(&selector.access.user.name);
@@ -110,7 +108,7 @@ impl Session {
         self.reservation.share()
     }
 
-    /// Records the legacy handshake. Of several, the first counts.
+    /// Records the legacy handshake. If there are several, only the first has an effect.
     pub fn initialize(&self, client: Client) -> &Arc<Client> {
         let listen = || {
             let info = client.info.as_ref().map_or(0, |info| info.as_bytes().len());
@@ -135,15 +133,11 @@ impl Session {
         Caller { reservation, ..Caller::new(access, client, Some(self.clone()), share, sink) }
     }
 
-    /// Sends what belongs to no call here from now on, and closes the outlet that had it before.
+    /// Sets the sink for messages that belong to no call, and closes the previous one.
     pub fn listen_on(&self, sink: ClientSink) {
         if let Some(listener) = self.listener.get() {
             listener.attach(&self.sessions.listeners, sink);
         }
-    }
-
-    pub(super) fn listener(&self) -> Option<&Arc<Listener>> {
-        self.listener.get()
     }
 
     pub(super) fn log_level(&self) -> Option<LogLevel> {
@@ -154,14 +148,15 @@ impl Session {
         *self.log_level.lock() = Some(level);
     }
 
-    /// Makes `work` cancellable by its request's id, from now on. Cancelled, it yields `None`.
+    /// Makes `work` cancellable by its request's id. The future returns `None` if it is cancelled.
     pub fn track<F: Future>(
         self: &Arc<Self>,
         id: &Json,
         work: F,
     ) -> impl Future<Output = Option<F::Output>> + use<F> {
         let (handle, registration) = AbortHandle::new_pair();
-        // A request that reuses the id of one in flight is served, but the id stays the first's.
+        // A request that reuses the id of one in flight is served, but cancelling that id affects
+        // only the first request.
         let tracked = match self.calls.lock().entry(id.clone()) {
             Entry::Occupied(_) => None,
             Entry::Vacant(vacant) => {
@@ -176,12 +171,13 @@ impl Session {
         self.calls.lock().len()
     }
 
-    /// The client has lists from another gateway, so it is told once that they may have changed.
+    /// Notifies the client once that its lists may have changed. Use this when the client got its
+    /// lists from another gateway.
     pub fn assume_stale_lists(&self) {
         self.listener.get().inspect(|listener| listener.assume_stale());
     }
 
-    /// Cancels its calls and closes its stream.
+    /// Cancels the session's calls and closes its stream.
     pub fn end(&self) {
         self.calls.lock().values().for_each(AbortHandle::abort);
         self.client_requests.lock().fail_all();
@@ -190,15 +186,12 @@ impl Session {
         }
     }
 
-    /// Takes a notification from the client.
+    /// Handles a notification from the client.
     pub fn handle_notification(&self, Notification { method, params }: Notification) {
         match (method, self.listener.get()) {
             (Method::Cancelled, _) => {
-                if let Some(call) =
-                    self.calls.lock().get(params.get("requestId").unwrap_or(&Json::NULL))
-                {
-                    call.abort();
-                }
+                let id = params.get("requestId").cloned().unwrap_or(Json::NULL);
+                self.calls.lock().get(&id).inspect(|call| call.abort());
             }
             (Method::RootsChanged, Some(listener)) => {
                 let catalog = self.sessions.catalog.clone();
@@ -208,18 +201,19 @@ impl Session {
         }
     }
 
-    /// Passes on what a server said outside any call.
+    /// Forwards a message that a server sent outside any call.
     pub fn handle_unsolicited(self: Arc<Self>, event: ServerEvent) {
         let (Some(client), Some(sink)) = (self.client(), self.standalone_sink()) else { return };
         match event {
             ServerEvent::Notification(notification) => {
                 self.caller(client.clone(), sink, None).notify(notification)
             }
-            ServerEvent::Request(question) => drop(self.relay(question, &sink)),
+            ServerEvent::Request(request) => drop(self.relay(request, &sink)),
             ServerEvent::Reply(_) => {}
         }
     }
 
+    /// The sink for messages that belong to no call, if the client has one open.
     pub(super) fn standalone_sink(&self) -> Option<ClientSink> {
         self.listener.get()?.sink()
     }
@@ -227,8 +221,8 @@ impl Session {
 
 async fn notify_roots_changed(catalog: Arc<Catalog>, selector: ViewSelector) {
     let Ok(bound) = catalog.bind(&selector).await else { return };
-    let told_of_roots = bound.reachable().filter(|instance| instance.handshake.features.roots);
-    for connection in told_of_roots.filter_map(|instance| instance.connection()) {
+    let with_roots = bound.reachable().filter(|instance| instance.handshake.features.roots);
+    for connection in with_roots.filter_map(|instance| instance.connection()) {
         if !connection.revision.is_modern() {
             connection.notify(Method::RootsChanged, Object::new());
         }
@@ -238,7 +232,7 @@ async fn notify_roots_changed(catalog: Arc<Catalog>, selector: ViewSelector) {
 impl Drop for Session {
     fn drop(&mut self) {
         self.end();
-        // A session that was revived in the meantime has taken the id over.
+        // The id is left alone if a restored session has taken it over in the meantime.
         let Sessions { open, catalog, .. } = &*self.sessions;
         if open.remove_if(&self.id, |_, session| session.strong_count() == 0).is_some() {
             catalog.end_session(&self.access.user, self.id);
@@ -246,6 +240,7 @@ impl Drop for Session {
     }
 }
 
+/// Removes a request from its session's calls on drop.
 struct Tracked {
     session: Arc<Session>,
     id: Json,

@@ -13,37 +13,41 @@ use crate::{
 #[derive(Clone, Default)]
 pub struct ClientSink {
     pub queue: Arc<Queue>,
-    /// A larger message would make a stdio client hang up.
+    /// The largest message that may be sent. A larger one would make a stdio client disconnect.
     pub largest: Option<ByteSize>,
 }
 
 impl ClientSink {
-    /// What waits in it counts against `share`.
+    /// Creates a sink whose queued messages count against `share`.
     pub fn new(share: &Share) -> Self {
         Self { queue: Arc::new(Queue::with_share(share)), largest: None }
     }
 
-    fn takes(&self, size: impl FnOnce() -> usize) -> bool {
+    fn allows_size(&self, size: impl FnOnce() -> usize) -> bool {
         self.largest.is_none_or(|largest| size() as u64 <= largest.as_u64())
     }
 
-    /// False if the client is gone or behind, or could not take it.
+    /// Queues a message. Returns false if the client is gone, its queue is full, or the message is
+    /// too large.
     pub fn try_send(&self, message: Message) -> bool {
-        self.takes(|| message.size()) && self.queue.try_send(message)
+        self.allows_size(|| message.size()) && self.queue.try_send(message)
     }
 
-    /// As [`Self::try_send`], for a client that is behind too.
+    /// Like [`Self::try_send`], but queues the message even if the queue is full.
     pub fn push(&self, message: Message) -> bool {
-        self.takes(|| message.size()) && self.queue.push(message)
+        self.allows_size(|| message.size()) && self.queue.push(message)
     }
 
+    /// Replaces a reply that is too large for the client with an error.
     pub fn fit(&self, reply: Reply) -> Reply {
         let (Ok(body) | Err(RpcError(body))) = &reply;
         match self.largest {
-            Some(largest) if !self.takes(|| body.size()) => Err(RpcError::internal(format_args!(
-                "The reply ({}) is larger than limits.stdio_message ({largest}). Ask for less, or connect over HTTP",
-                ByteSize(body.size() as u64),
-            ))),
+            Some(largest) if !self.allows_size(|| body.size()) => {
+                Err(RpcError::internal(format_args!(
+                    "The reply ({}) is larger than limits.stdio_message ({largest}). Ask for less, or connect over HTTP",
+                    ByteSize(body.size() as u64),
+                )))
+            }
             _ => reply,
         }
     }

@@ -1,7 +1,7 @@
-//! The three tools of search mode. A call through one goes on as a call of the real tool, so that
-//! is what rules and the audit log see.
+//! The three tools of search mode. A call through a call tool continues as a call of the real tool,
+//! so rules and the audit log see the real tool.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use indexmap::IndexSet;
 
@@ -9,14 +9,14 @@ use crate::{
     audit::Outcome,
     catalog::{
         Catalog, View,
-        search::{CALL, CALL_READ_ONLY, HIGHEST_LIMIT, SEARCH, USUAL_LIMIT},
+        search::{CALL, CALL_READ_ONLY, DEFAULT_LIMIT, MAX_LIMIT, SEARCH},
     },
     config::{Config, ExposedName, Mode, near_miss},
     gateway::{Caller, bridge::CallResult, content::text_block},
     wire::{Json, ListKind, Method, Object, Reply, RpcError},
 };
 
-/// Which of the three a request came through.
+/// One of the three tools of search mode.
 #[derive(Clone, Copy, PartialEq)]
 pub enum MetaTool {
     Search,
@@ -25,25 +25,21 @@ pub enum MetaTool {
 }
 
 impl MetaTool {
-    /// Makes the `params` of a call tool those of the real tool, and returns its name.
+    /// Replaces the `params` of a call tool with those of the real tool, and returns that tool's
+    /// name.
     pub fn unwrap_call(params: &mut Object) -> String {
         let inner = params.object("arguments").unwrap_or_default();
         let name = inner.text("name").unwrap_or_default().into_owned();
         params.set("name", &*name);
         // Some models write an object as a string.
-        let as_meant = |arguments: &Json| {
-            arguments
-                .text()
-                .and_then(|text| Json::parse(text.into_owned()).ok())
-                .unwrap_or(arguments.clone())
-        };
-        let arguments =
-            inner.get("arguments").filter(|arguments| !arguments.is_null()).map(as_meant);
+        let parse = |text: Cow<str>| Json::parse(text.into_owned()).ok();
+        let unquote = |given: &Json| given.text().and_then(parse).unwrap_or(given.clone());
+        let arguments = inner.get("arguments").filter(|it| !it.is_null()).map(unquote);
         params.set("arguments", arguments.unwrap_or_else(|| Object::new().into()));
         name
     }
 
-    /// Which of the three a request is for, if its profile is in search mode.
+    /// Returns the meta tool that a request calls, if the caller's profile is in search mode.
     pub fn of(config: &Config, caller: &Caller, method: &Method, name: &str) -> Option<MetaTool> {
         let tool = match (method, name) {
             (Method::CallTool, SEARCH) => MetaTool::Search,
@@ -56,6 +52,7 @@ impl MetaTool {
     }
 }
 
+/// Runs the search tool.
 pub async fn search(catalog: &Arc<Catalog>, caller: &Caller, params: &Object) -> CallResult {
     match find_tools(catalog, caller, params).await {
         Ok(result) => CallResult::Own(Outcome::Ok, Ok(result)),
@@ -65,19 +62,15 @@ pub async fn search(catalog: &Arc<Catalog>, caller: &Caller, params: &Object) ->
 
 async fn find_tools(catalog: &Arc<Catalog>, caller: &Caller, params: &Object) -> Reply {
     let arguments = caller.open(params, "arguments")?.unwrap_or_default();
-    let query = arguments
-        .text("query")
-        .ok_or_else(|| RpcError::invalid_params("`query` must be a string"))?
-        .into_owned();
-    let limit = arguments
-        .get("limit")
-        .and_then(Json::decode::<f64>)
-        .map_or(USUAL_LIMIT, |limit| limit as usize);
+    let no_query = || RpcError::invalid_params("`query` must be a string");
+    let query = arguments.text("query").ok_or_else(no_query)?.into_owned();
+    let limit = arguments.get("limit").and_then(Json::decode::<f64>);
+    let limit = limit.map_or(DEFAULT_LIMIT, |limit| limit as usize);
     let bound = catalog.bind_for_listing(&caller.selector, ListKind::Tools).await?;
-    let search = move || bound.view.describe(&query, limit.clamp(1, HIGHEST_LIMIT));
+    let search = move || bound.view.describe(&query, limit.clamp(1, MAX_LIMIT));
     let found = caller.share.run_blocking(search).await;
     let found = Object::new().with("tools", found).to_json();
-    // Some hosts show the model only the text, and others only the structure.
+    // Some hosts show the model only the text, and others only the structured content.
     let text = text_block(found.as_str());
     let reply =
         Ok(Object::new().with("content", Json::array([text])).with("structuredContent", found));
@@ -85,7 +78,7 @@ async fn find_tools(catalog: &Arc<Catalog>, caller: &Caller, params: &Object) ->
     reply
 }
 
-/// What a model is told that has named a tool which is not there.
+/// Returns the message for a model that has named an unknown tool, with any similar names.
 pub async fn suggest(catalog: &Arc<Catalog>, caller: &Caller, name: &str) -> String {
     let name = name[..name.floor_char_boundary(200)].to_owned();
     let bound = catalog.bind(&caller.selector).await.ok();
@@ -100,7 +93,7 @@ pub async fn suggest(catalog: &Arc<Catalog>, caller: &Caller, name: &str) -> Str
 }
 
 fn similar_tools(view: &View, name: &str) -> Vec<String> {
-    // The cost grows with the length of the name, and no tool has a longer one.
+    // The cost of comparing grows with the name's length, and no tool has a longer name than this.
     let start = &name[..name.floor_char_boundary(ExposedName::MAX_LEN)];
     let misspelled = near_miss(start, view.tools.keys().map(String::as_str));
     let related = view.search(name, 3).into_iter().map(|(name, _)| name.as_str());

@@ -1,4 +1,4 @@
-//! Text to search terms, in English and Chinese, with no dictionary but a small thesaurus.
+//! Splits English and Chinese text into search terms. The only dictionary is a small thesaurus.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -16,16 +16,15 @@ const STOP_WORDS: &str = "a about above after again all also am an and any are a
     those through to too under until up us ve very want was we were what when where which while who \
     whom why will with would you your";
 
-/// Each line holds words that ask for the same kind of tool.
+/// The related words of each stem. Each line of the file has words that ask for the same kind of
+/// tool.
 static THESAURUS: LazyLock<HashMap<String, Vec<String>>> = LazyLock::new(|| {
     let mut related: HashMap<_, Vec<_>> = HashMap::new();
     for line in include_str!("thesaurus.txt").lines() {
         let group: HashSet<_> = line.split_whitespace().map(stem).collect();
         for word in &group {
-            related
-                .entry(word.clone())
-                .or_default()
-                .extend(group.iter().filter(|other| *other != word).cloned());
+            let others = group.iter().filter(|other| *other != word).cloned();
+            related.entry(word.clone()).or_default().extend(others);
         }
     }
     related
@@ -35,8 +34,9 @@ pub fn related(term: &str) -> &'static [String] {
     THESAURUS.get(term).map_or(&[], Vec::as_slice)
 }
 
-/// Words are split at changes of case and reduced to their stems. Chinese has no spaces, so each
-/// pair of characters counts as a word, and so does any longer one that the thesaurus has.
+/// Returns the search terms of a text. Words are split at changes of case and reduced to their
+/// stems. Chinese has no spaces, so each pair of characters counts as a word, and so does any
+/// longer sequence that is in the thesaurus.
 pub fn terms(text: &str) -> Vec<String> {
     static PIECES: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\p{Han}+|\p{Lu}*\p{Ll}+|\p{Lu}+|[\p{Lo}--\p{Han}]+|[0-9]+")
@@ -45,7 +45,7 @@ pub fn terms(text: &str) -> Vec<String> {
     static STOPS: LazyLock<HashSet<&str>> = LazyLock::new(|| STOP_WORDS.split(' ').collect());
     let mut terms = Vec::new();
     for piece in PIECES.find_iter(text).map(|piece| piece.as_str()) {
-        if piece.starts_with(is_unspaced) {
+        if piece.starts_with(is_cjk) {
             let characters: Vec<_> = piece.chars().collect();
             terms.extend(characters.windows(characters.len().min(2)).map(String::from_iter));
             let longer =
@@ -53,33 +53,24 @@ pub fn terms(text: &str) -> Vec<String> {
             terms.extend(longer.filter(|word| THESAURUS.contains_key(word)));
         } else {
             let words = split_acronym(piece).map(str::to_lowercase);
-            terms.extend(
-                words
-                    .iter()
-                    .filter(|word| !word.is_empty() && !STOPS.contains(word.as_str()))
-                    .map(|word| stem(word)),
-            );
+            let is_term = |word: &&String| !word.is_empty() && !STOPS.contains(word.as_str());
+            terms.extend(words.iter().filter(is_term).map(|word| stem(word)));
         }
     }
     terms
 }
 
-/// Chinese, Japanese and Korean letters all lie above this.
-fn is_unspaced(c: char) -> bool {
+/// Whether a letter is Chinese, Japanese or Korean. All of those have code points from U+2E80 on.
+fn is_cjk(c: char) -> bool {
     c >= '\u{2e80}'
 }
 
-/// `PDFReader` is two words, but `PDFs` is one.
+/// Splits an acronym from the word after it: `PDFReader` is two words, but `PDFs` is one.
 fn split_acronym(piece: &str) -> [&str; 2] {
+    let is_acronym = |stem: &&str| stem.len() > 1 && stem.ends_with(char::is_uppercase);
     match piece.rfind(char::is_uppercase) {
         Some(last) if piece.len() - last > 2 => piece.split_at(last).into(),
-        _ => [
-            piece
-                .strip_suffix('s')
-                .filter(|stem| stem.len() > 1 && stem.ends_with(char::is_uppercase))
-                .unwrap_or(piece),
-            "",
-        ],
+        _ => [piece.strip_suffix('s').filter(is_acronym).unwrap_or(piece), ""],
     }
 }
 

@@ -1,27 +1,34 @@
-//! BM25 over the fields of each tool, with each word of a query standing also for its relatives.
+//! The search index: BM25 over the fields of each tool. Each word of a query also matches its
+//! synonyms and translations.
+
+mod words;
 
 use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
-use super::words;
-use crate::wire::Object;
+use crate::wire::{Json, Object};
 
+/// BM25's parameters: how fast repeated terms stop adding to a score, and how much a long text is
+/// penalized.
 const K1: f32 = 1.6;
 const B: f32 = 0.75;
 
+/// The weights of a tool's fields.
 const NAME: f32 = 3.0;
 const PROSE: f32 = 1.0;
 const ARGUMENTS: f32 = 0.3;
 
-/// What a related word counts for: beside the query's own, in its absence, and as a translation.
+/// The weights of a related word: a synonym of a query word that is in the index, a synonym of one
+/// that is not, and a translation.
 const SYNONYM: f32 = 0.35;
-const STAND_IN: f32 = 0.5;
+const SUBSTITUTE: f32 = 0.5;
 const TRANSLATION: f32 = 0.8;
 
-/// More than this of a query or a field adds only noise and time.
-const LONGEST_TEXT: usize = 2_000;
+/// A query or a field is cut to this length, because more text adds only noise and time.
+const MAX_TEXT_BYTES: usize = 2_000;
 
+/// An inverted index of the tools in one view.
 pub struct Index {
     /// For each term, the tools that have it and what it adds to their score.
     postings: HashMap<String, Vec<(u32, f32)>>,
@@ -47,13 +54,12 @@ impl Index {
             ];
             let length = lengths.push_mut(0.0);
             for (text, weight) in fields {
-                for term in words::terms(cut(&text)) {
+                for term in words::terms(truncate(&text)) {
                     *length += weight;
-                    match postings.entry(term).or_default() {
-                        list if list.last().is_none_or(|last| last.0 != tool) => {
-                            list.push((tool, weight))
-                        }
-                        list => list.last_mut().into_iter().for_each(|last| last.1 += weight),
+                    let list = postings.entry(term).or_default();
+                    match list.last_mut() {
+                        Some((last, frequency)) if *last == tool => *frequency += weight,
+                        _ => list.push((tool, weight)),
                     }
                 }
             }
@@ -71,33 +77,25 @@ impl Index {
         Self { postings, tools: lengths.len() }
     }
 
-    /// The positions of the best tools, best first.
+    /// Returns the positions of the best matching tools, best first.
     pub fn search(&self, query: &str, limit: usize) -> Vec<usize> {
-        let terms: BTreeSet<_> = words::terms(cut(query)).into_iter().collect();
+        let terms: BTreeSet<_> = words::terms(truncate(query)).into_iter().collect();
         let (mut scores, mut best) = (vec![0.0_f32; self.tools], vec![0.0_f32; self.tools]);
         for term in &terms {
-            let same_language = if self.postings.contains_key(term) { SYNONYM } else { STAND_IN };
-            let relatives =
-                words::related(term).iter().filter(|relative| !terms.contains(*relative));
-            let relatives = relatives.map(|relative| {
-                (
-                    relative,
-                    if relative.is_ascii() == term.is_ascii() {
-                        same_language
-                    } else {
-                        TRANSLATION
-                    },
-                )
-            });
-            let lists = relatives
-                .chain([(term, 1.0)])
-                .filter_map(|(word, weight)| Some((self.postings.get(word)?, weight)));
+            let same_language = if self.postings.contains_key(term) { SYNONYM } else { SUBSTITUTE };
+            let weight_of = |word: &str| match word.is_ascii() == term.is_ascii() {
+                true => same_language,
+                false => TRANSLATION,
+            };
+            let related = words::related(term).iter().filter(|word| !terms.contains(*word));
+            let forms = related.map(|word| (word, weight_of(word))).chain([(term, 1.0)]);
+            let lists = forms.filter_map(|(word, weight)| Some((self.postings.get(word)?, weight)));
             let lists: Vec<_> = lists.collect();
             // A word counts once for a tool, in whichever of its forms scores best.
             for (list, weight) in &lists {
-                list.iter().for_each(|&(tool, score)| {
-                    best[tool as usize] = best[tool as usize].max(weight * score)
-                });
+                for &(tool, score) in *list {
+                    best[tool as usize] = best[tool as usize].max(weight * score);
+                }
             }
             for &(tool, _) in lists.iter().flat_map(|(list, _)| *list) {
                 scores[tool as usize] += std::mem::take(&mut best[tool as usize]);
@@ -116,19 +114,17 @@ impl Index {
     }
 }
 
-/// The name, description and choices of each argument.
+/// Joins the name, the description and the allowed values of each argument.
 fn arguments(tool: &Object) -> String {
-    let schema: Value =
-        tool.get("inputSchema").and_then(|schema| schema.decode()).unwrap_or_default();
-    let words =
-        schema["properties"].as_object().into_iter().flatten().flat_map(|(name, property)| {
-            let texts =
-                property["enum"].as_array().into_iter().flatten().chain([&property["description"]]);
-            texts.filter_map(Value::as_str).chain([name.as_str()])
-        });
+    let schema: Value = tool.get("inputSchema").and_then(Json::decode).unwrap_or_default();
+    let properties = schema["properties"].as_object().into_iter().flatten();
+    let words = properties.flat_map(|(name, property)| {
+        let choices = property["enum"].as_array().into_iter().flatten();
+        choices.chain([&property["description"]]).filter_map(Value::as_str).chain([name.as_str()])
+    });
     words.collect::<Vec<_>>().join(" ")
 }
 
-fn cut(text: &str) -> &str {
-    &text[..text.floor_char_boundary(LONGEST_TEXT)]
+fn truncate(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
 }
