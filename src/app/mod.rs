@@ -5,6 +5,8 @@ pub mod key;
 mod pins;
 mod reload;
 mod status;
+#[cfg(test)]
+mod tests;
 mod watcher;
 
 use std::sync::{Arc, Weak};
@@ -40,7 +42,7 @@ pub enum RunMode {
     Service,
 }
 
-/// How this process was told to run.
+/// The options that this process was started with.
 #[derive(Clone)]
 pub struct Options {
     pub location: Location,

@@ -2,7 +2,6 @@
 
 mod audit;
 mod catalog;
-mod clock;
 mod config;
 mod console;
 mod credentials;
