@@ -50,7 +50,7 @@ pub struct HiddenTool {
     /// The qualified name, `server__original`.
     pub name: String,
     pub mount: usize,
-    /// The name that its server knows.
+    /// The name that the server uses.
     pub original: String,
     pub why: String,
     /// The position in the config file of the setting that hides the tool.
@@ -87,7 +87,7 @@ pub struct Mount {
 /// A tool or a prompt.
 pub struct Item {
     pub mount: usize,
-    /// The name that its server knows, as JSON.
+    /// The name that the server uses, as JSON.
     pub original: Json,
     /// The qualified name, `server__original`, which is what patterns match.
     pub qualified: String,
@@ -105,7 +105,7 @@ impl View {
         &self.lists[kind as usize].0
     }
 
-    /// Whether its tools are found by searching, rather than listed.
+    /// Whether the view is in search mode, where tools are found by searching and are not listed.
     pub fn is_searched(&self) -> bool {
         self.profile.as_ref().is_some_and(|profile| profile.mode == Mode::Search)
     }

@@ -39,9 +39,10 @@ async fn assert_resumes(fixture: &Fixture, call: &TestRequest, retry: Pending) {
 
 /// Makes a modern server end a round with a request for input.
 fn require_input(call: &TestRequest) {
+    let request = json!({ "method": "elicitation/create", "params": elicitation() });
     call.reply(json!({
         "resultType": "input_required",
-        "inputRequests": { "question": { "method": "elicitation/create", "params": elicitation() } },
+        "inputRequests": { "question": request },
         "requestState": "the server's state",
     }));
 }

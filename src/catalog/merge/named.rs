@@ -37,7 +37,7 @@ impl Merger<'_> {
             let mount = position;
             is_tool.then_some(HiddenTool { name, mount, original, why, offset, awaits_approval })
         };
-        // Only over modern HTTP do these annotations become headers, and then they must be valid.
+        // These annotations become headers only over modern HTTP, so only there must they be valid.
         let needs_headers = validated.listing.revision.is_modern() && server.backend.is_remote();
         let mut entries = Vec::new();
         for entry in validated.entries(kind) {

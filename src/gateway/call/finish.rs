@@ -28,7 +28,8 @@ impl Drop for Call<'_> {
         let (user, server) = (&*self.caller.user().name, self.server.as_deref());
         let tool = &*self.gateway.journal.redact_subject(user, &self.method, server, &self.subject);
         if self.is_logged {
-            tracing::info!(target: "call", tool, duration_us = duration.as_micros() as u64, outcome);
+            let duration_us = duration.as_micros() as u64;
+            tracing::info!(target: "call", tool, duration_us, outcome);
         }
         self.gateway.metrics.count(self.server.as_ref(), outcome, duration);
         if let Some(span) = self.span.take() {

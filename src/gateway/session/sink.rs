@@ -41,14 +41,13 @@ impl ClientSink {
     /// Replaces a reply that is too large for the client with an error.
     pub fn fit(&self, reply: Reply) -> Reply {
         let (Ok(body) | Err(RpcError(body))) = &reply;
-        match self.largest {
-            Some(largest) if !self.allows_size(|| body.size()) => {
-                Err(RpcError::internal(format_args!(
-                    "The reply ({}) is larger than limits.stdio_message ({largest}). Ask for less, or connect over HTTP",
-                    ByteSize(body.size() as u64),
-                )))
-            }
-            _ => reply,
-        }
+        let Some(largest) = self.largest.filter(|_| !self.allows_size(|| body.size())) else {
+            return reply;
+        };
+        Err(RpcError::internal(format_args!(
+            "The reply ({}) is larger than limits.stdio_message ({largest}). Ask for less, or \
+             connect over HTTP",
+            ByteSize(body.size() as u64),
+        )))
     }
 }
