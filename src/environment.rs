@@ -1,4 +1,5 @@
-//! What a child inherits. The gateway holds every server's secrets, so that is an allow-list.
+//! The environment of a child. The gateway's own environment holds every server's secrets, so a
+//! child inherits only the variables on an allow-list.
 
 use std::{collections::BTreeMap, env, ffi::OsString, sync::LazyLock};
 
@@ -9,24 +10,26 @@ use crate::{
     http_client::NO_PROXY,
 };
 
-/// Patterns, in any case. A match that looks like a credential is still withheld.
+/// Case-insensitive patterns of the inherited names. A name that looks like a credential is
+/// withheld even if it matches.
 const INHERITED: &str = "
     PATH HOME USER LOGNAME SHELL TERM TZ TMPDIR TEMP TMP XDG_*
     LANG LANGUAGE LC_* __CF_USER_TEXT_ENCODING
     DISPLAY WAYLAND_DISPLAY XAUTHORITY DBUS_SESSION_BUS_ADDRESS
     HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY NODE_USE_ENV_PROXY
-    SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS NODE_USE_SYSTEM_CA REQUESTS_CA_BUNDLE CURL_CA_BUNDLE
+    SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS NODE_USE_SYSTEM_CA
+    REQUESTS_CA_BUNDLE CURL_CA_BUNDLE
     UV_* PIP_* NPM_CONFIG_* BUN_* COREPACK_* NVM_* FNM_* VOLTA_HOME PNPM_HOME PYENV_* ASDF_* MISE_*
     PYTHONUTF8 PYTHONIOENCODING JAVA_HOME DOTNET_ROOT GOPROXY HF_ENDPOINT PLAYWRIGHT_BROWSERS_PATH
     DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG
-    APPDATA LOCALAPPDATA PROGRAMDATA PROGRAMFILES* PROGRAMW6432 COMMONPROGRAM* ALLUSERSPROFILE PUBLIC
-    USERPROFILE USERNAME USERDOMAIN HOMEDRIVE HOMEPATH COMPUTERNAME OS PROCESSOR_* NUMBER_OF_PROCESSORS
-    SYSTEMROOT SYSTEMDRIVE WINDIR COMSPEC PATHEXT PSMODULEPATH";
+    APPDATA LOCALAPPDATA PROGRAMDATA PROGRAMFILES* PROGRAMW6432 COMMONPROGRAM* ALLUSERSPROFILE
+    PUBLIC USERPROFILE USERNAME USERDOMAIN HOMEDRIVE HOMEPATH COMPUTERNAME OS PROCESSOR_*
+    NUMBER_OF_PROCESSORS SYSTEMROOT SYSTEMDRIVE WINDIR COMSPEC PATHEXT PSMODULEPATH";
 
 const PROXY_VARIABLES: [&str; 6] =
     ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy"];
 
-/// Windows ignores the case of a variable's name.
+/// Normalizes the name of a variable. Windows ignores its case.
 pub fn key(name: &str) -> String {
     if cfg!(windows) { name.to_uppercase() } else { name.to_owned() }
 }
@@ -43,7 +46,7 @@ pub fn is_public(name: &str) -> bool {
 pub fn inherited(inherit_env: &[String]) -> BTreeMap<String, OsString> {
     let asked_for: Vec<_> = inherit_env.iter().map(|name| WildMatch::new(&key(name))).collect();
     let is_inherited = |name: &str| {
-        // The gateway's own settings include its master key, which not even `*` gives away.
+        // The gateway's own variables include its master key, so not even `*` matches them.
         is_public(name)
             || asked_for.iter().any(|pattern| pattern.matches(name)) && !name.starts_with("MCPBAY_")
     };
@@ -53,6 +56,7 @@ pub fn inherited(inherit_env: &[String]) -> BTreeMap<String, OsString> {
         .collect()
 }
 
+/// Returns a child's whole environment: the inherited variables, its proxy, and its `env`.
 pub fn for_child(launch: &ChildLaunch<String>) -> BTreeMap<String, OsString> {
     let mut environment = inherited(&launch.inherit_env);
     if let Some(proxy) = &launch.proxy {

@@ -25,6 +25,7 @@ pub struct HttpClients(Mutex<HashMap<ClientOptions, Client>>);
 pub struct ClientOptions {
     /// `None` means the system's proxy.
     proxy: Option<String>,
+    /// Whether TLS is used, so that the root certificates must be loaded.
     needs_roots: bool,
 }
 
@@ -53,16 +54,16 @@ impl ClientOptions {
     pub fn builder(&self) -> reqwest::Result<ClientBuilder> {
         // Another origin must not get this server's headers.
         let same_origin = redirect::Policy::custom(|attempt| {
-            let stays = attempt.url().origin() == attempt.previous()[0].origin();
-            if stays && attempt.previous().len() < 5 { attempt.follow() } else { attempt.stop() }
+            let is_same = attempt.url().origin() == attempt.previous()[0].origin();
+            if is_same && attempt.previous().len() < 5 { attempt.follow() } else { attempt.stop() }
         });
         let mut builder = Client::builder()
             .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
             .redirect(same_origin)
             .referer(false)
             .connect_timeout(Duration::from_secs(20))
-            // Shorter than the five seconds of Node and uvicorn: a call that meets a closing
-            // connection cannot be sent again.
+            // This is shorter than the five seconds of Node and uvicorn, because a call that is
+            // sent on a closing connection cannot be retried.
             .pool_idle_timeout(Duration::from_secs(4));
         builder = match self.proxy.as_deref() {
             None => builder,
@@ -73,7 +74,7 @@ impl ClientOptions {
     }
 }
 
-/// The innermost error, which says what happened. It has no URL, since that may hold a key.
+/// Returns the message of the innermost error. The URL is removed, because it may contain a key.
 pub fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());

@@ -1,6 +1,6 @@
-//! Everyone's secrets and logins: in the vault, and as this gateway last read them from it.
+//! The secrets and logins of all users. They are stored in the vault and cached in memory.
 //!
-//! Instances are made from the copy in memory, so no call waits for the database.
+//! Instances are created from the cached copy, so no call waits for the database.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -21,19 +21,21 @@ use crate::{
     store::{Slot, State, Vault, VaultRecord},
 };
 
-const LONGEST_SECRET: usize = 64 * 1024;
+const MAX_SECRET_BYTES: usize = 64 * 1024;
 
 pub struct Keyring {
     pub vault: Vault,
     pub(super) secrets: Arc<Secrets>,
     state: State,
     contents: ArcSwap<Contents>,
+    /// Serializes reads of the vault, so that an older result never replaces a newer one.
     reading: Mutex<()>,
 }
 
 #[derive(Default)]
 struct Contents {
     is_read: bool,
+    /// A secret that cannot be decrypted is `None`.
     secrets: HashMap<Slot, Option<Secret>>,
     /// Each secret is masked in its owner's calls for as long as it is held here.
     masked: HashMap<Slot, Arc<Credential>>,
@@ -50,13 +52,14 @@ impl VaultRecord for Secret {
 /// A server's launch settings with one owner's secrets filled in, and that owner's login.
 pub struct ResolvedLaunch {
     pub launch: Result<Launch<String>, ResolveError>,
-    /// Present for a server that may ask for OAuth.
+    /// The account at the server, if the server may ask for OAuth.
     pub account: Option<OAuthAccount>,
     pub login: Option<Login>,
     pub secrets: Arc<ServerSecrets>,
 }
 
-/// Why a server cannot be started for one owner. Each reads as the end of a sentence about it.
+/// The reason why a server cannot be started for one owner. Each message is worded to end a
+/// sentence about the server.
 #[derive(Clone, Debug, PartialEq, Serialize, thiserror::Error)]
 pub enum ResolveError {
     #[error("{0}")]
@@ -79,25 +82,20 @@ pub enum ResolveError {
 }
 
 impl Keyring {
-    /// It is empty until it is [read](Self::read).
+    /// Creates a keyring that is empty until [`Self::read`] is called.
     pub fn new(state: &State, secrets: Arc<Secrets>) -> Arc<Self> {
         let (vault, state) = (Vault::new(state), state.clone());
-        Arc::new(Self {
-            vault,
-            secrets,
-            state,
-            contents: ArcSwap::default(),
-            reading: Mutex::default(),
-        })
+        let (contents, reading) = Default::default();
+        Arc::new(Self { vault, secrets, state, contents, reading })
     }
 
     pub fn is_read(&self) -> bool {
         self.contents.load().is_read
     }
 
-    /// If this fails, what was read before stays in use.
+    /// Reads all secrets and logins from the vault. If this fails, the previous copy stays in use.
     pub async fn read(&self) -> Result<()> {
-        let _in_order = self.reading.lock().await;
+        let _guard = self.reading.lock().await;
         let (secrets, logins) = (self.vault.list(None).await?, self.vault.list(None).await?);
         let secrets = secrets.into_iter().map(|it| (it.slot, it.record)).collect();
         self.contents.store(Arc::new(Contents {
@@ -109,7 +107,7 @@ impl Keyring {
         Ok(())
     }
 
-    /// Gives each secret's credential its new value, and makes one for each new secret.
+    /// Registers each secret for masking. An existing credential is updated with the new value.
     fn mask(&self, secrets: &HashMap<Slot, Option<Secret>>) -> HashMap<Slot, Arc<Credential>> {
         let before = self.contents.load();
         let credential = |(slot, secret): (&Slot, &Option<Secret>)| {
@@ -121,12 +119,13 @@ impl Keyring {
         secrets.iter().map(credential).collect()
     }
 
-    /// Takes the value as it was typed or saved: what an editor or `echo` adds is not part of it.
+    /// Stores a secret. What an editor or `echo` adds is removed: a byte order mark, surrounding
+    /// whitespace, and the carriage returns of line ends.
     pub async fn set_secret(&self, user: &str, name: &str, value: &str) -> Result<()> {
         UserValue::check_secret_name(name).map_err(anyhow::Error::msg)?;
         let value = value.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n");
         ensure!(!value.is_empty(), "the secret is empty");
-        ensure!(value.len() <= LONGEST_SECRET, "the secret is longer than 64 KiB");
+        ensure!(value.len() <= MAX_SECRET_BYTES, "the secret is longer than 64 KiB");
         ensure!(
             !value.contains(|c: char| c.is_control() && !matches!(c, '\n' | '\t')),
             "the secret has a control character in it; if it is from a file, save that as UTF-8"
@@ -135,23 +134,25 @@ impl Keyring {
         self.vault.announce().await
     }
 
-    /// Whether there was one.
+    /// Removes a secret, and returns whether it existed.
     pub async fn remove_secret(&self, user: &str, name: &str) -> Result<bool> {
-        let was_there = self.vault.remove::<Secret>(&Slot::new(user, name)).await?;
-        self.vault.announce().await.map(|()| was_there)
+        let existed = self.vault.remove::<Secret>(&Slot::new(user, name)).await?;
+        self.vault.announce().await.map(|()| existed)
     }
 
-    /// The names of a user's secrets, and when each was set unless it cannot be decrypted.
+    /// Returns the names of a user's secrets, each with the time when it was set. The time is
+    /// `None` if the secret cannot be decrypted.
     pub async fn secrets_of(&self, user: &str) -> Result<Vec<(String, Option<Timestamp>)>> {
         let stored = self.vault.list::<Secret>(Some(user)).await?.into_iter();
         Ok(stored.map(|it| (it.slot.name, it.record.map(|_| it.changed))).collect())
     }
 
-    /// Removes all that a user has, so that a later user of that name does not inherit it.
+    /// Removes all of a user's records, so that a later user of that name does not inherit them.
     pub async fn forget(&self, user: &str) -> Result<()> {
         if self.vault.remove_owner(user).await? > 0 { self.vault.announce().await } else { Ok(()) }
     }
 
+    /// Fills in a server's launch settings for one user, from the cached copy.
     pub fn resolve(self: &Arc<Self>, backend: &Backend, user: &str) -> ResolvedLaunch {
         let owner = owner(backend, user);
         let contents = self.contents.load();
@@ -195,7 +196,8 @@ impl Contents {
     }
 }
 
-/// A user chooses their secret, and must not be able to choose a program's options with it.
+/// Fails if a user's secret would become a command-line option. A user chooses the value of their
+/// secret, and must not be able to set a program's options with it.
 fn refuse_secret_flags(
     written: &Launch<Template>,
     filled: &Launch<String>,
@@ -206,24 +208,26 @@ fn refuse_secret_flags(
     secret.map_or(Ok(()), |name| Err(ResolveError::SecretIsOption(name.to_owned())))
 }
 
-/// Whose credentials serve this user. A shared server has its own, and borrows nobody's.
+/// Returns the owner of the credentials that are used for this user. A shared server has its own
+/// credentials, and never uses a user's.
 pub(super) fn owner<'a>(backend: &Backend, user: &'a str) -> &'a str {
     if backend.scope == Scope::Shared { EVERYONE } else { user }
 }
 
-/// What to run to change this owner's credentials, as the end of a sentence.
+/// Returns the command that changes this owner's credentials, worded to end a sentence.
 pub(super) fn command(words: &str, owner: &str) -> String {
     match owner {
         EVERYONE | User::LOCAL => format!("`mcpbay {words}`, or use My access in `mcpbay console`"),
         _ => format!(
             "`mcpbay {words} --user {}` on the gateway's machine, or use My access in its console",
-            shell_word(owner)
+            shell_quote(owner)
         ),
     }
 }
 
-/// Names come from identity providers too, and end up in a command that someone will paste.
-pub(super) fn shell_word(name: &str) -> String {
+/// Quotes a name for a shell. A name may come from an identity provider, and appears in a command
+/// that someone will paste.
+pub(super) fn shell_quote(name: &str) -> String {
     if name.chars().all(|c| c.is_alphanumeric() || "_-.@".contains(c)) {
         return name.into();
     }

@@ -1,7 +1,7 @@
-//! The secrets that one instance's server may know, and so may repeat.
+//! The secrets that one instance's server may know, and so may repeat in its output.
 //!
-//! Users with the same launch settings share lists and failures. So these are never all of the
-//! owner's secrets, but only the ones that this server was given.
+//! Users with the same launch settings share lists and failures. So this set has only the secrets
+//! that this server was given, and never all of the owner's secrets.
 
 use std::{borrow::Cow, sync::Arc};
 
@@ -13,9 +13,9 @@ use crate::{
 
 pub struct ServerSecrets {
     pub all: Arc<Secrets>,
-    /// The owner's secrets in its launch settings. They outlast a change in the vault.
+    /// The owner's secrets in the launch settings. They stay masked after they change in the vault.
     personal: Arc<SecretSet>,
-    /// The values of `${NAME}` in its launch settings. Any of them may be a secret.
+    /// The values of `${NAME}` in the launch settings. Any of them may be a secret.
     variables: Arc<SecretSet>,
     pub tokens: Arc<Credential>,
     pub client_secret: Arc<Credential>,
@@ -28,9 +28,9 @@ impl ServerSecrets {
         owner: &str,
         personal: SecretSet,
     ) -> Arc<Self> {
-        let variables = backend.launch.iter().flat_map(given_values).flat_map(Template::variables);
+        let variables = backend.launch.iter().flat_map(passed_values).flat_map(Template::variables);
         let values = variables.filter(|(name, _)| !environment::is_public(name)).map(|it| it.1);
-        // A credential may show up without its scheme: `BearerAuth …`.
+        // A credential such as `Bearer …` may also appear without its scheme.
         let values = values.flat_map(|value| [value, value.rsplit(' ').next().unwrap_or(value)]);
         Arc::new(Self {
             all: all.clone(),
@@ -41,7 +41,7 @@ impl ServerSecrets {
         })
     }
 
-    /// Masks what is known to be secret.
+    /// Returns a masker for the values that are known to be secret.
     pub fn known(&self) -> Masker {
         let mut masker = self.all.for_everyone();
         masker.add(self.personal.clone());
@@ -50,7 +50,8 @@ impl ServerSecrets {
         masker
     }
 
-    /// Any variable may be a secret, so failures and the log show none.
+    /// Returns a masker that also hides the variables. Any of them may be a secret, so failures and
+    /// the log show none.
     fn known_and_variables(&self) -> Masker {
         let mut masker = self.known();
         masker.add(self.variables.clone());
@@ -62,33 +63,32 @@ impl ServerSecrets {
     }
 
     /// How many bytes of a text [`Self::excerpt`] looks at.
-    pub fn excerpt_reach(&self, longest: usize) -> usize {
-        longest * char::MAX_LEN_UTF8 + self.known_and_variables().lookahead()
+    pub fn excerpt_input_len(&self, max_chars: usize) -> usize {
+        max_chars * char::MAX_LEN_UTF8 + self.known_and_variables().lookahead()
     }
 
-    /// The first `longest` characters of the server's text, masked and on one line.
-    pub fn excerpt(&self, text: &[u8], longest: usize) -> String {
-        let (masker, bytes) = (self.known_and_variables(), longest * char::MAX_LEN_UTF8);
+    /// Returns the first `max_chars` characters of a server's text, masked and on one line.
+    pub fn excerpt(&self, text: &[u8], max_chars: usize) -> String {
+        let (masker, bytes) = (self.known_and_variables(), max_chars * char::MAX_LEN_UTF8);
         let text = String::from_utf8_lossy(&text[..text.len().min(bytes + masker.lookahead())]);
-        one_line(&masker.mask_start(&text, bytes, Place::Output), longest)
+        one_line(&masker.mask_start(&text, bytes, Place::Output), max_chars)
     }
 }
 
-/// The first `longest` characters of a server's text, without control characters.
-pub(super) fn one_line(text: &str, longest: usize) -> String {
+/// Returns the first `max_chars` characters of a text, with spaces for control characters.
+pub(super) fn one_line(text: &str, max_chars: usize) -> String {
     let plain = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
-    plain.take(longest).collect()
+    plain.take(max_chars).collect()
 }
 
-/// What the server is told. A program's path and folder are left out, since errors must name them.
-fn given_values(launch: &Launch<Template>) -> Vec<&Template> {
+/// Returns the values that are passed to the server. A program's path and folder are left out,
+/// because errors must be able to name them.
+fn passed_values(launch: &Launch<Template>) -> Vec<&Template> {
     match launch {
-        Launch::Child(child) => child
-            .args
-            .iter()
-            .chain(child.env.iter().map(|(_, value)| value))
-            .chain(&child.proxy)
-            .collect(),
+        Launch::Child(child) => {
+            let env = child.env.iter().map(|(_, value)| value);
+            child.args.iter().chain(env).chain(&child.proxy).collect()
+        }
         _ => launch.values(),
     }
 }

@@ -1,11 +1,12 @@
-//! How long to leave a failing server alone.
+//! Exponential backoff between attempts to reach a failing server.
 
 use std::time::Duration;
 
-const FIRST: Duration = Duration::from_millis(250);
+const FIRST_DELAY: Duration = Duration::from_millis(250);
 
-/// Doubles with each failure up to `cap`. The jitter keeps gateways from retrying in step.
+/// Returns the delay after this many consecutive failures. It doubles with each failure, up to
+/// `cap`. Random jitter keeps several gateways from retrying at the same time.
 pub fn delay(failures: u32, cap: Duration) -> Duration {
     let Some(doublings) = failures.checked_sub(1) else { return Duration::ZERO };
-    (FIRST * (1 << doublings.min(16))).min(cap).mul_f32(0.5 + fastrand::f32() / 2.0)
+    (FIRST_DELAY * (1 << doublings.min(16))).min(cap).mul_f32(0.5 + fastrand::f32() / 2.0)
 }

@@ -4,18 +4,19 @@ use axum::http::StatusCode;
 
 use crate::credentials::Unauthorized;
 
-/// Each reads as the end of a sentence about the server. None holds a secret.
+/// The reason why a request got no reply. Each message is worded to end a sentence about the
+/// server, and contains no secret.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Failure {
-    /// The request never reached it.
+    /// The request never reached the server.
     #[error("{0}")]
     Unreachable(String),
-    /// It did not take the request, so that one may be sent again in a new session.
+    /// The server did not accept the request, so the request may be sent again in a new session.
     #[error("it has forgotten the session")]
     SessionLost,
     #[error("it answered with HTTP {status}{detail}")]
     Refused { status: StatusCode, detail: String },
-    /// The request may have run.
+    /// The connection or the protocol failed. The request may have run.
     #[error("{0}")]
     Broken(String),
     /// The server itself has failed. `stderr` is empty, or another sentence with its last output.
@@ -26,7 +27,7 @@ pub enum Failure {
 }
 
 impl Failure {
-    /// The text without the server's stderr, and that part.
+    /// Returns the message without the server's stderr, and the stderr part separately.
     pub fn parts(&self) -> (String, &str) {
         match self {
             Self::Server { reason, stderr } => (reason.clone(), stderr),
@@ -38,7 +39,8 @@ impl Failure {
         Self::Unreachable(format!("{why:#}"))
     }
 
-    /// Whether this would have happened to any request, and so tells nothing about the protocol.
+    /// Whether any request would have failed in this way. Such a failure says nothing about the
+    /// revisions that the server supports.
     pub(super) fn is_inconclusive(&self) -> bool {
         match self {
             Self::Unreachable(_) | Self::Stopped => true,

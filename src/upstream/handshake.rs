@@ -1,8 +1,13 @@
-//! Finding a revision that a server speaks, in the caller's era if it has both.
+//! Negotiates a revision with a server. If the server supports both eras, the caller's era is used.
+//!
+//! A legacy handshake opens with `initialize`. A modern one opens with `server/discover`, which is
+//! called the probe here.
+
+#[cfg(test)]
+mod tests;
 
 use std::{sync::Arc, time::Duration};
 
-use axum::http::HeaderMap;
 use rmcp::model::ErrorCode;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
@@ -16,22 +21,27 @@ use crate::{
     wire::{Era, Json, Message, Method, Object, Revision, RpcError, meta},
 };
 
-/// How long a running child may leave the probe unanswered before it counts as legacy.
+/// How long a running child may take to answer the probe before it is treated as legacy.
 const PROBE_WAIT: Duration = Duration::from_secs(3);
 
-/// Which eras a server is known to speak. This is kept in the cache, so the fields keep their names.
+/// The eras that a server is known to support. This is stored in the cache, so the field names must
+/// not change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct KnownEras {
     pub legacy: Option<bool>,
     pub modern: Option<bool>,
-    /// How long the server took to agree to 2025-11-25, if it has. Such a server survives the probe.
+    /// How long the server took to agree to 2025-11-25, if it ever did. A server of that revision
+    /// does not crash on the probe.
     pub agreed_after: Option<Duration>,
 }
 
-/// Why an opening request got no agreement.
+/// The agreed revision, and the result of `initialize` or of the probe.
+type Agreement = (Revision, Object);
+
+/// The reason why `initialize` or the probe failed.
 enum HandshakeError {
-    Error(RpcError),
-    /// Silence, or an answer without the modern revision in it.
+    Rpc(RpcError),
+    /// The server did not answer in time, or its answer does not list the modern revision.
     NoModernRevision,
     Failure(Failure),
 }
@@ -44,15 +54,14 @@ impl From<Failure> for HandshakeError {
 
 impl HandshakeError {
     fn is(&self, code: ErrorCode) -> bool {
-        matches!(self, Self::Error(error) if error.is(code))
+        matches!(self, Self::Rpc(error) if error.is(code))
     }
 
     fn into_failure(self, method: Method) -> Failure {
+        let modern = Revision::MODERN;
         match self {
-            Self::Error(error) => Failure::Broken(format!("it refused {method}: {error}")),
-            Self::NoModernRevision => {
-                Failure::Broken(format!("it does not speak {}", Revision::MODERN))
-            }
+            Self::Rpc(error) => Failure::Broken(format!("it refused {method}: {error}")),
+            Self::NoModernRevision => Failure::Broken(format!("it does not speak {modern}")),
             Self::Failure(failure) => failure,
         }
     }
@@ -78,10 +87,9 @@ impl Negotiation<'_> {
         let probes_first = pin.map_or_else(|| self.probes_first(), Revision::is_modern);
         if probes_first {
             match self.discover(&connection, self.probe_wait()).await {
-                Ok(server_info) => {
-                    return Ok(self.agree(connection, Revision::MODERN, &server_info));
-                }
-                // An old server may stumble over the unknown method, or any server be unwell.
+                Ok(agreement) => return Ok(self.agree(connection, agreement)),
+                // The unknown method may cause a 5xx status in an old server, but so may a
+                // temporary fault in any server. Try `initialize`, and record nothing.
                 Err(HandshakeError::Failure(Failure::Refused { status, .. }))
                     if status.is_server_error() && pin.is_none() && self.eras.modern.is_none() => {}
                 Err(HandshakeError::Failure(failure)) if failure.is_inconclusive() => {
@@ -90,7 +98,7 @@ impl Negotiation<'_> {
                 Err(error) if pin.is_some() => return Err(error.into_failure(Method::Discover)),
                 Err(error) => {
                     self.eras.modern = Some(false);
-                    // Some servers die of an unknown method, at once or on the next message.
+                    // Some servers crash on an unknown method, at once or on the next message.
                     if !error.is(ErrorCode::METHOD_NOT_FOUND) {
                         connection.close().await;
                         connection = self.connector.connect(self.context).await?;
@@ -110,7 +118,7 @@ impl Negotiation<'_> {
                     connection.close().await;
                     return Box::pin(self.connect()).await;
                 }
-                return Ok(self.agree(connection, revision, &server_info));
+                return Ok(self.agree(connection, (revision, server_info)));
             }
             Err(HandshakeError::Failure(failure))
                 if !self.connector.is_remote() || failure.is_inconclusive() =>
@@ -122,10 +130,10 @@ impl Negotiation<'_> {
 
         if pin.is_none()
             && !probes_first
-            && let Ok(server_info) = self.discover(&connection, HOUSEKEEPING_TIMEOUT).await
+            && let Ok(agreement) = self.discover(&connection, HOUSEKEEPING_TIMEOUT).await
         {
             self.eras.legacy = Some(false);
-            return Ok(self.agree(connection, Revision::MODERN, &server_info));
+            return Ok(self.agree(connection, agreement));
         }
         let refusal = error.into_failure(Method::Initialize);
         match self.connector.fallback() {
@@ -138,7 +146,8 @@ impl Negotiation<'_> {
         self.handshake.era == Era::Modern
     }
 
-    /// An unknown child gets `initialize` first, because the probe kills some old servers.
+    /// Whether to send the probe before `initialize`. An unknown child gets `initialize` first,
+    /// because the probe crashes some old servers.
     fn probes_first(&self) -> bool {
         match self.eras.modern {
             Some(true) => self.wants_modern() || self.eras.legacy == Some(false),
@@ -150,7 +159,8 @@ impl Negotiation<'_> {
         }
     }
 
-    /// Silence must not be mistaken for a slow start, nor the other way round.
+    /// How long to wait for the answer to the probe. The wait must cover a slow start, and still
+    /// leave time for `initialize` if the server ignores the probe.
     fn probe_wait(&self) -> Duration {
         let start_timeout = self.context.backend.start_timeout.0;
         match self.eras {
@@ -163,8 +173,9 @@ impl Negotiation<'_> {
         }
     }
 
-    /// Whether a child that has just agreed to a legacy revision must start again for a modern
-    /// caller. Asking it now spares most children that: one with both eras gives itself away.
+    /// Whether a child that has just agreed to a legacy revision must be restarted for a modern
+    /// caller. Probing it now avoids the restart for most children, because the answer shows
+    /// whether the child supports both eras.
     async fn must_restart_as_modern(&mut self, connection: &Connection) -> bool {
         if !self.wants_modern() || self.eras.modern.is_some() {
             return false;
@@ -174,34 +185,30 @@ impl Negotiation<'_> {
         {
             return true;
         }
-        // After `initialize` this proves little, so the next start will probe.
+        // After `initialize`, this error proves little, so the next start will probe first.
         if error.is(ErrorCode::METHOD_NOT_FOUND) {
             return false;
         }
         self.eras.modern = Some(false);
-        !matches!(error, HandshakeError::Error(_))
+        !matches!(error, HandshakeError::Rpc(_))
     }
 
     async fn connect_legacy(&mut self, connector: &dyn Connector) -> Result<Connection, Failure> {
         let connection = connector.connect(self.context).await?;
         let agreed = self.initialize(&connection).await;
-        let (revision, server_info) =
-            agreed.map_err(|error| error.into_failure(Method::Initialize))?;
+        let agreement = agreed.map_err(|error| error.into_failure(Method::Initialize))?;
         self.eras.modern = Some(false);
-        Ok(self.agree(connection, revision, &server_info))
+        Ok(self.agree(connection, agreement))
     }
 
-    async fn initialize(
-        &self,
-        connection: &Connection,
-    ) -> Result<(Revision, Object), HandshakeError> {
+    async fn initialize(&self, connection: &Connection) -> Result<Agreement, HandshakeError> {
         let pin = self.context.backend.protocol.filter(|pin| !pin.is_modern());
         let params = Object::new()
             .with("protocolVersion", pin.unwrap_or(Revision::NEWEST_LEGACY).as_str())
             .with("capabilities", self.offered())
             .with("clientInfo", meta::GATEWAY_INFO.clone());
         let server_info =
-            connection.request(Method::Initialize, params).await?.map_err(HandshakeError::Error)?;
+            connection.request(Method::Initialize, params).await?.map_err(HandshakeError::Rpc)?;
         let version = server_info.text("protocolVersion").unwrap_or_default();
         let revision = Revision::parse(&version).filter(|revision| !revision.is_modern());
         let unknown = || Failure::Broken(format!("it wants the unknown revision {version:?}"));
@@ -210,7 +217,7 @@ impl Negotiation<'_> {
         let link = &connection.link;
         link.transport.set_legacy_revision(revision);
         let initialized = Message::notification(Method::Initialized, Object::new());
-        link.send(initialized, HeaderMap::new(), None).await?;
+        link.send(initialized).await?;
         link.transport.clone().on_initialized(link);
         Ok((revision, server_info))
     }
@@ -219,44 +226,36 @@ impl Negotiation<'_> {
         &self,
         connection: &Connection,
         wait: Duration,
-    ) -> Result<Object, HandshakeError> {
+    ) -> Result<Agreement, HandshakeError> {
         let has_modern = |versions: Vec<Json>| versions.contains(&Revision::MODERN.as_str().into());
         let probe = || async {
             let params = Object::new().with(meta::META, modern_meta(self.offered()));
             let reply = timeout(wait, connection.request(Method::Discover, params)).await;
-            reply.map_err(|_| HandshakeError::NoModernRevision)??.map_err(HandshakeError::Error)
+            reply.map_err(|_| HandshakeError::NoModernRevision)??.map_err(HandshakeError::Rpc)
         };
-        let server_info = match probe().await {
-            // It names the versions to try again with, and ours is among them.
-            Err(HandshakeError::Error(error))
-                if error
-                    .0
-                    .object("data")
-                    .is_some_and(|data| has_modern(data.items("supported"))) =>
-            {
-                probe().await?
-            }
-            answer => answer?,
-        };
-        has_modern(server_info.items("supportedVersions"))
-            .then_some(server_info)
-            .ok_or(HandshakeError::NoModernRevision)
+        let mut answer = probe().await;
+        // The error may list the versions to retry with. Retry if the modern one is among them.
+        if let Err(HandshakeError::Rpc(error)) = &answer
+            && error.0.object("data").is_some_and(|data| has_modern(data.items("supported")))
+        {
+            answer = probe().await;
+        }
+        match answer? {
+            info if has_modern(info.items("supportedVersions")) => Ok((Revision::MODERN, info)),
+            _ => Err(HandshakeError::NoModernRevision),
+        }
     }
 
+    /// The client capabilities that the gateway declares to the server.
     fn offered(&self) -> Json {
         self.handshake.features.to_capabilities().into()
     }
 
-    fn agree(
-        &mut self,
-        connection: Connection,
-        revision: Revision,
-        server_info: &Object,
-    ) -> Connection {
+    fn agree(&mut self, connection: Connection, (revision, server_info): Agreement) -> Connection {
         match revision.era() {
             Era::Legacy => self.eras.legacy = Some(true),
             Era::Modern => self.eras.modern = Some(true),
         }
-        connection.agreed(revision, server_info, self.offered())
+        connection.agreed(revision, &server_info, self.offered())
     }
 }

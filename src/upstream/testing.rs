@@ -2,19 +2,18 @@
 //!
 //! A [`TestServer`] answers the handshake, pings and lists by itself, as its [`Script`] says. It
 //! hands every other message to the test. Give it to `Pool::new` as the [`ConnectorFactory`], and
-//! it stands in for every configured server. [`TestServers`] gives each command its own.
+//! it stands in for every configured server.
 //!
 //! A paused clock advances while one of quota's worker threads runs, because tokio cannot see those
 //! threads. Keep messages small, so that no worker is used.
 
-#![allow(dead_code)]
-
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytesize::ByteSize;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use tokio::{
     io::DuplexStream,
     time::{Instant, sleep, timeout},
@@ -22,16 +21,19 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Connector, ConnectorFactory, Failure,
+    Connector, ConnectorFactory, Failure, Instance, Lease, Listing, Observer, Pool, ServerEvent,
+    StateLoss,
     rpc::{Connection, LinkContext, Pipe},
 };
 use crate::{
-    config::Launch,
-    credentials::BearerAuth,
-    identity::ViewSelector,
+    config::{Config, Launch, Period, Source},
+    credentials::{BearerAuth, Keyring},
+    identity::{Access, Handshake, Requester, SessionId, ViewSelector},
+    live_config::LiveConfig,
+    store::{Cache, State},
     wire::{
-        Era, Frame, Json, LineReader, ListKind, Message, Method, Notification, Object, Queue,
-        Reply, Request, Revision, RpcError, write_lines,
+        ClientFeatures, Era, Frame, Json, LineReader, ListKind, Message, Method, Notification,
+        Object, Queue, Reply, Request, Revision, RpcError, write_lines,
     },
 };
 
@@ -84,9 +86,6 @@ pub struct TestRequest {
     pub params: Object,
     pub peer: Peer,
 }
-
-/// A factory that picks the server by the `command` in the config.
-pub struct TestServers(pub HashMap<&'static str, TestServer>);
 
 pub fn object(value: Value) -> Object {
     Json::from(value).object().expect("the value is an object")
@@ -335,14 +334,68 @@ impl ConnectorFactory for TestServer {
     }
 }
 
-impl ConnectorFactory for TestServers {
-    fn connector(
-        &self,
-        launch: Launch<String>,
-        _: Option<Arc<BearerAuth>>,
-        _: &ViewSelector,
-    ) -> Box<dyn Connector> {
-        let Launch::Child(child) = launch else { panic!("each test server needs a `command`") };
-        Box::new(self.0[&*child.command].clone())
+/// One instance of a test server, in a pool of its own.
+pub(super) struct TestInstance {
+    pub instance: Arc<Instance>,
+    pub unsolicited: Arc<UnsolicitedEvents>,
+    _folder: TempDir,
+}
+
+/// An observer that keeps the unsolicited events.
+#[derive(Default)]
+pub(super) struct UnsolicitedEvents(pub Mutex<Vec<(SessionId, ServerEvent)>>);
+
+impl TestInstance {
+    /// The pool's idle timeout.
+    pub const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
+
+    /// Creates the instance for a caller of this `era`. `settings` are lines of the server's table
+    /// in the config.
+    pub fn new(server: &TestServer, era: Era, settings: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let text = format!("[servers.test]\ncommand = 'test'\n{settings}");
+        let source = Source { path: folder.path().join("config.toml"), text };
+        let config = Config::parse(source, &|_| None).unwrap();
+        let backend = config.servers.last().unwrap().backend.clone();
+        let state = State::open(folder.path().into()).unwrap();
+        let unsolicited = Arc::<UnsolicitedEvents>::default();
+        let pool = Pool::new(
+            &LiveConfig::new(config),
+            Box::new(server.clone()),
+            &Keyring::new(&state, Arc::default()),
+            &Arc::default(),
+            Cache::new(state),
+            Period(Self::IDLE_TIMEOUT),
+            Arc::<UnsolicitedEvents>::downgrade(&unsolicited),
+        );
+        let handshake = Handshake { era, features: ClientFeatures::default() };
+        let selector = ViewSelector { access: Access::local(None), handshake, session: None };
+        Self { instance: pool.instance(&backend, &selector), unsolicited, _folder: folder }
     }
+
+    pub async fn lease(&self) -> Result<Lease, Failure> {
+        let requester = Requester { session: None, era: self.instance.handshake.era };
+        self.instance.lease(requester).await
+    }
+}
+
+impl Observer for UnsolicitedEvents {
+    fn listed(&self, _: &Arc<Instance>, _: Option<Arc<Listing>>, _: &[ListKind], _: bool) {}
+
+    fn ended(&self, _: &Arc<Instance>, _: Option<&Failure>) {}
+
+    fn unsolicited(&self, session: SessionId, event: ServerEvent) {
+        self.0.lock().push((session, event));
+    }
+
+    fn lost_state(&self, _: &str, _: Option<&str>, _: &StateLoss) {}
+
+    fn has_session(&self, _: SessionId) -> bool {
+        true
+    }
+}
+
+/// Lets all tasks run until they are idle. On a paused clock, a sleep ends only then.
+pub async fn run_until_idle() {
+    sleep(Duration::from_millis(1)).await;
 }

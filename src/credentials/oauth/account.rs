@@ -1,4 +1,4 @@
-//! One owner at one remote server.
+//! One owner's OAuth account at one remote server.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use rmcp::transport::{AuthorizationManager, auth::AuthorizationMetadata};
 use url::Url;
 
-use super::{Login, challenge::Requirements, http::OAuthHttp};
+use super::{Login, challenge::Requirements};
 use crate::{
     config::{Backend, Config, Grant, OAuth, RemoteLaunch, near_miss},
     credentials::{Keyring, ResolvedLaunch, ServerSecrets, keyring, server_secrets::one_line},
@@ -19,19 +19,21 @@ use crate::{
 #[derive(Clone)]
 pub struct OAuthAccount {
     pub server: Arc<str>,
-    /// Named after the server's address too, so that a token never follows a changed `url`.
+    /// The login's place in the vault. Its name depends on the server's address, so a token is
+    /// never sent to a changed `url`.
     pub(in crate::credentials) slot: Slot,
     pub(super) keyring: Arc<Keyring>,
     pub(super) secrets: Arc<ServerSecrets>,
     pub(super) settings: OAuth<String>,
-    /// Without its query, which may hold a key that the authorization server must not see.
+    /// The server's URL without its query, which may contain a key that the authorization server
+    /// must not see.
     pub(super) url: Url,
     pub(super) headers: HeaderMap,
     pub(super) proxy: Option<String>,
 }
 
 impl OAuthAccount {
-    /// `None` if the config itself says how requests are authorized.
+    /// Returns `None` if the config already authorizes requests, with a header or in the URL.
     pub(in crate::credentials) fn new(
         keyring: &Arc<Keyring>,
         server: &Arc<str>,
@@ -61,29 +63,19 @@ impl OAuthAccount {
         })
     }
 
-    /// Whether its login serves all users, which makes it an administrator's business.
+    /// Whether the login is used for all users. Only an administrator may change such a login.
     pub fn is_shared(&self) -> bool {
         self.slot.owner == EVERYONE
     }
 
-    /// Where the config wants the browser sent after a login.
+    /// The configured URL that the browser is redirected to after a login.
     pub fn redirect_url(&self) -> Option<&str> {
         self.settings.redirect_url.as_deref()
     }
 
+    /// Whether the account uses the client credentials grant, in which no person logs in.
     pub(super) fn is_machine(&self) -> bool {
         self.settings.grant == Grant::ClientCredentials
-    }
-
-    /// rmcp's client. Token requests name exactly `resource`, if one is given.
-    pub(super) async fn manager(&self, resource: Option<&str>) -> Result<AuthorizationManager> {
-        let http = Arc::new(OAuthHttp::new(self, resource));
-        let mut manager =
-            AuthorizationManager::new_with_oauth_http_client(self.url.clone(), http).await?;
-        if let Some(issuer) = &self.settings.issuer {
-            manager.set_expected_issuer(issuer)?;
-        }
-        Ok(manager)
     }
 
     /// Finds the server's authorization server.
@@ -98,7 +90,8 @@ impl OAuthAccount {
         Ok((manager, found.metadata))
     }
 
-    /// The configured scopes, else those that the server suggests, and all that it has demanded.
+    /// Returns the scopes that the server's challenges required, plus the configured scopes. If
+    /// none are configured, the scopes that the server suggests are used.
     pub(super) async fn wanted_scopes(
         &self,
         manager: &AuthorizationManager,
@@ -111,10 +104,11 @@ impl OAuthAccount {
         requirements.scopes.into_iter().chain(basic).collect()
     }
 
-    /// Errors from rmcp quote addresses and what strangers answered.
-    pub(super) fn explain(&self, error: &anyhow::Error) -> String {
+    /// Formats an error for display, with secrets masked. Errors from rmcp quote URLs and the
+    /// responses of other servers.
+    pub(super) fn format_error(&self, error: &anyhow::Error) -> String {
         let mut text = self.secrets.mask(&format!("{error:#}")).into_owned();
-        // Any path but the shortest may hold a key.
+        // Any path that is not very short may contain a key.
         if self.url.path().len() > "/v1/mcp".len() {
             text = text.replace(self.url.path(), "/…");
         }
@@ -123,7 +117,7 @@ impl OAuthAccount {
 }
 
 impl Keyring {
-    /// Where this user would log in to this server.
+    /// Returns the account through which this user logs in to this server.
     pub async fn account(
         self: &Arc<Self>,
         config: &Config,
@@ -143,26 +137,28 @@ impl Keyring {
         })
     }
 
-    /// Whether this user has a login to this server. `None` if it takes none from a person.
+    /// Whether this user is logged in to this server. Returns `None` if the server does not use
+    /// interactive logins.
     pub fn is_logged_in(self: &Arc<Self>, backend: &Backend, user: &str) -> Option<bool> {
         let ResolvedLaunch { account, login, .. } = self.resolve(backend, user);
-        account
-            .filter(|account| !account.is_machine())
-            .map(|_| login.is_some_and(|login| login.tokens.is_some()))
+        let has_tokens = login.is_some_and(|login| login.tokens.is_some());
+        account.filter(|account| !account.is_machine()).map(|_| has_tokens)
     }
 
-    /// Whether there was a login. The server need not be in the config any more.
+    /// Removes a login, and returns whether it existed. The server need not be in the config any
+    /// more.
     pub async fn log_out(&self, config: &Config, server: &str, user: &str) -> Result<bool> {
         let owner = backend(config, server).map_or(user, |backend| keyring::owner(backend, user));
-        let is_meant = |slot: &Slot| slot.name.rsplit_once(' ').is_some_and(|it| it.0 == server);
-        let mut was_there = false;
+        let is_for_server =
+            |slot: &Slot| slot.name.rsplit_once(' ').is_some_and(|it| it.0 == server);
+        let mut existed = false;
         for stored in self.vault.list::<Login>(Some(owner)).await? {
-            if is_meant(&stored.slot) {
-                was_there |= self.vault.remove::<Login>(&stored.slot).await?;
+            if is_for_server(&stored.slot) {
+                existed |= self.vault.remove::<Login>(&stored.slot).await?;
                 self.vault.remove::<Requirements>(&stored.slot).await?;
             }
         }
-        self.vault.announce().await.map(|()| was_there)
+        self.vault.announce().await.map(|()| existed)
     }
 }
 

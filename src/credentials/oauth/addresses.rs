@@ -1,5 +1,5 @@
-//! Where OAuth requests may go. The server chooses their addresses, and must not be able to aim the
-//! gateway at a network that the config does not name.
+//! Restricts the addresses of OAuth requests. The server chooses these addresses, and must not be
+//! able to direct the gateway to a network that the config does not name.
 
 use std::net::IpAddr;
 
@@ -11,11 +11,12 @@ use url::{Host, Url};
 
 use crate::config::is_loopback;
 
-/// Codes and tokens cross no network in the clear, and a browser is handed nothing but a web page.
+/// Requires https, unless both URLs are on loopback. Codes and tokens then never cross a network
+/// unencrypted, and a browser is only ever given a web page to open.
 pub(super) fn check_scheme(server: &Url, url: &Url) -> Result<()> {
-    let stays_here = url.scheme() == "http" && is_loopback(server) && is_loopback(url);
+    let is_local = url.scheme() == "http" && is_loopback(server) && is_loopback(url);
     ensure!(
-        url.scheme() == "https" || stays_here,
+        url.scheme() == "https" || is_local,
         "OAuth needs https beyond this machine, and it would use {}://{}",
         url.scheme(),
         url.host_str().unwrap_or_default()
@@ -23,16 +24,18 @@ pub(super) fn check_scheme(server: &Url, url: &Url) -> Result<()> {
     Ok(())
 }
 
-/// Resolves one request's host to the addresses that it may use, which are then those connected to.
+/// A DNS resolver that returns only the allowed addresses of one request's host. The connection
+/// uses exactly the addresses that were checked.
 #[derive(Clone)]
 pub(super) struct AddressFilter {
     policy: OAuthAddressPolicy,
-    /// Any other name is a proxy's.
+    /// The request's host. Any other name that is resolved is a proxy's, and is not filtered.
     host: String,
 }
 
 impl AddressFilter {
-    /// Private addresses are open only if the configured server or issuer has one.
+    /// Creates the filter for `target`. Private addresses are allowed only if the configured server
+    /// or issuer has one.
     pub async fn new(server: &Url, issuer: Option<Url>, target: &Url) -> Result<Self> {
         let mut policy = OAuthAddressPolicy::new(server);
         let wider = policy.allowing_private_addresses();
@@ -44,35 +47,33 @@ impl AddressFilter {
             }
         }
         let host = target.host_str().unwrap_or_default().to_owned();
-        ensure!(policy.allows_url(target), closed(&host));
+        ensure!(policy.allows_url(target), internal_address_error(&host));
         Ok(Self { policy, host })
     }
 
     fn allows(&self, address: IpAddr) -> bool {
-        // Desktop proxies give every name a stand-in address from 198.18.0.0/15.
-        let is_stand_in =
+        // Desktop proxies resolve every name to a fake address in 198.18.0.0/15.
+        let is_fake =
             matches!(address, IpAddr::V4(v4) if matches!(v4.octets(), [198, 18 | 19, ..]));
-        is_stand_in || self.policy.allows_resolved_ip(address)
+        is_fake || self.policy.allows_resolved_ip(address)
     }
 }
 
 impl Resolve for AddressFilter {
     fn resolve(&self, name: Name) -> Resolving {
-        let addresses = self.clone();
+        let filter = self.clone();
         Box::pin(async move {
             let mut found: Vec<_> = lookup_host((name.as_str(), 0)).await?.collect();
-            found.retain(|address| {
-                name.as_str() != addresses.host || addresses.allows(address.ip())
-            });
+            found.retain(|address| name.as_str() != filter.host || filter.allows(address.ip()));
             if found.is_empty() {
-                return Err(closed(&addresses.host).into());
+                return Err(internal_address_error(&filter.host).into());
             }
             Ok(Box::new(found.into_iter()) as Addrs)
         })
     }
 }
 
-/// None if only a proxy can resolve the name.
+/// Returns the addresses of the URL's host. The list is empty if only a proxy can resolve the name.
 async fn addresses(url: &Url) -> Vec<IpAddr> {
     match url.host() {
         Some(Host::Domain(name)) => {
@@ -84,7 +85,7 @@ async fn addresses(url: &Url) -> Vec<IpAddr> {
     }
 }
 
-fn closed(host: &str) -> String {
+fn internal_address_error(host: &str) -> String {
     format!(
         "{host} is an internal address and the server is not; if it is your own authorization \
          server, name it in `issuer` under `oauth`"
@@ -99,7 +100,7 @@ mod tests {
         text.parse().unwrap()
     }
 
-    // These only judge addresses: nothing is resolved, and nothing connected to.
+    // These tests only check addresses. They resolve no name and open no connection.
 
     #[test]
     fn plain_http_stays_on_this_machine() {

@@ -1,4 +1,5 @@
-//! Logging in: one step before the browser and one after it, with the vault in between.
+//! The authorization code flow. One step runs before the user opens the browser and one after it.
+//! The state between the steps is kept in the vault.
 
 use std::{sync::Arc, time::Duration};
 
@@ -23,7 +24,7 @@ use crate::{
     store::{Slot, VaultRecord},
 };
 
-/// A login that has begun. It is filed under the user who began it, and only they can finish it.
+/// A login in progress. It is stored under the user who began it, and only that user can finish it.
 #[derive(Serialize, Deserialize)]
 struct LoginAttempt {
     /// The name of the slot that the login is for.
@@ -41,8 +42,9 @@ impl OAuthAccount {
     /// How long a person has between the two steps.
     pub const LOGIN_TIME: Duration = Duration::from_secs(15 * 60);
 
-    /// Returns where `user` must go with a browser, which is then sent on to `redirect_url`.
-    /// [`Keyring::finish_login`] takes it from there. Their earlier attempt at this server is void.
+    /// Returns the URL that `user` must open in a browser. The browser is then redirected to
+    /// `redirect_url`, and [`Keyring::finish_login`] completes the login. This replaces the user's
+    /// earlier attempt at this server.
     pub async fn begin_login(&self, user: &str, redirect_url: &str) -> Result<Url> {
         let prepared = self.prepare(redirect_url).await;
         let (url, attempt) = prepared.map_err(|error| self.login_failure(&error))?;
@@ -55,7 +57,7 @@ impl OAuthAccount {
         let requirements: Requirements = vault.get(&self.slot).await?.unwrap_or_default();
         let earlier: Option<Login> = vault.get(&self.slot).await?;
         let (mut manager, provider) = self.discover(&requirements).await?;
-        self.vet(&provider, earlier.as_ref())?;
+        self.check_provider(&provider, earlier.as_ref())?;
 
         let earlier = earlier.filter(|login| login.client.provider.issuer == provider.issuer);
         let scopes = self.scopes(&manager, &provider, requirements, earlier).await;
@@ -73,9 +75,13 @@ impl OAuthAccount {
         Ok((url, LoginAttempt { account: self.slot.name.clone(), client, state, expires }))
     }
 
-    fn vet(&self, provider: &AuthorizationMetadata, earlier: Option<&Login>) -> Result<()> {
+    fn check_provider(
+        &self,
+        provider: &AuthorizationMetadata,
+        earlier: Option<&Login>,
+    ) -> Result<()> {
         addresses::check_scheme(&self.url, &Url::parse(&provider.authorization_endpoint)?)?;
-        // Without metadata it is a server of 2025-03-26, which had PKCE and no way to say so.
+        // A server without metadata follows 2025-03-26, which had PKCE but no way to declare it.
         ensure!(
             provider.issuer.is_none() || provider.code_challenge_methods_supported.is_some(),
             "its authorization server does not say that it supports PKCE, which a safe login needs"
@@ -89,7 +95,7 @@ impl OAuthAccount {
         Ok(())
     }
 
-    /// What is wanted now, on top of what the earlier login had.
+    /// Returns the scopes to request: those of the earlier login, and those that are wanted now.
     async fn scopes(
         &self,
         manager: &AuthorizationManager,
@@ -99,7 +105,7 @@ impl OAuthAccount {
     ) -> IndexSet<String> {
         let mut scopes: IndexSet<_> = earlier.into_iter().flat_map(|login| login.scopes).collect();
         scopes.extend(self.wanted_scopes(manager, requirements).await);
-        // Without it, an OpenID provider gives no refresh token.
+        // Without this scope, an OpenID provider issues no refresh token.
         let offline = provider.scopes_supported.iter().flatten().find(|it| *it == "offline_access");
         if !scopes.is_empty() {
             scopes.extend(offline.cloned());
@@ -107,8 +113,8 @@ impl OAuthAccount {
         scopes
     }
 
-    /// The configured client, else a metadata document, else a new one. Returns its id, and its
-    /// secret if that is not in the config.
+    /// Chooses the client: the configured one, else a metadata document, else a newly registered
+    /// one. Returns its id, and its secret if that is not in the config.
     async fn register(
         &self,
         manager: &mut AuthorizationManager,
@@ -126,28 +132,28 @@ impl OAuthAccount {
         }
         let registered =
             manager.register_client(env!("CARGO_PKG_NAME"), redirect_url, scopes).await;
-        let OAuthClientConfig { client_id, client_secret, .. } =
-            registered.context(if provider.issuer.is_some() {
-                "register a client with its authorization server, and put the `client_id` under `oauth`"
-            } else {
-                "it publishes no OAuth metadata, so it may want a key in `headers` instead"
-            })?;
+        let advice = if provider.issuer.is_some() {
+            "register a client with its authorization server, and put the `client_id` under `oauth`"
+        } else {
+            "it publishes no OAuth metadata, so it may want a key in `headers` instead"
+        };
+        let OAuthClientConfig { client_id, client_secret, .. } = registered.context(advice)?;
         Ok((client_id, client_secret))
     }
 
-    async fn conclude(&self, attempt: LoginAttempt, answer: &Url) -> Result<()> {
+    /// Exchanges the code in the `callback` URL for tokens, and stores the login.
+    async fn exchange_code(&self, attempt: LoginAttempt, callback: &Url) -> Result<()> {
         let LoginAttempt { account, client, state, expires } = attempt;
         ensure!(Timestamp::now() < expires, "it began too long ago");
         ensure!(account == self.slot.name, "the server's settings have changed since it began");
-        let issuer = parameter(answer, "iss");
-        let Some(code) = parameter(answer, "code") else {
-            let is_genuine = if issuer.is_some() {
-                issuer == state.expected_issuer
-            } else {
-                !state.require_issuer
+        let issuer = parameter(callback, "iss");
+        let Some(code) = parameter(callback, "code") else {
+            let is_genuine = match issuer {
+                Some(_) => issuer == state.expected_issuer,
+                None => !state.require_issuer,
             };
             ensure!(is_genuine, "the answer is not from its authorization server");
-            let why = ["error", "error_description"].map(|key| parameter(answer, key));
+            let why = ["error", "error_description"].map(|key| parameter(callback, key));
             let why: Vec<_> = why.into_iter().flatten().collect();
             bail!("the authorization server gave no code: {}", why.join(": "));
         };
@@ -177,33 +183,37 @@ impl OAuthAccount {
     }
 
     fn login_failure(&self, error: &anyhow::Error) -> anyhow::Error {
-        anyhow!("cannot log in to `{}`: {}", self.server, self.explain(error))
+        anyhow!("cannot log in to `{}`: {}", self.server, self.format_error(error))
     }
 }
 
 impl Keyring {
-    /// Finishes a login that `user` began, from the URL that their browser was sent to. That works
-    /// once, in any process on the same store. `None` if the URL answers no login of theirs.
+    /// Finishes a login that `user` began, given the URL that their browser was redirected to. This
+    /// works once, in any process that uses the same store. Returns `None` if the URL matches none
+    /// of the user's attempts.
     pub async fn finish_login(
         self: &Arc<Self>,
         config: &Config,
         user: &str,
-        answer: &Url,
+        callback: &Url,
     ) -> Result<Option<OAuthAccount>> {
-        let Some(state) = parameter(answer, "state") else { return Ok(None) };
+        let Some(state) = parameter(callback, "state") else { return Ok(None) };
         // Hashes compare in constant time.
         let state = blake3::hash(state.as_bytes());
-        let is_answered =
+        let has_state =
             move |it: &LoginAttempt| blake3::hash(it.state.csrf_token.as_bytes()) == state;
         let mut attempts = self.vault.list(Some(user)).await?.into_iter();
-        let Some(found) = attempts.find(|it| it.record.as_ref().is_some_and(is_answered)) else {
+        let Some(found) = attempts.find(|it| it.record.as_ref().is_some_and(has_state)) else {
             return Ok(None);
         };
-        let take = move |held: &mut Option<LoginAttempt>| held.take_if(|it| is_answered(it));
+        let take = move |stored: &mut Option<LoginAttempt>| stored.take_if(|it| has_state(it));
         let Some(attempt) = self.vault.update(&found.slot, take).await? else { return Ok(None) };
 
         let account = self.account(config, &found.slot.name, user).await?;
-        account.conclude(attempt, answer).await.map_err(|error| account.login_failure(&error))?;
+        account
+            .exchange_code(attempt, callback)
+            .await
+            .map_err(|error| account.login_failure(&error))?;
         Ok(Some(account))
     }
 }

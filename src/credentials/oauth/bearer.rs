@@ -1,4 +1,5 @@
-//! The token on an instance's requests. While it is good, that costs no lock and no database.
+//! Adds the bearer token to an instance's requests, and renews it. While the token is valid, a
+//! request takes no lock and does not use the database.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,21 +15,21 @@ use super::{
     login::Tokens,
 };
 
-/// How often one request is sent again with a newer token.
-const MOST_RETRIES: usize = 2;
-/// How long a failed renewal stands for those that would follow it.
-const RESPITE: Duration = Duration::from_secs(2);
-/// How long a server that refuses new tokens is offered no newer one.
-const FUTILITY: Duration = Duration::from_secs(60);
+/// How many times one request is retried with a new token.
+const MAX_RETRIES: usize = 2;
+/// How long after a failed renewal further renewals fail with the same error, without a request.
+const FAILED_RENEWAL_WAIT: Duration = Duration::from_secs(2);
+/// How long no token is renewed after the server has refused a new token.
+const REFUSED_TOKEN_WAIT: Duration = Duration::from_secs(60);
 
 pub struct BearerAuth {
     account: OAuthAccount,
     login_id: Option<String>,
     token: ArcSwapOption<Token>,
-    /// Locked for as long as a renewal lasts.
+    /// The lock is held during a renewal.
     source: Mutex<Source>,
-    /// The last one that was left in the vault.
-    noted: parking_lot::Mutex<Option<Challenge>>,
+    /// The last challenge that was saved in the vault.
+    saved_challenge: parking_lot::Mutex<Option<Challenge>>,
     tasks: TaskTracker,
 }
 
@@ -39,23 +40,25 @@ pub struct Unauthorized {
     pub advice: String,
 }
 
-/// Why no new token could be had, with secrets masked.
+/// The reason why no new token could be fetched, with secrets masked.
 #[derive(Clone)]
 struct RenewalError(String);
 
 struct Token {
     header: HeaderValue,
     tokens: Tokens,
-    refused_when_new: parking_lot::Mutex<Option<Instant>>,
+    /// When the server refused this token although it was new.
+    refused_at: parking_lot::Mutex<Option<Instant>>,
 }
 
 impl Token {
-    fn is_futile_to_renew(&self) -> bool {
-        self.refused_when_new.lock().is_some_and(|at| at.elapsed() < FUTILITY)
+    fn was_recently_refused(&self) -> bool {
+        self.refused_at.lock().is_some_and(|at| at.elapsed() < REFUSED_TOKEN_WAIT)
     }
 }
 
-/// Where the next token comes from.
+/// The state from which the next token is fetched.
+#[derive(Default)]
 struct Source {
     login: Option<Login>,
     requirements: Requirements,
@@ -69,28 +72,21 @@ impl BearerAuth {
             account,
             login_id: login.as_ref().map(|login| login.id.clone()),
             token: ArcSwapOption::empty(),
-            source: Mutex::new(Source {
-                login,
-                requirements: Requirements::default(),
-                failed: None,
-            }),
-            noted: parking_lot::Mutex::default(),
+            source: Mutex::new(Source { login, ..Source::default() }),
+            saved_challenge: parking_lot::Mutex::default(),
             tasks,
         };
-        bearer.hold(tokens);
+        bearer.set_tokens(tokens);
         Arc::new(bearer)
     }
 
-    pub fn login_id(&self) -> Option<&str> {
-        self.login_id.as_deref()
-    }
-
-    /// Users may share lists and failures only where this is the same. A refresh does not change it.
+    /// Identifies the credentials in use. Users may share lists and failures only if this is equal.
+    /// A refresh does not change it.
     pub fn identity(&self) -> (Option<&str>, &str) {
-        (self.login_id(), self.account.addressee(self.login_id.is_some()))
+        (self.login_id.as_deref(), self.account.user_in_advice(self.login_id.is_some()))
     }
 
-    /// Sends a request, and again with a newer token if it was refused for its token.
+    /// Sends a request. If the server refuses the token, the request is retried with a new one.
     pub async fn send<E: From<Unauthorized>, F: Future<Output = Result<Response, E>>>(
         self: &Arc<Self>,
         request: Request,
@@ -122,11 +118,11 @@ impl BearerAuth {
             let Some(challenge) = Challenge::of(&response) else { return Ok(response) };
 
             // Only a person can agree to more scopes for a login.
-            let needs_person = challenge.wants_more() && !self.account.is_machine();
-            if let Some(token) = token.as_ref().filter(|_| retries == MOST_RETRIES) {
-                *token.refused_when_new.lock() = Some(Instant::now());
+            let needs_person = challenge.lacks_scope() && !self.account.is_machine();
+            if let Some(token) = token.as_ref().filter(|_| retries == MAX_RETRIES) {
+                *token.refused_at.lock() = Some(Instant::now());
             }
-            if needs_person || token.as_deref().is_some_and(Token::is_futile_to_renew) {
+            if needs_person || token.as_deref().is_some_and(Token::was_recently_refused) {
                 return Err(self.refusal(challenge, None).await.into());
             }
             token = match self.renew(token, Some(challenge.clone())).await {
@@ -137,11 +133,13 @@ impl BearerAuth {
         }
     }
 
-    /// If an expired token cannot be renewed it is sent all the same, and the server is the judge.
+    /// Returns the token to send. An expired token is renewed first, and one that expires soon is
+    /// renewed in the background. If the renewal fails, the old token is sent and the server
+    /// decides.
     async fn best_token(self: &Arc<Self>) -> Option<Arc<Token>> {
         let token = self.token.load_full()?;
         let can_be_renewed = self.account.is_machine() || token.tokens.can_be_refreshed();
-        if can_be_renewed && token.tokens.is_due() {
+        if can_be_renewed && token.tokens.needs_renewal() {
             if token.tokens.has_expired() {
                 return self.renew(Some(token.clone()), None).await.unwrap_or(Some(token));
             }
@@ -152,8 +150,8 @@ impl BearerAuth {
         Some(token)
     }
 
-    /// Replaces `stale`, unless another request has. Neither a cancelled call nor a stopping
-    /// gateway interrupts that, since the only good refresh token may be on its way.
+    /// Replaces `stale`, unless another request has already done so. The renewal runs in its own
+    /// task, so that neither a cancelled call nor a shutdown loses the only valid refresh token.
     fn renew(
         self: &Arc<Self>,
         stale: Option<Arc<Token>>,
@@ -166,44 +164,50 @@ impl BearerAuth {
             if current.as_ref().map(Arc::as_ptr) != stale.as_ref().map(Arc::as_ptr) {
                 return Ok(current);
             }
-            if let Some((_, why)) = source.failed.as_ref().filter(|it| it.0.elapsed() < RESPITE) {
+            if let Some((_, why)) =
+                source.failed.as_ref().filter(|it| it.0.elapsed() < FAILED_RENEWAL_WAIT)
+            {
                 return Err(why.clone());
             }
             challenge.into_iter().for_each(|challenge| source.requirements.add(challenge));
             let fetched = source.fetch(&bearer.account).await;
-            let fetched = fetched.map_err(|error| RenewalError(bearer.account.explain(&error)));
+            let fetched =
+                fetched.map_err(|error| RenewalError(bearer.account.format_error(&error)));
             source.failed = fetched.as_ref().err().map(|why| (Instant::now(), why.clone()));
-            fetched.map(|tokens| bearer.hold(tokens))
+            fetched.map(|tokens| bearer.set_tokens(tokens))
         });
         async { renewal.await.map_err(|error| RenewalError(error.to_string()))? }
     }
 
-    fn hold(&self, tokens: Option<Tokens>) -> Option<Arc<Token>> {
+    /// Makes `tokens` the current ones, and registers them for masking.
+    fn set_tokens(&self, tokens: Option<Tokens>) -> Option<Arc<Token>> {
         self.account.secrets.tokens.set(tokens.iter().flat_map(Tokens::secrets));
         let token = tokens.and_then(|tokens| {
             let mut header = HeaderValue::try_from(format!("Bearer {}", tokens.access())).ok()?;
             header.set_sensitive(true);
-            Some(Arc::new(Token {
-                header,
-                tokens,
-                refused_when_new: parking_lot::Mutex::default(),
-            }))
+            Some(Arc::new(Token { header, tokens, refused_at: Default::default() }))
         });
         self.token.store(token.clone());
         token
     }
 
-    /// Says what to do about a challenge, and leaves it for the next login to meet.
-    async fn refusal(&self, challenge: Challenge, mishap: Option<RenewalError>) -> Unauthorized {
+    /// Creates the error for a challenge, and saves the challenge for the next login.
+    async fn refusal(
+        &self,
+        challenge: Challenge,
+        renewal_error: Option<RenewalError>,
+    ) -> Unauthorized {
         let OAuthAccount { server, keyring, slot, .. } = &self.account;
-        let mishap = mishap.map(|RenewalError(why)| why);
-        let advice = self.account.advice(&challenge, self.login_id.is_some(), mishap);
+        let renewal_error = renewal_error.map(|RenewalError(why)| why);
+        let advice = self.account.advice(&challenge, self.login_id.is_some(), renewal_error);
         let status = challenge.status;
-        let is_news = self.noted.lock().replace(challenge.clone()).as_ref() != Some(&challenge);
-        if is_news && !self.account.is_machine() {
-            let add = |held: &mut Option<Requirements>| held.get_or_insert_default().add(challenge);
+        let is_new =
+            self.saved_challenge.lock().replace(challenge.clone()).as_ref() != Some(&challenge);
+        if is_new && !self.account.is_machine() {
+            let add =
+                |stored: &mut Option<Requirements>| stored.get_or_insert_default().add(challenge);
             if let Err(error) = keyring.vault.update(slot, add).await {
-                self.noted.lock().take();
+                self.saved_challenge.lock().take();
                 tracing::warn!("cannot keep what `{server}` asks of a login: {error:#}");
             }
         }
@@ -212,12 +216,12 @@ impl BearerAuth {
 }
 
 impl Source {
-    /// `None` if it takes a person to get any.
+    /// Fetches new tokens. Returns `None` if a person must log in again.
     async fn fetch(&mut self, account: &OAuthAccount) -> anyhow::Result<Option<Tokens>> {
         match &mut self.login {
-            None => account.machine_tokens(&mut self.requirements).await.map(Some),
+            None => account.fetch_client_tokens(&mut self.requirements).await.map(Some),
             Some(login) => {
-                // A token that cannot be refreshed is kept, in case the refusal was a passing fault.
+                // A token that cannot be refreshed is kept, in case the refusal was temporary.
                 if login.tokens.as_ref().is_some_and(Tokens::can_be_refreshed) {
                     *login = account.refresh(login).await?;
                 }

@@ -1,4 +1,4 @@
-//! What a server asks for when it refuses a request.
+//! The authorization challenges that a server sends when it refuses a request.
 
 use axum::http::{StatusCode, header};
 use indexmap::IndexSet;
@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::store::VaultRecord;
 
-const MOST_SCOPES: usize = 100;
+const MAX_SCOPES: usize = 100;
 
-/// A refusal that another token might overcome. The request did not run.
+/// A 401 or 403 response that another token might fix. The request did not run.
 #[derive(Clone, PartialEq)]
 pub(super) struct Challenge {
     pub status: StatusCode,
-    /// Its `WWW-Authenticate`, if that speaks of bearer tokens.
+    /// The `WWW-Authenticate` header, if it names the Bearer scheme.
     pub header: Option<String>,
     pub scopes: Vec<String>,
 }
@@ -37,14 +37,14 @@ impl Challenge {
         })
     }
 
-    /// The token is good, but does not go far enough.
-    pub fn wants_more(&self) -> bool {
+    /// Whether the token is valid but lacks a scope.
+    pub fn lacks_scope(&self) -> bool {
         self.status == StatusCode::FORBIDDEN
     }
 }
 
-/// The challenges that the next token has to meet. Some come only in the middle of a call, so the
-/// gateway leaves them in the vault for the login to find.
+/// The challenges that the next token must meet. Some arrive only during a call, so the gateway
+/// stores them in the vault for the next login.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Requirements {
     pub challenge: Option<String>,
@@ -59,6 +59,6 @@ impl Requirements {
     pub fn add(&mut self, Challenge { header, scopes, .. }: Challenge) {
         self.challenge = header.or(self.challenge.take());
         self.scopes.extend(scopes);
-        self.scopes.truncate(MOST_SCOPES);
+        self.scopes.truncate(MAX_SCOPES);
     }
 }

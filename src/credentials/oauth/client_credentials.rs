@@ -1,4 +1,5 @@
-//! Client credentials: tokens in the gateway's own name, which need no login and are not stored.
+//! The client credentials grant. Its tokens are issued to the gateway itself, need no login, and
+//! are not stored.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -9,8 +10,12 @@ use super::{OAuthAccount, challenge::Requirements, login::Tokens};
 use crate::config::{Algorithm, OAuth};
 
 impl OAuthAccount {
-    /// The scopes that it asks for join `requirements`, so that a later token has them too.
-    pub(super) async fn machine_tokens(&self, requirements: &mut Requirements) -> Result<Tokens> {
+    /// Fetches new tokens. The requested scopes are added to `requirements`, so that later tokens
+    /// have them too.
+    pub(super) async fn fetch_client_tokens(
+        &self,
+        requirements: &mut Requirements,
+    ) -> Result<Tokens> {
         let (mut manager, _) = self.discover(requirements).await?;
         requirements.scopes = self.wanted_scopes(&manager, requirements.clone()).await;
         requirements.scopes.shift_remove("offline_access");

@@ -1,4 +1,4 @@
-//! rmcp's OAuth requests, sent the way that the server's own requests go.
+//! Sends rmcp's OAuth requests with the same proxy settings as the requests to the server itself.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,8 +6,8 @@ use axum::http::{Method, Response, header};
 use http_body_util::{BodyExt, Limited};
 use reqwest::{Body, Request, redirect};
 use rmcp::transport::{
-    OAuthHttpClient, OAuthHttpClientError, OAuthHttpClientFuture, OAuthHttpRedirectPolicy,
-    OAuthHttpRequest,
+    AuthorizationManager, OAuthHttpClient, OAuthHttpClientError, OAuthHttpClientFuture,
+    OAuthHttpRedirectPolicy, OAuthHttpRequest,
 };
 use url::{Url, form_urlencoded};
 
@@ -17,24 +17,39 @@ use super::{
 };
 use crate::http_client::{ClientOptions, is_event_stream, root_cause};
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(20);
-const LARGEST_ANSWER: usize = 1024 * 1024;
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_RESPONSE_BYTES: usize = 1024 * 1024;
 
-pub(super) struct OAuthHttp {
+struct OAuthHttp {
     account: OAuthAccount,
     resource: Option<String>,
 }
 
-impl OAuthHttp {
-    pub fn new(account: &OAuthAccount, resource: Option<&str>) -> Self {
-        Self { account: account.clone(), resource: resource.map(String::from) }
+impl OAuthAccount {
+    /// Creates rmcp's OAuth client. If `resource` is given, token requests name exactly that
+    /// resource.
+    pub(super) async fn manager(
+        &self,
+        resource: Option<&str>,
+    ) -> anyhow::Result<AuthorizationManager> {
+        let http =
+            Arc::new(OAuthHttp { account: self.clone(), resource: resource.map(String::from) });
+        let mut manager =
+            AuthorizationManager::new_with_oauth_http_client(self.url.clone(), http).await?;
+        if let Some(issuer) = &self.settings.issuer {
+            manager.set_expected_issuer(issuer)?;
+        }
+        Ok(manager)
     }
+}
 
-    async fn deliver(
+impl OAuthHttp {
+    async fn send(
         &self,
         OAuthHttpRequest { mut request, redirect_policy, .. }: OAuthHttpRequest,
     ) -> Result<Response<Vec<u8>>, OAuthHttpClientError> {
-        if let Some(resource) = self.resource.as_ref().filter(|_| request.method() == Method::POST)
+        if request.method() == Method::POST
+            && let Some(resource) = &self.resource
         {
             *request.body_mut() = with_resource(request.body(), resource);
         }
@@ -61,12 +76,12 @@ impl OAuthHttp {
         let origin = url.origin().ascii_serialization();
         let unreachable = |error| format!("cannot reach {origin}: {}", root_cause(error));
         let response = client.execute(request).await.map_err(unreachable)?;
-        // Discovery knocks at the server itself, which may answer with a stream that never ends.
+        // Discovery also requests the server's own URL, which may answer with an endless stream.
         if is_event_stream(&response) {
             return Ok(Response::default());
         }
         let (head, body) = Response::<Body>::from(response).into_parts();
-        let body = Limited::new(body, LARGEST_ANSWER).collect().await?;
+        let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await?;
         Ok(Response::from_parts(head, body.to_bytes().into()))
     }
 }
@@ -74,14 +89,14 @@ impl OAuthHttp {
 impl OAuthHttpClient for OAuthHttp {
     fn execute(&self, request: OAuthHttpRequest) -> OAuthHttpClientFuture<'_> {
         Box::pin(async {
-            let delivered = tokio::time::timeout(PATIENCE, self.deliver(request)).await;
-            delivered.map_err(|_| format!("there was no answer in {PATIENCE:?}"))?
+            let response = tokio::time::timeout(REQUEST_TIMEOUT, self.send(request)).await;
+            response.map_err(|_| format!("there was no answer in {REQUEST_TIMEOUT:?}"))?
         })
     }
 }
 
-/// rmcp learns the resource only by discovery, and cannot be told it. A token request must name
-/// the one that was authorized, to the letter.
+/// Replaces the `resource` in a token request's form. The request must name exactly the resource
+/// that was authorized, but rmcp learns it only by discovery and has no setter for it.
 fn with_resource(form: &[u8], resource: &str) -> Vec<u8> {
     let others = form_urlencoded::parse(form).filter(|(key, _)| key != "resource");
     let mut form = form_urlencoded::Serializer::new(String::new());

@@ -1,4 +1,5 @@
-//! A person's login, and its refresh by one gateway at a time.
+//! A person's OAuth login, and its refresh. A lock in the vault lets only one gateway refresh a
+//! login at a time.
 
 use std::time::Duration;
 
@@ -15,23 +16,25 @@ use tokio::time::sleep;
 use super::{OAuthAccount, http};
 use crate::store::VaultRecord;
 
-/// A turn to refresh ends by itself, in case its gateway was killed. No request outlasts it.
-const TURN: Duration = http::PATIENCE.saturating_add(Duration::from_secs(10));
-const LOOK_AGAIN: Duration = Duration::from_millis(50);
-const EARLIEST_RENEWAL: Duration = Duration::from_secs(60);
+/// The refresh lock expires after this time, in case its gateway was killed. It is longer than any
+/// request can take.
+const LOCK_TIMEOUT: Duration = http::REQUEST_TIMEOUT.saturating_add(Duration::from_secs(10));
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// A token is renewed this long before it expires, or in the last quarter of a shorter lifetime.
+const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Login {
-    /// The same through all refreshes, and for no other login.
+    /// A unique id, which stays the same across refreshes.
     pub id: String,
     pub(super) client: Client,
-    /// All that it was asked for or granted.
+    /// All scopes that were requested or granted.
     pub(super) scopes: Vec<String>,
     /// `None` once the authorization server has ended the login.
     pub(super) tokens: Option<Tokens>,
-    /// How often `tokens` has changed.
+    /// The number of times that `tokens` has changed.
     pub(super) generation: u64,
-    /// Until when some gateway has the turn to refresh it.
+    /// When the refresh lock expires, if a gateway holds it. The name is the stored one.
     pub(super) turn_ends: Option<Timestamp>,
 }
 
@@ -39,12 +42,13 @@ impl VaultRecord for Login {
     const KIND: &'static str = "login";
 }
 
-/// The gateway as one authorization server knows it.
+/// The gateway's client registration at one authorization server.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Client {
     pub provider: AuthorizationMetadata,
     pub id: String,
-    /// From dynamic registration. One from the config stays there, so that it can be replaced.
+    /// The secret from dynamic registration. A configured secret is not copied here, so that it can
+    /// be replaced in the config.
     pub secret: Option<String>,
     pub redirect_url: String,
     pub resource: String,
@@ -53,7 +57,7 @@ pub(super) struct Client {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Tokens {
     pub response: OAuthTokenResponse,
-    /// When they were asked for, which is no later than when their life began.
+    /// When the tokens were requested. Their lifetime began no earlier than this.
     pub asked: Timestamp,
 }
 
@@ -72,30 +76,32 @@ impl Tokens {
     }
 
     pub fn has_expired(&self) -> bool {
-        self.has_lived(|life| life)
+        self.is_older_than(|lifetime| lifetime)
     }
 
-    pub fn is_due(&self) -> bool {
-        self.has_lived(|life| life - EARLIEST_RENEWAL.min(life / 4))
+    pub fn needs_renewal(&self) -> bool {
+        self.is_older_than(|lifetime| lifetime - RENEWAL_MARGIN.min(lifetime / 4))
     }
 
-    fn has_lived(&self, part: impl Fn(Duration) -> Duration) -> bool {
+    fn is_older_than(&self, part: impl Fn(Duration) -> Duration) -> bool {
         let age = Duration::try_from(Timestamp::now().duration_since(self.asked));
-        let life = self.response.expires_in().filter(|life| !life.is_zero());
-        life.is_some_and(|life| age.unwrap_or_default() >= part(life))
+        let lifetime = self.response.expires_in().filter(|lifetime| !lifetime.is_zero());
+        lifetime.is_some_and(|lifetime| age.unwrap_or_default() >= part(lifetime))
     }
 }
 
-enum Turn {
-    Ours(Login),
-    Taken,
-    /// Another gateway has just refreshed it.
-    Needless(Login),
+/// The outcome of an attempt to take the refresh lock.
+enum LockOutcome {
+    Acquired(Login),
+    Busy,
+    /// Another gateway has just refreshed the login.
+    AlreadyRefreshed(Login),
+    /// The login was removed or replaced.
     Gone,
 }
 
 impl OAuthAccount {
-    /// rmcp's client, set up as it was when the login began.
+    /// Creates rmcp's OAuth client with the settings from when the login began.
     pub(super) async fn manager_for(&self, client: &Client) -> Result<AuthorizationManager> {
         let mut config = OAuthClientConfig::new(&client.id, &client.redirect_url);
         config.client_secret = client.secret.clone().or(self.settings.client_secret.clone());
@@ -106,16 +112,17 @@ impl OAuthAccount {
         Ok(manager)
     }
 
-    /// The login with newer tokens, or with none if it is over. A refresh token may be good for
-    /// one use only, so this takes a turn in the vault, and must not be cancelled.
+    /// Returns the login with new tokens, or without tokens if the login has ended. A refresh token
+    /// may be valid for one use only, so this takes the lock in the vault, and must not be
+    /// cancelled.
     pub(super) async fn refresh(&self, ours: &Login) -> Result<Login> {
         let mut login = loop {
             let known = ours.clone();
-            match self.keyring.vault.update(&self.slot, |held| take_turn(held, known)).await? {
-                Turn::Ours(login) => break login,
-                Turn::Taken => sleep(LOOK_AGAIN).await,
-                Turn::Needless(login) => return Ok(login),
-                Turn::Gone => return Ok(Login { tokens: None, ..ours.clone() }),
+            match self.keyring.vault.update(&self.slot, |stored| try_lock(stored, known)).await? {
+                LockOutcome::Acquired(login) => break login,
+                LockOutcome::Busy => sleep(LOCK_POLL_INTERVAL).await,
+                LockOutcome::AlreadyRefreshed(login) => return Ok(login),
+                LockOutcome::Gone => return Ok(Login { tokens: None, ..ours.clone() }),
             }
         };
         let redeemed = self.redeem(&login).await.map(|tokens| {
@@ -125,13 +132,11 @@ impl OAuthAccount {
         login.turn_ends = None;
 
         let fresh = login.clone();
-        // A logout or a new login in the meantime stands.
-        let save = move |held: &mut Option<Login>| {
-            if held
-                .as_ref()
-                .is_some_and(|it| it.id == fresh.id && it.generation <= fresh.generation)
-            {
-                *held = Some(fresh);
+        // Do not overwrite a logout or a new login that happened in the meantime.
+        let save = move |stored: &mut Option<Login>| {
+            let is_older = |it: &Login| it.id == fresh.id && it.generation <= fresh.generation;
+            if stored.as_ref().is_some_and(is_older) {
+                *stored = Some(fresh);
             }
         };
         if let Err(error) = self.keyring.vault.update(&self.slot, save).await {
@@ -140,6 +145,7 @@ impl OAuthAccount {
         redeemed.map(|()| login)
     }
 
+    /// Exchanges the refresh token. Returns `None` if the authorization server has ended the login.
     async fn redeem(&self, Login { client, tokens, scopes, .. }: &Login) -> Result<Option<Tokens>> {
         let response = tokens.as_ref().map(|tokens| tokens.response.clone());
         self.secrets.tokens.set(tokens.iter().flat_map(Tokens::secrets));
@@ -159,20 +165,24 @@ impl OAuthAccount {
     }
 }
 
-fn take_turn(held: &mut Option<Login>, ours: Login) -> Turn {
-    let Some(held) = held.as_mut().filter(|held| held.id == ours.id) else { return Turn::Gone };
+fn try_lock(stored: &mut Option<Login>, ours: Login) -> LockOutcome {
+    let Some(stored) = stored.as_mut().filter(|stored| stored.id == ours.id) else {
+        return LockOutcome::Gone;
+    };
     let now = Timestamp::now();
-    if held.generation > ours.generation && !held.tokens.as_ref().is_some_and(Tokens::is_due) {
-        return Turn::Needless(held.clone());
+    if stored.generation > ours.generation
+        && !stored.tokens.as_ref().is_some_and(Tokens::needs_renewal)
+    {
+        return LockOutcome::AlreadyRefreshed(stored.clone());
     }
-    // One that ends later than any turn could was taken before the clock was put back.
-    if held.turn_ends.is_some_and(|end| now < end && end < now + 2 * TURN) {
-        return Turn::Taken;
+    // A lock that expires too far in the future was taken before the clock was set back.
+    if stored.turn_ends.is_some_and(|end| now < end && end < now + 2 * LOCK_TIMEOUT) {
+        return LockOutcome::Busy;
     }
-    // The vault missed our last refresh, so its refresh token is spent.
-    if held.generation < ours.generation {
-        *held = ours;
+    // Our last refresh was not saved, so the refresh token in the vault is already used.
+    if stored.generation < ours.generation {
+        *stored = ours;
     }
-    held.turn_ends = Some(now + TURN);
-    Turn::Ours(held.clone())
+    stored.turn_ends = Some(now + LOCK_TIMEOUT);
+    LockOutcome::Acquired(stored.clone())
 }

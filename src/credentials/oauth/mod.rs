@@ -1,8 +1,9 @@
-//! OAuth towards remote servers, on rmcp's client.
+//! OAuth for remote servers, built on rmcp's client.
 //!
-//! An [`OAuthAccount`] is one owner at one server. A person logs in to it in two steps, which may run in
-//! different processes, and that leaves a [`Login`] in the vault. An instance's [`BearerAuth`] puts its
-//! token on each request, and renews it in turn with every other gateway.
+//! An [`OAuthAccount`] is one owner's account at one server. A person logs in to it in two steps,
+//! which may run in different processes. The result is a [`Login`] in the vault. An instance's
+//! [`BearerAuth`] adds the login's token to each request and refreshes it. A lock in the vault lets
+//! only one gateway refresh a login at a time.
 
 mod account;
 mod addresses;

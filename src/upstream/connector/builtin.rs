@@ -1,4 +1,4 @@
-//! sysmon, which runs in this process and is reached through a pipe in memory.
+//! The connector for sysmon, which runs in this process behind an in-memory pipe.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-/// Gives the status of the gateway as one caller may see it.
+/// Returns the part of the gateway's status that one caller may see.
 pub type StatusSource =
     Arc<dyn Fn(ViewSelector) -> BoxFuture<'static, GatewayStatus> + Send + Sync>;
 

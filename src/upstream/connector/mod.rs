@@ -1,6 +1,7 @@
-//! The ways to reach a server: as a child, at a URL, or within this process.
+//! The ways to reach a server: as a child process, at a URL, or within this process.
 //!
-//! This is the only place in `upstream` that tells them apart. The rest asks the [`Connector`].
+//! This is the only module in `upstream` that distinguishes them. All other code asks the
+//! [`Connector`].
 
 mod builtin;
 pub mod child;
@@ -62,9 +63,9 @@ pub trait Connector: Send + Sync {
     }
 }
 
-/// Makes the connector of a new instance. Unit tests have their own, with servers in memory.
+/// Creates the connector of a new instance. Unit tests use a factory of in-memory servers.
 pub trait ConnectorFactory: Send + Sync {
-    /// `selector` is that of the caller for whom the instance is made.
+    /// `selector` identifies the caller for whom the instance is created.
     fn connector(
         &self,
         launch: Launch<String>,
@@ -73,7 +74,7 @@ pub trait ConnectorFactory: Send + Sync {
     ) -> Box<dyn Connector>;
 }
 
-/// The factory for real servers, with what their connectors share.
+/// The factory for real servers. It holds the resources that their connectors share.
 pub struct Connectors {
     pub http_clients: Arc<HttpClients>,
     pub monitor: Arc<Monitor>,
@@ -87,19 +88,19 @@ impl ConnectorFactory for Connectors {
         bearer: Option<Arc<BearerAuth>>,
         selector: &ViewSelector,
     ) -> Box<dyn Connector> {
+        let Self { http_clients, monitor, status } = self;
         match launch {
             Launch::Child(launch) => Box::new(ChildConnector { launch, stderr: Arc::default() }),
             Launch::Remote(launch) => {
-                Box::new(RemoteConnector { launch, bearer, clients: self.http_clients.clone() })
+                Box::new(RemoteConnector { launch, bearer, clients: http_clients.clone() })
             }
-            Launch::Sysmon => {
-                Box::new(BuiltinConnector::new(&self.monitor, &self.status, selector))
-            }
+            Launch::Sysmon => Box::new(BuiltinConnector::new(monitor, status, selector)),
         }
     }
 }
 
-/// A server whose settings cannot be filled in fails each time, with the reason.
+/// The connector of a server whose settings could not be resolved. Every connect fails with the
+/// reason.
 #[async_trait]
 impl Connector for ResolveError {
     async fn connect(&self, _: &Arc<LinkContext>) -> Result<Connection, Failure> {

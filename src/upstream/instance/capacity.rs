@@ -1,4 +1,4 @@
-//! How many children run, and which one is stopped to make room for another.
+//! Limits the number of running children, and evicts idle ones to make room.
 
 use std::{
     cmp::Reverse,
@@ -10,7 +10,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::{Instance, RunState, StateLoss};
+use super::{Instance, RunState, StateLoss, state_loss::Shortage};
 use crate::{
     config::Limits,
     quota::{blocking, descriptors},
@@ -18,68 +18,55 @@ use crate::{
     upstream::Failure,
 };
 
-/// How often to look for room again. A child that has just started may yet prove to be idle.
-const RETRY: Duration = Duration::from_millis(50);
+/// How often to check for room again. A child that is starting may become idle soon.
+const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
+/// The instances whose child is starting or running.
 #[derive(Default)]
 pub(super) struct Capacity(Mutex<Vec<Weak<Instance>>>);
 
-/// What keeps one more child from running.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-pub enum Shortage {
-    #[error("limits.children_per_user ({0}) is reached")]
-    UsersChildren(usize),
-    #[error("limits.children ({0}) is reached")]
-    Children(usize),
-    #[error("the OS's limit on open files allows only {0} children")]
-    Descriptors(usize),
-    #[error("the machine is short of memory")]
-    Memory,
-}
-
+/// The error when no room can be made.
 struct Full {
     shortage: Shortage,
-    /// A child that is starting may turn out to have been wanted for its lists alone.
+    /// Whether some children are starting. One that is started only to be listed can be evicted
+    /// soon.
     some_are_starting: bool,
 }
 
 impl Capacity {
-    /// About how many children run.
+    /// Returns the approximate number of running children.
     pub fn count(&self) -> usize {
         self.0.lock().len()
     }
 
-    /// Makes room for a child.
+    /// Registers a new child, and evicts idle children if a limit requires it.
     pub async fn admit(&self, child: &Arc<Instance>, limits: &Limits) -> Result<(), Failure> {
         let mut retry_until = Instant::now();
         let deadline = retry_until + child.backend.start_timeout.0;
-        // A desktop's user could have started the server without a gateway, whatever the machine has.
+        // The machine's limits do not apply to the local user, who could also start the server
+        // without a gateway.
         let is_member = !child.selector.access.user.is_local();
         loop {
             let lacks_memory = is_member && blocking(sysmon::is_short_of_memory).await;
-            let most = if is_member { descriptors::max_children() } else { usize::MAX };
-            let Err(Full { shortage, some_are_starting }) =
-                self.enter(child, limits, most, lacks_memory)
-            else {
-                return Ok(());
-            };
+            let max_by_files = if is_member { descriptors::max_children() } else { usize::MAX };
+            let admitted = self.try_admit(child, limits, max_by_files, lacks_memory);
+            let Err(Full { shortage, some_are_starting }) = admitted else { return Ok(()) };
             if some_are_starting {
-                retry_until = deadline.min(Instant::now() + 4 * RETRY);
+                retry_until = deadline.min(Instant::now() + 4 * RETRY_INTERVAL);
             }
             if retry_until <= Instant::now() {
-                return Err(Failure::Unreachable(format!(
-                    "{shortage}, and no child is idle that could make room"
-                )));
+                let reason = format!("{shortage}, and no child is idle that could make room");
+                return Err(Failure::Unreachable(reason));
             }
-            sleep(RETRY).await;
+            sleep(RETRY_INTERVAL).await;
         }
     }
 
-    fn enter(
+    fn try_admit(
         &self,
         child: &Arc<Instance>,
         limits: &Limits,
-        most_by_descriptors: usize,
+        max_by_files: usize,
         lacks_memory: bool,
     ) -> Result<(), Full> {
         let mut children = self.0.lock();
@@ -92,7 +79,7 @@ impl Capacity {
         let Limits { children_per_user: per_user, children: in_all, .. } = *limits;
         make_room(&own, per_user, user, Shortage::UsersChildren(per_user))?;
         make_room(&others, in_all, user, Shortage::Children(in_all))?;
-        make_room(&others, most_by_descriptors, user, Shortage::Descriptors(most_by_descriptors))?;
+        make_room(&others, max_by_files, user, Shortage::Descriptors(max_by_files))?;
         if lacks_memory {
             make_room(&others, others.len().max(1), user, Shortage::Memory)?;
         }
@@ -109,9 +96,9 @@ fn is_alive(instance: &Instance) -> bool {
     }
 }
 
-/// Stops idle children until fewer than `limit` are left. Those that were only listed go first,
-/// since they have no state to lose. Then go the longest idle of the user who has the most, but
-/// never those of a user who has fewer than `user` has.
+/// Stops idle children until fewer than `limit` are left. Children that were only listed go first,
+/// because they have no state to lose. Next is the longest idle child of the user who has the most
+/// children. A child with state is never taken from a user who has fewer children than `user`.
 fn make_room(
     children: &[Arc<Instance>],
     limit: usize,
@@ -128,12 +115,8 @@ fn make_room(
     let count_of = |user: &Arc<str>| counts.get(user).copied().unwrap_or_default();
     children.sort_by_cached_key(|child| {
         let status = child.status.lock();
-        (
-            status.has_state(),
-            Reverse(count_of(&child.owner)),
-            child.backend.keep_alive,
-            status.last_used,
-        )
+        let most_children_first = Reverse(count_of(&child.owner));
+        (status.has_state(), most_children_first, child.backend.keep_alive, status.last_used)
     });
     let mut some_are_starting = false;
     for child in children {

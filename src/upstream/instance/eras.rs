@@ -1,4 +1,4 @@
-//! What is remembered of the eras that a server speaks.
+//! Caches the eras that a server supports, and decides whether callers can share an instance.
 
 use super::Instance;
 use crate::{
@@ -8,8 +8,9 @@ use crate::{
 };
 
 impl Instance {
-    /// Whether a caller with another handshake would end up with just what this instance has.
-    pub(super) fn also_suits(&self, handshake: Handshake) -> bool {
+    /// Whether a caller with this other handshake would negotiate the same connection as this
+    /// instance has, and so can use it.
+    pub(super) fn is_compatible(&self, handshake: Handshake) -> bool {
         let pin = self.backend.protocol.map(Revision::era);
         let Some(era) = pin.or(self.status.lock().last_era) else { return false };
         let has_no_other_era = || {
@@ -25,11 +26,10 @@ impl Instance {
         remembered.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
     }
 
-    pub(super) fn remember(&self, known_eras: KnownEras) {
+    pub(super) fn save_eras(&self, known_eras: KnownEras) {
         if !self.connector.has_fixed_lists() {
-            self.pool
-                .cache
-                .put(&format!("{}.era", self.fingerprint), Json::of(&known_eras).as_bytes());
+            let name = format!("{}.era", self.fingerprint);
+            self.pool.cache.put(&name, Json::of(&known_eras).as_bytes());
         }
     }
 }

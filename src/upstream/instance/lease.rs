@@ -1,4 +1,4 @@
-//! Getting hold of a running instance.
+//! Leases, through which callers start and use an instance.
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
@@ -14,8 +14,8 @@ use crate::{
     wire::{Method, Object},
 };
 
-/// A caller sits out a backoff this short, rather than fail.
-const BRIEF: Duration = Duration::from_millis(500);
+/// A caller waits for a backoff of up to this length to end. With a longer one, it fails at once.
+const MAX_BACKOFF_WAIT: Duration = Duration::from_millis(500);
 
 /// Keeps an instance running while a call or a subscription uses it.
 pub struct Lease {
@@ -23,43 +23,45 @@ pub struct Lease {
     usage: Usage,
 }
 
-/// Counts as use of the instance, from before it has started.
+/// A guard that marks the instance as in use. It is created before the server starts.
 struct Usage {
     instance: Arc<Instance>,
     is_subscription: bool,
 }
 
+/// What a caller that wants a lease does next.
 enum Step {
     Use(Arc<Connection>),
     Fail(Failure),
     Pause(Instant),
-    /// With the last failure, if the server keeps failing.
+    /// Wait for the status to change. If the server keeps failing, this holds its last failure, and
+    /// the wait is limited.
     Wait(Option<Failure>),
 }
 
 impl Instance {
-    /// Starts the server if need be. However many callers wait, it starts once.
+    /// Returns a lease, and starts the server if necessary. Concurrent callers share one start.
     pub async fn lease(self: &Arc<Self>, requester: Requester) -> Result<Lease, Failure> {
         self.add_requester(requester);
         self.status.lock().leases += 1;
         let usage = Usage { instance: self.clone(), is_subscription: false };
-        let mut saw_a_start = false;
+        let mut has_seen_start = false;
         loop {
             let changed = self.changed.notified();
-            match self.step(&mut saw_a_start) {
+            match self.step(&mut has_seen_start) {
                 Step::Use(connection) => return Ok(Lease { connection, usage }),
                 Step::Fail(failure) => return Err(failure),
                 Step::Pause(until) => sleep_until(until).await,
                 Step::Wait(None) => changed.await,
                 Step::Wait(Some(failure)) => {
-                    let patience = self.pool.config.get().limits.list_wait.0;
-                    timeout(patience, changed).await.map_err(|_| failure)?;
+                    let max_wait = self.pool.config.get().limits.list_wait.0;
+                    timeout(max_wait, changed).await.map_err(|_| failure)?;
                 }
             }
         }
     }
 
-    fn step(self: &Arc<Self>, saw_a_start: &mut bool) -> Step {
+    fn step(self: &Arc<Self>, has_seen_start: &mut bool) -> Step {
         let mut status = self.status.lock();
         match status.run_state {
             RunState::Running(ref connection) if !connection.is_closed() => {
@@ -67,11 +69,11 @@ impl Instance {
                 status.has_served = true;
                 return Step::Use(connection);
             }
-            // It has just ended, and the supervisor is about to say so.
+            // The link has just closed, and the supervisor is about to update the status.
             RunState::Running(_) => return Step::Wait(None),
             RunState::Starting => {}
-            _ if *saw_a_start => return Step::Fail(status.failure()),
-            RunState::Down { retry_at } if retry_at > Instant::now() + BRIEF => {
+            _ if *has_seen_start => return Step::Fail(status.failure()),
+            RunState::Down { retry_at } if retry_at > Instant::now() + MAX_BACKOFF_WAIT => {
                 return Step::Fail(status.failure());
             }
             RunState::Down { retry_at } if retry_at > Instant::now() => {
@@ -79,8 +81,8 @@ impl Instance {
             }
             RunState::Down { .. } | RunState::Stopped => supervisor::start(self, &mut status),
         }
-        *saw_a_start = true;
-        Step::Wait((status.failures_in_a_row > 1).then(|| status.failure()))
+        *has_seen_start = true;
+        Step::Wait((status.consecutive_failures > 1).then(|| status.failure()))
     }
 }
 
@@ -89,7 +91,7 @@ impl Lease {
         &self.usage.instance
     }
 
-    /// Keeps the child from idling out as before, but lets it be stopped to make room.
+    /// Turns this into a subscription's lease, which prevents an idle stop but allows an eviction.
     pub(super) fn for_subscription(mut self) -> Self {
         self.usage.instance.status.lock().subscriptions += 1;
         self.usage.is_subscription = true;
@@ -105,22 +107,22 @@ impl Lease {
         headers: HeaderMap,
         params: impl FnOnce(u64) -> Object,
     ) -> Exchange {
-        // What a shared server says may concern anyone, so it goes to no client.
+        // A shared server's messages may concern any user, so they go to no client.
         let requester = (self.instance().backend.scope != Scope::Shared).then_some(requester);
         Exchange::start(&self.link, method, requester, Some(share), headers, params)
     }
 
-    /// The server no longer speaks the agreed revision, so the next caller shakes hands anew.
+    /// Closes the link, so that the next caller repeats the handshake. This is used when the server
+    /// no longer supports the agreed revision.
     pub fn renegotiate(&self) {
         self.link.close(Failure::SessionLost);
     }
 
-    /// A call has timed out, so the child may be hung.
+    /// Starts a check of whether the child is hung. This is used after a call has timed out.
     pub fn suspect(&self) {
-        if self.instance().connector.is_child() {
-            tokio::spawn(
-                self.connection.clone().close_if_hung(self.instance().backend.start_timeout),
-            );
+        let instance = self.instance();
+        if instance.connector.is_child() {
+            tokio::spawn(self.connection.clone().close_if_hung(instance.backend.start_timeout));
         }
     }
 }

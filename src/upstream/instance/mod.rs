@@ -1,4 +1,4 @@
-//! One server as one owner has it: a child or a remote session, started when it is needed.
+//! An instance is one owner's child process or remote session of a server. It is started on demand.
 
 mod capacity;
 mod eras;
@@ -9,6 +9,8 @@ mod state_loss;
 mod status;
 mod subscription;
 mod supervisor;
+#[cfg(test)]
+mod tests;
 mod unsolicited;
 
 use std::{
@@ -43,22 +45,23 @@ use crate::{
     wire::{ListKind, Revision, RpcError},
 };
 
-/// How old a running server's list may get if it never announces changes.
-const UNWATCHED_LIFE: Duration = Duration::from_secs(10);
+/// How old a running server's list may get if the server does not announce changes.
+const MAX_UNWATCHED_AGE: Duration = Duration::from_secs(10);
 
 pub struct Instance {
     pub backend: Arc<Backend>,
     pub handshake: Handshake,
-    /// The same for all instances with the same launch settings and credentials.
+    /// A hash that is equal for all instances with the same launch settings and credentials.
     pub fingerprint: String,
     pub connector: Box<dyn Connector>,
     context: Arc<LinkContext>,
-    /// That of the caller for whom the instance was made.
+    /// The selector of the caller for whom the instance was created.
     selector: ViewSelector,
-    /// The launch settings and the login that the instance was made from.
+    /// The launch settings and the login that the instance was created with.
     launch: Result<Launch<String>, ResolveError>,
     login_id: Option<String>,
-    /// The name under which it counts against limits: its user's, or a shared server's own.
+    /// The name under which the instance counts against limits: the user's name, or a name for the
+    /// server if it is shared.
     owner: Arc<str>,
     pool: Arc<PoolContext>,
     status: Mutex<Status>,
@@ -98,7 +101,7 @@ impl Instance {
             Err(error) => Box::new(error),
         };
         let (owner, share) = match backend.scope {
-            // No user has a name with a space in it before any `#`.
+            // This cannot clash with a user's name, which has no space before its first `#`.
             Scope::Shared => {
                 (format!("server {}", backend.name).into(), pool.quota.share_for_everyone())
             }
@@ -145,7 +148,7 @@ impl Instance {
         self.connector.stderr(&self.context)
     }
 
-    /// Whether its owner's secrets or login have changed since it was made.
+    /// Whether the owner's secrets or login have changed since the instance was created.
     pub fn is_outdated(&self) -> bool {
         self.backend.may_need_credentials() && {
             let now = self.pool.keyring.resolve(&self.backend, &self.selector.access.user.name);
@@ -164,7 +167,8 @@ impl Instance {
         RpcError::internal(format_args!("Server `{}` failed: {why}", self.backend.name))
     }
 
-    /// Lists again, starting the server if need be and for as long as that takes to succeed.
+    /// Requests a new listing, and starts the server if necessary. A failed start is retried until
+    /// it succeeds.
     pub fn relist(self: &Arc<Self>) {
         let mut status = self.status.lock();
         (status.wants_listing, status.is_listing_awaited) = (true, true);
@@ -178,54 +182,55 @@ impl Instance {
         }
     }
 
-    /// Lists again if the server is running, and waits for that.
+    /// Requests a new listing if the server is running, and waits for it.
     pub async fn refresh(self: &Arc<Self>) {
-        let asked = Instant::now();
+        let requested_at = Instant::now();
         if self.listing().is_some() {
             self.relist();
         }
-        self.until(|status| status.listing.as_ref().is_none_or(|(_, at)| *at >= asked)).await;
+        self.wait_until(|status| status.listing.as_ref().is_none_or(|(_, at)| *at >= requested_at))
+            .await;
     }
 
-    async fn until(&self, holds: impl Fn(&Status) -> bool) {
+    async fn wait_until(&self, condition: impl Fn(&Status) -> bool) {
         loop {
             let changed = self.changed.notified();
-            if holds(&self.status.lock()) {
+            if condition(&self.status.lock()) {
                 return;
             }
             changed.await;
         }
     }
 
-    /// What the running server last listed.
+    /// Returns the latest listing, if the server is running.
     pub fn listing(&self) -> Option<Arc<Listing>> {
         self.status.lock().listing.as_ref().map(|(listing, _)| listing.clone())
     }
 
-    /// How old that listing is, if the server would not say when this list changes.
+    /// Returns the age of the listing, but only if the server does not announce changes of this
+    /// list.
     pub fn unwatched_for(&self, kind: ListKind) -> Option<Duration> {
         let status = self.status.lock();
         let is_watched = status.connection()?.supports(kind.capability(), "listChanged");
-        status
-            .listing
-            .as_ref()
-            .filter(|_| !is_watched && !self.connector.has_fixed_lists())
-            .map(|(_, at)| at.elapsed())
+        let (_, requested_at) = status.listing.as_ref()?;
+        (!is_watched && !self.connector.has_fixed_lists()).then(|| requested_at.elapsed())
     }
 
-    /// Whether that list is due to be checked.
+    /// Whether this list is too old to be trusted, because the server does not announce changes.
     pub fn has_old_list(&self, kind: ListKind) -> bool {
-        self.unwatched_for(kind) > Some(UNWATCHED_LIFE)
+        self.unwatched_for(kind) > Some(MAX_UNWATCHED_AGE)
     }
 
-    /// Whether the server has said that its tools have changed, since they were last asked for.
+    /// Whether the server has announced a change of its tools since the listing was requested.
     pub fn has_announced_tools(&self) -> bool {
         let status = self.status.lock();
-        let is_listed = |at| status.listing.as_ref().is_none_or(|(_, asked)| *asked > at);
+        let is_listed =
+            |at| status.listing.as_ref().is_none_or(|(_, requested_at)| *requested_at > at);
         status.tools_announced_at.is_some_and(|at| !is_listed(at))
     }
 
-    /// A remote server can be upgraded without a word, whereas a child has to start again.
+    /// Whether the tool list may be outdated. A remote server can be upgraded without notice,
+    /// whereas a child has to restart.
     pub fn may_have_changed_tools(&self) -> bool {
         self.has_announced_tools()
             || self.connector.is_remote() && self.has_old_list(ListKind::Tools)
@@ -255,7 +260,7 @@ impl Instance {
         }
     }
 
-    /// Lets the calls in flight finish, and then stops for good.
+    /// Stops the instance permanently, once the calls in flight have finished.
     pub fn retire(&self) {
         self.status.lock().is_retired = true;
         self.subscriptions.end_all();

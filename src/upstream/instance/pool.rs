@@ -1,4 +1,4 @@
-//! All instances, and what they share.
+//! The pool of all instances, and the resources that they share.
 
 use std::{
     collections::HashMap,
@@ -22,10 +22,10 @@ use crate::{
     wire::{ClientFeatures, ListKind},
 };
 
-/// Is told of all that instances do outside any call.
+/// Receives the events of instances that belong to no call.
 pub trait Observer: Send + Sync {
-    /// The instance has fetched its lists. `announced` are those that the server said had changed.
-    /// Once it `has_served` a call, its lists may hold its owner's private data.
+    /// The instance has fetched its lists. `announced` names the lists whose change the server had
+    /// announced. If it `has_served` a call, its lists may contain its owner's private data.
     fn listed(
         &self,
         instance: &Arc<Instance>,
@@ -47,26 +47,27 @@ pub trait Observer: Send + Sync {
     fn has_session(&self, session: SessionId) -> bool;
 }
 
-/// Who may use an instance. A shared instance has no user, and most instances have no session.
+/// The user and the session that may use an instance. A shared instance has no user, and most
+/// instances have no session.
 type Key = (Option<User>, Option<SessionId>);
 
 pub struct Pool {
     /// The instances under each key, oldest first.
     instances: DashMap<Key, Vec<Arc<Instance>>>,
     context: Arc<PoolContext>,
-    /// Keeps instances from being made out of settings that are just being replaced. It is never
-    /// taken on a runtime thread.
+    /// Prevents an instance from being created with settings that a reload is replacing. This lock
+    /// is never taken on a runtime thread.
     settings: RwLock<()>,
 }
 
-/// What every instance of a pool needs.
+/// The resources that all instances of a pool share.
 pub(super) struct PoolContext {
     pub config: Arc<LiveConfig>,
     pub connectors: Box<dyn ConnectorFactory>,
     pub keyring: Arc<Keyring>,
     pub quota: Arc<Quota>,
     pub cache: Cache,
-    /// When an instance that has served a call is stopped, unless its server has its own setting.
+    /// The idle timeout of an instance that has served a call, unless its server sets its own.
     pub idle_timeout: Period,
     pub observer: Weak<dyn Observer>,
     pub stopping: CancellationToken,
@@ -113,7 +114,7 @@ impl Pool {
         self.settings.read()
     }
 
-    /// Finds or makes the caller's instance of a server, without starting it. This blocks.
+    /// Finds or creates the caller's instance of a server, without starting it. This blocks.
     pub fn instance(&self, backend: &Arc<Backend>, selector: &ViewSelector) -> Arc<Instance> {
         // sysmon reports on its caller's view, so no other view may share its instance.
         let is_per_view = backend.is_builtin();
@@ -135,16 +136,16 @@ impl Pool {
         };
         let known = self.instances.get(&key).map(|all| all.clone()).unwrap_or_default();
         let suitable =
-            || known.iter().filter(is_candidate).find(|it| it.also_suits(handshake)).cloned();
+            || known.iter().filter(is_candidate).find(|it| it.is_compatible(handshake)).cloned();
         exact(&known).or_else(suitable).unwrap_or_else(|| {
-            let made = Instance::new(&self.context, backend, selector, handshake);
+            let created = Instance::new(&self.context, backend, selector, handshake);
             let mut all = self.instances.entry(key).or_default();
-            // Another user may have made a shared instance in the meantime.
-            exact(&all).unwrap_or_else(|| all.push_mut(made).clone())
+            // Another user may have created a shared instance in the meantime.
+            exact(&all).unwrap_or_else(|| all.push_mut(created).clone())
         })
     }
 
-    /// About how many children are running.
+    /// Returns the approximate number of running children.
     pub fn children(&self) -> usize {
         self.context.capacity.count()
     }
@@ -153,8 +154,8 @@ impl Pool {
         self.instances.iter().flat_map(|entry| entry.value().clone()).collect()
     }
 
-    /// Retires the instances whose own settings are not the same in `config`. No instance is made
-    /// until the guard is dropped, so hold it until `config` is in force. This blocks.
+    /// Retires the instances whose server settings differ in `config`. No instance is created until
+    /// the guard is dropped, so hold it until `config` is in force. This blocks.
     pub fn retire_changed(&self, config: &Config) -> impl Sized + use<'_> {
         let guard = self.settings.write();
         let backends: HashMap<_, _> =
@@ -165,7 +166,7 @@ impl Pool {
 
     /// Retires the chosen instances, and returns whether there were any. This blocks.
     pub fn retire(&self, is_chosen: impl Fn(&Instance) -> bool) -> bool {
-        // Waits for the instances that are being made, which may have the old credentials.
+        // Wait for the instances that are being created, because they may have the old credentials.
         drop(self.settings.write());
         let mut chosen = self.instances();
         chosen.retain(|instance| is_chosen(instance));
@@ -191,11 +192,12 @@ impl Pool {
         self.context.observer.upgrade().is_some_and(|observer| observer.has_session(session))
     }
 
+    /// Retires the session's own instances, and removes it as a requester of the user's others.
     pub fn end_session(&self, user: &User, session: SessionId) {
         let own = self.instances.remove(&(Some(user.clone()), Some(session)));
         own.iter().flat_map(|(_, instances)| instances).for_each(|instance| instance.retire());
         if let Some(instances) = self.instances.get(&(Some(user.clone()), None)) {
-            instances.iter().for_each(|instance| instance.forget(session));
+            instances.iter().for_each(|instance| instance.remove_requester(session));
         }
     }
 

@@ -1,4 +1,4 @@
-//! How many children start at once.
+//! Limits how many children start at the same time.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,11 +8,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::Instance;
 use crate::{config::Limits, weak_map::WeakMap};
 
-/// A child that takes longer than this to start is waiting, not working, and gives up its slot.
-const LONGEST_START: Duration = Duration::from_secs(5);
+/// How long a child may hold its slot. A slower start is probably waiting, not using the CPU.
+const SLOT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// One server may take half of the slots, and so may one member of a team. So children that hang
-/// as they start do not keep the others waiting.
+/// The slots for starting children. One server may take at most half of them, and so may one member
+/// of a team. Children that hang while starting therefore cannot block all the others.
 pub(super) struct StartSlots {
     all: Arc<Semaphore>,
     half: usize,
@@ -40,7 +40,7 @@ impl StartSlots {
             permits.push(slots.acquire_owned().await);
         }
         let started = CancellationToken::new();
-        let starting = timeout(LONGEST_START, started.clone().cancelled_owned());
+        let starting = timeout(SLOT_TIMEOUT, started.clone().cancelled_owned());
         tokio::spawn(async move {
             let _ = starting.await;
             drop(permits);

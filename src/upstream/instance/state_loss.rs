@@ -1,17 +1,15 @@
-//! Telling users that a child has stopped, and with it the state that their calls had built up.
+//! Tracks which users must be notified that a child has stopped, because the state that their calls
+//! built up in its memory is lost.
 
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
 };
 
-use super::{Instance, Status, capacity::Shortage};
-use crate::{
-    config::{Period, Scope},
-    upstream::Failure,
-};
+use super::Instance;
+use crate::config::{Period, Scope};
 
-/// Why a child has stopped. Each reads as the end of a sentence about the server.
+/// The reason why a child has stopped. Each message is worded to end a sentence about the server.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum StateLoss {
     #[error("was stopped because {0}, so what it held in memory is gone")]
@@ -22,53 +20,43 @@ pub enum StateLoss {
     Failed,
 }
 
+/// The limit that prevents another child from running.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Shortage {
+    #[error("limits.children_per_user ({0}) is reached")]
+    UsersChildren(usize),
+    #[error("limits.children ({0}) is reached")]
+    Children(usize),
+    #[error("the OS's limit on open files allows only {0} children")]
+    Descriptors(usize),
+    #[error("the machine is short of memory")]
+    Memory,
+}
+
 /// The users whose state a child holds, or has lost. Only a shared child has more than one.
 #[derive(Default)]
 pub(super) struct Callers {
-    /// Those who have called the running child.
-    served: HashSet<Arc<str>>,
-    /// Those who have yet to hear of a loss.
-    untold: HashMap<Arc<str>, StateLoss>,
-    /// A stop that the audit log has yet to hear of.
-    unrecorded: Option<StateLoss>,
+    /// The users who have called the running child.
+    pub served: HashSet<Arc<str>>,
+    /// The users who have not been notified of a loss yet.
+    unnotified: HashMap<Arc<str>, StateLoss>,
+    /// A stop that is not in the audit log yet.
+    pub unrecorded: Option<StateLoss>,
 }
 
 impl Callers {
     pub fn lose_state(&mut self, loss: StateLoss) {
-        self.untold.extend(self.served.drain().map(|user| (user, loss)));
-    }
-
-    /// For a child that stops because a reload has replaced it.
-    pub fn forget(&mut self) {
-        self.served.clear();
-    }
-}
-
-impl Status {
-    /// Whether someone would miss the child.
-    pub fn has_state(&self) -> bool {
-        !self.callers.served.is_empty() || self.subscriptions > 0
-    }
-
-    /// Stops the server. It is done under the status's lock, so that no caller gets a connection
-    /// that is about to close.
-    pub fn stop(&mut self, cause: StateLoss) {
-        if let Some(connection) = self.connection() {
-            connection.link.close(Failure::Stopped);
-        }
-        self.is_evicted = matches!(cause, StateLoss::Evicted(_));
-        self.callers.unrecorded = self.has_state().then_some(cause);
-        self.callers.lose_state(cause);
+        self.unnotified.extend(self.served.drain().map(|user| (user, loss)));
     }
 }
 
 impl Instance {
-    /// Notes that a user's call is about to be sent. It fails once if their state was evicted: they
-    /// may be in the middle of some work, which this call would continue wrongly.
+    /// Records that a user's call is about to be sent. This fails once after an eviction, because
+    /// the call may continue some work whose state was lost.
     pub fn admit_caller(&self, user: &Arc<str>) -> Result<(), StateLoss> {
         let callers = &mut self.status.lock().callers;
-        if let Some(&loss @ StateLoss::Evicted(_)) = callers.untold.get(user) {
-            callers.untold.remove(user);
+        if let Some(&loss @ StateLoss::Evicted(_)) = callers.unnotified.get(user) {
+            callers.unnotified.remove(user);
             return Err(loss);
         }
         if self.connector.is_child() && !callers.served.contains(user) {
@@ -77,10 +65,10 @@ impl Instance {
         Ok(())
     }
 
-    /// Any other loss that this user has not heard of.
+    /// Takes the loss that this user has not been notified of yet, if there is one.
     pub fn take_state_loss(&self, user: &str) -> Option<StateLoss> {
-        let untold = &mut self.status.lock().callers.untold;
-        if untold.is_empty() { None } else { untold.remove(user) }
+        let unnotified = &mut self.status.lock().callers.unnotified;
+        if unnotified.is_empty() { None } else { unnotified.remove(user) }
     }
 
     pub(super) fn record_state_loss(&self) {

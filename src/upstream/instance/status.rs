@@ -1,10 +1,10 @@
-//! The part of an instance that changes, under one lock.
+//! The mutable state of an instance, which is kept under one lock.
 
 use std::{collections::HashSet, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::state_loss::Callers;
+use super::state_loss::{Callers, StateLoss};
 use crate::{
     identity::Requester,
     upstream::{Failure, Listing, rpc::Connection},
@@ -17,6 +17,7 @@ pub(super) enum RunState {
     Stopped,
     Starting,
     Running(Arc<Connection>),
+    /// The server has failed. A caller may start it again from `retry_at` on.
     Down {
         retry_at: Instant,
     },
@@ -28,26 +29,30 @@ pub(super) struct Status {
     pub leases: usize,
     /// How many of the leases are for subscriptions, and not for calls.
     pub subscriptions: usize,
-    /// `None` until the server has started or has been asked to.
+    /// When the server last finished starting, or a lease last ended.
     pub last_used: Option<Instant>,
-    /// It has been used, and not only listed.
+    /// Whether this run has had a lease, as opposed to only being listed.
     pub has_served: bool,
     pub is_retired: bool,
-    /// It was stopped to make room. Its subscriptions wait until it is started again.
+    /// Whether the child was stopped to make room. Its subscriptions wait until it is started
+    /// again.
     pub is_evicted: bool,
     pub callers: Callers,
-    /// Counts the starts, so that a supervisor can tell when it has a successor.
+    /// The number of starts. A supervisor uses it to detect that a newer one has started.
     pub starts: u32,
-    pub failures_in_a_row: u32,
+    pub consecutive_failures: u32,
     pub restarts: u32,
     pub last_error: Option<Failure>,
     pub last_era: Option<Era>,
+    /// The latest listing, and when it was requested.
     pub listing: Option<(Arc<Listing>, Instant)>,
     pub wants_listing: bool,
-    /// A client is waiting for the next listing, so it is not put off.
+    /// Whether a client is waiting for the next listing, which must then not be delayed.
     pub is_listing_awaited: bool,
+    /// The lists whose change the server has announced since the last listing began.
     pub announced: Vec<ListKind>,
     pub tools_announced_at: Option<Instant>,
+    /// The clients that use the instance. Unsolicited messages may be meant for any of them.
     pub requesters: HashSet<Requester>,
 }
 
@@ -65,6 +70,22 @@ impl Status {
 
     pub fn failure(&self) -> Failure {
         self.last_error.clone().unwrap_or(Failure::Stopped)
+    }
+
+    /// Whether stopping the child would lose a user's state or interrupt a subscription.
+    pub fn has_state(&self) -> bool {
+        !self.callers.served.is_empty() || self.subscriptions > 0
+    }
+
+    /// Stops the server. This runs under the status lock, so no caller can get a connection that is
+    /// about to close.
+    pub fn stop(&mut self, cause: StateLoss) {
+        if let Some(connection) = self.connection() {
+            connection.link.close(Failure::Stopped);
+        }
+        self.is_evicted = matches!(cause, StateLoss::Evicted(_));
+        self.callers.unrecorded = self.has_state().then_some(cause);
+        self.callers.lose_state(cause);
     }
 }
 

@@ -1,4 +1,5 @@
-//! One life of an instance: start, list, serve, stop or fail, and perhaps start again.
+//! The task that supervises one run of an instance. It starts the server, keeps its listing
+//! current, stops it when it is idle, and schedules a restart after a failure.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,39 +18,41 @@ use crate::{
     wire::ListKind,
 };
 
-/// How long a server stays that was started only to be listed.
-const LIST_ONLY_LIFE: Period = Period::seconds(60);
-/// After this long, a failure no longer counts as one in a row.
-const STEADY: Duration = Duration::from_secs(10);
-/// About what the gateway and the OS spend on starting a child.
+/// The idle timeout of a server that was started only to be listed.
+const LIST_ONLY_TIMEOUT: Period = Period::seconds(60);
+/// A server that has run for this long has its count of consecutive failures reset.
+const STABLE_RUN_TIME: Duration = Duration::from_secs(10);
+/// The approximate time that the gateway and the OS spend on starting a child.
 const START_COST: Duration = Duration::from_millis(5);
-/// The least time between two listings.
-const LISTING_GAP: Duration = Duration::from_millis(100);
+/// The minimum time between two listings.
+const MIN_LISTING_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A server that keeps announcing changes while nobody calls it is listed this often, after a burst.
-const IDLE_LISTING_GAP: Duration = Duration::from_secs(2);
+/// The time between listings of a server that keeps announcing changes while nobody calls it. The
+/// first `LISTING_BURST` listings are not delayed.
+const IDLE_LISTING_INTERVAL: Duration = Duration::from_secs(2);
 const LISTING_BURST: u32 = 5;
 
+/// Marks the instance as starting, and spawns its supervisor.
 pub(super) fn start(instance: &Arc<Instance>, status: &mut Status) {
     status.restarts += u32::from(matches!(status.run_state, RunState::Down { .. }));
     status.run_state = RunState::Starting;
     status.starts += 1;
     status.is_evicted = false;
-    instance.pool.tasks.spawn(Supervisor(instance.clone()).live());
+    instance.pool.tasks.spawn(Supervisor(instance.clone()).run());
 }
 
 struct Supervisor(Arc<Instance>);
 
 impl Supervisor {
-    async fn live(self) {
+    async fn run(self) {
         let instance = &self.0;
         let stopping = &instance.pool.stopping;
         let starting = async {
             tokio::select! {
                 biased;
                 () = stopping.cancelled() => Err(Failure::Stopped),
-                started = self.come_up() => started,
-                () = self.unwanted() => Err(Failure::Stopped),
+                started = self.connect() => started,
+                () = self.retired_and_unused() => Err(Failure::Stopped),
             }
         };
         let failure = match starting.await {
@@ -58,18 +61,19 @@ impl Supervisor {
                 let began = Instant::now();
                 stopping.run_until_cancelled(self.serve(&connection)).await;
                 connection.close().await;
-                if began.elapsed() > STEADY {
-                    instance.status.lock().failures_in_a_row = 0;
+                if began.elapsed() > STABLE_RUN_TIME {
+                    instance.status.lock().consecutive_failures = 0;
                 }
                 connection.link.failure()
             }
         };
-        if let Some((retry_at, starts)) = self.end(failure) {
+        if let Some((retry_at, starts)) = self.record_end(failure) {
             stopping.run_until_cancelled(self.retry(retry_at, starts)).await;
         }
     }
 
-    async fn come_up(&self) -> Result<Arc<Connection>, Failure> {
+    /// Waits for a child's start slot and capacity, then connects and fetches the first listing.
+    async fn connect(&self) -> Result<Arc<Connection>, Failure> {
         let instance = &self.0;
         let Instance { connector, context, handshake, pool, .. } = &**instance;
         let mut _slot = None;
@@ -83,176 +87,162 @@ impl Supervisor {
         let starting = async {
             let (reader, writer) = (instance.clone(), instance.clone());
             let known = blocking(move || reader.known_eras()).await;
-            let mut negotiation = Negotiation {
-                connector: &**connector,
-                context,
-                handshake: *handshake,
-                eras: known,
-            };
+            let (connector, handshake) = (&**connector, *handshake);
+            let mut negotiation = Negotiation { connector, context, handshake, eras: known };
             let connection = Arc::new(negotiation.connect().await?);
             let known_eras = negotiation.eras;
             if known_eras != known {
-                blocking(move || writer.remember(known_eras)).await;
+                blocking(move || writer.save_eras(known_eras)).await;
             }
-            tokio::spawn(subscription::watch_lists(instance, &connection));
-            // Listed before it serves anyone, it holds nothing private, so users can share this.
-            self.list(&connection).await.map(|announce| (connection, announce))
+            subscription::watch_lists(instance, &connection);
+            // The server has served nobody yet, so this listing has no private data, and users can
+            // share it.
+            self.list(&connection).await.map(|()| connection)
         };
-        let (connection, announce) = timeout(limit.0, starting).await.map_err(|_| {
+        let connection = timeout(limit.0, starting).await.map_err(|_| {
             let reason = format!("it did not start within its start_timeout ({limit})");
             context.failure(reason, &instance.stderr())
         })??;
 
-        instance.status.lock().last_era = Some(connection.revision.era());
-        announce();
         let mut status = instance.status.lock();
         status.run_state = RunState::Running(connection.clone());
         status.last_used = Some(Instant::now());
         instance.changed.notify_waiters();
-        tracing::debug!(server = %instance.backend.name, revision = %connection.revision, "started");
+        let (server, revision) = (&instance.backend.name, connection.revision);
+        tracing::debug!(%server, %revision, "started");
         Ok(connection)
     }
 
-    /// Returns what makes the new listing known.
-    async fn list(&self, connection: &Connection) -> Result<impl FnOnce() + use<>, Failure> {
-        let instance = self.0.clone();
+    /// Fetches a new listing, stores it, and notifies the observer.
+    async fn list(&self, connection: &Connection) -> Result<(), Failure> {
+        let instance = &self.0;
         let announced = {
             let mut status = instance.status.lock();
             (status.wants_listing, status.is_listing_awaited) = (false, false);
             std::mem::take(&mut status.announced)
         };
-        let asked = Instant::now();
-        // Tools are not kept waiting for a slow list of something else, which gets its turn next.
+        let requested_at = Instant::now();
+        // If the tools are needed, another list that is slow gets only a short timeout. That list
+        // is then fetched again with the full timeout.
         let before = instance.listing();
         let is_urgent = before.is_none() || announced.contains(&ListKind::Tools);
-        let patience =
+        let list_timeout =
             if is_urgent { HOUSEKEEPING_TIMEOUT / 2 } else { instance.backend.start_timeout.0 / 2 };
         let config = instance.pool.config.get().clone();
         let listing =
-            Listing::fetch(connection, &config.limits, before.as_deref(), patience).await?;
+            Listing::fetch(connection, &config.limits, before.as_deref(), list_timeout).await?;
         let listing = instance.pool.listings.get_or_insert_with(listing.digest, || listing);
-        let has_served = {
-            let mut status = instance.status.lock();
-            status.wants_listing |= is_urgent && !listing.notes.is_empty();
-            status.has_served
-        };
-        Ok(move || {
-            let before = instance.status.lock().listing.replace((listing, asked));
-            if let Some(observer) = instance.pool.observer.upgrade() {
-                observer.listed(
-                    &instance,
-                    before.map(|(listing, _)| listing),
-                    &announced,
-                    has_served,
-                );
-            }
-            instance.changed.notify_waiters();
-        })
+
+        let mut status = instance.status.lock();
+        status.wants_listing |= is_urgent && !listing.notes.is_empty();
+        status.last_era = Some(connection.revision.era());
+        let replaced = status.listing.replace((listing, requested_at)).map(|(listing, _)| listing);
+        let has_served = status.has_served;
+        drop(status);
+        if let Some(observer) = instance.pool.observer.upgrade() {
+            observer.listed(instance, replaced, &announced, has_served);
+        }
+        instance.changed.notify_waiters();
+        Ok(())
     }
 
-    /// Returns when the link has closed.
+    /// Supervises the running server until its link closes.
     async fn serve(&self, connection: &Connection) {
-        let instance = &self.0;
-        let link = &connection.link;
-        let relisting = async {
-            let listings = LeakyBucket::default();
-            loop {
-                self.0.until(|status| status.wants_listing).await;
-                let is_needed = |status: &Status| {
-                    let is_used_since = |(_, at): &(_, Instant)| status.last_used > Some(*at);
-                    status.is_listing_awaited
-                        || status.has_calls()
-                        || status.listing.as_ref().is_some_and(is_used_since)
-                };
-                let burst = LISTING_BURST * IDLE_LISTING_GAP;
-                let wait = listings.level(Instant::now()).saturating_sub(burst);
-                if wait.is_zero()
-                    || tokio::time::timeout(wait, self.0.until(is_needed)).await.is_err()
-                {
-                    listings.update(Instant::now(), |level| level + IDLE_LISTING_GAP);
-                }
-                let failure =
-                    match timeout(instance.backend.start_timeout.0, self.list(connection)).await {
-                        Ok(listed) => listed.map(|announce| announce()).err(),
-                        Err(_) => Some(Failure::Broken("it did not list its tools again".into())),
-                    };
-                if let Some(failure) = failure.filter(|_| !link.closed.is_cancelled()) {
-                    self.report(failure);
-                }
-                sleep(LISTING_GAP).await;
-            }
-        };
         let idling = async {
             while let Some(deadline) = self.stop_if_idle(connection) {
                 tokio::select! {
                     () = sleep_until(deadline) => {}
-                    () = self.unwanted() => {}
+                    () = self.retired_and_unused() => {}
                 }
             }
         };
         tokio::select! {
-            () = link.closed.cancelled() => {}
+            () = connection.link.closed.cancelled() => {}
             () = idling => {}
-            () = relisting => {}
+            () = self.relist_on_demand(connection) => {}
         }
     }
 
-    /// When to look again, unless it has now been stopped.
+    /// Fetches a new listing whenever one is wanted. This never returns.
+    async fn relist_on_demand(&self, connection: &Connection) {
+        let instance = &self.0;
+        let is_needed = |status: &Status| {
+            let listed_at = status.listing.as_ref().map(|(_, at)| *at);
+            let is_used_since = listed_at.is_some() && status.last_used > listed_at;
+            status.is_listing_awaited || status.has_calls() || is_used_since
+        };
+        let listings = LeakyBucket::default();
+        loop {
+            instance.wait_until(|status| status.wants_listing).await;
+            let burst = LISTING_BURST * IDLE_LISTING_INTERVAL;
+            let wait = listings.level(Instant::now()).saturating_sub(burst);
+            let needed = tokio::time::timeout(wait, instance.wait_until(is_needed));
+            if wait.is_zero() || needed.await.is_err() {
+                listings.update(Instant::now(), |level| level + IDLE_LISTING_INTERVAL);
+            }
+            let listed = timeout(instance.backend.start_timeout.0, self.list(connection)).await;
+            let timed_out = |_| Err(Failure::Broken("it did not list its tools again".into()));
+            if let Err(failure) = listed.unwrap_or_else(timed_out)
+                && !connection.is_closed()
+            {
+                self.record_failure(failure);
+            }
+            sleep(MIN_LISTING_INTERVAL).await;
+        }
+    }
+
+    /// Stops the server if its idle timeout has passed. Otherwise returns when to check again.
     fn stop_if_idle(&self, connection: &Connection) -> Option<Instant> {
         let Instance { backend, pool, status, .. } = &*self.0;
         let mut status = status.lock();
-        let life = match backend.idle_timeout {
+        let limit = match backend.idle_timeout {
             _ if status.is_retired => Period::seconds(0),
             _ if backend.keep_alive => Period::FOREVER,
             idle if status.has_served => idle.unwrap_or(pool.idle_timeout),
-            idle => idle.unwrap_or(LIST_ONLY_LIFE).min(LIST_ONLY_LIFE),
+            idle => idle.unwrap_or(LIST_ONLY_TIMEOUT).min(LIST_ONLY_TIMEOUT),
         };
         if status.leases > 0 {
-            return Some(Instant::now() + life.0.max(Duration::from_secs(1)));
+            return Some(Instant::now() + limit.0.max(Duration::from_secs(1)));
         }
-        let deadline = status.last_used.unwrap_or_else(Instant::now) + life.0;
-        if deadline <= Instant::now() {
-            match status.is_retired {
-                true => connection.link.close(Failure::Stopped),
-                false => status.stop(StateLoss::Idle(life)),
-            }
-            return None;
+        let deadline = status.last_used.unwrap_or_else(Instant::now) + limit.0;
+        if deadline > Instant::now() {
+            return Some(deadline);
         }
-        Some(deadline)
+        match status.is_retired {
+            true => connection.link.close(Failure::Stopped),
+            false => status.stop(StateLoss::Idle(limit)),
+        }
+        None
     }
 
-    /// Records the end. Returns when to start again unasked, and how many starts there have been.
-    fn end(&self, failure: Failure) -> Option<(Instant, u32)> {
+    /// Records the end of this run. If the server should be restarted without a caller, returns the
+    /// time of the restart and the current count of starts.
+    fn record_end(&self, failure: Failure) -> Option<(Instant, u32)> {
         let instance = &self.0;
-        let failure = (!matches!(failure, Failure::Stopped)).then(|| self.report(failure));
+        let failure = (!matches!(failure, Failure::Stopped)).then(|| self.record_failure(failure));
         let mut status = instance.status.lock();
         let was_running = status.connection().is_some();
-        // One crash is forgiven at once; a failed start, or a second crash, is not.
-        let delay = |cap| {
-            backoff::delay(
-                status.failures_in_a_row + u32::from(!was_running),
-                Duration::from_secs(cap),
-            )
-        };
-        // Trying a URL costs next to nothing. Starting a child costs a second of CPU.
-        let (on_demand, unasked) = if instance.connector.is_remote() {
-            (delay(4), delay(15))
-        } else {
-            (delay(30), delay(600))
-        };
+        // The first crash has no backoff. A failed start or a second crash has one.
+        let failures = status.consecutive_failures + u32::from(!was_running);
+        let delay = |cap_seconds| backoff::delay(failures, Duration::from_secs(cap_seconds));
+        // Retrying a URL is cheap, but starting a child costs about a second of CPU.
+        let is_remote = instance.connector.is_remote();
+        let on_demand = delay(if is_remote { 4 } else { 30 });
+        let automatic = delay(if is_remote { 15 } else { 600 });
 
         let is_wanted =
             std::mem::take(&mut status.has_served) || !was_running || instance.backend.keep_alive;
-        match failure {
-            Some(_) => status.callers.lose_state(StateLoss::Failed),
-            None => status.callers.forget(),
-        }
         status.listing = None;
-        status.run_state = match failure {
-            Some(_) => RunState::Down { retry_at: Instant::now() + on_demand },
-            None => RunState::Stopped,
-        };
-        status.failures_in_a_row = failure.as_ref().map_or(0, |_| status.failures_in_a_row + 1);
+        if failure.is_some() {
+            status.callers.lose_state(StateLoss::Failed);
+            status.run_state = RunState::Down { retry_at: Instant::now() + on_demand };
+            status.consecutive_failures += 1;
+        } else {
+            // An idle stop or an eviction has recorded its loss already. A reload reports none.
+            status.callers.served.clear();
+            status.run_state = RunState::Stopped;
+            status.consecutive_failures = 0;
+        }
         let starts = status.starts;
         drop(status);
 
@@ -261,14 +251,14 @@ impl Supervisor {
             observer.ended(instance, failure.as_ref());
         }
         instance.changed.notify_waiters();
-        (failure.is_some() && instance.launch.is_ok())
-            .then_some((Instant::now() + unasked, starts))
-            .filter(|_| is_wanted)
+        let should_restart = is_wanted && failure.is_some() && instance.launch.is_ok();
+        should_restart.then_some((Instant::now() + automatic, starts))
     }
 
+    /// Restarts the server at the given time, unless it is retired or a caller has restarted it.
     async fn retry(&self, at: Instant, starts: u32) {
         tokio::select! {
-            () = self.0.until(|status| status.is_retired || status.starts != starts) => {}
+            () = self.0.wait_until(|status| status.is_retired || status.starts != starts) => {}
             () = sleep_until(at) => {
                 let mut status = self.0.status.lock();
                 if status.starts == starts {
@@ -278,20 +268,21 @@ impl Supervisor {
         }
     }
 
-    /// Masks the failure, keeps it, and logs it unless it is the last one over again.
-    fn report(&self, failure: Failure) -> Failure {
+    /// Masks the secrets in a failure and stores it. A repeated failure is not logged again.
+    fn record_failure(&self, failure: Failure) -> Failure {
         let instance = &self.0;
         let mask = |text: &str| instance.context.secrets.mask(text).into_owned();
         let (reason, stderr) = failure.parts();
         let failure = Failure::Server { reason: mask(&reason), stderr: mask(stderr) };
         let before = instance.status.lock().last_error.replace(failure.clone());
-        if before.as_ref() != Some(&failure) && instance.context.log.admits(LogKind::Failures) {
+        if before.as_ref() != Some(&failure) && instance.context.log.allows(LogKind::Failures) {
             tracing::warn!("server `{}` failed: {failure}", instance.backend.name);
         }
         failure
     }
 
-    async fn unwanted(&self) {
-        self.0.until(|status| status.is_retired && status.leases == 0).await;
+    /// Waits until the instance is retired and has no leases.
+    async fn retired_and_unused(&self) {
+        self.0.wait_until(|status| status.is_retired && status.leases == 0).await;
     }
 }

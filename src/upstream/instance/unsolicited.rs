@@ -1,4 +1,4 @@
-//! What a server sends outside any call, and which client it may mean.
+//! Handles unsolicited messages, which a server sends outside any call.
 
 use tokio::time::Instant;
 use tracing::Level;
@@ -12,14 +12,14 @@ use crate::{
 };
 
 impl Instance {
-    /// Notes a client that may be meant by what the server sends outside any call.
+    /// Records a client for which the server's unsolicited messages may be meant.
     pub fn add_requester(&self, requester: Requester) {
         if self.backend.scope != Scope::Shared {
             self.status.lock().requesters.insert(requester);
         }
     }
 
-    pub(super) fn forget(&self, session: SessionId) {
+    pub(super) fn remove_requester(&self, session: SessionId) {
         let requesters = &mut self.status.lock().requesters;
         for era in [Era::Legacy, Era::Modern] {
             requesters.remove(&Requester { session: Some(session), era });
@@ -33,7 +33,8 @@ impl Instance {
         requester.session.filter(|_| requester.era == Era::Legacy)
     }
 
-    /// Handles what the server sent outside any call.
+    /// Handles list changes and subscription updates. Any other message goes to the sole session if
+    /// there is one, and is otherwise logged or dropped.
     pub(super) fn handle_unsolicited(&self, event: ServerEvent) {
         if let ServerEvent::Notification(notification) = &event {
             if let Some(kind) = ListKind::changed_by(&notification.method) {
@@ -54,7 +55,7 @@ impl Instance {
         match (self.sole_session(), self.pool.observer.upgrade(), event) {
             (Some(session), Some(observer), event) => observer.unsolicited(session, event),
             (.., ServerEvent::Notification(Notification { method: Method::Log, params }))
-                if tracing::enabled!(Level::INFO) && self.context.log.admits(LogKind::Output) =>
+                if tracing::enabled!(Level::INFO) && self.context.log.allows(LogKind::Output) =>
             {
                 let log = self.context.secrets.excerpt(params.to_json().as_bytes(), 1000);
                 tracing::info!(server = %self.backend.name, "{log}");

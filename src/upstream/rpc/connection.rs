@@ -1,4 +1,4 @@
-//! An open link, and what was agreed on it.
+//! An open link, with the revision and the capabilities that the handshake agreed on.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -28,7 +28,7 @@ pub struct Connection {
     pub capabilities: Object,
     pub(super) instructions: Option<Json>,
     pub pid: Option<u32>,
-    /// Set once the server is gone. For a child, that includes all its descendants.
+    /// Cancelled once the server is gone. For a child, that includes all its descendants.
     ended: CancellationToken,
     /// The client capabilities that the gateway declares in its own requests to a modern server.
     offered: Json,
@@ -41,7 +41,8 @@ impl Connection {
         Self::with_process(None, link.closed.clone(), link)
     }
 
-    /// `ended` must be set once the process and its descendants are gone.
+    /// Creates the connection to a child. `ended` must be cancelled once the process and its
+    /// descendants are gone.
     pub fn with_process(pid: Option<u32>, ended: CancellationToken, link: Arc<Link>) -> Self {
         Self {
             link,
@@ -56,7 +57,8 @@ impl Connection {
         }
     }
 
-    /// Ends the handshake. `server_info` is the result of `initialize` or of `server/discover`.
+    /// Records the outcome of the handshake. `server_info` is the result of `initialize` or of
+    /// `server/discover`.
     pub fn agreed(mut self, revision: Revision, server_info: &Object, offered: Json) -> Self {
         (self.revision, self.offered) = (revision, offered);
         self.capabilities = server_info.object("capabilities").unwrap_or_default();
@@ -96,7 +98,8 @@ impl Connection {
         self.link.post(Message::notification(method, params));
     }
 
-    /// A legacy server has one log level for all its callers, so it gets the lowest asked for.
+    /// Lowers a legacy server's log level to `level`. Such a server has one level for all its
+    /// callers, so it gets the lowest level that any of them asks for.
     pub async fn lower_log_level(&self, level: LogLevel) {
         if self.revision.is_modern() || !self.capabilities.has("logging") {
             return;
@@ -109,9 +112,10 @@ impl Connection {
         }
     }
 
-    /// Ends a child that now stays silent for all of `grace`. A busy one will have spoken by then.
+    /// Pings the server, and closes the link if no message at all arrives within `grace`. A server
+    /// that is only busy is expected to send something in that time.
     pub async fn close_if_hung(self: Arc<Self>, grace: Period) {
-        let Ok(_only_one) = self.hang_check.try_lock() else { return };
+        let Ok(_guard) = self.hang_check.try_lock() else { return };
         let link = &self.link;
         let received = link.received.load(Relaxed);
         let ping = if self.revision.is_modern() { Method::Discover } else { Method::Ping };

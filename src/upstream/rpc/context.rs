@@ -1,4 +1,4 @@
-//! What a link needs to know about the server and its owner.
+//! The settings and resources that a link gets from its instance.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::{
 
 const STDERR_LINES_IN_FAILURE: usize = 8;
 
-/// An instance has one context, which all its links share, one link after another.
+/// Each instance has one context, which is shared by all the links that it opens.
 pub struct LinkContext {
     pub backend: Arc<Backend>,
     pub config: Arc<LiveConfig>,
@@ -26,7 +26,7 @@ pub struct LinkContext {
     pub share: Share,
     /// The tasks that the gateway waits for when it stops.
     pub tasks: TaskTracker,
-    /// Gets what the server sends outside any call.
+    /// Receives the server's messages that belong to no call.
     pub on_unsolicited: Box<dyn Fn(ServerEvent) + Send + Sync>,
 }
 
@@ -35,7 +35,7 @@ impl LinkContext {
         self.config.get().limits.message
     }
 
-    /// The failure of a server, with the last lines of its `stderr`.
+    /// Creates a server failure that includes the last lines of `stderr`.
     pub fn failure(&self, mut reason: String, stderr: &[String]) -> Failure {
         let last = stderr[stderr.len().saturating_sub(STDERR_LINES_IN_FAILURE)..].join("\n  ");
         let mut stderr = String::new();
@@ -44,11 +44,9 @@ impl LinkContext {
         } else if !last.is_empty() {
             // Every user sees a shared server's failure, and its stderr may be about any of them.
             reason += ". Its stderr is in the gateway's log";
-            if self.log.admits(LogKind::Failures) {
-                tracing::warn!(
-                    "the end of the stderr of server `{}`:\n  {last}",
-                    self.backend.name
-                );
+            if self.log.allows(LogKind::Failures) {
+                let server = &self.backend.name;
+                tracing::warn!("the end of the stderr of server `{server}`:\n  {last}");
             }
         }
         Failure::Server { reason, stderr }

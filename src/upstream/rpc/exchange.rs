@@ -1,4 +1,4 @@
-//! One request to a server, and all that comes of it.
+//! One request to a server, with its notifications, server requests and reply.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,7 +6,7 @@ use axum::http::HeaderMap;
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout};
 
-use super::{Link, ServerRequest, SourceRequest};
+use super::{Link, Outgoing, ServerRequest, SourceRequest};
 use crate::{
     identity::Requester,
     quota::Share,
@@ -14,13 +14,14 @@ use crate::{
     wire::{Message, Method, Notification, Object, Queue, Reply, Request},
 };
 
-/// How long an HTTP response may go on after its reply before its connection is given up.
-const RESPONSE_TAIL: Duration = Duration::from_secs(1);
+/// How long an HTTP response is still read after its reply, before its connection is dropped.
+const RESPONSE_DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// A message from a server.
 pub enum ServerEvent {
     Notification(Notification),
     Request(ServerRequest),
-    /// The last event.
+    /// The reply, which is the last event of an exchange.
     Reply(Reply),
 }
 
@@ -35,12 +36,13 @@ impl ServerEvent {
     }
 }
 
-/// Dropping it before its reply cancels the request.
+/// A request in flight. Dropping it before the reply arrives cancels the request.
 pub struct Exchange {
     link: Arc<Link>,
     id: u64,
     inbox: Arc<Queue>,
-    /// Driven by [`Self::next`], which saves each call a task.
+    /// The send in progress, which over HTTP includes reading the response. [`Self::next`] polls
+    /// it, so that a call needs no extra task.
     sending: Option<BoxFuture<'static, Result<(), Failure>>>,
     is_cancellable: bool,
 }
@@ -48,8 +50,8 @@ pub struct Exchange {
 impl Exchange {
     /// Starts a request. `params` is given the request's id, which is also its progress token.
     ///
-    /// `requester` gets the server's messages that name no request, and the messages count against
-    /// `share`. The gateway's own requests have neither.
+    /// `requester` is the client that the request is made for. It may get server messages that name
+    /// no request. The messages count against `share`. The gateway's own requests have neither.
     pub fn start(
         link: &Arc<Link>,
         method: Method,
@@ -60,15 +62,17 @@ impl Exchange {
     ) -> Self {
         let inbox = Arc::new(share.map_or_else(Queue::default, Queue::with_share));
         let id = link.pending.lock().add(inbox.clone(), requester);
-        // Some servers die of a cancellation, which housekeeping is not worth.
+        // Some servers crash on a cancellation, so the gateway's own requests are not cancelled.
         let is_cancellable =
             method.subject_key().is_some() || matches!(method, Method::Complete | Method::Listen);
-        let request = Message::Request(Request { id: id.into(), method, params: params(id) });
-        let sending = link.send(request, headers, Some(SourceRequest { id, inbox: inbox.clone() }));
+        let message = Message::Request(Request { id: id.into(), method, params: params(id) });
+        let source = Some(SourceRequest { id, inbox: inbox.clone() });
+        let sending =
+            link.transport.clone().send(link.clone(), Outgoing { message, headers, source });
         Self { link: link.clone(), id, inbox, sending: Some(sending), is_cancellable }
     }
 
-    /// Cancel safe.
+    /// Waits for the next event. This method is cancel safe.
     pub async fn next(&mut self) -> Result<ServerEvent, Failure> {
         loop {
             let message = match (self.inbox.try_next(), &mut self.sending) {
@@ -78,7 +82,7 @@ impl Exchange {
                     biased;
                     sent = sending => {
                         self.sending = None;
-                        sent.inspect_err(|failure| self.give_up(failure))?;
+                        sent.inspect_err(|failure| self.close_if_fatal(failure))?;
                         continue;
                     }
                     message = self.inbox.next() => message,
@@ -91,15 +95,16 @@ impl Exchange {
         }
     }
 
-    /// After some failures nothing ran, and every request would fail alike until a new session.
-    fn give_up(&self, failure: &Failure) {
+    /// Closes the link if the request did not run and every other request would fail in the same
+    /// way. The next caller then opens a new session.
+    fn close_if_fatal(&self, failure: &Failure) {
         if matches!(failure, Failure::SessionLost | Failure::Unreachable(_)) {
             self.link.pending.lock().finish(self.id);
             self.link.close(failure.clone());
         }
     }
 
-    /// Waits for the reply alone.
+    /// Waits for the reply, and drops all other events.
     pub async fn reply(mut self) -> Result<Reply, Failure> {
         loop {
             if let ServerEvent::Reply(reply) = self.next().await? {
@@ -108,11 +113,12 @@ impl Exchange {
         }
     }
 
+    /// Marks the call as parked: its client was asked for input, and has not resumed the call yet.
     pub fn set_parked(&self, is_parked: bool) {
         self.link.pending.lock().set_parked(self.id, is_parked);
     }
 
-    /// Until when the server was, or still is, waiting for a user's answer.
+    /// Returns the last time at which the server was waiting for an answer to a server request.
     pub fn waited_until(&self) -> Option<Instant> {
         self.link.server_requests.lock().waited_until()
     }
@@ -121,13 +127,13 @@ impl Exchange {
 impl Drop for Exchange {
     fn drop(&mut self) {
         let is_unanswered = self.link.pending.lock().abandon(self.id);
-        // Questions that nobody has seen refuse themselves as they drop.
+        // Dropping an undelivered server request refuses it.
         for message in self.inbox.take_all() {
             drop(ServerEvent::from_message(&self.link, message));
         }
         if !is_unanswered {
             // Reading a response to its end lets its connection be used again.
-            self.sending.take().map(|rest| tokio::spawn(timeout(RESPONSE_TAIL, rest)));
+            self.sending.take().map(|rest| tokio::spawn(timeout(RESPONSE_DRAIN_TIMEOUT, rest)));
             return;
         }
         if self.is_cancellable && self.link.transport.needs_cancellation(self.sending.is_none()) {

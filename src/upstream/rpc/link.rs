@@ -2,13 +2,18 @@
 
 use std::sync::{Arc, OnceLock, atomic::AtomicU64};
 
+use async_trait::async_trait;
 use axum::http::HeaderMap;
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::{LinkContext, pending::Pending, server_request::OpenRequests, throttle::Throttle};
+use super::{
+    LinkContext,
+    pending::{OpenRequests, Pending},
+    throttle::Throttle,
+};
 use crate::{
     upstream::Failure,
     wire::{Message, Queue, Revision},
@@ -19,15 +24,10 @@ const MAX_POSTS: usize = 1024;
 
 /// Carries a link's messages: a pipe, Streamable HTTP, or HTTP+SSE. A transport hands what it reads
 /// to [`Link::receive`].
+#[async_trait]
 pub trait Transport: Send + Sync {
-    /// Sends one message. If the message has an HTTP response of its own, this reads that too.
-    fn send(
-        self: Arc<Self>,
-        link: Arc<Link>,
-        message: Message,
-        headers: HeaderMap,
-        source: Option<SourceRequest>,
-    ) -> BoxFuture<'static, Result<(), Failure>>;
+    /// Sends one message. If the message has its own HTTP response, this also reads that response.
+    async fn send(self: Arc<Self>, link: Arc<Link>, outgoing: Outgoing) -> Result<(), Failure>;
 
     /// Whether the server must be notified that a request is cancelled. `is_sent` says whether
     /// [`Self::send`] has finished for that request.
@@ -53,7 +53,7 @@ pub struct Link {
     pub transport: Arc<dyn Transport>,
     pub throttle: Throttle,
     pub closed: CancellationToken,
-    /// How many messages have come in. This tells a busy server from a hung one.
+    /// The number of messages received. It distinguishes a busy server from a hung one.
     pub received: AtomicU64,
     pub(super) pending: Mutex<Pending>,
     pub(super) server_requests: Mutex<OpenRequests>,
@@ -61,8 +61,15 @@ pub struct Link {
     posts: Arc<Semaphore>,
 }
 
+/// A message to send, with what an HTTP transport needs to send it.
+pub struct Outgoing {
+    pub message: Message,
+    pub headers: HeaderMap,
+    /// Set if the message is a request.
+    pub source: Option<SourceRequest>,
+}
+
 /// The request on whose HTTP response a message arrived.
-#[derive(Clone)]
 pub struct SourceRequest {
     pub id: u64,
     pub inbox: Arc<Queue>,
@@ -83,22 +90,16 @@ impl Link {
         })
     }
 
-    /// Sends a message. Over HTTP this also reads the response, so it lasts as long as the call.
-    pub fn send(
-        self: &Arc<Self>,
-        message: Message,
-        headers: HeaderMap,
-        source: Option<SourceRequest>,
-    ) -> BoxFuture<'static, Result<(), Failure>> {
-        if !matches!(message, Message::Request(_)) {
-            self.pending.lock().record_post();
-        }
-        self.transport.clone().send(self.clone(), message, headers, source)
+    /// Sends a notification or a response.
+    pub fn send(self: &Arc<Self>, message: Message) -> BoxFuture<'static, Result<(), Failure>> {
+        self.pending.lock().record_post();
+        let outgoing = Outgoing { message, headers: HeaderMap::new(), source: None };
+        self.transport.clone().send(self.clone(), outgoing)
     }
 
     /// Whether the request still waits for its reply.
-    pub fn awaits(&self, source: &SourceRequest) -> bool {
-        self.pending.lock().inbox(source.id).is_some()
+    pub fn is_pending(&self, source: &SourceRequest) -> bool {
+        self.pending.lock().contains(source.id)
     }
 
     /// Sends a notification or a response without waiting.
@@ -106,8 +107,9 @@ impl Link {
         let Ok(permit) = self.posts.clone().try_acquire_owned() else { return };
         let permit = (permit, self.context.share.reserve(message.size()));
         let link = self.clone();
-        // `send` is called only in the task, since later requests may overtake the message until then.
-        let sending = async move { link.send(message, HeaderMap::new(), None).await };
+        // `send` is called inside the task, because later requests may overtake the message until
+        // the task runs.
+        let sending = async move { link.send(message).await };
         let closed = self.closed.clone();
         self.context.tasks.spawn(closed.run_until_cancelled_owned(sending.map(|_| drop(permit))));
     }
@@ -136,7 +138,7 @@ impl Link {
         Failure::Broken(self.failure().to_string())
     }
 
-    /// Why the link has closed.
+    /// Returns the reason why the link has closed.
     pub fn failure(&self) -> Failure {
         self.failure.get().cloned().unwrap_or(Failure::Stopped)
     }

@@ -15,13 +15,15 @@ mod pipe;
 mod recover;
 mod server_log;
 mod server_request;
+#[cfg(test)]
+mod tests;
 mod throttle;
 
 pub use self::{
     connection::{Connection, HOUSEKEEPING_TIMEOUT, modern_meta},
     context::LinkContext,
     exchange::{Exchange, ServerEvent},
-    link::{Link, SourceRequest, Transport},
+    link::{Link, Outgoing, SourceRequest, Transport},
     listing::Listing,
     pipe::Pipe,
     server_log::{LogKind, ServerLog},

@@ -1,52 +1,66 @@
-//! The requests that await a reply on one link, and whose they are.
+//! The requests on one link that await a reply, in both directions. The gateway's requests are kept
+//! with their requesters, which decide who owns a server request.
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
+    mem::take,
     sync::Arc,
     time::Duration,
 };
 
 use rmcp::model::ErrorCode;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     identity::Requester,
-    wire::{Era, Message, Queue, Reply, RpcError},
+    wire::{Era, Json, Message, Queue, Reply, RpcError},
 };
 
-/// How long a cancelled or parked call is suspected of still running, and of being the one that asks.
-const LINGER: Duration = Duration::from_secs(30);
-const MOST_ABANDONED: usize = 1024;
+/// How long a cancelled or parked call is assumed to be still running, and so to be a possible
+/// origin of a server request.
+const OWNERSHIP_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_ABANDONED: usize = 1024;
+const MAX_OPEN_REQUESTS: usize = 1024;
 
+/// The requests that the gateway has sent.
+#[derive(Default)]
 pub(super) struct Pending {
     first_id: u64,
     last_id: u64,
     waiting: BTreeMap<u64, Waiter>,
+    /// The calls that were cancelled before their reply, with the time of the cancellation.
     abandoned: BTreeMap<u64, (Requester, Instant)>,
-    /// The last id when a notification or a response was sent, until a later request is answered.
+    /// The value of `last_id` when a notification or a response was last sent. It is cleared when a
+    /// later request is answered.
     posted_after: Option<u64>,
-    /// Errors without an id, and the requests that they may be about.
+    /// Errors that came without an id.
     unmatched: Vec<RpcError>,
-    suspects: BTreeSet<u64>,
+    /// The requests that the unmatched errors may refer to.
+    candidates: BTreeSet<u64>,
 }
 
+#[derive(Default)]
 struct Waiter {
     inbox: Arc<Queue>,
-    /// None for the gateway's own requests.
+    /// `None` for the gateway's own requests.
     requester: Option<Requester>,
-    /// When its client was asked something, if it has not come back. It may never do so.
+    /// When the call was parked to ask its client for input. The client may never resume it.
     parked_at: Option<Instant>,
     /// The server has shown that it has read the request.
     is_acknowledged: bool,
-    /// What it gets unless a proper reply comes soon.
+    /// The reply to use if no well-formed reply arrives soon.
     fallback: Option<Reply>,
 }
 
-/// Who a message belongs to that names no request.
+/// The owner of a server message that names no request.
 pub(super) enum Ownership<'a> {
+    /// The message belongs to the call with this inbox.
     Call(&'a Arc<Queue>),
+    /// No call is in flight, so the message is unsolicited.
     NoCall,
+    /// The message may belong to more than one client or call.
     Uncertain,
 }
 
@@ -54,22 +68,12 @@ impl Pending {
     pub fn new() -> Self {
         // A server may log the messages of its other connections, whose ids are small.
         let first_id = fastrand::u64(1_000_000..9_000_000);
-        Self {
-            first_id,
-            last_id: first_id - 1,
-            waiting: BTreeMap::new(),
-            abandoned: BTreeMap::new(),
-            posted_after: None,
-            unmatched: Vec::new(),
-            suspects: BTreeSet::new(),
-        }
+        Self { first_id, last_id: first_id - 1, ..Self::default() }
     }
 
     pub fn add(&mut self, inbox: Arc<Queue>, requester: Option<Requester>) -> u64 {
         self.last_id += 1;
-        let waiter =
-            Waiter { inbox, requester, parked_at: None, is_acknowledged: false, fallback: None };
-        self.waiting.insert(self.last_id, waiter);
+        self.waiting.insert(self.last_id, Waiter { inbox, requester, ..Waiter::default() });
         self.last_id
     }
 
@@ -82,19 +86,20 @@ impl Pending {
         self.waiting.is_empty()
     }
 
-    pub fn inbox(&self, id: u64) -> Option<&Arc<Queue>> {
-        self.waiting.get(&id).map(|waiter| &waiter.inbox)
+    pub fn contains(&self, id: u64) -> bool {
+        self.waiting.contains_key(&id)
     }
 
-    /// The inbox of a request that the server has just named in a notification.
+    /// Records that the server has named this request in a notification, and returns its inbox.
     pub fn acknowledge(&mut self, id: u64) -> Option<Arc<Queue>> {
-        self.suspects.remove(&id);
+        self.candidates.remove(&id);
         let waiter = self.waiting.get_mut(&id)?;
         waiter.is_acknowledged = true;
         Some(waiter.inbox.clone())
     }
 
-    /// Returns whether this is the request's first fallback. An error never replaces an earlier one.
+    /// Sets the request's fallback reply, and returns whether it had none. An error never replaces
+    /// an earlier fallback.
     pub fn set_fallback(&mut self, id: u64, reply: Reply) -> bool {
         let Some(Waiter { fallback, .. }) = self.waiting.get_mut(&id) else { return false };
         let is_first = fallback.is_none();
@@ -118,31 +123,30 @@ impl Pending {
         }
     }
 
-    /// Notes that a notification or a response was sent. Some servers answer those with an error.
+    /// Records that a notification or a response was sent. Some servers answer those with an error
+    /// that has no id.
     pub fn record_post(&mut self) {
         self.posted_after = Some(self.last_id);
     }
 
-    /// Notes an error without an id, if it can only be about a request that the server cannot read.
+    /// Records an error without an id, if it can only refer to a request that the server could not
+    /// parse.
     pub fn record_unmatched(&mut self, error: RpcError) {
         let is_about_request = self.posted_after.is_none()
             && (error.is(ErrorCode::PARSE_ERROR) || error.is(ErrorCode::INVALID_REQUEST));
         if is_about_request && self.unmatched.len() < self.waiting.len() {
             let unread = self.waiting.iter().filter(|(_, waiter)| !waiter.is_acknowledged);
-            self.suspects.extend(unread.map(|(id, _)| id));
+            self.candidates.extend(unread.map(|(id, _)| id));
             self.unmatched.push(error);
         }
     }
 
-    /// The requests that those errors are about, once all the others have been answered.
+    /// Pairs the unmatched errors with their requests, once all other candidates are ruled out.
     pub fn take_matched(&mut self) -> Vec<(u64, RpcError)> {
-        if self.unmatched.is_empty() || self.suspects.len() > self.unmatched.len() {
+        if self.unmatched.is_empty() || self.candidates.len() > self.unmatched.len() {
             return Vec::new();
         }
-        std::mem::take(&mut self.suspects)
-            .into_iter()
-            .zip(std::mem::take(&mut self.unmatched))
-            .collect()
+        take(&mut self.candidates).into_iter().zip(take(&mut self.unmatched)).collect()
     }
 
     pub fn set_parked(&mut self, id: u64, is_parked: bool) {
@@ -153,42 +157,83 @@ impl Pending {
         self.waiting.get(&id).is_some_and(|waiter| waiter.requester.is_some())
     }
 
+    /// Removes a request whose reply has arrived, and returns its inbox.
     pub fn finish(&mut self, id: u64) -> Option<Arc<Queue>> {
         self.abandoned.remove(&id);
-        self.suspects.remove(&id);
+        self.candidates.remove(&id);
         self.posted_after.take_if(|before| *before < id);
         self.waiting.remove(&id).map(|waiter| waiter.inbox)
     }
 
-    /// False if the request had its reply already.
+    /// Removes a request that its caller no longer waits for. Returns false if the request was
+    /// already answered.
     pub fn abandon(&mut self, id: u64) -> bool {
         let Some(waiter) = self.waiting.remove(&id) else { return false };
-        // The error may have been about this one, and then must not fail another.
-        if self.suspects.remove(&id) {
+        // An unmatched error may refer to this request, and must then not fail another one.
+        if self.candidates.remove(&id) {
             self.unmatched.pop();
         }
         self.abandoned.extend(waiter.requester.map(|requester| (id, (requester, Instant::now()))));
-        if self.abandoned.len() > MOST_ABANDONED {
+        if self.abandoned.len() > MAX_ABANDONED {
             self.abandoned.pop_first();
         }
         true
     }
 
-    /// Guessing would show one client's question to another. So there must be a single call in
-    /// flight, or only calls of one legacy session, which takes questions apart from any call.
+    /// Decides which call owns a server message that names no request.
+    ///
+    /// A wrong guess would show one client's elicitation to another client. So there must be a
+    /// single call in flight, or only calls of one legacy session, because such a session receives
+    /// server requests independently of its calls.
     pub fn ownership(&mut self) -> Ownership<'_> {
-        self.abandoned.retain(|_, (_, since)| since.elapsed() < LINGER);
+        self.abandoned.retain(|_, (_, since)| since.elapsed() < OWNERSHIP_TIMEOUT);
         let calls = self.waiting.values().filter_map(|waiter| Some((waiter.requester?, waiter)));
+        // Prefer a running call, and otherwise the one that was parked last.
         let likeliest = calls.clone().min_by_key(|(_, call)| call.parked_at.map(Reverse));
-        let Some((requester, chosen)) = likeliest else {
-            return Ownership::NoCall;
-        };
+        let Some((requester, chosen)) = likeliest else { return Ownership::NoCall };
         let mut others = calls.filter(|(_, call)| !std::ptr::eq(*call, chosen));
-        let is_alone =
-            others.all(|(other, call)| match call.parked_at {
-                Some(since) => requester.is_same_client(other) || since.elapsed() >= LINGER,
-                None => requester.is_same_client(other) && requester.era == Era::Legacy,
-            }) && self.abandoned.values().all(|(other, _)| requester.is_same_client(*other));
-        if is_alone { Ownership::Call(&chosen.inbox) } else { Ownership::Uncertain }
+        let is_only_owner = others.all(|(other, call)| match call.parked_at {
+            Some(since) => requester.is_same_client(other) || since.elapsed() >= OWNERSHIP_TIMEOUT,
+            None => requester.is_same_client(other) && requester.era == Era::Legacy,
+        });
+        let is_certain = is_only_owner
+            && self.abandoned.values().all(|(other, _)| requester.is_same_client(*other));
+        if is_certain { Ownership::Call(&chosen.inbox) } else { Ownership::Uncertain }
     }
+}
+
+/// The server requests on one link that await an answer.
+#[derive(Default)]
+pub(super) struct OpenRequests {
+    open: HashMap<Json, CancellationToken>,
+    last_closed: Option<Instant>,
+}
+
+impl OpenRequests {
+    /// Adds a request, and returns whether the number of open requests is within the limit.
+    pub fn insert(&mut self, id: Json, cancelled: CancellationToken) -> bool {
+        self.open.insert(id, cancelled);
+        self.open.len() <= MAX_OPEN_REQUESTS
+    }
+
+    pub fn remove(&mut self, id: &Json) {
+        self.open.remove(id);
+        self.last_closed = Some(Instant::now());
+    }
+
+    pub fn cancel(&self, id: &Json) {
+        if let Some(cancelled) = self.open.get(id) {
+            cancelled.cancel();
+        }
+    }
+
+    /// Returns the last time at which the server was waiting for an answer, which may be now.
+    pub fn waited_until(&self) -> Option<Instant> {
+        if self.open.is_empty() { self.last_closed } else { Some(Instant::now()) }
+    }
+}
+
+/// Parses one of the gateway's request ids or progress tokens. Some servers echo them as strings.
+pub(super) fn own_id(id: &Json) -> Option<u64> {
+    id.as_str().trim_matches('"').parse().ok()
 }

@@ -5,19 +5,18 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use axum::http::HeaderMap;
-use futures_util::{FutureExt, future::BoxFuture};
+use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 
-use super::{Connection, Link, LinkContext, SourceRequest, Transport};
+use super::{Connection, Link, LinkContext, Outgoing, Transport};
 use crate::{
     upstream::Failure,
-    wire::{LineReader, Message, Queue, write_lines},
+    wire::{LineReader, Queue, write_lines},
 };
 
 pub struct Pipe {
     outbox: Queue,
-    /// False while the reader waits for a line.
+    /// Whether the reader is processing a line, as opposed to waiting for one.
     pub is_handling_line: AtomicBool,
 }
 
@@ -68,16 +67,10 @@ impl Pipe {
     }
 }
 
+#[async_trait]
 impl Transport for Pipe {
-    fn send(
-        self: Arc<Self>,
-        link: Arc<Link>,
-        message: Message,
-        _: HeaderMap,
-        _: Option<SourceRequest>,
-    ) -> BoxFuture<'static, Result<(), Failure>> {
-        async move { self.outbox.send(message).await.then_some(()).ok_or_else(|| link.failure()) }
-            .boxed()
+    async fn send(self: Arc<Self>, link: Arc<Link>, outgoing: Outgoing) -> Result<(), Failure> {
+        if self.outbox.send(outgoing.message).await { Ok(()) } else { Err(link.failure()) }
     }
 
     /// A request that never got into the outbox is unknown to the server.

@@ -1,23 +1,24 @@
-//! What becomes of a server's output that is not a proper message.
+//! Recovers messages from server output that is not well-formed JSON-RPC.
 //!
-//! No call may wait in vain for a reply that was lost in such output, and none may take a line of
-//! the server's log for its result. So a doubtful reply is used only if no proper one follows.
+//! A call must not wait forever for a reply that is buried in such output, and must not mistake a
+//! line of the server's log for its result. So a reply that is found there is only a fallback,
+//! which is used if no well-formed reply follows.
 
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use tokio::time::sleep;
 
-use super::{Link, LogKind, SourceRequest, inbound::own_id};
+use super::{Link, LogKind, SourceRequest, pending::own_id};
 use crate::wire::{
     Malformed, Message, Reply, RpcError, Surroundings, embedded_messages, reply_ids,
 };
 
-/// How long a doubtful reply waits for a proper one.
-const PROPER_REPLY_WAIT: Duration = Duration::from_secs(1);
+/// How long a call with a fallback reply waits for a well-formed one.
+const FALLBACK_WAIT: Duration = Duration::from_secs(1);
 
 impl Link {
-    /// Handles a line or a body that could not be read as a whole.
+    /// Handles a line or a body that could not be parsed as a whole.
     pub(super) fn recover(
         self: &Arc<Self>,
         text: &Bytes,
@@ -27,9 +28,10 @@ impl Link {
         let messages = embedded_messages(text);
         let is_all_read = messages.first().is_some_and(|it| it.1 == Surroundings::Nothing);
         let is_reply = messages.is_empty() && malformed.is_response;
-        if !is_all_read && !is_reply && self.context.log.admits(LogKind::Output) {
+        if !is_all_read && !is_reply && self.context.log.allows(LogKind::Output) {
             let text = self.context.secrets.excerpt(text, 200);
-            tracing::warn!(server = %self.context.backend.name, "skipped output that is not MCP: {text}");
+            let server = &self.context.backend.name;
+            tracing::warn!(%server, "skipped output that is not MCP: {text}");
         }
         if is_reply {
             self.discard(malformed, source);
@@ -43,7 +45,7 @@ impl Link {
                 (Message::Response { id, reply }, Surroundings::Text) => {
                     own_id(&id).into_iter().for_each(|id| self.fall_back(id, reply.clone()));
                 }
-                (message, _) => self.sort(message, source),
+                (message, _) => self.route(message, source),
             }
         }
         for id in reply_ids(text) {
@@ -52,33 +54,31 @@ impl Link {
         }
     }
 
-    /// An unreadable reply fails its own call and no other.
+    /// Drops a malformed message. If it is a reply with an id, only that request fails.
     pub fn discard(self: &Arc<Self>, malformed: Malformed, source: Option<&SourceRequest>) {
         if let Malformed { id: Some(id), is_response: true, error } = malformed {
             let reply = Err(self.unusable(&error.message()));
-            self.sort(Message::Response { id, reply }, source);
+            self.route(Message::Response { id, reply }, source);
         }
     }
 
-    /// Ends the request with `reply`, unless it has a proper reply by then.
+    /// Ends the request with `reply` after a short wait, unless a well-formed reply arrives first.
     pub(super) fn fall_back(self: &Arc<Self>, id: u64, reply: Reply) {
         if !self.pending.lock().set_fallback(id, reply) {
             return;
         }
         let link = self.clone();
         tokio::spawn(async move {
-            sleep(PROPER_REPLY_WAIT).await;
+            sleep(FALLBACK_WAIT).await;
             let reply = link.pending.lock().take_fallback(id);
             if let Some(reply) = reply {
-                link.sort(Message::Response { id: id.into(), reply }, None);
+                link.route(Message::Response { id: id.into(), reply }, None);
             }
         });
     }
 
     fn unusable(&self, why: &str) -> RpcError {
-        RpcError::internal(format_args!(
-            "The reply of server `{}` is unusable. {why}",
-            self.context.backend.name
-        ))
+        let server = &self.context.backend.name;
+        RpcError::internal(format_args!("The reply of server `{server}` is unusable. {why}"))
     }
 }

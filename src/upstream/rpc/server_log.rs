@@ -1,4 +1,4 @@
-//! Bounds what one server can make the gateway log, over all its instances and their restarts.
+//! Limits how many log lines one server can cause, across all its instances and restarts.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,7 +8,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 const WINDOW: Duration = Duration::from_secs(10);
 
-/// Each has a bound of its own, so that a flood of output does not hide a failure.
+/// The kinds of log lines. Each kind has its own limit, so a flood of output cannot hide a failure.
 #[derive(Clone, Copy)]
 pub enum LogKind {
     /// Text that is not MCP, and log messages outside any call.
@@ -17,6 +17,7 @@ pub enum LogKind {
     Failures,
 }
 
+/// The log rate limits of one server.
 pub struct ServerLog {
     server: Arc<str>,
     windows: [Mutex<Window>; 3],
@@ -28,17 +29,7 @@ pub struct ServerLog {
 struct Window {
     ends: Option<Instant>,
     logged: u32,
-    left_out: u64,
-}
-
-impl LogKind {
-    fn lines_per_window(self) -> u32 {
-        match self {
-            Self::Output => 50,
-            Self::Stderr => 500,
-            Self::Failures => 20,
-        }
-    }
+    dropped: u64,
 }
 
 impl ServerLog {
@@ -48,18 +39,23 @@ impl ServerLog {
     }
 
     /// Whether one more line may be logged. If not, it is counted, and the count is logged later.
-    pub fn admits(self: &Arc<Self>, kind: LogKind) -> bool {
+    pub fn allows(self: &Arc<Self>, kind: LogKind) -> bool {
         let (mut window, now) = (self.windows[kind as usize].lock(), Instant::now());
         let ends = window.ends.filter(|ends| now < *ends).unwrap_or_else(|| {
             window.logged = 0;
             *window.ends.insert(now + WINDOW)
         });
-        if window.logged < kind.lines_per_window() {
+        let max_lines = match kind {
+            LogKind::Output => 50,
+            LogKind::Stderr => 500,
+            LogKind::Failures => 20,
+        };
+        if window.logged < max_lines {
             window.logged += 1;
             return true;
         }
-        window.left_out += 1;
-        if window.left_out == 1 {
+        window.dropped += 1;
+        if window.dropped == 1 {
             self.tasks.spawn(self.clone().log_count(kind, ends));
         }
         false
@@ -69,9 +65,9 @@ impl ServerLog {
         self.stopping.run_until_cancelled(sleep_until(at)).await;
         // While the gateway stops, the count is not reset, so that it is logged only once.
         let mut window = self.windows[kind as usize].lock();
-        let count = window.left_out;
+        let count = window.dropped;
         if !self.stopping.is_cancelled() {
-            window.left_out = 0;
+            window.dropped = 0;
         }
         let what = match kind {
             LogKind::Output => "lines of its output",

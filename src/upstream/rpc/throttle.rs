@@ -1,7 +1,8 @@
 //! Keeps a server that floods its output from taking the CPU from other calls.
 //!
-//! Reading replies is free. All other reading has an allowance of time, which is large while the
-//! server works on a request. Past that the reader pauses, so that the server's own writes block.
+//! Reading replies is not limited. All other reading has a time allowance, which is large while the
+//! server works on a request. When the allowance is used up, the reader pauses, so that the
+//! server's own writes block.
 
 use std::{
     future::poll_fn,
@@ -17,25 +18,25 @@ use tokio_util::sync::CancellationToken;
 
 /// The time that reading may take.
 struct Allowance {
-    /// How much a server that has been quiet may use at once.
+    /// The time that a server may use at once after it has been quiet.
     burst: Duration,
-    /// After that it gets one part in this many of a thread's time.
+    /// After the burst, the server gets `1 / share` of a thread's time.
     share: u32,
 }
 
 const WHILE_IDLE: Allowance = Allowance { burst: Duration::from_millis(100), share: 20 };
-/// A verbose build, say, is ordinary. This is enough for millions of lines.
+/// Much output during a request is normal, for example from a build. This allows millions of lines.
 const DURING_REQUEST: Allowance = Allowance { burst: Duration::from_secs(3), share: 4 };
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
-/// A generous guess at the time that reading a reply takes: for each, and for each of its bytes.
+const MAX_PAUSE: Duration = Duration::from_millis(500);
+/// A generous estimate of the time that reading a reply takes: a fixed part, and a part per byte.
 const NANOS_PER_REPLY: u64 = 200_000;
 const NANOS_PER_BYTE: u64 = 10;
 
 #[derive(Default)]
 pub struct Throttle {
-    /// The nanoseconds of reading that replies have paid for so far.
+    /// The estimated nanoseconds spent on reading replies so far. They are not charged.
     credit: AtomicU64,
-    lifted: CancellationToken,
+    disabled: CancellationToken,
 }
 
 impl Throttle {
@@ -43,9 +44,9 @@ impl Throttle {
         self.credit.fetch_add(NANOS_PER_REPLY + NANOS_PER_BYTE * bytes as u64, Relaxed);
     }
 
-    /// Ends all pauses, now and later.
-    pub fn lift(&self) {
-        self.lifted.cancel();
+    /// Ends the current pause, and turns off all later ones.
+    pub fn disable(&self) {
+        self.disabled.cancel();
     }
 
     /// Runs a future that reads from the server, with pauses whenever it has used up its allowance.
@@ -55,7 +56,7 @@ impl Throttle {
         has_request: impl Fn() -> bool,
     ) -> T {
         let mut reader = pin!(reader);
-        // For each allowance: when the work so far would be done, with only its share of the time.
+        // For each allowance, the time at which the work so far would end at the allowed rate.
         let mut busy_until = [Instant::now(); 2];
         let mut credit = self.credit.load(Relaxed);
         loop {
@@ -65,23 +66,23 @@ impl Throttle {
                     return Poll::Ready(Break(output));
                 }
                 let before = std::mem::replace(&mut credit, self.credit.load(Relaxed));
-                let paid = Duration::from_nanos(credit.wrapping_sub(before));
+                let credited = Duration::from_nanos(credit.wrapping_sub(before));
                 let Allowance { burst, share } =
                     if has_request { DURING_REQUEST } else { WHILE_IDLE };
                 let busy_until = &mut busy_until[usize::from(has_request)];
-                let (now, saved) = (Instant::now(), burst * share);
+                let (now, burst_time) = (Instant::now(), burst * share);
                 let backlog = busy_until.saturating_duration_since(began) + (now - began) * share;
                 *busy_until =
-                    began + backlog.saturating_sub(paid * share).min(saved + LONGEST_PAUSE);
-                if *busy_until > now + saved && !self.lifted.is_cancelled() {
-                    Poll::Ready(Continue(*busy_until - saved))
+                    began + backlog.saturating_sub(credited * share).min(burst_time + MAX_PAUSE);
+                if *busy_until > now + burst_time && !self.disabled.is_cancelled() {
+                    Poll::Ready(Continue(*busy_until - burst_time))
                 } else {
                     Poll::Pending
                 }
             });
             match until_pause.await {
                 Break(output) => return output,
-                Continue(at) => self.lifted.run_until_cancelled(sleep_until(at)).await,
+                Continue(at) => self.disabled.run_until_cancelled(sleep_until(at)).await,
             };
         }
     }
@@ -93,7 +94,7 @@ mod tests {
 
     use super::*;
 
-    /// The seconds that pass besides `seconds` of polls of a millisecond each.
+    /// Runs 1 ms polls for a total of `seconds`, and returns the seconds of pauses between them.
     async fn pauses(
         throttle: &Throttle,
         seconds: u64,
@@ -125,7 +126,7 @@ mod tests {
         let throttle = Throttle::default();
         assert_eq!(pauses(&throttle, 3, || {}, true).await, 0);
         assert!((17..=19).contains(&pauses(&throttle, 10, || {}, true).await));
-        throttle.lift();
+        throttle.disable();
         assert_eq!(pauses(&throttle, 1, || {}, false).await, 0);
     }
 }

@@ -1,9 +1,9 @@
 //! A child and its descendants, as a process group.
 //!
-//! A small shell leads the group and waits on a pipe that only the gateway holds. However the
-//! gateway ends, SIGKILL included, the pipe closes and the shell ends the group. It starts first,
-//! so a child is never unguarded, and it is reaped last, so the group's id is never someone else's.
-//! What leaves the group is ended by [`sweep`].
+//! A small shell, the guard, leads the group and waits on a pipe that only the gateway holds. When
+//! the gateway ends in any way, including SIGKILL, the pipe closes and the guard kills the group.
+//! The guard starts first, so a child is never unguarded. It is reaped last, so the group's id
+//! cannot be reused too early. [`sweep`] ends the processes that leave the group.
 
 use std::{io, process::ExitStatus};
 
@@ -22,11 +22,11 @@ pub struct ProcessGroup {
 }
 
 impl ProcessGroup {
-    /// This blocks.
+    /// Starts the guard, and then the child in the guard's group. This blocks.
     pub(super) fn spawn(mut command: Command) -> io::Result<(Self, StdStreams)> {
         let (guard, group, mut child) =
             sweep::spawn(&mut sweep::shell(GUARD, "mcpbay-guard"), &mut command)?;
-        let pipes = StdStreams::take(&mut child.stdin, &mut child.stdout, &mut child.stderr);
+        let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         Ok((Self { child, guard, group }, pipes))
     }
 
@@ -44,7 +44,7 @@ impl ProcessGroup {
         sweep::wait(self.group).await;
     }
 
-    pub async fn ask_to_stop(&self) {
+    pub async fn terminate(&self) {
         let _ = kill_process_group(self.group, Signal::TERM);
         sweep::terminate(self.group).await;
     }

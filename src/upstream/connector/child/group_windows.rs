@@ -8,7 +8,7 @@ use tokio::process::Command;
 
 use super::StdStreams;
 
-/// Under a desktop app, each child would otherwise flash a console window.
+/// Without this flag, each child opens a console window when a desktop app runs the gateway.
 const CREATE_NO_WINDOW: u32 = 0x0800_0000;
 
 pub struct ProcessGroup(Box<dyn ChildWrapper>);
@@ -16,13 +16,9 @@ pub struct ProcessGroup(Box<dyn ChildWrapper>);
 impl ProcessGroup {
     pub(super) fn spawn(command: Command) -> io::Result<(Self, StdStreams)> {
         let mut command = CommandWrap::from(command);
-        let mut child = command
-            .wrap(CreationFlags(CREATE_NO_WINDOW))
-            .wrap(KillOnDrop)
-            .wrap(JobObject)
-            .spawn()?;
-        let (mut stdin, mut stdout) = (child.stdin().take(), child.stdout().take());
-        let pipes = StdStreams::take(&mut stdin, &mut stdout, child.stderr());
+        command.wrap(CreationFlags(CREATE_NO_WINDOW)).wrap(KillOnDrop).wrap(JobObject);
+        let mut child = command.spawn()?;
+        let pipes = (child.stdin().take(), child.stdout().take(), child.stderr().take());
         Ok((Self(child), pipes))
     }
 
@@ -40,8 +36,9 @@ impl ProcessGroup {
         let _ = self.wait().await;
     }
 
-    /// Windows has no polite signal for a process without a console: its closed input must do.
-    pub async fn ask_to_stop(&self) {}
+    /// Does nothing. Windows has no signal that asks a process without a console to stop, so
+    /// closing its stdin is the only request.
+    pub async fn terminate(&self) {}
 
     pub async fn kill(mut self) {
         let _ = self.0.start_kill();

@@ -1,4 +1,5 @@
-//! Finding a program. A desktop app starts the gateway with next to nothing on its `PATH`.
+//! Finds a child's program. A desktop app starts the gateway with an almost empty `PATH`, so the
+//! usual install folders are searched too.
 
 use std::{
     env,
@@ -9,7 +10,7 @@ use std::{
 
 use anyhow::Context;
 
-/// Where installers put launchers, below the home folder. Cherry Studio's own copies come last.
+/// The folders below the home folder in which installers put launchers.
 const IN_HOME: &[&str] = &[
     ".local/bin",
     ".cargo/bin",
@@ -24,6 +25,7 @@ const IN_HOME: &[&str] = &[
     "AppData/Local/Microsoft/WinGet/Links",
     "scoop/shims",
 ];
+/// Cherry Studio's own copies of launchers, which are searched last.
 const CHERRY_STUDIO: &str = ".cherrystudio/bin";
 
 #[cfg(unix)]
@@ -34,10 +36,11 @@ const SYSTEM_WIDE: &[&str] = &[r"C:\Program Files\nodejs"];
 
 pub struct Program {
     pub path: PathBuf,
+    /// Arguments that go before the configured ones.
     pub leading_args: &'static [&'static str],
 }
 
-/// `path`, and then those of the usual folders that exist.
+/// Returns `path`, followed by the usual install folders that exist.
 pub fn search_path(path: Option<&OsString>) -> OsString {
     let mut folders: Vec<_> = path.into_iter().flat_map(env::split_paths).collect();
     for usual in usual_folders().into_iter().filter(|folder| folder.is_dir()) {
@@ -64,15 +67,15 @@ fn newest_nvm_node(home: &Path) -> Option<PathBuf> {
     Some(versions.flatten().max_by_key(version)?.path().join("bin"))
 }
 
-/// A command with a slash in it is looked for below each of `bases`, and never on the path.
+/// Finds `command` on the search path. A command that contains a slash is instead looked up
+/// relative to each of `bases`.
 pub fn program(command: &str, search_path: &OsString, bases: &[&Path]) -> anyhow::Result<Program> {
     let find = |name: &str, leading_args| {
-        let path =
-            bases.iter().find_map(|base| which::which_in(name, Some(search_path), base).ok())?;
-        Some(Program { path, leading_args })
+        let find_in = |base| which::which_in(name, Some(search_path), base).ok();
+        Some(Program { path: bases.iter().find_map(find_in)?, leading_args })
     };
     let found = find(command, &[]).or_else(|| match command {
-        // All that Cherry Studio brings is `uv` and `bun`, and this is how it uses them.
+        // Cherry Studio ships only `uv` and `bun`, and runs them in this way.
         "uvx" => find("uv", &["tool", "run"]),
         "npx" => find("bun", &["x"]),
         _ => None,

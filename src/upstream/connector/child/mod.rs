@@ -1,4 +1,4 @@
-//! Servers that run as children of the gateway.
+//! The connector for servers that run as child processes of the gateway.
 
 #[cfg_attr(unix, path = "group_unix.rs")]
 #[cfg_attr(windows, path = "group_windows.rs")]
@@ -7,6 +7,8 @@ mod locate;
 mod stderr;
 #[cfg(unix)]
 pub mod sweep;
+#[cfg(test)]
+mod tests;
 
 use std::{
     process::Stdio,
@@ -38,30 +40,15 @@ use crate::{
     wire::Queue,
 };
 
-/// How long a child has to leave by itself: after its output ends, or its input does.
+/// How long a child has to exit by itself after its output or its input has closed.
 const EXIT_WAIT: Duration = Duration::from_millis(200);
-/// How long it has after being asked to.
+/// How long a child has to exit after it was asked to stop.
 const TERMINATE_WAIT: Duration = Duration::from_secs(1);
 /// How long output is read after the exit, if descendants keep adding to it.
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(5);
 
-struct StdStreams {
-    stdin: ChildStdin,
-    stdout: ChildStdout,
-    stderr: ChildStderr,
-}
-
-impl StdStreams {
-    fn take(
-        stdin: &mut Option<ChildStdin>,
-        stdout: &mut Option<ChildStdout>,
-        stderr: &mut Option<ChildStderr>,
-    ) -> Self {
-        let ((stdin, stdout), stderr) =
-            stdin.take().zip(stdout.take()).zip(stderr.take()).expect("all are piped");
-        Self { stdin, stdout, stderr }
-    }
-}
+/// The pipes that were taken from a child that has just started.
+type StdStreams = (Option<ChildStdin>, Option<ChildStdout>, Option<ChildStderr>);
 
 #[derive(Clone)]
 pub(super) struct ChildConnector {
@@ -74,7 +61,7 @@ impl Connector for ChildConnector {
     /// Finding and starting a program takes milliseconds, so it runs on another thread. If the
     /// caller stops waiting, the connection is dropped on that thread, which ends the child.
     async fn connect(&self, context: &Arc<LinkContext>) -> Result<Connection, Failure> {
-        // A start that waits here takes no thread.
+        // The semaphore limits the threads in use. A start that waits for it uses none.
         static THREADS: Semaphore = Semaphore::const_new(2);
         let _permit = THREADS.acquire().await;
         let (connector, context, starting) = (self.clone(), context.clone(), context.tasks.token());
@@ -111,19 +98,17 @@ impl ChildConnector {
 fn command(launch: &ChildLaunch<String>, secrets: &Secrets) -> anyhow::Result<Command> {
     let cwd = launch.base.join(expand_home(launch.cwd.as_deref().unwrap_or(".")));
     ensure!(cwd.is_dir(), "its `cwd`, {}, is not a folder", cwd.display());
-    // What it inherits is not in the config, and may turn up in its stderr all the same.
-    let inherited = environment::inherited(&launch.inherit_env);
-    for (name, value) in inherited.iter().filter_map(|(name, value)| Some((name, value.to_str()?)))
-    {
-        secrets.add_configured(
-            secrets_in_url(value).into_iter().chain(looks_secret(name).then(|| value.to_owned())),
-        );
+    // Inherited secrets are not in the config, but the child may still print them to stderr.
+    for (name, value) in environment::inherited(&launch.inherit_env) {
+        let Some(value) = value.to_str() else { continue };
+        let whole = looks_secret(&name).then(|| value.to_owned());
+        secrets.add_configured(secrets_in_url(value).into_iter().chain(whole));
     }
     let mut environment = environment::for_child(launch);
     let search_path = locate::search_path(environment.get(&environment::key("PATH")));
     let program =
         locate::program(&expand_home(&launch.command), &search_path, &[&launch.base, &cwd])?;
-    // A launcher needs to find its own helpers, as `npx` does `node`.
+    // A launcher must find its own helpers. For example, `npx` needs `node`.
     environment.insert(environment::key("PATH"), search_path);
 
     let mut command = Command::new(program.path);
@@ -133,7 +118,8 @@ fn command(launch: &ChildLaunch<String>, secrets: &Secrets) -> anyhow::Result<Co
     Ok(command)
 }
 
-/// Serves the child's pipes for as long as it lives, and then leaves nothing of it behind.
+/// Reads and writes the child's pipes until the link closes, and then ends the child and all its
+/// descendants.
 async fn run(
     link: Arc<Link>,
     pipe: Arc<Pipe>,
@@ -141,18 +127,19 @@ async fn run(
     streams: StdStreams,
     stderr_tail: Arc<StderrTail>,
 ) {
-    let StdStreams { stdin, stdout, stderr } = streams;
-    let (output_ended, errors_ended) = (CancellationToken::new(), CancellationToken::new());
+    let (Some(stdin), Some(stdout), Some(stderr)) = streams else { unreachable!("all are piped") };
+    let (output_ended, stderr_ended) = (CancellationToken::new(), CancellationToken::new());
     let (read_link, read_pipe) = (link.clone(), pipe.clone());
     let ended = output_ended.clone().drop_guard();
     let output = async move { read_pipe.run(&read_link, stdout, stdin).await };
     let output = output.map(|()| drop(ended));
-    let ended = errors_ended.clone().drop_guard();
-    let (drained, tail) = (link.clone(), stderr_tail.clone());
-    let errors = async move { drained.throttled(tail.drain(stderr, &drained.context)).await };
+    let ended = stderr_ended.clone().drop_guard();
+    let (stderr_link, tail) = (link.clone(), stderr_tail.clone());
+    let errors =
+        async move { stderr_link.throttled(tail.drain(stderr, &stderr_link.context)).await };
     let errors = errors.map(|()| drop(ended));
     let _readers = [tokio::spawn(output), tokio::spawn(errors)].map(AbortOnDropHandle::new);
-    let pipes_end = || join(output_ended.cancelled(), errors_ended.cancelled());
+    let pipes_end = || join(output_ended.cancelled(), stderr_ended.cancelled());
     // A descendant may hold the pipes open, so this also ends once there is nothing more to read.
     let read_last_output = async {
         loop {
@@ -168,19 +155,21 @@ async fn run(
     let ending = async {
         let status = tokio::select! {
             status = group.wait() => status.ok(),
-            () = output_ended.cancelled() => timeout(TERMINATE_WAIT, group.wait()).await.ok().and_then(Result::ok),
+            () = output_ended.cancelled() => {
+                timeout(TERMINATE_WAIT, group.wait()).await.ok().and_then(Result::ok)
+            }
         };
-        link.throttle.lift();
+        link.throttle.disable();
         let _ = timeout(LAST_OUTPUT_TIMEOUT, read_last_output).await;
-        let what = status
+        let reason = status
             .map_or("it closed its output".into(), |status| format!("it ended with {status}"));
-        link.close(link.context.failure(what, &stderr_tail.lines(&link.context.secrets)));
+        link.close(link.context.failure(reason, &stderr_tail.lines(&link.context.secrets)));
     };
     link.closed.run_until_cancelled(ending).await;
 
-    // The exit does not tell all: a launcher may leave before its server.
+    // Wait for the pipes as well as the exit, because a launcher may exit before its server.
     let _ = timeout(EXIT_WAIT, join(pipes_end(), group.wait())).await;
-    group.ask_to_stop().await;
+    group.terminate().await;
     let _ = timeout(TERMINATE_WAIT, join(pipes_end(), group.wait_for_all())).await;
     group.kill().await;
 }

@@ -1,4 +1,4 @@
-//! A child's stderr: always drained, since a full pipe would stall it, and the end kept.
+//! Drains a child's stderr and keeps its last lines. A full pipe would block the child.
 
 use std::{
     collections::VecDeque,
@@ -18,12 +18,12 @@ use crate::{
     upstream::rpc::{LinkContext, LogKind},
 };
 
-const LINES: usize = 40;
-const LONGEST_LINE: usize = 400;
-/// Well past what is kept, so that a secret is whole when it is masked.
-const LONGEST_READ: u64 = 80 * 1024;
+const MAX_LINES: usize = 40;
+const MAX_LINE_CHARS: usize = 400;
+/// The limit on one read. It is far above what is kept, so a secret is complete when it is masked.
+const MAX_READ_BYTES: u64 = 80 * 1024;
 
-/// The last lines of one child. Few lines are ever shown, so they are masked only then.
+/// The last lines of one child's stderr. They are rarely shown, so they are masked only when read.
 #[derive(Default)]
 pub struct StderrTail(Mutex<VecDeque<Vec<u8>>>);
 
@@ -34,17 +34,17 @@ impl StderrTail {
         let mut stderr = BufReader::new(stderr);
         let mut piece = Vec::new();
         let mut starts_a_line = true;
-        let addresses = context.secrets.excerpt_reach(LONGEST_LINE);
-        while let Ok(1..) = (&mut stderr).take(LONGEST_READ).read_until(b'\n', &mut piece).await {
+        let max_bytes = context.secrets.excerpt_input_len(MAX_LINE_CHARS);
+        while let Ok(1..) = (&mut stderr).take(MAX_READ_BYTES).read_until(b'\n', &mut piece).await {
             if starts_a_line && !piece.trim_ascii().is_empty() {
                 let line = COLOURS.replace_all(&piece, b"");
-                let line = &line[..line.len().min(addresses)];
-                if tracing::enabled!(Level::DEBUG) && context.log.admits(LogKind::Stderr) {
-                    let line = context.secrets.excerpt(line, LONGEST_LINE);
+                let line = &line[..line.len().min(max_bytes)];
+                if tracing::enabled!(Level::DEBUG) && context.log.allows(LogKind::Stderr) {
+                    let line = context.secrets.excerpt(line, MAX_LINE_CHARS);
                     tracing::debug!(server = %context.backend.name, "stderr: {line}");
                 }
                 let mut lines = self.0.lock();
-                if lines.len() == LINES {
+                if lines.len() == MAX_LINES {
                     lines.pop_front();
                 }
                 lines.push_back(line.to_vec());
@@ -52,7 +52,7 @@ impl StderrTail {
             starts_a_line = piece.ends_with(b"\n");
             tokio::task::coop::consume_budget().await;
             piece.clear();
-            piece.shrink_to(LONGEST_LINE);
+            piece.shrink_to(MAX_LINE_CHARS);
         }
     }
 
@@ -62,6 +62,6 @@ impl StderrTail {
     }
 
     pub(super) fn lines(&self, secrets: &ServerSecrets) -> Vec<String> {
-        self.0.lock().iter().map(|line| secrets.excerpt(line, LONGEST_LINE)).collect()
+        self.0.lock().iter().map(|line| secrets.excerpt(line, MAX_LINE_CHARS)).collect()
     }
 }

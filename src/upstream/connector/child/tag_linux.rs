@@ -11,17 +11,18 @@ use rustix::process::{
 };
 use tokio::process::{Child, Command};
 
-/// The limit is the whole gateway's for a moment, so it must start nothing else meanwhile.
+/// Starts a process with a tag. The limit is briefly set on the gateway itself, so the caller must
+/// make sure that no other process starts at the same time.
 pub fn spawn(command: &mut Command, tag: Option<u64>) -> io::Result<Child> {
     let usual = getrlimit(Resource::Locks);
-    // Under a hard limit this fails, and only the child's process group is within reach.
+    // This fails under a hard limit. Only the child's process group can then be ended.
     let _ = setrlimit(Resource::Locks, Rlimit { current: tag, ..usual });
     let child = command.spawn();
     let _ = setrlimit(Resource::Locks, usual);
     child
 }
 
-/// Every process that has a tag.
+/// Returns every process that has a tag.
 pub fn scan() -> Vec<(Pid, u64)> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
@@ -38,8 +39,8 @@ pub fn signal(pid: Pid, tag: u64, signal: Signal) {
     }
 }
 
-/// The path by which the sweeper runs this program, and the sweeper's stdout. That holds the
-/// program open, in case its file is replaced or deleted.
+/// Returns the path by which the sweeper runs this program, and the sweeper's stdout. The stdout
+/// keeps the program's file open, in case the file is replaced or deleted.
 pub fn own_program() -> io::Result<(std::path::PathBuf, Stdio)> {
     Ok(("/proc/self/fd/1".into(), fs::File::open("/proc/self/exe")?.into()))
 }

@@ -12,7 +12,7 @@ pub fn spawn(command: &mut Command, tag: Option<u64>) -> io::Result<Child> {
     command.envs(tag.map(|tag| (VARIABLE, tag.to_string()))).spawn()
 }
 
-/// Every process that has a tag.
+/// Returns every process that has a tag.
 pub fn scan() -> Vec<(Pid, u64)> {
     tagged(ProcessesToUpdate::All)
 }
@@ -25,7 +25,7 @@ pub fn signal(pid: Pid, tag: u64, signal: Signal) {
     }
 }
 
-/// The path by which the sweeper runs this program, and the sweeper's stdout.
+/// Returns the path by which the sweeper runs this program, and the sweeper's stdout.
 pub fn own_program() -> io::Result<(PathBuf, Stdio)> {
     Ok((env::current_exe()?, Stdio::null()))
 }

@@ -1,4 +1,5 @@
-//! HTTP requests to one server. Errors name its origin only, since paths and queries hold keys.
+//! Sends HTTP requests to one server. Errors name only its origin, because a path or a query may
+//! contain a key.
 
 use std::sync::Arc;
 
@@ -8,10 +9,10 @@ use futures_util::TryFutureExt;
 use reqwest::{Client, Request, Response};
 use url::Url;
 
+use super::RemoteConnector;
 use crate::{
-    config::RemoteLaunch,
     credentials::BearerAuth,
-    http_client::{HttpClients, root_cause},
+    http_client::root_cause,
     quota::{OverQuota, Share},
     upstream::{Failure, rpc::LinkContext},
     wire::RpcError,
@@ -29,24 +30,18 @@ pub struct RemoteClient {
 
 impl RemoteClient {
     pub async fn new(
-        clients: &HttpClients,
-        launch: &RemoteLaunch<String>,
-        bearer: Option<Arc<BearerAuth>>,
+        remote: &RemoteConnector,
         context: &Arc<LinkContext>,
     ) -> Result<Self, Failure> {
+        let RemoteConnector { launch, bearer, clients } = remote;
         let (url, headers) = launch.request_parts().map_err(Failure::unreachable)?;
         let client = clients.get(&url, launch.proxy.as_deref()).await;
         let client = client.map_err(Failure::unreachable)?;
         // The builder turns a name and password in the URL into a header.
         let template = client.get(url).headers(headers).build();
         let template = template.map_err(|error| Failure::Unreachable(root_cause(error)))?;
-        Ok(Self {
-            url: template.url().clone(),
-            headers: template.headers().clone(),
-            client,
-            bearer,
-            context: context.clone(),
-        })
+        let (url, headers) = (template.url().clone(), template.headers().clone());
+        Ok(Self { url, headers, client, bearer: bearer.clone(), context: context.clone() })
     }
 
     pub async fn send(
@@ -81,7 +76,8 @@ impl RemoteClient {
         }
     }
 
-    /// While it is read, it counts against `share`.
+    /// Reads the whole body, up to the message limit. The bytes count against `share` while they
+    /// are read.
     pub async fn body(
         &self,
         mut response: Response,
@@ -104,14 +100,15 @@ impl RemoteClient {
         Ok(body.freeze())
     }
 
-    /// The failure that a response with an unwanted status stands for.
+    /// Converts a response with an unexpected status to a failure.
     pub fn refusal(&self, status: StatusCode, body: &[u8]) -> Failure {
         let detail = match status.as_u16() {
             300..=399 => "; put the address that it redirects to in `url`".into(),
             401 if self.bearer.is_some() => {
                 "; check the credentials in its `headers`, or try `mcpbay login`".into()
             }
-            // The request had a login's token or none, so the reason is in the body if anywhere.
+            // These hints are skipped if the request had only a login's token, or no credentials.
+            // The body then gives the reason, if anything does.
             401 | 403 if self.bearer.is_none() || !self.headers.is_empty() => {
                 "; check the credentials in its `headers`".into()
             }

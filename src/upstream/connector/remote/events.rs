@@ -1,4 +1,4 @@
-//! A response that is a stream of server-sent events.
+//! Reads server-sent events from an HTTP response, with a limit on their size.
 
 use std::{
     io,
@@ -25,14 +25,14 @@ use crate::{
 
 pub struct Events {
     blocks: BoxStream<'static, Result<Sse, sse_stream::Error>>,
-    /// Bytes read since the last whole event. The decoder itself would buffer without end.
+    /// The bytes read since the last complete event. The decoder itself has no limit on its buffer.
     unfinished: Arc<AtomicU64>,
-    /// Counts the same bytes against a user.
+    /// Counts the same bytes against a user's quota.
     reservation: Option<Arc<Reservation>>,
     limit: ByteSize,
 }
 
-/// Where a stream left off, and when the server wants to be asked for more.
+/// The state for resuming a stream: its last event id, and the delay that the server asked for.
 #[derive(Default)]
 pub struct Position {
     pub last_id: Option<HeaderValue>,
@@ -56,7 +56,7 @@ impl Events {
         let (counted, reserved) = (unfinished.clone(), reservation.clone());
         let chunks = response.bytes_stream().map(move |chunk| {
             let chunk = chunk.map_err(|error| io::Error::other(error.without_url()))?;
-            // A keep-alive comment never becomes an event, and must not add up to one.
+            // Keep-alive comments never become an event, so they must not add up to the limit.
             let is_comment = chunk.starts_with(b":") && chunk.ends_with(b"\n") && chunk.len() < 128;
             let size = if is_comment { 0 } else { chunk.len() as u64 };
             let so_far = counted.fetch_add(size, Relaxed);
@@ -70,8 +70,8 @@ impl Events {
         Self { blocks: SseByteStream::new(chunks).boxed(), unfinished, reservation, limit }
     }
 
-    /// The name and data of the next event that has data. `None` when the stream ends, cleanly
-    /// or not, after which it may be resumed from `position`.
+    /// Returns the name and the data of the next event that has data. Returns `None` when the
+    /// stream ends or breaks. It may then be resumed from `position`.
     pub async fn next(
         &mut self,
         position: &mut Position,

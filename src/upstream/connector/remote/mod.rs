@@ -1,4 +1,4 @@
-//! Servers behind a URL.
+//! The connector for remote servers, over Streamable HTTP or HTTP+SSE.
 
 mod client;
 mod events;
@@ -31,10 +31,10 @@ pub(super) struct RemoteConnector {
 #[async_trait]
 impl Connector for RemoteConnector {
     async fn connect(&self, context: &Arc<LinkContext>) -> Result<Connection, Failure> {
-        let client = RemoteClient::new(&self.clients, &self.launch, self.bearer.clone(), context);
-        let link = match client.await? {
-            client if self.is_legacy_only() => Sse::open(client).await?,
-            client => Link::new(context, Arc::new(Streamable::new(client))),
+        let client = RemoteClient::new(self, context).await?;
+        let link = match self.is_legacy_only() {
+            true => Sse::open(client).await?,
+            false => Link::new(context, Arc::new(Streamable::new(client))),
         };
         Ok(Connection::new(link))
     }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use axum::http::{HeaderMap, Method as Verb};
-use futures_util::{FutureExt, future::BoxFuture};
 use url::Url;
 
 use super::{
@@ -14,9 +14,8 @@ use crate::{
     http_client::is_event_stream,
     upstream::{
         Failure,
-        rpc::{Link, SourceRequest, Transport},
+        rpc::{Link, Outgoing, Transport},
     },
-    wire::Message,
 };
 
 pub struct Sse {
@@ -45,19 +44,7 @@ impl Sse {
         Ok(link)
     }
 
-    async fn post(self: Arc<Self>, message: Message) -> Result<(), Failure> {
-        let body = Some(message.to_vec());
-        let response = self.remote.send(Verb::POST, &self.endpoint, HeaderMap::new(), body).await?;
-        let status = response.status();
-        let body = self.remote.body(response, None).await.unwrap_or_default();
-        match status.as_u16() {
-            200..300 => Ok(()),
-            404 => Err(Failure::SessionLost),
-            _ => Err(self.remote.refusal(status, &body)),
-        }
-    }
-
-    /// The stream is the session, so its end is the link's.
+    /// Reads the event stream. The session lasts as long as the stream, so its end closes the link.
     async fn listen(mut events: Events, link: Arc<Link>) {
         let reading = async {
             loop {
@@ -74,15 +61,18 @@ impl Sse {
     }
 }
 
+#[async_trait]
 impl Transport for Sse {
-    fn send(
-        self: Arc<Self>,
-        _: Arc<Link>,
-        message: Message,
-        _: HeaderMap,
-        _: Option<SourceRequest>,
-    ) -> BoxFuture<'static, Result<(), Failure>> {
-        self.post(message).boxed()
+    async fn send(self: Arc<Self>, _: Arc<Link>, outgoing: Outgoing) -> Result<(), Failure> {
+        let body = Some(outgoing.message.to_vec());
+        let response = self.remote.send(Verb::POST, &self.endpoint, HeaderMap::new(), body).await?;
+        let status = response.status();
+        let body = self.remote.body(response, None).await.unwrap_or_default();
+        match status.as_u16() {
+            200..300 => Ok(()),
+            404 => Err(Failure::SessionLost),
+            _ => Err(self.remote.refusal(status, &body)),
+        }
     }
 
     fn needs_cancellation(&self, _: bool) -> bool {

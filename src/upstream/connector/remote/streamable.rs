@@ -5,10 +5,10 @@ use std::{
     time::Duration,
 };
 
+use async_trait::async_trait;
 use axum::http::{HeaderMap, HeaderValue, Method as Verb, StatusCode, header};
-use futures_util::{FutureExt, future::BoxFuture};
 use reqwest::Response;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     client::RemoteClient,
@@ -18,32 +18,79 @@ use crate::{
     http_client::is_event_stream,
     upstream::{
         Failure, backoff,
-        rpc::{Link, SourceRequest, Transport},
+        rpc::{Link, Outgoing, SourceRequest, Transport},
     },
     wire::{Frame, Message, Method, Revision, headers},
 };
 
 const ACCEPT_BOTH: HeaderValue = HeaderValue::from_static("application/json, text/event-stream");
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+/// A GET stream that stays open for this long resets the backoff.
+const STABLE_STREAM_TIME: Duration = Duration::from_secs(3);
 const DELETE_TIMEOUT: Duration = Duration::from_millis(500);
-/// How often resuming a call's stream may bring nothing at all before the call fails.
-const FRUITLESS_RESUMES: u32 = 5;
+/// How many times in a row a call's stream may be resumed without a new event before the call
+/// fails.
+const MAX_EMPTY_RESUMES: u32 = 5;
 
 pub struct Streamable {
     remote: RemoteClient,
+    /// The agreed revision, once a legacy handshake has succeeded.
     legacy: OnceLock<Revision>,
     session: OnceLock<HeaderValue>,
 }
 
+#[async_trait]
 impl Transport for Streamable {
-    fn send(
-        self: Arc<Self>,
-        link: Arc<Link>,
-        message: Message,
-        headers: HeaderMap,
-        source: Option<SourceRequest>,
-    ) -> BoxFuture<'static, Result<(), Failure>> {
-        self.post(link, message, headers, source).boxed()
+    /// Posts one message, and passes all messages in its response to the link.
+    async fn send(self: Arc<Self>, link: Arc<Link>, outgoing: Outgoing) -> Result<(), Failure> {
+        let Outgoing { message, mut headers, source } = outgoing;
+        let (link, source) = (&link, source.as_ref());
+        let mut opens_session = false;
+        if let Message::Request(request) = &message {
+            opens_session = request.method == Method::Initialize;
+            if !opens_session && !self.is_legacy() {
+                let version = HeaderValue::from_static(Revision::MODERN.as_str());
+                headers.insert(headers::VERSION, version);
+                headers::mirror(&mut headers, &request.method, &request.params);
+            }
+        }
+        headers.insert(header::ACCEPT, ACCEPT_BOTH);
+        let response = self.request(Verb::POST, headers, Some(message.to_vec())).await?;
+        drop(message);
+        let status = response.status();
+        if opens_session && let Some(session) = response.headers().get(headers::SESSION_ID) {
+            self.session.get_or_init(|| session.clone());
+        }
+
+        match source {
+            Some(source) if is_event_stream(&response) => {
+                return self.read_until_reply(link, response, source).await;
+            }
+            None if status.is_success() => return Ok(()),
+            _ => {}
+        }
+        let body =
+            self.remote.body(response, source.and_then(|source| source.inbox.share())).await?;
+        if self.has_lost_session(status, &body) {
+            return Err(Failure::SessionLost);
+        }
+        let refusal = || self.remote.refusal(status, &body);
+        let is_reply = || {
+            matches!(Frame::parse(&body, usize::MAX), Ok(Frame::Single(Message::Response { .. })))
+        };
+        let Some(source) = source else { return Err(refusal()) };
+        if !status.is_success() && (matches!(status.as_u16(), 401 | 403) || !is_reply()) {
+            return Err(refusal());
+        }
+        if !body.is_empty() {
+            link.receive(&body, Some(source)).await;
+        }
+        // A legacy server that only accepts the request may still reply on the GET stream.
+        let may_follow = status == StatusCode::ACCEPTED && self.is_legacy();
+        if link.is_pending(source) && !may_follow {
+            return Err(Failure::Broken(format!("its answer (HTTP {status}) is not an MCP reply")));
+        }
+        Ok(())
     }
 
     /// A modern server takes the closing of the HTTP response as the cancellation.
@@ -82,66 +129,9 @@ impl Streamable {
         self.legacy.get().is_some()
     }
 
-    /// Sends one message, and hands the link all that its response holds.
-    async fn post(
-        self: Arc<Self>,
-        link: Arc<Link>,
-        message: Message,
-        mut headers: HeaderMap,
-        source: Option<SourceRequest>,
-    ) -> Result<(), Failure> {
-        let (link, source) = (&link, source.as_ref());
-        let mut opens_session = false;
-        if let Message::Request(request) = &message {
-            opens_session = request.method == Method::Initialize;
-            if !opens_session && !self.is_legacy() {
-                headers
-                    .insert(headers::VERSION, HeaderValue::from_static(Revision::MODERN.as_str()));
-                headers::mirror(&mut headers, &request.method, &request.params);
-            }
-        }
-        headers.insert(header::ACCEPT, ACCEPT_BOTH);
-        let response = self.request(Verb::POST, headers, Some(message.to_vec())).await?;
-        drop(message);
-        let status = response.status();
-        if let Some(session) = response.headers().get(headers::SESSION_ID).filter(|_| opens_session)
-        {
-            self.session.get_or_init(|| session.clone());
-        }
-
-        match source {
-            Some(source) if is_event_stream(&response) => {
-                return self.follow(link, response, source).await;
-            }
-            None if status.is_success() => return Ok(()),
-            _ => {}
-        }
-        let body =
-            self.remote.body(response, source.and_then(|source| source.inbox.share())).await?;
-        if self.has_lost_session(status, &body) {
-            return Err(Failure::SessionLost);
-        }
-        let refusal = || self.remote.refusal(status, &body);
-        let is_reply = || {
-            matches!(Frame::parse(&body, usize::MAX), Ok(Frame::Single(Message::Response { .. })))
-        };
-        let Some(source) = source else { return Err(refusal()) };
-        if !status.is_success() && (matches!(status.as_u16(), 401 | 403) || !is_reply()) {
-            return Err(refusal());
-        }
-        if !body.is_empty() {
-            link.receive(&body, Some(source)).await;
-        }
-        // A legacy server that only accepts the request may still reply on the GET stream.
-        let may_follow = status == StatusCode::ACCEPTED && self.is_legacy();
-        if link.awaits(source) && !may_follow {
-            return Err(Failure::Broken(format!("its answer (HTTP {status}) is not an MCP reply")));
-        }
-        Ok(())
-    }
-
-    /// Reads a call's event stream up to its reply, across the breaks that a legacy server may make.
-    async fn follow(
+    /// Reads a call's event stream up to its reply. A legacy server may close the stream early, and
+    /// it is then resumed.
+    async fn read_until_reply(
         &self,
         link: &Arc<Link>,
         response: Response,
@@ -149,36 +139,35 @@ impl Streamable {
     ) -> Result<(), Failure> {
         let mut position = Position::default();
         let mut response = Some(response);
-        let mut fruitless = 0;
+        let mut empty_resumes = 0;
         loop {
             if let Some(response) = response {
                 let before = position.last_id.clone();
                 self.read(link, response, &mut position, Some(source)).await?;
                 if position.last_id != before {
-                    fruitless = 0;
+                    empty_resumes = 0;
                 }
             }
-            if !link.awaits(source) {
+            if !link.is_pending(source) {
                 return Ok(());
             }
-            if !self.is_legacy() || position.last_id.is_none() || fruitless == FRUITLESS_RESUMES {
+            if !self.is_legacy() || position.last_id.is_none() || empty_resumes == MAX_EMPTY_RESUMES
+            {
                 return Err(Failure::Broken("it closed the stream before its reply".into()));
             }
-            fruitless += 1;
-            sleep(position.retry.unwrap_or_else(|| backoff::delay(fruitless, LONGEST_PAUSE))).await;
-            response = self
-                .request(Verb::GET, position.resume_headers(), None)
-                .await
-                .ok()
-                .filter(is_event_stream);
-            // A server that polls may well have nothing new for a long time.
+            empty_resumes += 1;
+            sleep(position.retry.unwrap_or_else(|| backoff::delay(empty_resumes, MAX_BACKOFF)))
+                .await;
+            let resumed = self.request(Verb::GET, position.resume_headers(), None).await;
+            response = resumed.ok().filter(is_event_stream);
+            // A server that asks to be polled may have no new event for a long time.
             if response.is_some() && position.retry.is_some() {
-                fruitless = 0;
+                empty_resumes = 0;
             }
         }
     }
 
-    /// Keeps the stream open on which a legacy server speaks outside any call.
+    /// Keeps the GET stream open, on which a legacy server sends unsolicited messages.
     async fn listen(self: Arc<Self>, link: Arc<Link>) {
         let mut position = Position::default();
         let mut has_worked = false;
@@ -188,31 +177,29 @@ impl Streamable {
             match self.request(Verb::GET, position.resume_headers(), None).await {
                 Ok(response) if is_event_stream(&response) => {
                     has_worked = true;
-                    let opened = tokio::time::Instant::now();
+                    let opened = Instant::now();
                     if self.read(&link, response, &mut position, None).await.is_err() {
                         position.last_id = None;
                     }
-                    if opened.elapsed() > LONGEST_PAUSE / 10 {
+                    if opened.elapsed() > STABLE_STREAM_TIME {
                         failures = 1;
                     }
                 }
-                // It has no such stream.
+                // The server offers no GET stream.
                 Ok(response) if !has_worked && !response.status().is_server_error() => return,
                 Err(Failure::Refused { .. }) if !has_worked => return,
                 Ok(response) => {
                     let status = response.status();
-                    if self.has_lost_session(
-                        status,
-                        &self.remote.body(response, None).await.unwrap_or_default(),
-                    ) {
+                    let body = self.remote.body(response, None).await.unwrap_or_default();
+                    if self.has_lost_session(status, &body) {
                         return link.close(Failure::SessionLost);
                     }
                     position.last_id = None;
                 }
                 Err(_) => {}
             }
-            sleep(backoff::delay(failures, LONGEST_PAUSE).max(position.retry.unwrap_or_default()))
-                .await;
+            let delay = backoff::delay(failures, MAX_BACKOFF);
+            sleep(delay.max(position.retry.unwrap_or_default())).await;
         }
     }
 
@@ -255,12 +242,13 @@ impl Streamable {
         self.remote.send(verb, &self.remote.url, headers, body).await
     }
 
-    /// The specification says 404, but servers modelled on the SDKs' examples say 400.
+    /// Whether the response means that the session has expired. The specification says 404, but
+    /// servers that follow the SDKs' examples send 400.
     fn has_lost_session(&self, status: StatusCode, body: &[u8]) -> bool {
-        let blames_session =
+        let mentions_session =
             || String::from_utf8_lossy(body).to_lowercase().contains("valid session id");
         self.session.get().is_some()
             && (status == StatusCode::NOT_FOUND
-                || status == StatusCode::BAD_REQUEST && blames_session())
+                || status == StatusCode::BAD_REQUEST && mentions_session())
     }
 }
