@@ -14,12 +14,9 @@ use std::{
 
 use anyhow::Result;
 use fastrand::Rng;
-use mcpbay::{
-    audit::{CallDetails, Dimension, Filter, Index, Journal, Outcome},
-    config::{Audit, Location},
-    redact::Secrets,
-    store::State,
-    wire::{Json, Method, Object},
+use mcpbay::bench::{
+    Audit, CallDetails, Dimension, Filter, Index, Journal, Json, Location, Method, Object, Outcome,
+    Secrets, State,
 };
 use serde_json::json;
 use sysinfo::{Pid, Process, ProcessesToUpdate, System};

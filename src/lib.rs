@@ -1,30 +1,46 @@
 //! An MCP gateway: many servers and a system monitor behind one endpoint.
 
-pub mod admin;
-pub mod app;
-pub mod audit;
-pub mod catalog;
-pub mod cli;
-pub mod clock;
-pub mod config;
-pub mod console;
-pub mod credentials;
-pub mod endpoint;
-pub mod environment;
-pub mod escape;
+#![warn(unreachable_pub)]
+
+mod admin;
+mod app;
+mod audit;
+mod catalog;
+mod cli;
+mod clock;
+mod config;
+mod console;
+mod credentials;
+mod endpoint;
+mod environment;
+mod escape;
 #[cfg(test)]
 mod fuzz;
-pub mod gateway;
-pub mod hosts;
-pub mod http_client;
-pub mod identity;
-pub mod live_config;
-pub mod policy;
-pub mod quota;
-pub mod redact;
-pub mod store;
-pub mod sysmon;
-pub mod telemetry;
-pub mod upstream;
-pub mod weak_map;
-pub mod wire;
+mod gateway;
+mod hosts;
+mod http_client;
+mod identity;
+mod live_config;
+mod policy;
+mod quota;
+mod redact;
+mod store;
+mod sysmon;
+mod telemetry;
+mod upstream;
+mod weak_map;
+mod wire;
+
+pub use cli::main;
+
+/// What `benches/audit.rs` needs to write and query a large audit log. It is not a stable API.
+#[doc(hidden)]
+pub mod bench {
+    pub use crate::{
+        audit::{CallDetails, Dimension, Filter, Index, Journal, Outcome},
+        config::{Audit, Location},
+        redact::Secrets,
+        store::State,
+        wire::{Json, Method, Object},
+    };
+}

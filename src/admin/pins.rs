@@ -17,5 +17,5 @@ pub async fn approve(gateway: &Gateway, user: Option<&str>, versions: &[Candidat
 
 /// The name of a version's tool as it is shown and recorded, with invisible characters escaped.
 pub fn tool_name(version: &Candidate) -> String {
-    format!("{}__{}", version.server, pins::visible(version.name()))
+    format!("{}__{}", version.server, pins::escape_invisible(version.name()))
 }

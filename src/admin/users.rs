@@ -36,7 +36,7 @@ pub async fn add(
     for (secret, _) in keyring.secrets_of(name).await? {
         notify(&format!("The secret {secret} of an earlier `{name}` is removed."));
     }
-    keyring.forget(name).await?;
+    keyring.remove_user(name).await?;
     let added = edit.after.users.named(name).and_then(|account| account.added);
     if let Some(moved) = state.reset_user_folder(name, added.unwrap_or_default())? {
         notify(&format!("The files of an earlier `{name}` are now in {}.", moved.display()));
@@ -75,7 +75,8 @@ pub async fn remove(location: &Location, name: &str, notify: Notify) -> Result<(
     if let Err(error) = record(&config, "user_removed", name, notify).await {
         notify(&format!("{NOT_RECORDED}: {error:#}"));
     }
-    if let Err(error) = async { super::open_keyring(&config).await?.forget(name).await }.await {
+    if let Err(error) = async { super::open_keyring(&config).await?.remove_user(name).await }.await
+    {
         let left = "Any secrets and logins of theirs stay until a `user add` of that name";
         notify(&format!("{left}: {error:#}"));
     }

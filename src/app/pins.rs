@@ -84,7 +84,7 @@ impl PinSync {
         let (share, database) = (instance.share().clone(), Database::new(&self.gateway.state));
         self.recording.spawn(async move {
             if let Some(versions) = share.run_blocking(compare).await
-                && let Err(error) = pins::note(&database, &name, versions).await
+                && let Err(error) = pins::record(&database, &name, versions).await
             {
                 tracing::error!("cannot keep the tools of server `{name}` for approval: {error:#}");
             }

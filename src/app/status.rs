@@ -25,7 +25,7 @@ impl App {
                 tools: mount.tool_count,
                 restarts: health.restarts,
                 last_error: health.last_error.or(shared_failure).map(|it| it.to_string()),
-                notes: mount.notes.clone(),
+                notes: mount.warnings.clone(),
                 pid: health.pid,
             }
         });

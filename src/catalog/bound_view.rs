@@ -161,7 +161,7 @@ impl Catalog {
         &self,
         selector: &ViewSelector,
     ) -> Result<(Vec<Arc<Instance>>, Inputs), RpcError> {
-        let _settings = self.pool.hold_settings();
+        let _settings = self.pool.lock_settings();
         let (config, pins) = (self.config.get().clone(), self.pins.load_full());
         if !config.may_have_user(&selector.access.user.name) {
             return Err(RpcError::invalid_request("This user has been removed"));

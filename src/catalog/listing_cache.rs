@@ -193,7 +193,7 @@ impl ListingCache {
         self.writes.spawn_blocking(move || {
             let document = listing.document.as_str();
             // A listing that contains a secret is not written, so its server is listed each time.
-            if !instance.finds_secret_in(document) {
+            if !instance.contains_known_secret(document) {
                 let FileNames { exact, latest, failed } = FileNames::of(&instance);
                 cache.put(&exact, document.as_bytes());
                 cache.put(&latest, document.as_bytes());

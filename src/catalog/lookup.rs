@@ -61,10 +61,10 @@ impl Catalog {
         // Resources change as often as files do, so a request for them waits for a fresh list.
         if kind == ListKind::Resources {
             let unwatched =
-                bound.reachable().filter(|instance| instance.unwatched_for(kind).is_some());
+                bound.reachable().filter(|instance| instance.unwatched_list_age(kind).is_some());
             let _ = timeout(REFRESH_WAIT, join_all(unwatched.map(Instance::refresh))).await;
         } else {
-            let is_stale = |instance: &&Arc<Instance>| instance.has_old_list(kind);
+            let is_stale = |instance: &&Arc<Instance>| instance.has_stale_list(kind);
             bound.reachable().filter(is_stale).for_each(Instance::relist);
         }
         self.bind(selector).await

@@ -14,7 +14,7 @@ pub fn qualified(server: &Server, original: &str) -> String {
 }
 
 /// Returns the name that an item gets if that name is valid and not taken.
-pub fn wanted(server: &Server, original: &str) -> String {
+pub fn preferred(server: &Server, original: &str) -> String {
     match server.prefix.as_deref().unwrap_or(server.name()) {
         "" => original.to_owned(),
         prefix => format!("{prefix}__{original}"),
@@ -23,7 +23,7 @@ pub fn wanted(server: &Server, original: &str) -> String {
 
 /// Returns the common start of all names that are made with this server's prefix. It may be empty.
 pub fn common_start(server: &Server) -> String {
-    let start = wanted(server, "");
+    let start = preferred(server, "");
     if is_valid(&start) && start.len() <= MAX_STEM_LEN { start } else { stem(&start) }
 }
 
@@ -40,7 +40,7 @@ pub struct Namer {
 impl Namer {
     /// Assigns `wanted` if it is valid and free, and otherwise a shortened form with a hash. The
     /// hash depends only on `identity`, so it is the same whatever else is configured.
-    pub fn claim(&mut self, wanted: &str, identity: &str) -> String {
+    pub fn assign(&mut self, wanted: &str, identity: &str) -> String {
         let plain = with_allowed_characters(wanted);
         let is_usable = wanted.is_ascii() && is_valid(&plain) && !folded(&plain).is_empty();
         let hashed = (0_u64..).map(|attempt| {

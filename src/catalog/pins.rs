@@ -68,7 +68,7 @@ impl Versions {
 }
 
 /// Stores the tools that a pinned server has listed, so that `mcpbay approve` can show them.
-pub async fn note(database: &Database, server: &str, Versions(versions): Versions) -> Result<()> {
+pub async fn record(database: &Database, server: &str, Versions(versions): Versions) -> Result<()> {
     let (server, now) = (server.to_owned(), Timestamp::now().as_microsecond());
     let insert = "INSERT INTO pins (server, digest, definition, seen) VALUES ($1, $2, $3, $4) \
                   ON CONFLICT (server, digest) DO UPDATE SET seen = $4";
@@ -124,9 +124,12 @@ impl Candidate {
     }
 
     /// Returns a unified diff from the approved version to this one.
-    pub fn difference(&self) -> String {
+    pub fn diff(&self) -> String {
         let lines = |definition: &Value| {
-            format!("{definition:#}").lines().map(|line| visible(line) + "\n").collect::<String>()
+            format!("{definition:#}")
+                .lines()
+                .map(|line| escape_invisible(line) + "\n")
+                .collect::<String>()
         };
         let (before, after) =
             (self.approved.as_ref().map(lines).unwrap_or_default(), lines(&self.definition));
@@ -173,7 +176,7 @@ fn digest(canonical: &str) -> String {
 }
 
 /// Escapes invisible characters, in which a malicious description could hide instructions.
-pub fn visible(text: &str) -> String {
+pub fn escape_invisible(text: &str) -> String {
     let escape = |c: char| match c {
         '"' | '\'' | '\\' => c.to_string(),
         _ => c.escape_debug().to_string(),

@@ -22,7 +22,8 @@ impl Namespace {
     pub(super) fn new(server: &Server, labels: &mut Namer) -> Self {
         let label = (server.prefix.as_deref() != Some("")).then(|| {
             // A scheme has no capitals or underscores, and starts with a letter.
-            let label = labels.claim(server.name(), server.name()).to_lowercase().replace('_', "-");
+            let label =
+                labels.assign(server.name(), server.name()).to_lowercase().replace('_', "-");
             let starts_with_letter = label.starts_with(|c: char| c.is_ascii_lowercase());
             if starts_with_letter { label } else { format!("x.{label}") }
         });

@@ -75,7 +75,7 @@ pub struct Mount {
     pub tool_count: usize,
     pub awaits_approval: bool,
     /// Warnings about what was withheld or renamed, and why.
-    pub notes: Vec<String>,
+    pub warnings: Vec<String>,
     pub(super) shows_resources: bool,
     /// The URIs of the app pages of its visible tools. They are readable even if its other
     /// resources are not.
@@ -128,7 +128,7 @@ impl View {
         let of_servers = self.mounts.iter().flat_map(|mount| {
             let name = mount.server.name();
             mount
-                .notes
+                .warnings
                 .iter()
                 .map(move |warning| (Some(name), format!("server `{name}`: {warning}")))
         });

@@ -41,7 +41,7 @@ struct Cli {
 
 pub fn main() -> ExitCode {
     #[cfg(unix)]
-    if crate::upstream::sweep::run_if_asked() {
+    if crate::upstream::sweep::run_if_requested() {
         return ExitCode::SUCCESS;
     }
     let cli = Cli::parse();

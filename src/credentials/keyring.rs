@@ -148,7 +148,7 @@ impl Keyring {
     }
 
     /// Removes all of a user's records, so that a later user of that name does not inherit them.
-    pub async fn forget(&self, user: &str) -> Result<()> {
+    pub async fn remove_user(&self, user: &str) -> Result<()> {
         if self.vault.remove_owner(user).await? > 0 { self.vault.announce().await } else { Ok(()) }
     }
 

@@ -94,12 +94,12 @@ impl Dispatcher<'_> {
     fn handle_request(self, request: Request) -> ResponseFuture {
         let meta = Client::modern_meta(&request.params);
         let client = match (meta, &request.method, self.session.client()) {
-            (Some(meta), ..) => Client::of_modern_request(&meta).map(Arc::new),
-            (None, Method::Initialize, _) => Client::of_handshake(&request.params)
+            (Some(meta), ..) => Client::from_modern_meta(&meta).map(Arc::new),
+            (None, Method::Initialize, _) => Client::from_initialize(&request.params)
                 .map(|client| self.session.initialize(client).clone()),
             (None, _, Some(client)) => Ok(client.clone()),
             (None, Method::Ping, None) => return ready_response(request, Ok(Object::new())),
-            (None, _, None) => Err(Client::anonymous()),
+            (None, _, None) => Err(Client::missing_handshake()),
         };
         let client = match client {
             Ok(client) => client,

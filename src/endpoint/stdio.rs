@@ -48,8 +48,8 @@ pub async fn serve(
     stop: impl Future<Output = ()>,
 ) {
     let session = gateway.sessions.open(SessionId::random(), access);
-    let largest = Some(gateway.config.get().limits.stdio_message);
-    let sink = ClientSink { largest, ..ClientSink::new(session.share()) };
+    let max_message = Some(gateway.config.get().limits.stdio_message);
+    let sink = ClientSink { max_message, ..ClientSink::new(session.share()) };
     let reading = async {
         let mut lines = LineReader::new(input);
         loop {

@@ -3,9 +3,6 @@
 //! A [`TestServer`] answers the handshake, pings and lists by itself, as its [`Script`] says. It
 //! hands every other message to the test. Give it to `Pool::new` as the [`ConnectorFactory`], and
 //! it stands in for every configured server.
-//!
-//! A paused clock advances while one of quota's worker threads runs, because tokio cannot see those
-//! threads. Keep messages small, so that no worker is used.
 
 use std::{sync::Arc, time::Duration};
 

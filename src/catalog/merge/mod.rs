@@ -105,18 +105,18 @@ impl Merger<'_> {
             is_visible: false,
             is_provisional: self.view.mounts.iter().any(|earlier| {
                 earlier.validated.is_none()
-                    && names::wanted(&earlier.server, "") == names::wanted(server, "")
+                    && names::preferred(&earlier.server, "") == names::preferred(server, "")
             }),
             tool_count: 0,
             awaits_approval: false,
-            notes: Vec::new(),
+            warnings: Vec::new(),
             shows_resources: false,
             app_uris: HashSet::new(),
             listed_uris: HashSet::new(),
             templates: Vec::new(),
         };
         if let Some(validated) = validated {
-            mount.notes.clone_from(&validated.warnings);
+            mount.warnings.clone_from(&validated.warnings);
             let before = self.candidates.len();
             for kind in [ListKind::Tools, ListKind::Prompts] {
                 self.add_named(&mut mount, &validated, kind);

@@ -44,7 +44,7 @@ impl Merger<'_> {
             if let Some(exclusion) = server.filter().exclusion(&entry.key, &entry.key) {
                 self.view.hidden_tools.extend(hide(entry, exclusion, false));
             } else if let (Err(why), true) = (&entry.header_params, needs_headers) {
-                mount.notes.push(format!("tool {:?} is withheld: {why}", entry.key));
+                mount.warnings.push(format!("tool {:?} is withheld: {why}", entry.key));
             } else {
                 let overrides = server.tools.get(&entry.key).filter(|_| is_tool);
                 entries
@@ -68,7 +68,7 @@ impl Merger<'_> {
                 && server.is_pinned
                 && !self.view.pins.approves(server.name(), &entry.definition)
             {
-                mount.notes.push(format!("tool {:?} is withheld: {UNAPPROVED}", entry.key));
+                mount.warnings.push(format!("tool {:?} is withheld: {UNAPPROVED}", entry.key));
                 (mount.awaits_approval, mount.is_visible) = (true, true);
                 self.view.hidden.insert(exposed);
                 self.view.hidden_tools.extend(hide(
@@ -116,7 +116,7 @@ impl Merger<'_> {
         };
         let unmeetable_rule = rules.iter().find(is_unmeetable).cloned();
         if let Some(Rule { tool, argument, .. }) = unmeetable_rule.as_deref() {
-            mount.notes.push(format!(
+            mount.warnings.push(format!(
                 "every call of {:?} is refused, because the rule for `{tool}` is about \
                  `{argument}`, which is not among its arguments. Narrow that rule's `tool`, and \
                  give this one a rule of its own",
@@ -146,17 +146,17 @@ fn assign_names(namer: &mut Namer, mount: &mut Mount, entries: &[AllowedEntry]) 
     let requests = entries.iter().enumerate().map(|(index, AllowedEntry { entry, overrides })| {
         let configured = overrides.and_then(|tool| tool.name.as_ref()).map(|name| name.0.clone());
         let is_automatic = configured.is_none();
-        let wanted = configured.unwrap_or_else(|| names::wanted(&mount.server, &entry.key));
+        let wanted = configured.unwrap_or_else(|| names::preferred(&mount.server, &entry.key));
         (is_automatic, !names::is_valid(&wanted), &entry.key, wanted, index)
     });
     let mut requests: Vec<_> = requests.collect();
     requests.sort_unstable();
     let mut names = vec![String::new(); entries.len()];
     for (_, is_invalid, original, wanted, index) in requests {
-        let name = namer.claim(&wanted, &names::qualified(&mount.server, original));
+        let name = namer.assign(&wanted, &names::qualified(&mount.server, original));
         if !is_invalid && name != wanted {
             let why = format!("hosts would confuse `{wanted}` with another name");
-            mount.notes.push(format!("{original:?} is served as `{name}`, because {why}"));
+            mount.warnings.push(format!("{original:?} is served as `{name}`, because {why}"));
         }
         names[index] = name;
     }

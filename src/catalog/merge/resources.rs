@@ -23,7 +23,7 @@ impl Merger<'_> {
                 let Some(exposed) = choices.into_iter().find(|uri| !merged.contains_key(&**uri))
                 else {
                     let why = "an earlier server has that URI, and this one has no prefix";
-                    mount.notes.push(format!("{key:?} is withheld: {why}"));
+                    mount.warnings.push(format!("{key:?} is withheld: {why}"));
                     continue;
                 };
                 let definition = definition.clone().with(key_of(kind), &*exposed);

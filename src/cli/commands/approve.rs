@@ -48,7 +48,7 @@ impl Approve {
                 let name = &instance.backend.name;
                 if let (Ok(_), Some(listing)) = (&started, gateway.catalog.listing(instance)) {
                     let versions = pins::Versions::of(&gateway.catalog.validate(listing));
-                    pins::note(&database, name, versions).await?;
+                    pins::record(&database, name, versions).await?;
                 } else {
                     // The versions that other gateways have stored can still be approved.
                     let failure = started.err().map(|it| it.to_string()).unwrap_or_default();
@@ -69,7 +69,7 @@ impl Approve {
             for versions in candidates.chunks(if self.yes { usize::MAX } else { 1 }) {
                 for version in versions {
                     let state = if version.approved.is_some() { "changed" } else { "new" };
-                    let (name, diff) = (tool_name(version), version.difference());
+                    let (name, diff) = (tool_name(version), version.diff());
                     write!(io::stdout(), "{name} is {state}:\n{diff}")?;
                 }
                 if self.yes || terminal::confirm("Approve it?").await? {

@@ -100,7 +100,7 @@ impl Login {
             }
         };
         let outcome = with_journal(&config, notify, async |journal| {
-            let finished = timeout(OAuthAccount::LOGIN_TIME, finish(journal)).await;
+            let finished = timeout(OAuthAccount::LOGIN_TIMEOUT, finish(journal)).await;
             finished.context("the login was not finished in time")?
         })
         .await;

@@ -18,7 +18,8 @@ pub async fn page(req: AdminRequest) -> PageResult {
     for mount in bound.view.mounts.iter().filter(|mount| mount.awaits_approval) {
         if let Some(validated) = mount.validated.clone() {
             let versions = blocking(move || pins::Versions::of(&validated)).await;
-            pins::note(&Database::new(&req.gateway().state), mount.server.name(), versions).await?;
+            pins::record(&Database::new(&req.gateway().state), mount.server.name(), versions)
+                .await?;
         }
     }
     let candidates = candidates(&req).await?;
@@ -35,7 +36,7 @@ pub async fn page(req: AdminRequest) -> PageResult {
                     h3.mono { (tool_name(candidate)) " " (ui::badge("warn", state)) }
                     button.primary { (req.t("Approve", "批准")) }
                 }
-                pre.diff { @for line in candidate.difference().lines() {
+                pre.diff { @for line in candidate.diff().lines() {
                     @match line.chars().next() {
                         Some('+') => ins { (line) },
                         Some('-') => del { (line) },

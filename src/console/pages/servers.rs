@@ -82,8 +82,8 @@ fn server(
         @if let Some(error) = error {
             p.wide.error { strong { (req.t("Last error: ", "最近的错误：")) } (error.parts().0) }
         }
-        @if !mount.notes.is_empty() {
-            @let notes = slice::from_ref(&mount.notes);
+        @if !mount.warnings.is_empty() {
+            @let notes = slice::from_ref(&mount.warnings);
             (details(&format!("notes-{name}"), req.t("Remarks", "备注"), notes))
         }
         @if !stderr.is_empty() { (details(&format!("stderr-{name}"), "stderr", &stderr)) }

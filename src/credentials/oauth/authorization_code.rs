@@ -40,7 +40,7 @@ impl VaultRecord for LoginAttempt {
 
 impl OAuthAccount {
     /// How long a person has between the two steps.
-    pub const LOGIN_TIME: Duration = Duration::from_secs(15 * 60);
+    pub const LOGIN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
     /// Returns the URL that `user` must open in a browser. The browser is then redirected to
     /// `redirect_url`, and [`Keyring::finish_login`] completes the login. This replaces the user's
@@ -71,7 +71,7 @@ impl OAuthAccount {
         let state = states.load(&sent("state")?).await?.context("the login has no state")?;
         let (redirect_url, resource) = (redirect_url.to_owned(), sent("resource")?);
         let client = Client { provider, id, secret, redirect_url, resource };
-        let expires = Timestamp::now() + Self::LOGIN_TIME;
+        let expires = Timestamp::now() + Self::LOGIN_TIMEOUT;
         Ok((url, LoginAttempt { account: self.slot.name.clone(), client, state, expires }))
     }
 

@@ -48,7 +48,7 @@ fn check(headers: &HeaderMap, request: &Request, meta: &Object) -> Result<Client
     }) {
         return Err(headers::mismatch(&headers::VERSION));
     }
-    let client = Client::of_modern_request(meta)?;
+    let client = Client::from_modern_meta(meta)?;
     headers::check(headers, &request.method, &request.params)?;
     Ok(client)
 }

@@ -41,7 +41,7 @@ async fn handle_post(authorized: &Authorized, request: HttpRequest) -> HttpResul
             }
             None => {
                 let (id, is_handshake) = (request.id.clone(), request.method == Method::Initialize);
-                let handshake = is_handshake.then(|| Client::of_handshake(&request.params));
+                let handshake = is_handshake.then(|| Client::from_initialize(&request.params));
                 (Frame::Single(Message::Request(request)), Some(id), handshake)
             }
         },
@@ -54,7 +54,7 @@ async fn handle_post(authorized: &Authorized, request: HttpRequest) -> HttpResul
     if handshake.is_none() && era_in_header(headers).map_err(with_id)? == Era::Modern {
         return match (frame, &id) {
             (Frame::Batch(_), _) => Err(dispatch::unsupported_batch().into()),
-            (_, Some(_)) => Err(with_id(Client::anonymous().into())),
+            (_, Some(_)) => Err(with_id(Client::missing_handshake().into())),
             (_, None) => Ok(StatusCode::ACCEPTED.into_response()),
         };
     }

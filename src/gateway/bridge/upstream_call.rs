@@ -81,7 +81,7 @@ impl UpstreamCall {
                     progress_deadline.renew(waited_until);
                 }
                 if progress_deadline.has_passed(now) {
-                    lease.suspect();
+                    lease.check_for_hang();
                     return Err(NoReply::NoProgress);
                 }
             }

@@ -46,7 +46,7 @@ impl Client {
 
     /// Reads the `params` of `initialize`. An unsupported revision is answered with the gateway's
     /// newest legacy revision.
-    pub fn of_handshake(params: &Object) -> Result<Self, RpcError> {
+    pub fn from_initialize(params: &Object) -> Result<Self, RpcError> {
         let version =
             params.text("protocolVersion").ok_or_else(|| missing("params", "protocolVersion"))?;
         let revision = Revision::parse(&version).filter(|revision| !revision.is_modern());
@@ -80,7 +80,7 @@ impl Client {
         params.object(meta::META).filter(|meta| meta.get(meta::VERSION).is_some())
     }
 
-    pub fn of_modern_request(meta: &Object) -> Result<Self, RpcError> {
+    pub fn from_modern_meta(meta: &Object) -> Result<Self, RpcError> {
         let version = meta.text(meta::VERSION).ok_or_else(|| missing(meta::META, meta::VERSION))?;
         let revision = Revision::parse(&version).filter(|revision| revision.is_modern());
         let revision = revision.ok_or_else(|| Self::unsupported(&version))?;
@@ -110,7 +110,7 @@ impl Client {
     }
 
     /// The error for a request that has no modern metadata and no handshake before it.
-    pub fn anonymous() -> RpcError {
+    pub fn missing_handshake() -> RpcError {
         let message = format!("Send `initialize` first, or put `{}` in `_meta`", meta::VERSION);
         RpcError::invalid_params(message)
     }

@@ -78,7 +78,7 @@ impl Session {
         tokio::spawn(async move {
             tokio::select! {
                 answer = response => answer.map_or((), |answer| request.answer(answer)),
-                () = request.withdrawn() => {}
+                () = request.cancelled() => {}
             }
         })
     }

@@ -14,17 +14,17 @@ use crate::{
 pub struct ClientSink {
     pub queue: Arc<Queue>,
     /// The largest message that may be sent. A larger one would make a stdio client disconnect.
-    pub largest: Option<ByteSize>,
+    pub max_message: Option<ByteSize>,
 }
 
 impl ClientSink {
     /// Creates a sink whose queued messages count against `share`.
     pub fn new(share: &Share) -> Self {
-        Self { queue: Arc::new(Queue::with_share(share)), largest: None }
+        Self { queue: Arc::new(Queue::with_share(share)), max_message: None }
     }
 
     fn allows_size(&self, size: impl FnOnce() -> usize) -> bool {
-        self.largest.is_none_or(|largest| size() as u64 <= largest.as_u64())
+        self.max_message.is_none_or(|max_message| size() as u64 <= max_message.as_u64())
     }
 
     /// Queues a message. Returns false if the client is gone, its queue is full, or the message is
@@ -41,11 +41,12 @@ impl ClientSink {
     /// Replaces a reply that is too large for the client with an error.
     pub fn fit(&self, reply: Reply) -> Reply {
         let (Ok(body) | Err(RpcError(body))) = &reply;
-        let Some(largest) = self.largest.filter(|_| !self.allows_size(|| body.size())) else {
+        let Some(max_message) = self.max_message.filter(|_| !self.allows_size(|| body.size()))
+        else {
             return reply;
         };
         Err(RpcError::internal(format_args!(
-            "The reply ({}) is larger than limits.stdio_message ({largest}). Ask for less, or \
+            "The reply ({}) is larger than limits.stdio_message ({max_message}). Ask for less, or \
              connect over HTTP",
             ByteSize(body.size() as u64),
         )))

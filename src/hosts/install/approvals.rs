@@ -56,8 +56,8 @@ impl Approvals {
     /// Adds a tool that is not served yet.
     fn add_future_tool(&mut self, server: &Server, original: &str) {
         let chosen = server.tools.get(original).and_then(|tool| tool.get_ref().name.clone());
-        let wanted = chosen.map_or_else(|| names::wanted(server, original), |name| name.0);
-        let name = names::Namer::default().claim(&wanted, &names::qualified(server, original));
+        let wanted = chosen.map_or_else(|| names::preferred(server, original), |name| name.0);
+        let name = names::Namer::default().assign(&wanted, &names::qualified(server, original));
         self.tools.insert(name, None);
     }
 

@@ -119,7 +119,7 @@ impl Lease {
     }
 
     /// Starts a check of whether the child is hung. This is used after a call has timed out.
-    pub fn suspect(&self) {
+    pub fn check_for_hang(&self) {
         let instance = self.instance();
         if instance.connector.is_child() {
             tokio::spawn(self.connection.clone().close_if_hung(instance.backend.start_timeout));

@@ -157,7 +157,7 @@ impl Instance {
     }
 
     /// Whether `text` holds a secret that this instance's server may know.
-    pub fn finds_secret_in(&self, text: &str) -> bool {
+    pub fn contains_known_secret(&self, text: &str) -> bool {
         !self.context.secrets.known().is_clean(text)
     }
 
@@ -209,7 +209,7 @@ impl Instance {
 
     /// Returns the age of the listing, but only if the server does not announce changes of this
     /// list.
-    pub fn unwatched_for(&self, kind: ListKind) -> Option<Duration> {
+    pub fn unwatched_list_age(&self, kind: ListKind) -> Option<Duration> {
         let status = self.status.lock();
         let is_watched = status.connection()?.supports(kind.capability(), "listChanged");
         let (_, requested_at) = status.listing.as_ref()?;
@@ -217,8 +217,8 @@ impl Instance {
     }
 
     /// Whether this list is too old to be trusted, because the server does not announce changes.
-    pub fn has_old_list(&self, kind: ListKind) -> bool {
-        self.unwatched_for(kind) > Some(MAX_UNWATCHED_AGE)
+    pub fn has_stale_list(&self, kind: ListKind) -> bool {
+        self.unwatched_list_age(kind) > Some(MAX_UNWATCHED_AGE)
     }
 
     /// Whether the server has announced a change of its tools since the listing was requested.
@@ -233,7 +233,7 @@ impl Instance {
     /// whereas a child has to restart.
     pub fn may_have_changed_tools(&self) -> bool {
         self.has_announced_tools()
-            || self.connector.is_remote() && self.has_old_list(ListKind::Tools)
+            || self.connector.is_remote() && self.has_stale_list(ListKind::Tools)
     }
 
     pub fn connection(&self) -> Option<Arc<Connection>> {

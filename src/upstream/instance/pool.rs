@@ -110,7 +110,7 @@ impl Pool {
 
     /// Delays reloads until the guard is dropped. Hold it from reading the config to the last
     /// [`Self::instance`]. This blocks.
-    pub fn hold_settings(&self) -> impl Sized {
+    pub fn lock_settings(&self) -> impl Sized {
         self.settings.read()
     }
 

@@ -172,7 +172,7 @@ async fn a_start_fails_after_start_timeout_whichever_step_hangs() {
 async fn a_child_that_stays_silent_after_a_timed_out_call_is_restarted() {
     let (server, test) = child("start_timeout = '7s'");
     server.script().manual = vec![Method::Ping];
-    test.lease().await.unwrap().suspect();
+    test.lease().await.unwrap().check_for_hang();
     assert_eq!(seconds_until_closed(&server).await, 7);
     sleep(SECOND).await;
     assert!(test.instance.health().last_error.unwrap().to_string().starts_with("it hung"));
@@ -183,7 +183,7 @@ async fn a_child_that_stays_silent_after_a_timed_out_call_is_restarted() {
 async fn a_child_that_ignores_the_ping_but_sends_something_is_not_hung() {
     let (server, test) = child("start_timeout = '7s'");
     server.script().manual = vec![Method::Ping];
-    test.lease().await.unwrap().suspect();
+    test.lease().await.unwrap().check_for_hang();
     server.next_request().await.peer.notify(Method::Progress, json!({}));
     sleep(60 * SECOND).await;
     assert!(!server.peers()[0].is_closed());

@@ -34,7 +34,7 @@ impl ServerRequest {
     }
 
     /// Completes when the server has cancelled the request, or the link has closed.
-    pub async fn withdrawn(&self) {
+    pub async fn cancelled(&self) {
         self.cancelled.cancelled().await;
     }
 }

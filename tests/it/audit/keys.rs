@@ -279,3 +279,13 @@ async fn a_wrong_key_is_refused_also_with_the_audit_log_off() {
     set_secret(&sandbox, &["A"], b"first-secret").await.unwrap();
     assert_refused(&sandbox, &shell_of(&sandbox, Some(OTHER_KEY)), "another key").await;
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_key_repair_that_cannot_be_recorded_says_so() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir_all(sandbox.path("state")).unwrap();
+    // A link to nowhere reads as an empty journal, and cannot be written even by root.
+    std::os::unix::fs::symlink("missing/audit", sandbox.path("state/audit")).unwrap();
+    assert_contains(sandbox.exits_with(0, &["key", "repair"]).await, "not in the audit log");
+}

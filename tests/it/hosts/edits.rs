@@ -113,13 +113,3 @@ async fn check_names_a_confirm_that_covers_nothing() {
     let sandbox = Sandbox::with_puppet(json!({}), "confirm = ['cuont']");
     assert_contains(ok(&sandbox, &["check"]).await, "`cuont` matches no tool");
 }
-
-#[cfg(unix)]
-#[tokio::test]
-async fn a_key_repair_that_cannot_be_recorded_says_so() {
-    let sandbox = Sandbox::new();
-    std::fs::create_dir_all(sandbox.path("state")).unwrap();
-    // A link to nowhere reads as an empty journal, and cannot be written even by root.
-    std::os::unix::fs::symlink("missing/audit", sandbox.path("state/audit")).unwrap();
-    assert_contains(ok(&sandbox, &["key", "repair"]).await, "not in the audit log");
-}

@@ -2,7 +2,7 @@
 //!
 //! The descendants are found by a tag that they inherit. A running gateway ends them itself. In
 //! case the gateway dies, one small shell, the sweeper, waits on a pipe from the gateway. When the
-//! pipe closes, the sweeper runs this program, which calls [`run_if_asked`].
+//! pipe closes, the sweeper runs this program, which calls [`run_if_requested`].
 
 #[cfg_attr(target_os = "linux", path = "tag_linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "tag_other.rs")]
@@ -106,7 +106,7 @@ pub async fn kill(group: Pid) {
 
 /// If the sweeper has started this process, kills the processes that the dead gateway left behind
 /// and returns true.
-pub fn run_if_asked() -> bool {
+pub fn run_if_requested() -> bool {
     let mut arguments = env::args_os().skip(1);
     let is_asked = arguments.next().is_some_and(|first| first == ARGUMENT);
     let gateway = arguments.next().and_then(|it| it.to_str()?.parse::<u64>().ok());
