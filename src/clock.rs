@@ -15,43 +15,43 @@ const STEPS: u32 = 16;
 
 /// The error for a deadline that has passed.
 #[derive(Debug)]
-pub struct Elapsed;
+pub(crate) struct Elapsed;
 
 /// The end of a timeout. It is postponed when the process is suspended while waiting for it.
 #[derive(Clone, Copy)]
-pub struct Deadline {
+pub(crate) struct Deadline {
     at: Instant,
     length: Duration,
 }
 
 impl Deadline {
-    pub fn after(length: Duration) -> Self {
+    pub(crate) fn after(length: Duration) -> Self {
         Self::starting(Instant::now(), length)
     }
 
-    pub fn starting(start: Instant, length: Duration) -> Self {
+    pub(crate) fn starting(start: Instant, length: Duration) -> Self {
         Self { at: start + length, length }
     }
 
     /// Restarts the timeout at `start`, unless the deadline is already later than that would make
     /// it.
-    pub fn renew(&mut self, start: Instant) {
+    pub(crate) fn renew(&mut self, start: Instant) {
         self.at = self.at.max(start + self.length);
     }
 
-    pub fn has_passed(self, now: Instant) -> bool {
+    pub(crate) fn has_passed(self, now: Instant) -> bool {
         self.at <= now
     }
 
     /// Waits until the deadline has passed.
-    pub async fn wait(&mut self) {
+    pub(crate) async fn wait(&mut self) {
         while !self.has_passed(Instant::now()) {
             step([self]).await;
         }
     }
 
     /// Runs `work` until the deadline.
-    pub async fn run<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Elapsed> {
+    pub(crate) async fn run<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Elapsed> {
         tokio::select! {
             biased;
             output = work => Ok(output),
@@ -62,7 +62,7 @@ impl Deadline {
 
 /// Sleeps for one step towards the earliest of `deadlines`. If the process was suspended during the
 /// step, all of them are postponed by the time that the step took.
-pub async fn step<const N: usize>(deadlines: [&mut Deadline; N]) {
+pub(crate) async fn step<const N: usize>(deadlines: [&mut Deadline; N]) {
     let began = Instant::now();
     let ends = deadlines.iter().map(|deadline| deadline.at.min(began + deadline.length / STEPS));
     let until = ends.min().unwrap_or(began).max(began);
@@ -88,7 +88,10 @@ impl<const N: usize> Drop for Step<'_, N> {
 }
 
 /// Like `tokio::time::timeout`, but does not count the time during which the process was suspended.
-pub async fn timeout<T>(length: Duration, work: impl Future<Output = T>) -> Result<T, Elapsed> {
+pub(crate) async fn timeout<T>(
+    length: Duration,
+    work: impl Future<Output = T>,
+) -> Result<T, Elapsed> {
     Deadline::after(length).run(work).await
 }
 

@@ -30,12 +30,12 @@ const PROXY_VARIABLES: [&str; 6] =
     ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy"];
 
 /// Normalizes the name of a variable. Windows ignores its case.
-pub fn key(name: &str) -> String {
+pub(crate) fn key(name: &str) -> String {
     if cfg!(windows) { name.to_uppercase() } else { name.to_owned() }
 }
 
 /// Whether every child inherits the variable of this name.
-pub fn is_public(name: &str) -> bool {
+pub(crate) fn is_public(name: &str) -> bool {
     static PATTERNS: LazyLock<Vec<WildMatch>> = LazyLock::new(|| {
         INHERITED.split_whitespace().map(WildMatch::new_case_insensitive).collect()
     });
@@ -43,7 +43,7 @@ pub fn is_public(name: &str) -> bool {
 }
 
 /// The gateway's variables that a child with this `inherit_env` gets.
-pub fn inherited(inherit_env: &[String]) -> BTreeMap<String, OsString> {
+pub(crate) fn inherited(inherit_env: &[String]) -> BTreeMap<String, OsString> {
     let asked_for: Vec<_> = inherit_env.iter().map(|name| WildMatch::new(&key(name))).collect();
     let is_inherited = |name: &str| {
         // The gateway's own variables include its master key, so not even `*` matches them.
@@ -57,7 +57,7 @@ pub fn inherited(inherit_env: &[String]) -> BTreeMap<String, OsString> {
 }
 
 /// Returns a child's whole environment: the inherited variables, its proxy, and its `env`.
-pub fn for_child(launch: &ChildLaunch<String>) -> BTreeMap<String, OsString> {
+pub(crate) fn for_child(launch: &ChildLaunch<String>) -> BTreeMap<String, OsString> {
     let mut environment = inherited(&launch.inherit_env);
     if let Some(proxy) = &launch.proxy {
         environment.retain(|name, _| !PROXY_VARIABLES.contains(&name.as_str()));

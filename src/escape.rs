@@ -3,22 +3,22 @@
 use std::borrow::Cow;
 
 /// Whether `c` could control a terminal, break a line, or reorder the text around it.
-pub fn needs_escape(c: char) -> bool {
+pub(crate) fn needs_escape(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Escapes as Rust does, for a person to read. The characters in `kept` stay as they are.
-pub fn readable<'t>(text: &'t str, kept: &[char]) -> Cow<'t, str> {
+pub(crate) fn readable<'t>(text: &'t str, kept: &[char]) -> Cow<'t, str> {
     escape(text, |c| if kept.contains(&c) { c.into() } else { c.escape_default().to_string() })
 }
 
 /// Escapes as JSON does, and gives one line. JSON stays valid and keeps its meaning.
-pub fn printable(text: &str) -> Cow<'_, str> {
+pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     escape(text, |c| if c == '\t' { " ".into() } else { json_escape(c) })
 }
 
-pub fn json_escape(c: char) -> String {
+pub(crate) fn json_escape(c: char) -> String {
     format!(r"\u{:04x}", u32::from(c))
 }
 

@@ -11,18 +11,18 @@ use url::Url;
 use crate::config::is_loopback;
 
 /// The value of `proxy` that asks for a direct connection instead of the system's proxy.
-pub const NO_PROXY: &str = "none";
+pub(crate) const NO_PROXY: &str = "none";
 
-pub const EVENT_STREAM: HeaderValue = HeaderValue::from_static("text/event-stream");
+pub(crate) const EVENT_STREAM: HeaderValue = HeaderValue::from_static("text/event-stream");
 
 /// One HTTP client for each set of options, because loading root certificates is slow. The clients
 /// keep no cookies, so users can share them.
 #[derive(Default)]
-pub struct HttpClients(Mutex<HashMap<ClientOptions, Client>>);
+pub(crate) struct HttpClients(Mutex<HashMap<ClientOptions, Client>>);
 
 /// The settings of an HTTP client that depend on where it connects to.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct ClientOptions {
+pub(crate) struct ClientOptions {
     /// `None` means the system's proxy.
     proxy: Option<String>,
     /// Whether TLS is used, so that the root certificates must be loaded.
@@ -30,7 +30,7 @@ pub struct ClientOptions {
 }
 
 impl HttpClients {
-    pub async fn get(&self, url: &Url, proxy: Option<&str>) -> anyhow::Result<Client> {
+    pub(crate) async fn get(&self, url: &Url, proxy: Option<&str>) -> anyhow::Result<Client> {
         let options = ClientOptions::for_url(url, proxy);
         let mut clients = self.0.lock().await;
         if !clients.contains_key(&options) {
@@ -44,14 +44,14 @@ impl HttpClients {
 }
 
 impl ClientOptions {
-    pub fn for_url(url: &Url, proxy: Option<&str>) -> Self {
+    pub(crate) fn for_url(url: &Url, proxy: Option<&str>) -> Self {
         let proxy = proxy.or(is_loopback(url).then_some(NO_PROXY));
         let needs_roots =
             url.scheme() == "https" || proxy.is_none_or(|proxy| proxy.starts_with("https"));
         Self { proxy: proxy.map(String::from), needs_roots }
     }
 
-    pub fn builder(&self) -> reqwest::Result<ClientBuilder> {
+    pub(crate) fn builder(&self) -> reqwest::Result<ClientBuilder> {
         // Another origin must not get this server's headers.
         let same_origin = redirect::Policy::custom(|attempt| {
             let is_same = attempt.url().origin() == attempt.previous()[0].origin();
@@ -75,13 +75,13 @@ impl ClientOptions {
 }
 
 /// Returns the message of the innermost error. The URL is removed, because it may contain a key.
-pub fn root_cause(error: reqwest::Error) -> String {
+pub(crate) fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
     chain.last().map(ToString::to_string).unwrap_or_default()
 }
 
-pub fn is_event_stream(response: &Response) -> bool {
+pub(crate) fn is_event_stream(response: &Response) -> bool {
     let content_type = response.headers().get(header::CONTENT_TYPE);
     response.status().is_success()
         && content_type.is_some_and(|kind| kind.as_bytes().starts_with(EVENT_STREAM.as_bytes()))

@@ -15,7 +15,7 @@ use crate::{
 
 /// A person who uses the gateway.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct User {
+pub(crate) struct User {
     pub name: Arc<str>,
     pub is_admin: bool,
     /// When the user was added. This tells them apart from an earlier user of the same name.
@@ -24,13 +24,13 @@ pub struct User {
 
 impl User {
     /// The name of the person who runs the gateway, where there is no authentication.
-    pub const LOCAL: &str = LOCAL_USER;
+    pub(crate) const LOCAL: &str = LOCAL_USER;
 
-    pub fn local() -> Self {
+    pub(crate) fn local() -> Self {
         Self { name: Self::LOCAL.into(), is_admin: true, added: None }
     }
 
-    pub fn is_local(&self) -> bool {
+    pub(crate) fn is_local(&self) -> bool {
         *self.name == *Self::LOCAL
     }
 }
@@ -43,18 +43,18 @@ impl From<&Account> for User {
 
 /// An authenticated user, and the profile that their request is served under.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Access {
+pub(crate) struct Access {
     pub user: User,
     pub profile: Option<Arc<str>>,
 }
 
 impl Access {
-    pub fn local(profile: Option<&str>) -> Self {
+    pub(crate) fn local(profile: Option<&str>) -> Self {
         Self { user: User::local(), profile: profile.map(Arc::from) }
     }
 
     /// The rate limits of the user and of the profile.
-    pub fn rates(&self, config: &Config) -> impl Iterator<Item = Rate> + Clone + use<> {
+    pub(crate) fn rates(&self, config: &Config) -> impl Iterator<Item = Rate> + Clone + use<> {
         let of_user = config.users.named(&self.user.name).and_then(|account| account.rate_limit);
         let profile = config.profile(self.profile.as_deref()).ok().flatten();
         of_user.into_iter().chain(profile.and_then(|profile| profile.rate_limit))
@@ -63,10 +63,10 @@ impl Access {
 
 /// Identifies one stdio connection, or one legacy HTTP session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SessionId(pub u128);
+pub(crate) struct SessionId(pub u128);
 
 impl SessionId {
-    pub fn random() -> Self {
+    pub(crate) fn random() -> Self {
         let mut random = [0; 16];
         getrandom::fill(&mut random).expect("the OS has random numbers");
         Self(u128::from_le_bytes(random))
@@ -76,28 +76,28 @@ impl SessionId {
 /// What the gateway tells a server about the client when it starts an instance. Clients that
 /// differ in this may need different instances.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Handshake {
+pub(crate) struct Handshake {
     pub era: Era,
     pub features: ClientFeatures,
 }
 
 /// Everything that decides which view a request gets, and which instances serve it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct ViewSelector {
+pub(crate) struct ViewSelector {
     pub access: Access,
     pub handshake: Handshake,
     pub session: Option<SessionId>,
 }
 
 impl ViewSelector {
-    pub fn requester(&self) -> Requester {
+    pub(crate) fn requester(&self) -> Requester {
         Requester { session: self.session, era: self.handshake.era }
     }
 }
 
 /// Tells apart the clients of one instance, so that a server's message reaches the right one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Requester {
+pub(crate) struct Requester {
     /// Modern HTTP clients have no session, so they cannot be told apart.
     pub session: Option<SessionId>,
     pub era: Era,
@@ -105,7 +105,7 @@ pub struct Requester {
 
 impl Requester {
     /// Whether both are certainly the same client.
-    pub fn is_same_client(self, other: Self) -> bool {
+    pub(crate) fn is_same_client(self, other: Self) -> bool {
         self == other && self.session.is_some()
     }
 }

@@ -1,6 +1,6 @@
 //! An MCP gateway: many servers and a system monitor behind one endpoint.
 
-#![warn(unreachable_pub)]
+#![cfg_attr(not(test), warn(unreachable_pub))]
 
 mod admin;
 mod app;

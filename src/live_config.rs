@@ -8,28 +8,28 @@ use tokio::sync::watch;
 use crate::config::Config;
 
 /// A handle to the config in force. `app` replaces the config, and all other modules only read it.
-pub struct LiveConfig {
+pub(crate) struct LiveConfig {
     current: ArcSwap<Config>,
     reloads: watch::Sender<()>,
 }
 
 impl LiveConfig {
-    pub fn new(config: Config) -> Arc<Self> {
+    pub(crate) fn new(config: Config) -> Arc<Self> {
         Arc::new(Self { current: ArcSwap::from_pointee(config), reloads: watch::Sender::default() })
     }
 
     /// Takes no lock. Clone the `Arc` to keep the config for longer than a moment.
-    pub fn get(&self) -> Guard<Arc<Config>> {
+    pub(crate) fn get(&self) -> Guard<Arc<Config>> {
         self.current.load()
     }
 
     /// Returns a receiver that is notified after each reload.
-    pub fn subscribe(&self) -> watch::Receiver<()> {
+    pub(crate) fn subscribe(&self) -> watch::Receiver<()> {
         self.reloads.subscribe()
     }
 
     /// Puts `config` in force, runs `apply`, and then notifies the subscribers.
-    pub fn replace(&self, config: Config, apply: impl FnOnce()) {
+    pub(crate) fn replace(&self, config: Config, apply: impl FnOnce()) {
         self.current.store(Arc::new(config));
         apply();
         self.reloads.send_replace(());

@@ -9,16 +9,20 @@ use std::{
 use parking_lot::Mutex;
 
 /// A map of weak references. An entry exists only while something else holds its value.
-pub struct WeakMap<K, V: ?Sized>(Mutex<HashMap<K, Weak<V>>>);
+pub(crate) struct WeakMap<K, V: ?Sized>(Mutex<HashMap<K, Weak<V>>>);
 
 impl<K: Eq + Hash, V: ?Sized> WeakMap<K, V> {
-    pub fn get(&self, key: &K) -> Option<Arc<V>> {
+    pub(crate) fn get(&self, key: &K) -> Option<Arc<V>> {
         self.0.lock().get(key)?.upgrade()
     }
 
     /// Returns the value for `key`, or inserts a new one. `make` runs under the map's lock, so it
     /// must be fast.
-    pub fn get_or_insert_with<T: Into<Arc<V>>>(&self, key: K, make: impl FnOnce() -> T) -> Arc<V> {
+    pub(crate) fn get_or_insert_with<T: Into<Arc<V>>>(
+        &self,
+        key: K,
+        make: impl FnOnce() -> T,
+    ) -> Arc<V> {
         let mut entries = self.0.lock();
         entries.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             if entries.len() == entries.capacity() {
@@ -33,16 +37,16 @@ impl<K: Eq + Hash, V: ?Sized> WeakMap<K, V> {
         })
     }
 
-    pub fn values(&self) -> Vec<Arc<V>> {
+    pub(crate) fn values(&self) -> Vec<Arc<V>> {
         self.0.lock().values().filter_map(Weak::upgrade).collect()
     }
 }
 
 /// A set of weak references, in which each value is identified by its address.
-pub type WeakSet<V> = WeakMap<usize, V>;
+pub(crate) type WeakSet<V> = WeakMap<usize, V>;
 
 impl<V: ?Sized> WeakSet<V> {
-    pub fn insert(&self, value: &Arc<V>) {
+    pub(crate) fn insert(&self, value: &Arc<V>) {
         self.get_or_insert_with(Arc::as_ptr(value).addr(), || value.clone());
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     store::{MasterKey, Slot, State, Vault},
 };
 
-pub struct Repaired {
+pub(crate) struct Repaired {
     pub state: State,
     pub segments: AdoptionPlan,
     /// The counts of what was done, as they are recorded in the audit log.
@@ -22,7 +22,7 @@ pub struct Repaired {
 /// Repairs the state folder, using the `given` keys and those that the folder has. Unless a key
 /// `is_lost`, these keys must open all stored data, or else nothing is changed. Secrets under a
 /// lost key stay, in case it is found.
-pub async fn repair(
+pub(crate) async fn repair(
     config: &Config,
     given: Vec<MasterKey>,
     is_lost: bool,

@@ -9,7 +9,7 @@ use crate::{audit::Journal, config::Config, credentials::Keyring};
 
 /// Finishes a login with the URL that the authorization server redirected the browser to. Returns
 /// `false` if that URL belongs to no login that the user has begun.
-pub async fn finish(
+pub(crate) async fn finish(
     keyring: &Arc<Keyring>,
     journal: &Journal,
     config: &Config,
@@ -21,7 +21,7 @@ pub async fn finish(
 }
 
 /// Removes a login, and returns whether it existed.
-pub async fn log_out(
+pub(crate) async fn log_out(
     keyring: &Keyring,
     journal: &Journal,
     config: &Config,

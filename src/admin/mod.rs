@@ -3,12 +3,12 @@
 //! Each function makes one change and records it in the audit log. The caller decides who may make
 //! the change, and shows the outcome.
 
-pub mod key;
-pub mod logins;
-pub mod pins;
-pub mod secrets;
-pub mod servers;
-pub mod users;
+pub(crate) mod key;
+pub(crate) mod logins;
+pub(crate) mod pins;
+pub(crate) mod secrets;
+pub(crate) mod servers;
+pub(crate) mod users;
 
 use std::sync::Arc;
 
@@ -19,16 +19,16 @@ use crate::{app::key::open_state, audit::Journal, config::Config, credentials::K
 const NOT_RECORDED: &str = "This change is not in the audit log";
 
 /// Shows a line to the person who makes a change, while the change is being made.
-pub type Notify = fn(&str);
+pub(crate) type Notify = fn(&str);
 
 /// Opens the secrets and logins, in a process that has no gateway.
-pub async fn open_keyring(config: &Config) -> Result<Arc<Keyring>> {
+pub(crate) async fn open_keyring(config: &Config) -> Result<Arc<Keyring>> {
     Ok(Keyring::new(&open_state(config.store.as_ref()).await?, Arc::default()))
 }
 
 /// Runs `change` with a journal that is opened only for it, in a process that has no gateway.
 /// A journal that cannot be written does not fail the change, but is reported to `notify`.
-pub async fn with_journal<T>(
+pub(crate) async fn with_journal<T>(
     config: &Config,
     notify: Notify,
     change: impl AsyncFnOnce(&Journal) -> Result<T>,
@@ -44,7 +44,7 @@ pub async fn with_journal<T>(
 }
 
 /// Records a change that has already been made, in a process that has no gateway.
-pub async fn record(
+pub(crate) async fn record(
     config: &Config,
     event: &'static str,
     user: Option<&str>,

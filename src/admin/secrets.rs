@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::{audit::Journal, credentials::Keyring};
 
-pub async fn set(
+pub(crate) async fn set(
     keyring: &Keyring,
     journal: &Journal,
     user: &str,
@@ -17,7 +17,12 @@ pub async fn set(
 }
 
 /// Removes a secret, and returns whether it existed.
-pub async fn remove(keyring: &Keyring, journal: &Journal, user: &str, name: &str) -> Result<bool> {
+pub(crate) async fn remove(
+    keyring: &Keyring,
+    journal: &Journal,
+    user: &str,
+    name: &str,
+) -> Result<bool> {
     let existed = keyring.remove_secret(user, name).await?;
     if existed {
         journal.event("secret_removed", Some(user), name);

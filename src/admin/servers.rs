@@ -18,20 +18,25 @@ use crate::{
 };
 
 /// Adds a server. `settings` are the keys of its table in the config.
-pub async fn add(location: &Location, name: &str, settings: Members, notify: Notify) -> Result<()> {
+pub(crate) async fn add(
+    location: &Location,
+    name: &str,
+    settings: Members,
+    notify: Notify,
+) -> Result<()> {
     let config = location.edit(|file| servers::add(file, name, settings))?.save()?;
     record(&config, "server_added", None, name, notify).await
 }
 
 /// Removes all of the servers, or none if one of them does not exist.
-pub async fn remove(location: &Location, names: &[String], notify: Notify) -> Result<()> {
+pub(crate) async fn remove(location: &Location, names: &[String], notify: Notify) -> Result<()> {
     let edit = location.edit(|file| names.iter().try_for_each(|it| servers::remove(file, it)))?;
     record(&edit.save()?, "server_removed", None, &names.join(", "), notify).await
 }
 
 /// Prepares the edit that adds a host's servers, and says what it does with each of them.
 /// Nothing is saved until the edit is passed to [`import()`].
-pub fn plan_import(
+pub(crate) fn plan_import(
     location: &Location,
     found: Vec<Candidate>,
 ) -> Result<(Edit, Vec<ImportResult>)> {
@@ -43,7 +48,7 @@ pub fn plan_import(
 }
 
 /// Saves a planned import, and returns whether the config has changed.
-pub async fn import(edit: Edit, notify: Notify) -> Result<bool> {
+pub(crate) async fn import(edit: Edit, notify: Notify) -> Result<bool> {
     let is_changed = edit.changes_anything();
     let config = edit.save()?;
     if is_changed {
@@ -55,7 +60,7 @@ pub async fn import(edit: Edit, notify: Notify) -> Result<bool> {
 
 /// Switches a tool on or off. The edit and its event are one blocking job, so both happen even if
 /// this future is dropped.
-pub async fn switch_tool(
+pub(crate) async fn switch_tool(
     location: Location,
     journal: Arc<Journal>,
     user: String,
@@ -72,7 +77,7 @@ pub async fn switch_tool(
 }
 
 /// Replaces everyone's instances of a server. Calls in flight finish on the old ones.
-pub async fn restart(gateway: &Arc<Gateway>, server: &str, admin: &str) {
+pub(crate) async fn restart(gateway: &Arc<Gateway>, server: &str, admin: &str) {
     let name = server.to_owned();
     gateway.replace_instances(move |instance| *instance.backend.name == *name).await;
     gateway.journal.event("server_restarted", Some(admin), server);

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Adds a user and returns their token, of which only the hash is stored.
-pub async fn add(
+pub(crate) async fn add(
     location: &Location,
     name: &str,
     profiles: &[String],
@@ -48,7 +48,7 @@ pub async fn add(
 
 /// Replaces a user's token and returns the new one. An `expires` of `None` keeps the old expiry,
 /// and `Some(None)` removes it.
-pub async fn rotate(
+pub(crate) async fn rotate(
     location: &Location,
     name: &str,
     expires: Option<Option<Timestamp>>,
@@ -69,7 +69,7 @@ pub async fn rotate(
 
 /// Removes a user with their secrets and logins. The removal is reported as soon as the config is
 /// saved, since the later steps may be slow or fail.
-pub async fn remove(location: &Location, name: &str, notify: Notify) -> Result<()> {
+pub(crate) async fn remove(location: &Location, name: &str, notify: Notify) -> Result<()> {
     let config = location.edit(|file| users::remove(file, name))?.save()?;
     notify(&format!("Removed `{name}`."));
     if let Err(error) = record(&config, "user_removed", name, notify).await {
@@ -84,7 +84,7 @@ pub async fn remove(location: &Location, name: &str, notify: Notify) -> Result<(
 }
 
 /// A user's settings without their token, as they are listed and recorded.
-pub fn describe(account: &Account) -> Value {
+pub(crate) fn describe(account: &Account) -> Value {
     let Account { name, profiles, is_admin, expires, .. } = account;
     json!({ "name": name, "profiles": profiles, "admin": is_admin, "expires": expires })
 }

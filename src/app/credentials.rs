@@ -10,7 +10,7 @@ use crate::{config::Config, credentials::Keyring, gateway::Gateway, upstream::In
 const RETRY_WAIT: Duration = Duration::from_secs(2);
 
 /// Reads the credentials, and replaces the instances whose credentials have changed.
-pub struct CredentialSync {
+pub(crate) struct CredentialSync {
     pub keyring: Arc<Keyring>,
     gateway: Arc<Gateway>,
     /// Notified once a server may need secrets or a login.
@@ -24,7 +24,7 @@ impl CredentialSync {
 
     /// Reads the credentials if `config` is the first that may need any. If that fails, only the
     /// servers that need them are affected, and they report the reason.
-    pub async fn prepare(&self, config: &Config) {
+    pub(crate) async fn prepare(&self, config: &Config) {
         let keyring = &self.keyring;
         let is_needed = config.servers.iter().any(|server| server.backend.may_need_credentials());
         if is_needed && !keyring.is_read() {
@@ -36,7 +36,7 @@ impl CredentialSync {
     }
 
     /// Replaces the instances whose credentials are not those that were last read.
-    pub async fn apply(&self) {
+    pub(crate) async fn apply(&self) {
         if self.gateway.replace_instances(Instance::is_outdated).await {
             tracing::info!("credentials have changed, so the servers that use them start anew");
         }
@@ -44,7 +44,7 @@ impl CredentialSync {
 
     /// Keeps the credentials up to date from when they are first needed, for as long as it is
     /// polled.
-    pub async fn follow(&self) {
+    pub(crate) async fn follow(&self) {
         self.needed.notified().await;
         let (keyring, changed) = (&self.keyring, Arc::new(Notify::new()));
         let listening = keyring.vault.listen(changed.clone());

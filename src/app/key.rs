@@ -14,13 +14,13 @@ use crate::{
     store::{KeyCount, MasterKey, State, Vault},
 };
 
-pub const NEEDS_REPAIR: &str =
+pub(crate) const NEEDS_REPAIR: &str =
     "some secrets, logins or audit records are under another key: run `mcpbay key repair`";
 const IF_LOST: &str = "If that key is lost for good, run `mcpbay key repair --lost`";
 
 /// An error because the master key that this process was given is not the right one.
 #[derive(Debug, thiserror::Error)]
-pub enum KeyError {
+pub(crate) enum KeyError {
     #[error(
         "the key of {0} is missing. Set MCPBAY_KEY as the gateway has it, or restore the file \
          `key` to its state folder. {IF_LOST}"
@@ -41,7 +41,7 @@ pub enum KeyError {
 
 /// Who opens a state folder.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Opener {
+pub(crate) enum Opener {
     /// A command, which may have been run without the `MCPBAY_KEY` that the gateway has.
     Command,
     /// A gateway, whose key is by definition the one that the folder should have.
@@ -49,7 +49,7 @@ pub enum Opener {
 }
 
 /// A state folder that has been opened.
-pub struct Opened {
+pub(crate) struct Opened {
     pub state: State,
     /// Whether the folder has no key id, because some of its data is under another key.
     pub is_mixed: bool,
@@ -57,7 +57,7 @@ pub struct Opened {
 
 /// Opens the state folder, which gets a key if it is new. A wrong or missing key is a [`KeyError`],
 /// and then nothing has been written.
-pub async fn open(dir: PathBuf, store: Option<&Store>, opener: Opener) -> Result<Opened> {
+pub(crate) async fn open(dir: PathBuf, store: Option<&Store>, opener: Opener) -> Result<Opened> {
     if MasterKey::id_of_folder(&dir)?.is_none() {
         let set_up = set_up(&dir, store, opener).await;
         // Another process may have set the folder up in the meantime, and then its key applies.
@@ -75,12 +75,12 @@ pub async fn open(dir: PathBuf, store: Option<&Store>, opener: Opener) -> Result
 }
 
 /// Opens this platform's state folder for a command.
-pub async fn open_state(store: Option<&Store>) -> Result<State> {
+pub(crate) async fn open_state(store: Option<&Store>) -> Result<State> {
     Ok(open(paths::state_dir()?, store, Opener::Command).await?.state)
 }
 
 /// Fails as [`open()`] would for a wrong or missing key, but does not create the folder.
-pub async fn check(dir: PathBuf, store: Option<&Store>) -> Result<()> {
+pub(crate) async fn check(dir: PathBuf, store: Option<&Store>) -> Result<()> {
     if dir.exists() { open(dir, store, Opener::Command).await.map(drop) } else { Ok(()) }
 }
 
@@ -147,7 +147,7 @@ fn check_mixed(
 }
 
 /// Whether secrets or segments are under another key, so that `mcpbay key repair` is needed.
-pub async fn needs_repair(state: &State) -> Result<bool> {
+pub(crate) async fn needs_repair(state: &State) -> Result<bool> {
     let secrets = Vault::new(state).count_under(&[state.master_key().clone()]).await?;
     let index = Index::new(&state.without_store());
     Ok(secrets.others > 0

@@ -1,7 +1,7 @@
 //! Builds the gateway from its parts, keeps it up to date, and stops it.
 
 mod credentials;
-pub mod key;
+pub(crate) mod key;
 mod pins;
 mod reload;
 mod status;
@@ -35,7 +35,7 @@ use crate::{
 
 /// How long the gateway expects to run. That sets how long it keeps idle servers and cached lists.
 #[derive(Clone, Copy, PartialEq)]
-pub enum RunMode {
+pub(crate) enum RunMode {
     /// The gateway runs as long as one host or one command does.
     Personal,
     /// The gateway runs for weeks, while clients come and go.
@@ -44,7 +44,7 @@ pub enum RunMode {
 
 /// The options that this process was started with.
 #[derive(Clone)]
-pub struct Options {
+pub(crate) struct Options {
     pub location: Location,
     pub mode: RunMode,
     /// The only profile that is served, if there is one.
@@ -52,7 +52,7 @@ pub struct Options {
 }
 
 /// A gateway, and the parts that keep its config, credentials and approvals up to date.
-pub struct App {
+pub(crate) struct App {
     pub gateway: Arc<Gateway>,
     pub reloader: Arc<Reloader>,
     pub credentials: Arc<CredentialSync>,
@@ -66,7 +66,7 @@ impl App {
     /// A gateway without a shared store starts even if its key is wrong or missing, since a host
     /// would show only "connection closed". It then writes nothing, and refuses calls with the
     /// reason.
-    pub async fn open(options: Options, config: Config) -> anyhow::Result<Arc<Self>> {
+    pub(crate) async fn open(options: Options, config: Config) -> anyhow::Result<Arc<Self>> {
         let (dir, store) = (paths::state_dir()?, config.store.as_ref());
         let (state, is_mixed) = match key::open(dir.clone(), store, key::Opener::Gateway).await {
             Err(error) if error.is::<key::KeyError>() && store.is_none() => {
@@ -86,7 +86,7 @@ impl App {
 
     /// Builds the gateway, and reads the credentials and approvals that it needs. It starts no
     /// server.
-    pub async fn start(options: Options, config: Config, state: State) -> Arc<Self> {
+    pub(crate) async fn start(options: Options, config: Config, state: State) -> Arc<Self> {
         let app = Self::new(options, config, state, |connectors| Box::new(connectors));
         let config = app.gateway.config.get().clone();
         app.credentials.prepare(&config).await;
@@ -143,14 +143,14 @@ impl App {
 
     /// Applies changes to the config, the credentials and the approvals, for as long as it is
     /// polled.
-    pub async fn follow_changes(&self) {
+    pub(crate) async fn follow_changes(&self) {
         let cache = Cache::new(self.gateway.state.clone());
         tokio::task::spawn_blocking(move || cache.sweep());
         tokio::join!(self.reloader.follow(), self.credentials.follow(), self.pins.follow());
     }
 
     /// Ends every child, and then completes the list cache, the audit log and the traces.
-    pub async fn stop(&self) {
+    pub(crate) async fn stop(&self) {
         let gateway = &self.gateway;
         gateway.stop();
         gateway.pool.stop().await;

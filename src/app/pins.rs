@@ -21,7 +21,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(2);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Keeps the catalog's approvals and the store in step.
-pub struct PinSync {
+pub(crate) struct PinSync {
     gateway: Arc<Gateway>,
     /// The tasks that are recording what servers have listed.
     recording: TaskTracker,
@@ -39,7 +39,7 @@ impl PinSync {
 
     /// Reads the approvals into the catalog. If that fails, the previous approvals stay in force.
     /// At the start there are none, so the tools of pinned servers are withheld.
-    pub async fn read(&self, config: &Config) {
+    pub(crate) async fn read(&self, config: &Config) {
         if !config.servers.iter().any(|server| server.is_pinned) {
             return;
         }
@@ -53,7 +53,7 @@ impl PinSync {
 
     /// Picks up new approvals for as long as it is polled. It does no work while no tool awaits
     /// one.
-    pub async fn follow(&self) {
+    pub(crate) async fn follow(&self) {
         loop {
             self.gateway.catalog.wait_for_unapproved_tool().await;
             sleep(POLL_INTERVAL).await;

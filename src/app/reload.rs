@@ -20,7 +20,7 @@ use crate::{
 const REREAD_WAIT: Duration = Duration::from_millis(50);
 
 /// Puts a changed config file in force. Nothing else replaces the config.
-pub struct Reloader {
+pub(crate) struct Reloader {
     options: Options,
     gateway: Arc<Gateway>,
     secrets: Arc<Secrets>,
@@ -53,17 +53,17 @@ impl Reloader {
         Arc::new(Self { options, gateway, secrets, credentials, pins, file, error })
     }
 
-    pub fn location(&self) -> &Location {
+    pub(crate) fn location(&self) -> &Location {
         &self.options.location
     }
 
-    pub fn error(&self) -> Option<String> {
+    pub(crate) fn error(&self) -> Option<String> {
         self.error.lock().clone()
     }
 
     /// Reloads the config now. Only the servers whose settings have changed restart, and calls in
     /// flight finish. An invalid file changes nothing.
-    pub async fn reload(self: &Arc<Self>) {
+    pub(crate) async fn reload(self: &Arc<Self>) {
         let this = self.clone();
         // The reload runs in its own task, so that it is not left half done if the caller is
         // dropped.
@@ -77,7 +77,7 @@ impl Reloader {
     }
 
     /// Reloads whenever the file changes, for as long as the future runs.
-    pub async fn follow(self: &Arc<Self>) {
+    pub(crate) async fn follow(self: &Arc<Self>) {
         let mut file = self.file.lock().await;
         let mut changes = file.watcher.changes();
         if self.error.lock().is_some() {
@@ -132,7 +132,7 @@ impl Reloader {
         }
     }
 
-    pub fn report_broken_config(&self, problems: &Problems) {
+    pub(crate) fn report_broken_config(&self, problems: &Problems) {
         tracing::error!("{problems}");
         *self.error.lock() = Some(problems.to_string());
     }
@@ -158,7 +158,7 @@ impl Reloader {
 
     /// Gives each user who has been added again an empty folder. `user add` does that too, but only
     /// on the machine where it is run.
-    pub fn reset_folders_of_new_users(&self, config: &Config) {
+    pub(crate) fn reset_folders_of_new_users(&self, config: &Config) {
         for account in config.users.all() {
             let (name, Some(added)) = (&account.name, account.added) else { continue };
             match self.gateway.state.reset_user_folder(name, added) {

@@ -10,7 +10,7 @@ use crate::{
 
 impl App {
     /// Reports on the caller's own instances. Servers that the profile hides are left out.
-    pub async fn status(&self, selector: &ViewSelector) -> Result<GatewayStatus, RpcError> {
+    pub(crate) async fn status(&self, selector: &ViewSelector) -> Result<GatewayStatus, RpcError> {
         let bound = self.gateway.catalog.bind(selector).await?;
         let servers = bound.reported().map(|(mount, instance)| {
             let health = instance.health();

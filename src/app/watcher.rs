@@ -45,7 +45,7 @@ pub(super) struct Watcher {
 
 /// What the events so far say about writes to the config file.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Writes {
+pub(crate) struct Writes {
     count: u64,
     /// Whether a program has written to the file and has not closed it.
     is_open: bool,
@@ -55,13 +55,13 @@ pub struct Writes {
 
 impl Watcher {
     /// Returns a receiver that is notified of each change in the file's folder.
-    pub fn changes(&self) -> watch::Receiver<Writes> {
+    pub(crate) fn changes(&self) -> watch::Receiver<Writes> {
         self.writes.subscribe()
     }
 
     /// Reads the file once it has stopped changing. `in_force` is the text of the running config.
     /// Returns `None` if a writer has the file open, unless the reload `is_requested`.
-    pub async fn read(
+    pub(crate) async fn read(
         &mut self,
         location: &Location,
         in_force: &str,

@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::{escape::printable, wire::Json};
 
 /// The CSV columns of a call.
-pub const CALL_COLUMNS: &[&str] = &[
+pub(crate) const CALL_COLUMNS: &[&str] = &[
     "time",
     "id",
     "user",
@@ -25,7 +25,7 @@ pub const CALL_COLUMNS: &[&str] = &[
 ];
 
 /// Returns one cell for each member of `row` that `columns` names.
-pub fn csv_cells(row: &impl Serialize, columns: &[&str]) -> Vec<String> {
+pub(crate) fn csv_cells(row: &impl Serialize, columns: &[&str]) -> Vec<String> {
     let members = Json::of(row).object().unwrap_or_default();
     columns.iter().map(|key| escape_cell(members.get(key))).collect()
 }

@@ -21,13 +21,18 @@ mod tests;
 mod text;
 mod verify;
 
-pub use self::{
-    call::{CallDetails, CallId, Outcome},
+pub(crate) use self::{
+    call::CallId,
     csv::{CALL_COLUMNS, csv_cells},
-    index::{CallStats, Dimension, Event, Filter, Index, LoggedCall, Progress, parse_time},
-    journal::{Entry, Journal},
+    index::{CallStats, Event, LoggedCall, Progress, parse_time},
+    journal::Entry,
     limits::Source,
     segment::{Segment, Unwritable, utc_day},
     text::format_duration,
     verify::{AdoptionPlan, VerifyReport},
+};
+pub use self::{
+    call::{CallDetails, Outcome},
+    index::{Dimension, Filter, Index},
+    journal::Journal,
 };

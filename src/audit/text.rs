@@ -3,12 +3,12 @@
 use crate::escape::{json_escape, needs_escape};
 
 /// Marks the place where text was truncated.
-pub const ELLIPSIS: &str = "…";
+pub(crate) const ELLIPSIS: &str = "…";
 
 /// Appends `text` as a JSON string. If `out` would grow past `limit` bytes, the text is truncated
 /// and ends with an ellipsis. Pass `is_whole = false` for text that was already truncated. Returns
 /// whether the complete text was written.
-pub fn quote(text: &str, mut is_whole: bool, limit: usize, out: &mut Vec<u8>) -> bool {
+pub(crate) fn quote(text: &str, mut is_whole: bool, limit: usize, out: &mut Vec<u8>) -> bool {
     let is_plain = |byte| matches!(byte, b' '..=b'~') & (byte != b'"') & (byte != b'\\');
     out.push(b'"');
     // `fold` has no early exit, so the compiler can check many bytes at a time.
@@ -47,7 +47,7 @@ pub fn quote(text: &str, mut is_whole: bool, limit: usize, out: &mut Vec<u8>) ->
 }
 
 /// Formats a duration briefly, in µs, ms or s.
-pub fn format_duration(micros: i64) -> String {
+pub(crate) fn format_duration(micros: i64) -> String {
     match micros {
         ..1_000 => format!("{micros} µs"),
         1_000..1_000_000 => format!("{:.1} ms", micros as f64 / 1e3),

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// A shared view, together with one caller's own instance of each server in it.
-pub struct BoundView {
+pub(crate) struct BoundView {
     pub view: Arc<View>,
     /// One instance for each of the view's mounts.
     pub instances: Vec<Arc<Instance>>,
@@ -51,7 +51,7 @@ pub(super) struct ViewKey {
 impl Catalog {
     /// Returns the caller's current bound view, and builds it if necessary. This starts no server,
     /// and waits for none.
-    pub async fn bind(
+    pub(crate) async fn bind(
         self: &Arc<Self>,
         selector: &ViewSelector,
     ) -> Result<Arc<BoundView>, RpcError> {
@@ -63,17 +63,17 @@ impl Catalog {
     }
 
     /// Returns the caller's bound view if it has been built and is still current.
-    pub fn current(&self, selector: &ViewSelector) -> Option<Arc<BoundView>> {
+    pub(crate) fn current(&self, selector: &ViewSelector) -> Option<Arc<BoundView>> {
         self.last_bound(selector).filter(|bound| self.is_current(bound))
     }
 
     /// Returns the bound view that was last built for the caller. It may be out of date.
-    pub fn last_bound(&self, selector: &ViewSelector) -> Option<Arc<BoundView>> {
+    pub(crate) fn last_bound(&self, selector: &ViewSelector) -> Option<Arc<BoundView>> {
         let owner = (selector.access.user.clone(), self.binding_session(selector));
         self.bound_views.get(&owner)?.iter().find(|bound| bound.is_for(selector)).cloned()
     }
 
-    pub fn is_current(&self, bound: &BoundView) -> bool {
+    pub(crate) fn is_current(&self, bound: &BoundView) -> bool {
         let epoch = self.epoch.load(SeqCst);
         bound.epoch.load(SeqCst) == epoch || {
             let is_current = self.has_current_settings(bound)
@@ -87,7 +87,7 @@ impl Catalog {
 
     /// Whether a bound view is current for one server. A call needs no more than that, so it does
     /// not wait for a merge that another server has caused.
-    pub fn is_current_for(&self, bound: &BoundView, mount: usize) -> bool {
+    pub(crate) fn is_current_for(&self, bound: &BoundView, mount: usize) -> bool {
         self.is_current(bound)
             || self.has_current_settings(bound) && self.has_current_listing(bound, mount)
     }
@@ -204,7 +204,7 @@ impl BoundView {
     }
 
     /// Returns each mount with the caller's instance of its server.
-    pub fn servers(&self) -> impl Iterator<Item = (&Mount, &Arc<Instance>)> {
+    pub(crate) fn servers(&self) -> impl Iterator<Item = (&Mount, &Arc<Instance>)> {
         self.view.mounts.iter().zip(&self.instances)
     }
 
@@ -214,7 +214,7 @@ impl BoundView {
     }
 
     /// Returns the servers whose state the caller may see: all that its profile does not hide.
-    pub fn reported(&self) -> impl Iterator<Item = (&Mount, &Arc<Instance>)> {
+    pub(crate) fn reported(&self) -> impl Iterator<Item = (&Mount, &Arc<Instance>)> {
         self.servers().filter(|(mount, _)| {
             mount.is_reachable
                 && (mount.is_visible || mount.validated.is_none() || self.view.profile.is_none())
@@ -223,7 +223,7 @@ impl BoundView {
 
     /// Returns the instances of the servers that the profile may show something of. The others
     /// never need to start.
-    pub fn reachable(&self) -> impl Iterator<Item = &Arc<Instance>> {
+    pub(crate) fn reachable(&self) -> impl Iterator<Item = &Arc<Instance>> {
         self.servers().filter(|(mount, _)| mount.is_reachable).map(|(_, instance)| instance)
     }
 }

@@ -60,13 +60,13 @@ struct FileNames {
 }
 
 impl ListingCache {
-    pub fn new(cache: Cache, revalidation: Period) -> Self {
+    pub(crate) fn new(cache: Cache, revalidation: Period) -> Self {
         Self { listings: Mutex::default(), cache, writes: TaskTracker::new(), revalidation }
     }
 
     /// Reads the listing of an instance's server from the disk, unless it is in memory. This
     /// blocks.
-    pub fn load(&self, instance: &Instance) {
+    pub(crate) fn load(&self, instance: &Instance) {
         if self.listings.lock().contains_key(&key(instance)) {
             return;
         }
@@ -79,12 +79,12 @@ impl ListingCache {
     }
 
     /// Returns the listing of a running instance, or else the cached listing of its server.
-    pub fn listing(&self, instance: &Instance) -> Option<Arc<Listing>> {
+    pub(crate) fn listing(&self, instance: &Instance) -> Option<Arc<Listing>> {
         instance.listing().or_else(|| self.with(instance, |cached| cached.listing.clone()))
     }
 
     /// Whether the instance is running, or its server's cached listing has not expired.
-    pub fn is_fresh(&self, instance: &Instance) -> bool {
+    pub(crate) fn is_fresh(&self, instance: &Instance) -> bool {
         instance.connection().is_some() || self.with(instance, |cached| self.is_confirmed(cached))
     }
 
@@ -92,13 +92,13 @@ impl ListingCache {
         cached.confirmed.is_some_and(|at| at.elapsed() < self.revalidation.0)
     }
 
-    pub fn failure(&self, instance: &Instance) -> Option<Failure> {
+    pub(crate) fn failure(&self, instance: &Instance) -> Option<Failure> {
         self.with(instance, |cached| cached.failure.clone())
     }
 
     /// Re-lists the server if its listing is missing or has expired. One instance does this for all
     /// users. Returns the time until which a list request should wait, if it should wait at all.
-    pub fn revalidate(&self, instance: &Arc<Instance>, wait: Duration) -> Option<Instant> {
+    pub(crate) fn revalidate(&self, instance: &Arc<Instance>, wait: Duration) -> Option<Instant> {
         if instance.connection().is_some() || instance.is_retired() {
             return None;
         }
@@ -128,7 +128,7 @@ impl ListingCache {
     /// Records an instance's new listing, and returns the one that was cached before. The listing
     /// of an instance that `has_served` its user is not shared. `on_change` runs under the lock, so
     /// it has finished before anyone can see the change.
-    pub fn listed(
+    pub(crate) fn listed(
         &self,
         instance: &Arc<Instance>,
         has_served: bool,
@@ -150,7 +150,7 @@ impl ListingCache {
         })
     }
 
-    pub fn ended(&self, instance: &Instance, failure: Option<&Failure>) {
+    pub(crate) fn ended(&self, instance: &Instance, failure: Option<&Failure>) {
         self.with(instance, |cached| {
             let is_lister = std::ptr::eq(cached.lister.as_ptr(), instance);
             match failure {
@@ -169,13 +169,13 @@ impl ListingCache {
     }
 
     /// Removes the entries that no live instance uses. They stay on the disk.
-    pub fn prune(&self, live: &[Arc<Instance>]) {
+    pub(crate) fn prune(&self, live: &[Arc<Instance>]) {
         let live: HashSet<_> = live.iter().map(|instance| &instance.fingerprint).collect();
         self.listings.lock().retain(|(fingerprint, _), _| live.contains(fingerprint));
     }
 
     /// Waits until all listings have been written to the disk.
-    pub async fn flush(&self) {
+    pub(crate) async fn flush(&self) {
         self.writes.close();
         self.writes.wait().await;
     }

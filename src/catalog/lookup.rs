@@ -16,7 +16,7 @@ use crate::{
 const REFRESH_WAIT: Duration = Duration::from_secs(1);
 
 /// Why something was not found.
-pub enum LookupError {
+pub(crate) enum LookupError {
     Unknown,
     /// The server that might have the item could not be started.
     Down {
@@ -31,7 +31,7 @@ pub enum LookupError {
 impl Catalog {
     /// Returns the bound view from which to answer a list request. A cached listing is used
     /// immediately, and is checked against its server in the background.
-    pub async fn bind_for_listing(
+    pub(crate) async fn bind_for_listing(
         self: &Arc<Self>,
         selector: &ViewSelector,
         kind: ListKind,
@@ -72,14 +72,14 @@ impl Catalog {
 
     /// Re-lists each server in the view whose cached listing is missing or has expired. Returns the
     /// time until which a list request should wait for them.
-    pub fn revalidate(&self, bound: &BoundView) -> Option<Instant> {
+    pub(crate) fn revalidate(&self, bound: &BoundView) -> Option<Instant> {
         let wait = bound.view.config.limits.list_wait.0;
         bound.reachable().filter_map(|instance| self.listings.revalidate(instance, wait)).max()
     }
 
     /// Looks something up in the caller's view. `lookup` also returns the index of the item's
     /// mount.
-    pub async fn find<T>(
+    pub(crate) async fn find<T>(
         self: &Arc<Self>,
         selector: &ViewSelector,
         may_have: impl Fn(&View, &Mount) -> bool + Copy,

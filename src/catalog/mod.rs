@@ -9,10 +9,10 @@ mod index;
 mod listing_cache;
 mod lookup;
 mod merge;
-pub mod names;
-pub mod pins;
+pub(crate) mod names;
+pub(crate) mod pins;
 mod schema;
-pub mod search;
+pub(crate) mod search;
 mod tokens;
 mod unmatched;
 mod uris;
@@ -29,7 +29,7 @@ use arc_swap::ArcSwap;
 use dashmap::DashMap;
 use tokio::sync::{Mutex, Notify};
 
-pub use self::{
+pub(crate) use self::{
     bound_view::BoundView,
     lookup::LookupError,
     pins::Pins,
@@ -51,7 +51,7 @@ use crate::{
 
 /// Builds and caches views. The catalog reads the config and takes instances from the pool, and
 /// must be notified when either has changed.
-pub struct Catalog {
+pub(crate) struct Catalog {
     config: Arc<LiveConfig>,
     pool: Arc<Pool>,
     quota: Arc<Quota>,
@@ -76,7 +76,7 @@ pub struct Catalog {
 impl Catalog {
     /// Creates the catalog. A cached listing is checked against its server again after
     /// `revalidation`.
-    pub fn new(
+    pub(crate) fn new(
         config: &Arc<LiveConfig>,
         pool: &Arc<Pool>,
         quota: &Arc<Quota>,
@@ -101,35 +101,39 @@ impl Catalog {
     }
 
     /// Call this after the config has been replaced.
-    pub fn config_changed(&self) {
+    pub(crate) fn config_changed(&self) {
         self.instances_retired();
         self.bound_views.clear();
     }
 
     /// Call this after instances have been retired.
-    pub fn instances_retired(&self) {
+    pub(crate) fn instances_retired(&self) {
         self.advance_epoch();
         self.listings.prune(&self.pool.instances());
     }
 
     /// Drops the bound views of every user for whom `keep` is false.
-    pub fn retain_users(&self, keep: impl Fn(&User) -> bool) {
+    pub(crate) fn retain_users(&self, keep: impl Fn(&User) -> bool) {
         self.advance_epoch();
         self.bound_views.retain(|(user, _), _| keep(user));
     }
 
     /// Records an instance's new listing, and returns the one that was cached before.
-    pub fn listed(&self, instance: &Arc<Instance>, has_served: bool) -> Option<Arc<Listing>> {
+    pub(crate) fn listed(
+        &self,
+        instance: &Arc<Instance>,
+        has_served: bool,
+    ) -> Option<Arc<Listing>> {
         self.listings.listed(instance, has_served, || self.advance_epoch())
     }
 
     /// Returns the listing of a running instance, or else the cached listing of its server.
-    pub fn listing(&self, instance: &Instance) -> Option<Arc<Listing>> {
+    pub(crate) fn listing(&self, instance: &Instance) -> Option<Arc<Listing>> {
         self.listings.listing(instance)
     }
 
     /// Validates a listing, unless a view already holds the result. This blocks.
-    pub fn validate(&self, listing: Arc<Listing>) -> Arc<ValidatedListing> {
+    pub(crate) fn validate(&self, listing: Arc<Listing>) -> Arc<ValidatedListing> {
         self.validated.get(&listing.digest).unwrap_or_else(|| {
             let validated = ValidatedListing::new(listing);
             self.validated.get_or_insert_with(validated.listing.digest, || validated)
@@ -137,7 +141,7 @@ impl Catalog {
     }
 
     /// Replaces the approvals. Returns whether they have changed.
-    pub fn set_pins(&self, pins: Pins) -> bool {
+    pub(crate) fn set_pins(&self, pins: Pins) -> bool {
         let has_changed = **self.pins.load() != pins;
         if has_changed {
             self.pins.store(Arc::new(pins));
@@ -147,7 +151,7 @@ impl Catalog {
     }
 
     /// Waits until some view withholds a tool that awaits approval.
-    pub async fn wait_for_unapproved_tool(&self) {
+    pub(crate) async fn wait_for_unapproved_tool(&self) {
         let needs_approval = |view: &Arc<OnceLock<Arc<View>>>| {
             view.get().is_some_and(|view| {
                 view.awaits_approval() && Arc::ptr_eq(&view.pins, &self.pins.load())
@@ -159,24 +163,24 @@ impl Catalog {
     }
 
     /// Records that an instance has stopped, or has failed to start.
-    pub fn ended(&self, instance: &Instance, failure: Option<&Failure>) {
+    pub(crate) fn ended(&self, instance: &Instance, failure: Option<&Failure>) {
         self.listings.ended(instance, failure);
         self.advance_epoch();
     }
 
     /// Returns the last failure of any instance with this one's settings, unless one has started
     /// since.
-    pub fn failure(&self, instance: &Instance) -> Option<Failure> {
+    pub(crate) fn failure(&self, instance: &Instance) -> Option<Failure> {
         self.listings.failure(instance)
     }
 
-    pub fn end_session(&self, user: &User, session: SessionId) {
+    pub(crate) fn end_session(&self, user: &User, session: SessionId) {
         self.pool.end_session(user, session);
         self.bound_views.remove(&(user.clone(), Some(session)));
     }
 
     /// Waits until the list cache is on the disk.
-    pub async fn flush(&self) {
+    pub(crate) async fn flush(&self) {
         self.listings.flush().await;
     }
 

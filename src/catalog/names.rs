@@ -9,12 +9,12 @@ const MAX_STEM_LEN: usize = ExposedName::MAX_LEN - HASH_DIGITS - 1;
 
 /// Returns the qualified name, which patterns match. It is never shortened, renamed or given
 /// another prefix.
-pub fn qualified(server: &Server, original: &str) -> String {
+pub(crate) fn qualified(server: &Server, original: &str) -> String {
     format!("{}__{original}", server.name())
 }
 
 /// Returns the name that an item gets if that name is valid and not taken.
-pub fn preferred(server: &Server, original: &str) -> String {
+pub(crate) fn preferred(server: &Server, original: &str) -> String {
     match server.prefix.as_deref().unwrap_or(server.name()) {
         "" => original.to_owned(),
         prefix => format!("{prefix}__{original}"),
@@ -22,25 +22,25 @@ pub fn preferred(server: &Server, original: &str) -> String {
 }
 
 /// Returns the common start of all names that are made with this server's prefix. It may be empty.
-pub fn common_start(server: &Server) -> String {
+pub(crate) fn common_start(server: &Server) -> String {
     let start = preferred(server, "");
     if is_valid(&start) && start.len() <= MAX_STEM_LEN { start } else { stem(&start) }
 }
 
-pub fn is_valid(name: &str) -> bool {
+pub(crate) fn is_valid(name: &str) -> bool {
     (1..=ExposedName::MAX_LEN).contains(&name.len()) && name.chars().all(ExposedName::allows)
 }
 
 /// Assigns names that still differ after a host has dropped case and separators.
 #[derive(Default)]
-pub struct Namer {
+pub(crate) struct Namer {
     taken: HashSet<String>,
 }
 
 impl Namer {
     /// Assigns `wanted` if it is valid and free, and otherwise a shortened form with a hash. The
     /// hash depends only on `identity`, so it is the same whatever else is configured.
-    pub fn assign(&mut self, wanted: &str, identity: &str) -> String {
+    pub(crate) fn assign(&mut self, wanted: &str, identity: &str) -> String {
         let plain = with_allowed_characters(wanted);
         let is_usable = wanted.is_ascii() && is_valid(&plain) && !folded(&plain).is_empty();
         let hashed = (0_u64..).map(|attempt| {
@@ -64,6 +64,6 @@ fn stem(name: &str) -> String {
 }
 
 /// Returns a name without case and separators, which is how some hosts compare names.
-pub fn folded(name: &str) -> String {
+pub(crate) fn folded(name: &str) -> String {
     name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
 }

@@ -27,10 +27,10 @@ const COMPARED_KEYS: [&str; 5] =
 
 /// The digests of the approved tool versions, by server.
 #[derive(Default, PartialEq)]
-pub struct Pins(HashMap<String, HashSet<String>>);
+pub(crate) struct Pins(HashMap<String, HashSet<String>>);
 
 /// A version of a tool that awaits approval.
-pub struct Candidate {
+pub(crate) struct Candidate {
     pub server: String,
     pub definition: Value,
     /// The version of the same tool that was approved last.
@@ -39,7 +39,7 @@ pub struct Candidate {
 }
 
 impl Pins {
-    pub async fn read(database: &Database) -> Result<Self> {
+    pub(crate) async fn read(database: &Database) -> Result<Self> {
         let rows = database.read(|sql| {
             sql.collect("SELECT server, digest FROM pins WHERE approved IS NOT NULL", &[], |row| {
                 Ok((row.string("server")?.to_owned(), row.string("digest")?.to_owned()))
@@ -58,17 +58,21 @@ impl Pins {
 }
 
 /// The tools that a server has listed, each in the canonical form that approvals apply to.
-pub struct Versions(Vec<String>);
+pub(crate) struct Versions(Vec<String>);
 
 impl Versions {
-    pub fn of(validated: &ValidatedListing) -> Self {
+    pub(crate) fn of(validated: &ValidatedListing) -> Self {
         let tools = validated.entries(ListKind::Tools);
         Self(tools.iter().map(|tool| canonical(&tool.definition)).collect())
     }
 }
 
 /// Stores the tools that a pinned server has listed, so that `mcpbay approve` can show them.
-pub async fn record(database: &Database, server: &str, Versions(versions): Versions) -> Result<()> {
+pub(crate) async fn record(
+    database: &Database,
+    server: &str,
+    Versions(versions): Versions,
+) -> Result<()> {
     let (server, now) = (server.to_owned(), Timestamp::now().as_microsecond());
     let insert = "INSERT INTO pins (server, digest, definition, seen) VALUES ($1, $2, $3, $4) \
                   ON CONFLICT (server, digest) DO UPDATE SET seen = $4";
@@ -84,7 +88,7 @@ pub async fn record(database: &Database, server: &str, Versions(versions): Versi
 }
 
 /// Returns the versions that await approval, oldest first.
-pub async fn candidates(database: &Database) -> Result<Vec<Candidate>> {
+pub(crate) async fn candidates(database: &Database) -> Result<Vec<Candidate>> {
     let rows = database.read(|sql| {
         let all = "SELECT server, digest, definition, approved FROM pins \
                    ORDER BY approved IS NULL, approved, seen, server, definition";
@@ -110,7 +114,7 @@ pub async fn candidates(database: &Database) -> Result<Vec<Candidate>> {
     Ok(waiting)
 }
 
-pub async fn approve(database: &Database, versions: &[Candidate]) -> Result<()> {
+pub(crate) async fn approve(database: &Database, versions: &[Candidate]) -> Result<()> {
     let now = Timestamp::now().as_microsecond();
     let row = |it: &Candidate| [now.into(), it.server.clone().into(), it.digest.clone().into()];
     let rows: Vec<_> = versions.iter().map(row).collect();
@@ -119,12 +123,12 @@ pub async fn approve(database: &Database, versions: &[Candidate]) -> Result<()> 
 }
 
 impl Candidate {
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         self.definition["name"].as_str().unwrap_or_default()
     }
 
     /// Returns a unified diff from the approved version to this one.
-    pub fn diff(&self) -> String {
+    pub(crate) fn diff(&self) -> String {
         let lines = |definition: &Value| {
             format!("{definition:#}")
                 .lines()
@@ -138,7 +142,7 @@ impl Candidate {
 }
 
 /// Describes in words which tools differ between two listings. Returns `None` if none does.
-pub fn changes(before: &Listing, after: &Listing) -> Option<String> {
+pub(crate) fn changes(before: &Listing, after: &Listing) -> Option<String> {
     let by_name = |listing: &Listing| -> Vec<(String, Object)> {
         let tools = listing.items(ListKind::Tools).iter().filter_map(Json::object);
         tools.map(|tool| (tool.text("name").unwrap_or_default().into_owned(), tool)).collect()
@@ -176,7 +180,7 @@ fn digest(canonical: &str) -> String {
 }
 
 /// Escapes invisible characters, in which a malicious description could hide instructions.
-pub fn escape_invisible(text: &str) -> String {
+pub(crate) fn escape_invisible(text: &str) -> String {
     let escape = |c: char| match c {
         '"' | '\'' | '\\' => c.to_string(),
         _ => c.escape_debug().to_string(),

@@ -10,7 +10,7 @@ use crate::wire::{Json, Object, headers::Param};
 const TYPES: [&str; 7] = ["object", "array", "string", "number", "integer", "boolean", "null"];
 
 /// Repairs a tool's schemas, or returns why the tool must be withheld.
-pub fn repair(tool: &mut Object) -> Result<(), &'static str> {
+pub(crate) fn repair(tool: &mut Object) -> Result<(), &'static str> {
     if !tool.has("inputSchema") {
         tool.set("inputSchema", Object::new());
     }
@@ -33,14 +33,14 @@ pub fn repair(tool: &mut Object) -> Result<(), &'static str> {
 }
 
 /// Removes an output schema that is not an object, because legacy revisions allow only objects.
-pub fn fit_for_legacy(tool: &mut Object) {
+pub(crate) fn fit_for_legacy(tool: &mut Object) {
     if tool.object("outputSchema").is_some_and(|schema| !schema.is("type", "object")) {
         tool.remove("outputSchema");
     }
 }
 
 /// Returns the arguments that the schema marks with `x-mcp-header`.
-pub fn header_params(tool: &Object) -> anyhow::Result<Arc<[Param]>> {
+pub(crate) fn header_params(tool: &Object) -> anyhow::Result<Arc<[Param]>> {
     let schema = tool.get("inputSchema").filter(|schema| schema.as_str().contains("x-mcp-header"));
     let Some(schema) = schema.and_then(Json::decode) else { return Ok(Arc::default()) };
     Param::all_in(&schema).map(Arc::from)

@@ -13,7 +13,7 @@ const APP_SCHEME: &str = "ui://";
 
 /// Converts between one server's own URIs and the URIs that clients see.
 #[derive(Clone, Debug)]
-pub struct Namespace {
+pub(crate) struct Namespace {
     /// The prefix. It is `None` for a server with an empty prefix, whose URIs pass unchanged.
     label: Option<String>,
 }
@@ -30,12 +30,12 @@ impl Namespace {
         Self { label }
     }
 
-    pub fn is_prefixed(&self) -> bool {
+    pub(crate) fn is_prefixed(&self) -> bool {
         self.label.is_some()
     }
 
     /// Returns the URI that clients see for one of the server's own.
-    pub fn expose<'u>(&self, uri: &'u str) -> Cow<'u, str> {
+    pub(crate) fn expose<'u>(&self, uri: &'u str) -> Cow<'u, str> {
         if uri.starts_with("https://") { uri.into() } else { self.qualify(uri) }
     }
 
@@ -49,7 +49,7 @@ impl Namespace {
     }
 
     /// Returns the server's own URI, if `exposed` has this namespace's prefix.
-    pub fn original(&self, exposed: &str) -> Option<String> {
+    pub(crate) fn original(&self, exposed: &str) -> Option<String> {
         let label = self.label.as_deref()?;
         match exposed.strip_prefix(APP_SCHEME) {
             Some(rest) => {

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// A listing whose invalid entries have been repaired or withheld.
-pub struct ValidatedListing {
+pub(crate) struct ValidatedListing {
     pub listing: Arc<Listing>,
     pub(super) lists: [Vec<Entry>; 4],
     /// Warnings about what was withheld, and why.

@@ -20,7 +20,7 @@ use crate::{
 pub(super) type TemplateMatcher = WildMatchPattern<'\0', '\u{1}'>;
 
 /// An immutable snapshot of the tools, prompts and resources that one profile allows.
-pub struct View {
+pub(crate) struct View {
     pub config: Arc<Config>,
     pub(super) pins: Arc<Pins>,
     pub profile: Option<Arc<Profile>>,
@@ -46,7 +46,7 @@ pub struct View {
 }
 
 /// A tool that the config keeps out of a view.
-pub struct HiddenTool {
+pub(crate) struct HiddenTool {
     /// The qualified name, `server__original`.
     pub name: String,
     pub mount: usize,
@@ -60,7 +60,7 @@ pub struct HiddenTool {
 }
 
 /// A server within a view.
-pub struct Mount {
+pub(crate) struct Mount {
     pub server: Arc<Server>,
     pub namespace: Namespace,
     /// The server's listing. It is `None` until the server has been listed.
@@ -85,7 +85,7 @@ pub struct Mount {
 }
 
 /// A tool or a prompt.
-pub struct Item {
+pub(crate) struct Item {
     pub mount: usize,
     /// The name that the server uses, as JSON.
     pub original: Json,
@@ -101,20 +101,20 @@ pub struct Item {
 }
 
 impl View {
-    pub fn list(&self, kind: ListKind) -> &Json {
+    pub(crate) fn list(&self, kind: ListKind) -> &Json {
         &self.lists[kind as usize].0
     }
 
     /// Whether the view is in search mode, where tools are found by searching and are not listed.
-    pub fn is_searched(&self) -> bool {
+    pub(crate) fn is_searched(&self) -> bool {
         self.profile.as_ref().is_some_and(|profile| profile.mode == Mode::Search)
     }
 
-    pub fn digest(&self, kind: ListKind) -> blake3::Hash {
+    pub(crate) fn digest(&self, kind: ListKind) -> blake3::Hash {
         self.lists[kind as usize].1
     }
 
-    pub fn item(&self, kind: ListKind, name: &str) -> Option<&Arc<Item>> {
+    pub(crate) fn item(&self, kind: ListKind, name: &str) -> Option<&Arc<Item>> {
         let alias = || self.app_aliases.get(name)?.as_ref().filter(|_| !self.hides(name));
         match kind {
             ListKind::Tools => self.tools.get(name).or_else(alias),
@@ -124,7 +124,7 @@ impl View {
 
     /// Returns the warnings for the administrator: what was withheld or renamed, and the settings
     /// that match nothing. Each comes with the name of its server, if it is about one.
-    pub fn warnings(&self) -> impl Iterator<Item = (Option<&str>, String)> {
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = (Option<&str>, String)> {
         let of_servers = self.mounts.iter().flat_map(|mount| {
             let name = mount.server.name();
             mount
@@ -137,19 +137,19 @@ impl View {
     }
 
     /// Whether the view withholds a tool that awaits approval.
-    pub fn awaits_approval(&self) -> bool {
+    pub(crate) fn awaits_approval(&self) -> bool {
         self.mounts.iter().any(|mount| mount.awaits_approval)
     }
 
-    pub fn hides(&self, name: &str) -> bool {
+    pub(crate) fn hides(&self, name: &str) -> bool {
         self.hidden.contains(name)
     }
 
-    pub fn filter(&self) -> Filter<'_> {
+    pub(crate) fn filter(&self) -> Filter<'_> {
         self.profile.as_deref().map(Profile::filter).unwrap_or_default()
     }
 
-    pub fn mount_of(&self, server: &str) -> Option<usize> {
+    pub(crate) fn mount_of(&self, server: &str) -> Option<usize> {
         self.mounts.iter().position(|mount| mount.server.name() == server)
     }
 
@@ -158,7 +158,7 @@ impl View {
     /// A URI inside text or arguments cannot be rewritten, so a URI without a prefix is accepted
     /// too if only one server can be meant. `linked_by` is the server that last sent the user a
     /// link to it.
-    pub fn resource(&self, uri: &str, linked_by: Option<&str>) -> Option<(usize, String)> {
+    pub(crate) fn resource(&self, uri: &str, linked_by: Option<&str>) -> Option<(usize, String)> {
         let mounts = || self.mounts.iter().enumerate();
         let readable = || mounts().filter(|(_, mount)| mount.may_read(uri));
         let is_unchanged =
@@ -189,7 +189,7 @@ impl View {
 
 impl Mount {
     /// Whether the mount was built from this listing.
-    pub fn is_from(&self, listing: Option<&Listing>) -> bool {
+    pub(crate) fn is_from(&self, listing: Option<&Listing>) -> bool {
         self.validated.as_ref().map(|validated| validated.listing.digest)
             == listing.map(|it| it.digest)
     }
@@ -199,7 +199,7 @@ impl Mount {
     }
 
     /// Whether a tool or prompt of this name could turn out to be this server's.
-    pub fn may_name(&self, name: &str) -> bool {
+    pub(crate) fn may_name(&self, name: &str) -> bool {
         let mut renames =
             self.server.tools.values().filter_map(|tool| tool.get_ref().name.as_ref());
         name.starts_with(&names::common_start(&self.server))

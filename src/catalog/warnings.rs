@@ -15,7 +15,7 @@ const MAX_WARNINGS_PER_SERVER: usize = 1_000;
 pub(super) struct WarningLog(Mutex<HashMap<Option<String>, HashSet<blake3::Hash>>>);
 
 impl WarningLog {
-    pub fn log_new(&self, view: &View) {
+    pub(crate) fn log_new(&self, view: &View) {
         for (server, warning) in view.warnings() {
             let digest = blake3::hash(warning.as_bytes());
             let mut all = self.0.lock();

@@ -15,7 +15,7 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 const FILTER_VARIABLE: &str = "MCPBAY_LOG";
 const FORMAT_VARIABLE: &str = "MCPBAY_LOG_FORMAT";
 /// The log target for lines that are shown at every log level.
-pub const ALWAYS: &str = "mcpbay::always";
+pub(crate) const ALWAYS: &str = "mcpbay::always";
 /// When this much is waiting to be written, further lines are dropped and counted.
 const MAX_BUFFERED_BYTES: usize = 4 * 1024 * 1024;
 /// How long lines are collected before they are written.
@@ -37,7 +37,7 @@ struct Buffer {
 
 /// Installs the logger. Commands other than `serve` report their own errors, so by default they log
 /// very little.
-pub fn start(is_serving: bool) -> &'static Log {
+pub(crate) fn start(is_serving: bool) -> &'static Log {
     let log: &'static Log = Box::leak(Box::default());
     let asked = env::var(FILTER_VARIABLE).or_else(|_| env::var("RUST_LOG"));
     let asked = asked.ok().and_then(|filter| filter.parse().ok());

@@ -9,7 +9,7 @@ use tokio::signal::windows::{ctrl_c, ctrl_close};
 
 /// Returns a future that resolves on a signal to stop. The handlers are installed by this call, so
 /// a signal that arrives before the first poll is not lost.
-pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+pub(crate) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     #[cfg(unix)]
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -24,7 +24,7 @@ pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
 }
 
 /// Makes a write past `ulimit -f` fail like a write to a full disk, instead of ending the process.
-pub fn ignore_file_size_signal() -> io::Result<()> {
+pub(crate) fn ignore_file_size_signal() -> io::Result<()> {
     // The handler stays installed when its stream is dropped.
     #[cfg(unix)]
     drop(signal(rustix::process::Signal::XFSZ.as_raw().into())?);
@@ -33,7 +33,7 @@ pub fn ignore_file_size_signal() -> io::Result<()> {
 
 /// Keeps other processes of this account, such as the servers, from reading the environment,
 /// memory and descriptors of this one, which hold the key and every token.
-pub fn disable_dumping() -> io::Result<()> {
+pub(crate) fn disable_dumping() -> io::Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     Ok(())
@@ -41,7 +41,7 @@ pub fn disable_dumping() -> io::Result<()> {
 
 /// Raises the limit on open files. Each child takes six descriptors, and the usual limit is 1,024,
 /// or 256 on macOS.
-pub fn raise_descriptor_limit() {
+pub(crate) fn raise_descriptor_limit() {
     #[cfg(unix)]
     {
         use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -56,7 +56,7 @@ pub fn raise_descriptor_limit() {
 
 /// Calls `reload` on each SIGHUP, for as long as the future runs.
 #[cfg(unix)]
-pub fn on_hangup(reload: impl AsyncFn()) -> io::Result<impl Future<Output = ()>> {
+pub(crate) fn on_hangup(reload: impl AsyncFn()) -> io::Result<impl Future<Output = ()>> {
     let mut hangup = signal(SignalKind::hangup())?;
     Ok(async move {
         while hangup.recv().await.is_some() {

@@ -9,7 +9,7 @@ const MAX_BUFFERED_ROWS: usize = 1000;
 
 /// A table whose columns only get wider, so that rows printed later line up with earlier ones.
 /// The caller escapes the cells, and calls [`Self::flush`] after the last row.
-pub struct Table {
+pub(crate) struct Table {
     rows: Vec<Vec<String>>,
     widths: Vec<usize>,
     /// The index of the column that is aligned to the right, if any.
@@ -18,16 +18,16 @@ pub struct Table {
 
 impl Table {
     /// Creates a table with one column for each minimum width.
-    pub fn new(min_widths: &[usize]) -> Self {
+    pub(crate) fn new(min_widths: &[usize]) -> Self {
         Self { rows: Vec::new(), widths: min_widths.into(), right_aligned: None }
     }
 
-    pub fn add(&mut self, cells: impl IntoIterator<Item: Into<String>>) -> io::Result<()> {
+    pub(crate) fn add(&mut self, cells: impl IntoIterator<Item: Into<String>>) -> io::Result<()> {
         self.rows.push(cells.into_iter().map(Into::into).collect());
         if self.rows.len() < MAX_BUFFERED_ROWS { Ok(()) } else { self.flush() }
     }
 
-    pub fn flush(&mut self) -> io::Result<()> {
+    pub(crate) fn flush(&mut self) -> io::Result<()> {
         for (column, width) in self.widths.iter_mut().enumerate() {
             *width = self.rows.iter().map(|row| row[column].width()).fold(*width, usize::max);
         }

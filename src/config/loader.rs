@@ -5,7 +5,7 @@ use std::fmt::Display;
 use super::{Problem, Problems, Source};
 
 /// Looks up an environment variable.
-pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+pub(crate) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// The inputs of one parse, and the problems and secrets that it has found so far.
 pub struct Loader<'a> {

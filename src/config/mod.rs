@@ -10,7 +10,7 @@ mod edit;
 mod loader;
 mod location;
 mod parse;
-pub mod paths;
+pub(crate) mod paths;
 mod problem;
 mod secrets;
 mod sections;
@@ -25,14 +25,13 @@ use indexmap::IndexMap;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Deserialize;
 
-pub use self::{
+pub(crate) use self::{
     edit::{Edit, document::remove_table, in_style_of, replace_file, switch, users},
-    location::Location,
     parse::{is_mangled_path, syntax_fix},
     problem::{Problem, Problems, Source, did_you_mean, near_miss},
     secrets::{looks_secret, secret_name_pattern},
     sections::{
-        audit::{Audit, Redaction},
+        audit::Redaction,
         http::{Address, Http, Tls},
         launch::{ChildLaunch, Launch, RemoteLaunch, Transport, secrets_in_url},
         limits::Limits,
@@ -64,9 +63,10 @@ use self::{
     },
     values::{scalar::Scalar, template::UNSET_VALUE},
 };
+pub use self::{location::Location, sections::audit::Audit};
 
 /// The profile that applies when none is chosen.
-pub const DEFAULT_PROFILE: &str = "default";
+pub(crate) const DEFAULT_PROFILE: &str = "default";
 
 /// The validated settings of one version of the config file.
 pub struct Config {

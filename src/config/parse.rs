@@ -134,7 +134,7 @@ fn explain(message: &str, key: &str) -> (String, String) {
 
 /// Suggests a fix for the syntax error at `offset`. The result is empty unless the error has one of
 /// the common causes.
-pub fn syntax_fix(text: &str, offset: usize) -> &'static str {
+pub(crate) fn syntax_fix(text: &str, offset: usize) -> &'static str {
     let start = text[..text.floor_char_boundary(offset)].rfind('\n').map_or(0, |at| at + 1);
     let line = text[start..].lines().next().unwrap_or_default();
     let at_error = text.get(offset..).and_then(|rest| rest.chars().next());
@@ -157,7 +157,7 @@ pub fn syntax_fix(text: &str, offset: usize) -> &'static str {
 
 /// Whether the string literal `raw` is a Windows path whose backslashes were read as valid escapes,
 /// as in `"C:\new\tools"`.
-pub fn is_mangled_path(raw: &str) -> bool {
+pub(crate) fn is_mangled_path(raw: &str) -> bool {
     static PATH_THEN_ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"^"((.*[ =;])?[A-Za-z]:|\.\.?|~)(\\\\[^\\]*)*\\[befnrt]"#)
             .expect("a valid pattern")

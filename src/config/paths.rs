@@ -12,14 +12,14 @@ use tokio::sync::Notify;
 
 const NAME: &str = env!("CARGO_PKG_NAME");
 
-pub fn config_dir() -> io::Result<PathBuf> {
+pub(crate) fn config_dir() -> io::Result<PathBuf> {
     let platform = platform()?;
     // On macOS the config folder is for property lists, which nobody edits by hand.
     Ok(if cfg!(target_os = "macos") { platform.data_dir() } else { platform.config_dir() }
         .join(NAME))
 }
 
-pub fn state_dir() -> io::Result<PathBuf> {
+pub(crate) fn state_dir() -> io::Result<PathBuf> {
     if let Some(dir) = env::var_os("MCPBAY_STATE_DIR").filter(|dir| !dir.is_empty()) {
         return absolute(dir.as_ref());
     }
@@ -31,12 +31,12 @@ pub fn state_dir() -> io::Result<PathBuf> {
 
 /// Makes a path from the user absolute, and expands a leading `~`. Hosts and Windows shells do not
 /// expand it.
-pub fn absolute(path: &Path) -> io::Result<PathBuf> {
+pub(crate) fn absolute(path: &Path) -> io::Result<PathBuf> {
     std::path::absolute(path.to_str().map_or(path.to_owned(), |text| expand_home(text).into()))
 }
 
 /// Expands a leading `~`, as the shell would have.
-pub fn expand_home(path: &str) -> String {
+pub(crate) fn expand_home(path: &str) -> String {
     let rest = path.strip_prefix('~').filter(|it| it.is_empty() || it.starts_with(is_separator));
     match (rest, env::home_dir()) {
         (Some(rest), Some(home)) => format!("{}{rest}", home.display()),
@@ -44,7 +44,7 @@ pub fn expand_home(path: &str) -> String {
     }
 }
 
-pub fn create_private_dir(path: &Path) -> io::Result<()> {
+pub(crate) fn create_private_dir(path: &Path) -> io::Result<()> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
@@ -52,7 +52,10 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
 }
 
 /// Notifies `changed` when something in these folders changes, until the watcher is dropped.
-pub fn watch(folders: &[PathBuf], changed: Arc<Notify>) -> notify::Result<RecommendedWatcher> {
+pub(crate) fn watch(
+    folders: &[PathBuf],
+    changed: Arc<Notify>,
+) -> notify::Result<RecommendedWatcher> {
     let settings = notify::Config::default().with_event_kinds(EventKindMask::CORE);
     let mut watcher = RecommendedWatcher::new(move |_| changed.notify_one(), settings)?;
     folders.iter().try_for_each(|folder| watcher.watch(folder, RecursiveMode::NonRecursive))?;

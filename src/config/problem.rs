@@ -68,7 +68,7 @@ impl Display for Problems {
 }
 
 /// What is wrong with a table, as the end of a sentence about the table, and how to fix it.
-pub type Mistake = (&'static str, &'static str);
+pub(crate) type Mistake = (&'static str, &'static str);
 
 /// Returns `text` if it looks like a name, and `…` otherwise. A typing mistake can put a secret
 /// where a name belongs, and messages go to the log, the audit log and the model.
@@ -86,13 +86,16 @@ pub(super) fn safe_to_quote(text: &str) -> &str {
 
 /// Returns a suggestion to append to the message that `typed` does not exist. The result is empty
 /// if no candidate is similar.
-pub fn did_you_mean<'c>(typed: &str, candidates: impl IntoIterator<Item = &'c str>) -> String {
+pub(crate) fn did_you_mean<'c>(
+    typed: &str,
+    candidates: impl IntoIterator<Item = &'c str>,
+) -> String {
     let near = near_miss(typed, candidates).filter(|near| *near != typed);
     near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default()
 }
 
 /// Returns the candidate that is most similar to `typed`, if any is similar enough.
-pub fn near_miss<'c>(
+pub(crate) fn near_miss<'c>(
     typed: &str,
     candidates: impl IntoIterator<Item = &'c str>,
 ) -> Option<&'c str> {

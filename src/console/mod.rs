@@ -22,7 +22,7 @@ use crate::{app::App, audit::Index, endpoint::http::Socket, weak_map::WeakMap};
 const INDEX_WAIT: Duration = Duration::from_millis(500);
 
 /// How the console is run.
-pub enum Role {
+pub(crate) enum Role {
     /// The console is served beside `/mcp`. If `profile` is set, no other profile is served.
     Endpoint { profile: Option<Arc<str>> },
     /// The console has a gateway of its own, because the user's hosts start theirs over stdio.
@@ -30,7 +30,7 @@ pub enum Role {
 }
 
 /// The state that all pages share.
-pub struct Console {
+pub(crate) struct Console {
     app: Arc<App>,
     role: Role,
     scheme: &'static str,
@@ -46,7 +46,7 @@ pub struct Console {
 }
 
 impl Console {
-    pub fn new(app: &Arc<App>, socket: &Socket, role: Role) -> Self {
+    pub(crate) fn new(app: &Arc<App>, socket: &Socket, role: Role) -> Self {
         Self {
             app: app.clone(),
             role,
@@ -60,12 +60,12 @@ impl Console {
         }
     }
 
-    pub fn address(&self) -> String {
+    pub(crate) fn address(&self) -> String {
         self.base_url(None) + "/console/"
     }
 
     /// Creates a one-time link that signs in the user who runs the gateway.
-    pub fn create_sign_in_link(&self) -> String {
+    pub(crate) fn create_sign_in_link(&self) -> String {
         format!("{}enter?key={}", self.address(), self.sessions.create_link_key())
     }
 

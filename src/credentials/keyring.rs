@@ -23,7 +23,7 @@ use crate::{
 
 const MAX_SECRET_BYTES: usize = 64 * 1024;
 
-pub struct Keyring {
+pub(crate) struct Keyring {
     pub vault: Vault,
     pub(super) secrets: Arc<Secrets>,
     state: State,
@@ -50,7 +50,7 @@ impl VaultRecord for Secret {
 }
 
 /// A server's launch settings with one owner's secrets filled in, and that owner's login.
-pub struct ResolvedLaunch {
+pub(crate) struct ResolvedLaunch {
     pub launch: Result<Launch<String>, ResolveError>,
     /// The account at the server, if the server may ask for OAuth.
     pub account: Option<OAuthAccount>,
@@ -61,7 +61,7 @@ pub struct ResolvedLaunch {
 /// The reason why a server cannot be started for one owner. Each message is worded to end a
 /// sentence about the server.
 #[derive(Clone, Debug, PartialEq, Serialize, thiserror::Error)]
-pub enum ResolveError {
+pub(crate) enum ResolveError {
     #[error("{0}")]
     Config(String),
     #[error("cannot create ${{user_dir}}: {0}")]
@@ -83,18 +83,18 @@ pub enum ResolveError {
 
 impl Keyring {
     /// Creates a keyring that is empty until [`Self::read`] is called.
-    pub fn new(state: &State, secrets: Arc<Secrets>) -> Arc<Self> {
+    pub(crate) fn new(state: &State, secrets: Arc<Secrets>) -> Arc<Self> {
         let (vault, state) = (Vault::new(state), state.clone());
         let (contents, reading) = Default::default();
         Arc::new(Self { vault, secrets, state, contents, reading })
     }
 
-    pub fn is_read(&self) -> bool {
+    pub(crate) fn is_read(&self) -> bool {
         self.contents.load().is_read
     }
 
     /// Reads all secrets and logins from the vault. If this fails, the previous copy stays in use.
-    pub async fn read(&self) -> Result<()> {
+    pub(crate) async fn read(&self) -> Result<()> {
         let _guard = self.reading.lock().await;
         let (secrets, logins) = (self.vault.list(None).await?, self.vault.list(None).await?);
         let secrets = secrets.into_iter().map(|it| (it.slot, it.record)).collect();
@@ -121,7 +121,7 @@ impl Keyring {
 
     /// Stores a secret. What an editor or `echo` adds is removed: a byte order mark, surrounding
     /// whitespace, and the carriage returns of line ends.
-    pub async fn set_secret(&self, user: &str, name: &str, value: &str) -> Result<()> {
+    pub(crate) async fn set_secret(&self, user: &str, name: &str, value: &str) -> Result<()> {
         UserValue::check_secret_name(name).map_err(anyhow::Error::msg)?;
         let value = value.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n");
         ensure!(!value.is_empty(), "the secret is empty");
@@ -135,25 +135,25 @@ impl Keyring {
     }
 
     /// Removes a secret, and returns whether it existed.
-    pub async fn remove_secret(&self, user: &str, name: &str) -> Result<bool> {
+    pub(crate) async fn remove_secret(&self, user: &str, name: &str) -> Result<bool> {
         let existed = self.vault.remove::<Secret>(&Slot::new(user, name)).await?;
         self.vault.announce().await.map(|()| existed)
     }
 
     /// Returns the names of a user's secrets, each with the time when it was set. The time is
     /// `None` if the secret cannot be decrypted.
-    pub async fn secrets_of(&self, user: &str) -> Result<Vec<(String, Option<Timestamp>)>> {
+    pub(crate) async fn secrets_of(&self, user: &str) -> Result<Vec<(String, Option<Timestamp>)>> {
         let stored = self.vault.list::<Secret>(Some(user)).await?.into_iter();
         Ok(stored.map(|it| (it.slot.name, it.record.map(|_| it.changed))).collect())
     }
 
     /// Removes all of a user's records, so that a later user of that name does not inherit them.
-    pub async fn remove_user(&self, user: &str) -> Result<()> {
+    pub(crate) async fn remove_user(&self, user: &str) -> Result<()> {
         if self.vault.remove_owner(user).await? > 0 { self.vault.announce().await } else { Ok(()) }
     }
 
     /// Fills in a server's launch settings for one user, from the cached copy.
-    pub fn resolve(self: &Arc<Self>, backend: &Backend, user: &str) -> ResolvedLaunch {
+    pub(crate) fn resolve(self: &Arc<Self>, backend: &Backend, user: &str) -> ResolvedLaunch {
         let owner = owner(backend, user);
         let contents = self.contents.load();
         let personal = |what: &UserValue| match what {

@@ -4,7 +4,7 @@ mod keyring;
 mod oauth;
 mod server_secrets;
 
-pub use self::{
+pub(crate) use self::{
     keyring::{Keyring, ResolveError, ResolvedLaunch},
     oauth::{BearerAuth, OAuthAccount, Unauthorized},
     server_secrets::ServerSecrets,

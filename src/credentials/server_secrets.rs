@@ -11,7 +11,7 @@ use crate::{
     redact::{Credential, Masker, Place, SecretSet, Secrets},
 };
 
-pub struct ServerSecrets {
+pub(crate) struct ServerSecrets {
     pub all: Arc<Secrets>,
     /// The owner's secrets in the launch settings. They stay masked after they change in the vault.
     personal: Arc<SecretSet>,
@@ -22,7 +22,7 @@ pub struct ServerSecrets {
 }
 
 impl ServerSecrets {
-    pub fn new(
+    pub(crate) fn new(
         all: &Arc<Secrets>,
         backend: &Backend,
         owner: &str,
@@ -42,7 +42,7 @@ impl ServerSecrets {
     }
 
     /// Returns a masker for the values that are known to be secret.
-    pub fn known(&self) -> Masker {
+    pub(crate) fn known(&self) -> Masker {
         let mut masker = self.all.for_everyone();
         masker.add(self.personal.clone());
         self.tokens.add_to(&mut masker);
@@ -58,17 +58,17 @@ impl ServerSecrets {
         masker
     }
 
-    pub fn mask<'t>(&self, text: &'t str) -> Cow<'t, str> {
+    pub(crate) fn mask<'t>(&self, text: &'t str) -> Cow<'t, str> {
         self.known_and_variables().mask(text, Place::Output)
     }
 
     /// How many bytes of a text [`Self::excerpt`] looks at.
-    pub fn excerpt_input_len(&self, max_chars: usize) -> usize {
+    pub(crate) fn excerpt_input_len(&self, max_chars: usize) -> usize {
         max_chars * char::MAX_LEN_UTF8 + self.known_and_variables().lookahead()
     }
 
     /// Returns the first `max_chars` characters of a server's text, masked and on one line.
-    pub fn excerpt(&self, text: &[u8], max_chars: usize) -> String {
+    pub(crate) fn excerpt(&self, text: &[u8], max_chars: usize) -> String {
         let (masker, bytes) = (self.known_and_variables(), max_chars * char::MAX_LEN_UTF8);
         let text = String::from_utf8_lossy(&text[..text.len().min(bytes + masker.lookahead())]);
         one_line(&masker.mask_start(&text, bytes, Place::Output), max_chars)

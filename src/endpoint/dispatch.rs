@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Resolves to the response, or to `None` if the request was cancelled.
-pub type ResponseFuture = BoxFuture<'static, Option<Message>>;
+pub(crate) type ResponseFuture = BoxFuture<'static, Option<Message>>;
 
 /// The bytes of memory that a request uses while it is served, in addition to its text.
 const REQUEST_OVERHEAD: usize = 4096;
@@ -23,7 +23,7 @@ const COPIES_OF_PARAMS: usize = 3;
 
 /// Reserves the memory that serving a frame needs in addition to its text. Call this before any
 /// message in the frame is handled.
-pub fn reserve_for(frame: &Frame, reservation: &Reservation) -> Result<(), OverQuota> {
+pub(crate) fn reserve_for(frame: &Frame, reservation: &Reservation) -> Result<(), OverQuota> {
     let cost = |message: &Message| REQUEST_OVERHEAD + COPIES_OF_PARAMS * message.overhead();
     reservation.add_request(match frame {
         Frame::Single(message) => cost(message),
@@ -34,7 +34,7 @@ pub fn reserve_for(frame: &Frame, reservation: &Reservation) -> Result<(), OverQ
 /// Handles one frame of a session. Messages for the client go to `sink`, and the memory that the
 /// frame uses is counted in `reservation`.
 #[derive(Clone, Copy)]
-pub struct Dispatcher<'a> {
+pub(crate) struct Dispatcher<'a> {
     pub gateway: &'a Arc<Gateway>,
     pub session: &'a Arc<Session>,
     pub sink: &'a ClientSink,
@@ -46,7 +46,7 @@ impl Dispatcher<'_> {
     ///
     /// The session changes before this function returns, because the next frame may depend on the
     /// change. For example, the next frame may cancel this request.
-    pub fn handle_frame(self, frame: Frame) -> Result<Option<ResponseFuture>, RpcError> {
+    pub(crate) fn handle_frame(self, frame: Frame) -> Result<Option<ResponseFuture>, RpcError> {
         let members = match frame {
             Frame::Single(message) => return Ok(self.handle_message(message)),
             Frame::Batch(members) => members,
@@ -115,7 +115,7 @@ impl Dispatcher<'_> {
 
     /// Handles a frame on a transport that sends all responses on one stream: stdio or HTTP+SSE.
     /// `wrap` is applied to the response's future before it is spawned.
-    pub fn handle_on_stream(
+    pub(crate) fn handle_on_stream(
         self,
         frame: Frame,
         wrap: fn(ResponseFuture, Arc<Reservation>) -> ResponseFuture,
@@ -144,17 +144,20 @@ impl Dispatcher<'_> {
 
 /// Moves the request to its user's worker thread if it becomes large, so that it does not delay
 /// other users.
-pub fn offload_if_large(work: ResponseFuture, reservation: Arc<Reservation>) -> ResponseFuture {
+pub(crate) fn offload_if_large(
+    work: ResponseFuture,
+    reservation: Arc<Reservation>,
+) -> ResponseFuture {
     async move { reservation.drive(work).await }.boxed()
 }
 
-pub fn unsupported_batch() -> RpcError {
+pub(crate) fn unsupported_batch() -> RpcError {
     RpcError::invalid_request("Batches are part of revision 2025-03-26 only")
 }
 
 /// Returns the error response for a malformed message. A malformed response gets no reply: the
 /// server request that it answers fails instead.
-pub fn handle_malformed(session: &Session, malformed: Malformed) -> Option<Message> {
+pub(crate) fn handle_malformed(session: &Session, malformed: Malformed) -> Option<Message> {
     match malformed {
         Malformed { id: Some(id), is_response: true, error } => {
             session.handle_response(&id, Err(error));

@@ -1,6 +1,6 @@
 //! The transports that clients connect to: stdio, Streamable HTTP, and the older HTTP+SSE.
 
-pub mod auth;
+pub(crate) mod auth;
 mod dispatch;
-pub mod http;
-pub mod stdio;
+pub(crate) mod http;
+pub(crate) mod stdio;

@@ -23,7 +23,7 @@ type Streams = (Box<dyn AsyncRead + Unpin>, Box<dyn AsyncWrite + Unpin>);
 
 /// Opens standard input and output for async I/O, without a helper thread where the OS allows it.
 /// rmcp does this for pipes, but hosts that are built on Node give their children sockets.
-pub fn standard_streams() -> Streams {
+pub(crate) fn standard_streams() -> Streams {
     #[cfg(unix)]
     if let (Ok(input), Ok(output)) = (as_socket(std::io::stdin()), as_socket(std::io::stdout())) {
         return (Box::new(input), Box::new(output));
@@ -41,7 +41,7 @@ fn as_socket(stream: impl std::os::fd::AsFd) -> std::io::Result<tokio::net::Unix
 }
 
 /// Serves until the input ends, the output closes, or `stop` resolves.
-pub async fn serve(
+pub(crate) async fn serve(
     gateway: &Arc<Gateway>,
     access: Access,
     (input, output): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),

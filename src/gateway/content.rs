@@ -5,7 +5,7 @@ use rmcp::model::ErrorCode;
 use crate::wire::{Json, Method, Object, Revision, RpcError};
 
 /// Converts the `params` of a server request to the client's revision.
-pub fn fit_request(method: &Method, params: &mut Object, client: Revision) {
+pub(crate) fn fit_request(method: &Method, params: &mut Object, client: Revision) {
     match method {
         Method::Elicit if client.is_modern() => drop(params.remove("elicitationId")),
         Method::Elicit if params.is("mode", "url") => {
@@ -40,13 +40,13 @@ fn to_enum_names(field: &mut Object) {
 }
 
 /// The error for a server request that the client does not support.
-pub fn cannot_answer(method: &Method) -> RpcError {
+pub(crate) fn cannot_answer(method: &Method) -> RpcError {
     let message = format_args!("The server asked for {method}, which this client cannot answer");
     RpcError::new(ErrorCode::METHOD_NOT_FOUND, message)
 }
 
 /// Replaces a content block with text if its type is newer than the client's revision.
-pub fn fit_block(block: &mut Object, client: Revision) {
+pub(crate) fn fit_block(block: &mut Object, client: Revision) {
     let text = match block.text("type").as_deref() {
         Some("audio") if client < Revision::V2025_03_26 => {
             let kind = block.text("mimeType").unwrap_or_default();
@@ -58,6 +58,6 @@ pub fn fit_block(block: &mut Object, client: Revision) {
     *block = text_block(&text);
 }
 
-pub fn text_block(text: &str) -> Object {
+pub(crate) fn text_block(text: &str) -> Object {
     Object::new().with("type", "text").with("text", text)
 }

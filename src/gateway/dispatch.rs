@@ -15,7 +15,7 @@ const INVALID_REF: &str = "`ref` must be a ref/prompt or a ref/resource";
 
 impl Gateway {
     /// Serves one request. Dropping the future cancels it.
-    pub async fn handle(&self, caller: &Caller, request: Request) -> Reply {
+    pub(crate) async fn handle(&self, caller: &Caller, request: Request) -> Reply {
         caller.reservation.iter().for_each(|it| it.add(caller.client.overhead()));
         let reply = match request.method {
             Method::CallTool | Method::GetPrompt | Method::ReadResource => {

@@ -27,7 +27,7 @@ use self::{
     session::Sessions,
     subscriptions::Subscriptions,
 };
-pub use self::{
+pub(crate) use self::{
     recent_map::RecentMap,
     session::{Caller, Client, ClientSink, Session},
 };
@@ -44,7 +44,7 @@ use crate::{
 };
 
 /// The parts that together serve requests. One gateway serves all endpoints and all users.
-pub struct Gateway {
+pub(crate) struct Gateway {
     pub config: Arc<LiveConfig>,
     pub state: State,
     pub pool: Arc<Pool>,
@@ -66,7 +66,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn new(
+    pub(crate) fn new(
         config: Arc<LiveConfig>,
         state: State,
         pool: Arc<Pool>,
@@ -99,20 +99,20 @@ impl Gateway {
 
     /// Creates a caller inside this program, such as a command or the console. `name` is used as
     /// the name of its client.
-    pub fn internal_caller(&self, access: Access, name: &str) -> Caller {
+    pub(crate) fn internal_caller(&self, access: Access, name: &str) -> Caller {
         let share = self.quota.share(&access.user.name);
         Caller::new(access, Arc::new(Client::internal(name)), None, share, ClientSink::default())
     }
 
     /// Renders the metrics in the Prometheus text format.
-    pub fn metrics_page(&self) -> String {
+    pub(crate) fn metrics_page(&self) -> String {
         let instances = self.pool.instances().into_iter();
         let states = instances.map(|it| (it.backend.name.clone(), it.health().state.as_str()));
         self.metrics.render(self.requests.len(), self.sessions.count(), states)
     }
 
     /// Stops the instances, and cancels the parked calls, of every user for whom `keep` is false.
-    pub fn retain_users(&self, keep: impl Fn(&User) -> bool) {
+    pub(crate) fn retain_users(&self, keep: impl Fn(&User) -> bool) {
         self.pool.retain_users(&keep);
         self.catalog.retain_users(&keep);
         self.paused.retain_users(&keep);
@@ -120,7 +120,7 @@ impl Gateway {
 
     /// Replaces the chosen instances, and returns whether there were any. Calls in flight finish
     /// on the old ones.
-    pub async fn replace_instances(
+    pub(crate) async fn replace_instances(
         self: &Arc<Self>,
         is_chosen: impl Fn(&Instance) -> bool + Send + 'static,
     ) -> bool {
@@ -137,25 +137,25 @@ impl Gateway {
     }
 
     /// Brings connected clients up to date after instances or the config have been replaced.
-    pub fn update_clients(&self) {
+    pub(crate) fn update_clients(&self) {
         self.subscriptions.update();
     }
 
     /// Ends subscriptions, and waits up to `timeout` for the requests in flight to finish.
-    pub async fn drain(&self, timeout: Duration) {
+    pub(crate) async fn drain(&self, timeout: Duration) {
         self.draining.cancel();
         self.requests.close();
         let _ = tokio::time::timeout(timeout, self.requests.wait()).await;
     }
 
     /// Ends subscriptions and parked calls.
-    pub fn stop(&self) {
+    pub(crate) fn stop(&self) {
         self.draining.cancel();
         self.paused.clear();
     }
 
     /// Sends the spans that have not been exported yet.
-    pub async fn flush_traces(&self) {
+    pub(crate) async fn flush_traces(&self) {
         if let Some(traces) = &self.traces {
             traces.close().await;
         }

@@ -11,10 +11,10 @@ use crate::identity::User;
 const MAX_ENTRIES_PER_USER: usize = 4096;
 
 /// A map with a separate size limit for each user, so that no user can evict another's entries.
-pub struct RecentMap<K, V>(DashMap<User, IndexMap<K, V>>);
+pub(crate) struct RecentMap<K, V>(DashMap<User, IndexMap<K, V>>);
 
 impl<K: Eq + Hash, V: Clone> RecentMap<K, V> {
-    pub fn insert(&self, user: &User, key: K, value: V) {
+    pub(crate) fn insert(&self, user: &User, key: K, value: V) {
         let mut entries = self.0.entry(user.clone()).or_default();
         if entries.len() == MAX_ENTRIES_PER_USER {
             entries.drain(..MAX_ENTRIES_PER_USER / 2);
@@ -22,11 +22,11 @@ impl<K: Eq + Hash, V: Clone> RecentMap<K, V> {
         entries.insert(key, value);
     }
 
-    pub fn get(&self, user: &User, key: &K) -> Option<V> {
+    pub(crate) fn get(&self, user: &User, key: &K) -> Option<V> {
         self.0.get(user)?.get(key).cloned()
     }
 
-    pub fn remove(&self, user: &User, key: &K) -> Option<V> {
+    pub(crate) fn remove(&self, user: &User, key: &K) -> Option<V> {
         self.0.get_mut(user)?.shift_remove(key)
     }
 }

@@ -14,7 +14,7 @@ use crate::{
 
 /// The server that a request goes to, and what the request is about.
 #[derive(Clone)]
-pub struct Target {
+pub(crate) struct Target {
     pub bound: Arc<BoundView>,
     /// The server's position among the mounts and the instances of `bound`.
     pub index: usize,
@@ -25,17 +25,17 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn mount(&self) -> &Mount {
+    pub(crate) fn mount(&self) -> &Mount {
         &self.bound.view.mounts[self.index]
     }
 
-    pub fn instance(&self) -> &Arc<Instance> {
+    pub(crate) fn instance(&self) -> &Arc<Instance> {
         &self.bound.instances[self.index]
     }
 }
 
 /// Finds the target of a request in the caller's view.
-pub struct Router {
+pub(crate) struct Router {
     pub catalog: Arc<Catalog>,
     /// For each URI without a prefix, the server that last sent it to the user as a link. The key
     /// is the digest of the URI.
@@ -43,18 +43,18 @@ pub struct Router {
 }
 
 impl Router {
-    pub fn new(catalog: &Arc<Catalog>) -> Arc<Self> {
+    pub(crate) fn new(catalog: &Arc<Catalog>) -> Arc<Self> {
         Arc::new(Self { catalog: catalog.clone(), links: RecentMap::default() })
     }
 
     /// Remembers which server sent this URI, so that a later read of it goes to that server.
-    pub fn remember_link(&self, caller: &Caller, uri: &str, mount: &Mount) {
+    pub(crate) fn remember_link(&self, caller: &Caller, uri: &str, mount: &Mount) {
         let server = mount.server.backend.name.clone();
         self.links.insert(caller.user(), blake3::hash(uri.as_bytes()), server);
     }
 
     /// Like [`Self::locate`], but fails with the error for the client.
-    pub async fn locate_or_refuse(
+    pub(crate) async fn locate_or_refuse(
         &self,
         caller: &Caller,
         method: &Method,
@@ -65,7 +65,7 @@ impl Router {
     }
 
     /// Finds a tool, prompt or resource in the caller's view. There is no other way to reach one.
-    pub async fn locate(
+    pub(crate) async fn locate(
         &self,
         caller: &Caller,
         method: &Method,
@@ -98,7 +98,12 @@ impl Router {
 
 /// Returns the error for a subject that was not found. A hidden subject gets the same error as one
 /// that does not exist.
-pub fn not_found(caller: &Caller, method: &Method, subject: &str, cause: LookupError) -> RpcError {
+pub(crate) fn not_found(
+    caller: &Caller,
+    method: &Method,
+    subject: &str,
+    cause: LookupError,
+) -> RpcError {
     let shown = &subject[..subject.floor_char_boundary(1000)];
     match (cause, method) {
         (LookupError::NoView(error), _) => error,

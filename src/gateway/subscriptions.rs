@@ -26,7 +26,7 @@ const SUBSCRIPTION_BYTES: usize = 8 * 1024;
 const COPIES_OF_SUBJECT: usize = 6;
 
 /// Creates clients' subscriptions on the servers, and moves them when a server is replaced.
-pub struct Subscriptions {
+pub(crate) struct Subscriptions {
     config: Arc<LiveConfig>,
     router: Arc<Router>,
     tasks: Arc<Tasks>,
@@ -34,7 +34,7 @@ pub struct Subscriptions {
 }
 
 impl Subscriptions {
-    pub fn new(
+    pub(crate) fn new(
         config: &Arc<LiveConfig>,
         router: &Arc<Router>,
         tasks: &Arc<Tasks>,
@@ -45,7 +45,12 @@ impl Subscriptions {
     }
 
     /// Serves `resources/subscribe` and `resources/unsubscribe`.
-    pub async fn subscribe(&self, caller: &Caller, method: &Method, params: &Object) -> Reply {
+    pub(crate) async fn subscribe(
+        &self,
+        caller: &Caller,
+        method: &Method,
+        params: &Object,
+    ) -> Reply {
         let listener = caller.listener().ok_or_else(|| RpcError::method_not_found(method))?;
         let uri =
             params.text("uri").ok_or_else(|| RpcError::invalid_params("`uri` must be a string"))?;
@@ -57,7 +62,7 @@ impl Subscriptions {
     }
 
     /// Serves `subscriptions/listen`, until the client cancels it or `ended` completes.
-    pub async fn listen(
+    pub(crate) async fn listen(
         &self,
         caller: &Caller,
         id: Json,
@@ -148,7 +153,7 @@ impl Subscriptions {
     }
 
     /// Brings every listener up to date after instances or the config have been replaced.
-    pub fn update(self: &Arc<Self>) {
+    pub(crate) fn update(self: &Arc<Self>) {
         for listener in self.sessions.listeners.all() {
             // A new server's tools can be announced only once it has been listed.
             if listener.wants_list_changes() {

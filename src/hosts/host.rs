@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
-pub enum Host {
+pub(crate) enum Host {
     #[value(alias = "cherry")]
     CherryStudio,
     ClaudeDesktop,
@@ -24,18 +24,18 @@ pub enum Host {
 }
 
 impl Host {
-    pub fn all() -> impl Iterator<Item = Self> {
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
         Self::value_variants().iter().copied()
     }
 
     /// Returns the host's name on the command line.
-    pub fn id(self) -> String {
+    pub(crate) fn id(self) -> String {
         self.to_possible_value().expect("none is skipped").get_name().to_owned()
     }
 
     /// Returns the path of the file with the user's servers. For Cherry Studio this is a database,
     /// which must only be read.
-    pub fn file(self) -> anyhow::Result<PathBuf> {
+    pub(crate) fn file(self) -> anyhow::Result<PathBuf> {
         let platform = choose_native_strategy()?;
         let home = platform.home_dir();
         let apps =
@@ -55,7 +55,7 @@ impl Host {
     }
 
     /// Returns the path of the file with a project's servers, relative to the project's folder.
-    pub fn project_file(self) -> Option<&'static Path> {
+    pub(crate) fn project_file(self) -> Option<&'static Path> {
         let path = match self {
             Self::ClaudeCode => ".mcp.json",
             Self::Cursor => ".cursor/mcp.json",

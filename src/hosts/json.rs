@@ -10,7 +10,7 @@ use jsonc_parser::{
 use serde_json::{Map, Value};
 
 /// The members of a JSON object or a TOML table.
-pub type Members = Map<String, Value>;
+pub(crate) type Members = Map<String, Value>;
 
 /// Turns off JSON5's escapes, which would read `"C:\Users"` as `C:Users`.
 fn options() -> ParseOptions {
@@ -18,7 +18,7 @@ fn options() -> ParseOptions {
 }
 
 /// Parses a JSON object. An empty text counts as an empty object.
-pub fn parse(text: &str) -> anyhow::Result<Members> {
+pub(crate) fn parse(text: &str) -> anyhow::Result<Members> {
     let parsed = jsonc_parser::parse_to_serde_value::<Option<Value>>(text, &options());
     match parsed.map_err(|error| explain(&error, text))? {
         Some(Value::Object(members)) => Ok(members),
@@ -28,7 +28,7 @@ pub fn parse(text: &str) -> anyhow::Result<Members> {
 }
 
 /// Like [`parse`], but also accepts members without braces, as people copy them from a web page.
-pub fn parse_fragment(text: &str) -> anyhow::Result<Members> {
+pub(crate) fn parse_fragment(text: &str) -> anyhow::Result<Members> {
     let mut scanner = jsonc_parser::Scanner::new(text, &Default::default());
     let first = std::iter::from_fn(|| scanner.scan().ok()?)
         .find(|token| !matches!(token, Token::CommentLine(_) | Token::CommentBlock(_)));
@@ -55,7 +55,7 @@ fn explain(error: &ParseError, text: &str) -> anyhow::Error {
 }
 
 /// Changes `text` from the data `old` to the data `new`, with as few edits as possible.
-pub fn rewrite(text: &str, old: &Members, new: &Members) -> anyhow::Result<String> {
+pub(crate) fn rewrite(text: &str, old: &Members, new: &Members) -> anyhow::Result<String> {
     let root = CstRootNode::parse(text, &options())?;
     update(&root.object_value_or_create().context("it is not a JSON object")?, old, new);
     let text = root.to_string();
@@ -96,12 +96,16 @@ fn to_cst(value: &Value) -> CstInputValue {
 }
 
 /// Returns the strings in `value` if it is an array, and nothing otherwise.
-pub fn strings(value: &Value) -> impl Iterator<Item = &str> + Clone {
+pub(crate) fn strings(value: &Value) -> impl Iterator<Item = &str> + Clone {
     value.as_array().into_iter().flatten().filter_map(Value::as_str)
 }
 
 /// Appends to the array at `key` each of `items` that it does not contain yet.
-pub fn add_unique(members: &mut Members, key: &str, items: impl IntoIterator<Item: Into<Value>>) {
+pub(crate) fn add_unique(
+    members: &mut Members,
+    key: &str,
+    items: impl IntoIterator<Item: Into<Value>>,
+) {
     for item in items.into_iter().map(Into::into) {
         let list = members.entry(key).or_insert(Value::Array(Vec::new()));
         if let Some(list) = list.as_array_mut().filter(|list| !list.contains(&item)) {
@@ -111,7 +115,10 @@ pub fn add_unique(members: &mut Members, key: &str, items: impl IntoIterator<Ite
 }
 
 /// Returns the object at `key`, and adds it first if it is missing.
-pub fn object_at<'m>(members: &'m mut Members, key: &str) -> anyhow::Result<&'m mut Members> {
+pub(crate) fn object_at<'m>(
+    members: &'m mut Members,
+    key: &str,
+) -> anyhow::Result<&'m mut Members> {
     let member = members.entry(key).or_insert(Members::new().into());
     member.as_object_mut().with_context(|| format!("`{key}` should hold names and their settings"))
 }

@@ -1,17 +1,17 @@
 //! The config formats of MCP hosts: importing their servers, and installing the gateway in them.
 
 mod host;
-pub mod import;
-pub mod install;
+pub(crate) mod import;
+pub(crate) mod install;
 mod json;
-pub mod servers;
+pub(crate) mod servers;
 mod toml;
 
-pub use self::{host::Host, json::Members};
+pub(crate) use self::{host::Host, json::Members};
 
 /// The default name of the gateway's entry in a host. It is short, because the host makes it part
 /// of each tool's name.
-pub const ENTRY_NAME: &str = "mcpbay";
+pub(crate) const ENTRY_NAME: &str = "mcpbay";
 
 /// Whether this command line starts the gateway, by itself or through a launcher.
 fn starts_gateway<'a>(mut words: impl Iterator<Item = &'a str> + Clone) -> bool {

@@ -32,7 +32,7 @@ pub(super) fn edit<T>(
     Ok(outcome)
 }
 
-pub fn add(document: &mut DocumentMut, name: &str, settings: Members) -> anyhow::Result<()> {
+pub(crate) fn add(document: &mut DocumentMut, name: &str, settings: Members) -> anyhow::Result<()> {
     edit(document, |servers| {
         ensure!(!name.trim().is_empty(), "a server needs a name");
         ensure!(!servers.contains_key(name), "there is a server `{name}` already; remove it first");
@@ -99,7 +99,7 @@ fn distinctive_words(text: &str) -> String {
     prefix
 }
 
-pub fn remove(document: &mut DocumentMut, name: &str) -> anyhow::Result<()> {
+pub(crate) fn remove(document: &mut DocumentMut, name: &str) -> anyhow::Result<()> {
     remove_table(document, "servers", name).with_context(|| {
         let servers = document.get("servers").and_then(Item::as_table_like);
         let names = servers.into_iter().flat_map(|servers| servers.iter().map(|(name, _)| name));

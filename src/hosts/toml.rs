@@ -8,7 +8,7 @@ use super::json::Members;
 use crate::config::syntax_fix;
 
 /// Parses a TOML document. The error does not quote the line, because it may contain a secret.
-pub fn parse(text: &str) -> anyhow::Result<Members> {
+pub(crate) fn parse(text: &str) -> anyhow::Result<Members> {
     toml::from_str(text).map_err(|error| {
         let offset = error.span().unwrap_or_default().start;
         let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
@@ -19,7 +19,7 @@ pub fn parse(text: &str) -> anyhow::Result<Members> {
 
 /// Changes `document` from the data `old` to the data `new`, with as few edits as possible. A new
 /// table inside a top-level table is a server, and gets a `[section]` at the end of the file.
-pub fn update(document: &mut DocumentMut, old: &Members, new: &Members) {
+pub(crate) fn update(document: &mut DocumentMut, old: &Members, new: &Members) {
     let mut last_comments = document.trailing().as_str().unwrap_or_default().to_owned();
     let mut is_first = document.iter().next().is_none();
     let mut section = |depth: usize| {

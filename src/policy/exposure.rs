@@ -12,7 +12,7 @@ const USER_VALUE_MARKER: &str = "\0";
 
 /// Returns a problem for each child server that is given a path that contains the config, the state
 /// folder, the TLS key or all users' folders.
-pub fn exposures(config: &Config, state: &Path) -> Vec<Problem> {
+pub(crate) fn exposures(config: &Config, state: &Path) -> Vec<Problem> {
     let key = config.http.tls.as_ref().map(|tls| tls.files(&config.source).1);
     let protected = [
         (Some(&*config.source.path), "the config"),

@@ -7,7 +7,7 @@ mod rules;
 mod schema;
 mod urls;
 
-pub use self::{
+pub(crate) use self::{
     exposure::exposures,
     rates::RateLimiter,
     rules::{RuleContext, check_arguments, reads_disk},

@@ -9,7 +9,7 @@ const MAX_PATH_LEN: usize = 4096;
 
 /// Whether the path `text` stays within `folder`, in every way that a server might interpret it.
 /// Symbolic links can be checked only if the server `is_local`.
-pub fn is_under(text: &str, folder: &Path, is_local: bool) -> bool {
+pub(crate) fn is_under(text: &str, folder: &Path, is_local: bool) -> bool {
     if !is_plain(text) {
         return false;
     }
@@ -49,7 +49,7 @@ fn normalized(path: &Path) -> PathBuf {
 
 /// Resolves every symbolic link in `path`, whose last components need not exist. Returns `None` if
 /// the result is uncertain, as for a dangling link, through which a server would create a file.
-pub fn resolved(path: &Path) -> Option<PathBuf> {
+pub(crate) fn resolved(path: &Path) -> Option<PathBuf> {
     // The length of a prefix of the path that does not exist. Nothing below it can be a link.
     let mut missing_at = None;
     walk(path, |so_far| {

@@ -22,14 +22,14 @@ const MIN_USERS_TO_SWEEP: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
 #[error("The rate limit of {rate} is used up. Retry in {wait}")]
-pub struct RateExceeded {
+pub(crate) struct RateExceeded {
     rate: Rate,
     wait: Period,
 }
 
 /// Counts each user's calls against their rate limits.
 #[derive(Default)]
-pub struct RateLimiter {
+pub(crate) struct RateLimiter {
     users: DashMap<Arc<str>, Vec<Window>>,
     /// The number of users that the last sweep left.
     users_after_sweep: AtomicUsize,
@@ -51,7 +51,7 @@ struct Batch {
 
 impl RateLimiter {
     /// Returns what [`Self::admit`] would return now, without counting a call.
-    pub fn check(
+    pub(crate) fn check(
         &self,
         user: &Arc<str>,
         mut rates: impl Iterator<Item = Rate> + Clone,
@@ -63,7 +63,7 @@ impl RateLimiter {
 
     /// Counts a call against all of `rates`. If one of them is used up, nothing is counted, and the
     /// error says when to retry.
-    pub fn admit(
+    pub(crate) fn admit(
         &self,
         user: &Arc<str>,
         rates: impl Iterator<Item = Rate> + Clone,

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The facts about a call that are needed to check an `under` condition.
-pub struct RuleContext<'a> {
+pub(crate) struct RuleContext<'a> {
     /// The config's folder, which is the base of relative folders.
     pub base: &'a Path,
     pub state: &'a State,
@@ -36,7 +36,11 @@ enum Violation<'r> {
 }
 
 /// Checks the arguments in `params` against `rules`. The error tells the model what is allowed.
-pub fn check_arguments(rules: &[Arc<Rule>], params: &Object, context: &RuleContext) -> Result<()> {
+pub(crate) fn check_arguments(
+    rules: &[Arc<Rule>],
+    params: &Object,
+    context: &RuleContext,
+) -> Result<()> {
     let mut rules = rules.iter().filter(|rule| !rule.conditions.is_empty()).peekable();
     let arguments = rules.peek().and_then(|_| params.object("arguments")).unwrap_or_default();
     rules.try_for_each(|rule| {
@@ -46,7 +50,7 @@ pub fn check_arguments(rules: &[Arc<Rule>], params: &Object, context: &RuleConte
 }
 
 /// Whether checking these rules may have to wait for the disk.
-pub fn reads_disk(rules: &[Arc<Rule>]) -> bool {
+pub(crate) fn reads_disk(rules: &[Arc<Rule>]) -> bool {
     let mut conditions = rules.iter().flat_map(|rule| &rule.conditions);
     conditions.any(|condition| matches!(condition, Condition::Under(_)))
 }

@@ -14,7 +14,7 @@ const COMBINING: [&str; 7] = ["allOf", "anyOf", "oneOf", "then", "else", "items"
 
 /// Whether a tool or prompt may take the argument at `path`. The answer is false only if its
 /// definition lists its arguments and `path` is not among them.
-pub fn may_take(definition: &Object, path: &str) -> bool {
+pub(crate) fn may_take(definition: &Object, path: &str) -> bool {
     if let Some(schema) = definition.get("inputSchema") {
         return schema.decode().is_none_or(|root| may_have(vec![&root], path, &root));
     }

@@ -5,7 +5,7 @@ use url::Url;
 /// Parses a web URL, if every parser would find the same host in it. Parsers disagree about
 /// `user@`, backslashes, missing slashes and encoded hosts, so the host must be written in its
 /// parsed form.
-pub fn unambiguous(text: &str) -> Option<Url> {
+pub(crate) fn unambiguous(text: &str) -> Option<Url> {
     let url = Url::parse(text).ok()?;
     let (scheme, rest) = text.split_once("://")?;
     let authority = rest.split(['/', '?', '#']).next()?;

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 ///
 /// To allow one event for each `interval`, add `interval` for each event, and hold events back
 /// while the level is above the burst that is allowed.
-pub struct LeakyBucket {
+pub(crate) struct LeakyBucket {
     created: Instant,
     /// When the bucket is empty, in nanoseconds since `created`.
     empty_at: AtomicU64,
@@ -24,13 +24,13 @@ impl Default for LeakyBucket {
 }
 
 impl LeakyBucket {
-    pub fn level(&self, now: Instant) -> Duration {
+    pub(crate) fn level(&self, now: Instant) -> Duration {
         Duration::from_nanos(self.empty_at.load(Relaxed)).saturating_sub(now - self.created)
     }
 
     /// Replaces the level at `now` with what `change` returns for it. `change` may be called more
     /// than once if another thread updates the bucket too.
-    pub fn update(&self, now: Instant, change: impl Fn(Duration) -> Duration) {
+    pub(crate) fn update(&self, now: Instant, change: impl Fn(Duration) -> Duration) {
         let age = now - self.created;
         self.empty_at.update(Relaxed, Relaxed, |empty_at| {
             (age + change(Duration::from_nanos(empty_at).saturating_sub(age))).as_nanos() as u64

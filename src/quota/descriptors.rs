@@ -6,13 +6,13 @@
 const PER_CHILD: usize = 6;
 
 /// Returns the maximum number of children. They may use half of the descriptors.
-pub fn max_children() -> usize {
+pub(crate) fn max_children() -> usize {
     limit() / 2 / PER_CHILD
 }
 
 /// Returns the maximum number of client connections. A quarter of the descriptors is left for
 /// files, remote servers and children that start later.
-pub fn max_connections(children: usize) -> usize {
+pub(crate) fn max_connections(children: usize) -> usize {
     (limit() / 4 * 3).saturating_sub(children * PER_CHILD).max(limit() / 4)
 }
 

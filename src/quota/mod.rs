@@ -1,7 +1,7 @@
 //! Limits what each user may use of the gateway: calls in flight, memory and CPU time.
 
 mod bucket;
-pub mod descriptors;
+pub(crate) mod descriptors;
 mod pace;
 mod reservation;
 mod worker;
@@ -14,7 +14,7 @@ use std::sync::{
 use bytesize::ByteSize;
 use dashmap::DashMap;
 
-pub use self::{bucket::LeakyBucket, reservation::Reservation, worker::blocking};
+pub(crate) use self::{bucket::LeakyBucket, reservation::Reservation, worker::blocking};
 use self::{pace::Pacer, worker::Workers};
 
 /// When there are this many shares, the unused ones are removed.
@@ -30,7 +30,7 @@ pub enum OverQuota {
 
 /// The shares of all users, by name.
 #[derive(Default)]
-pub struct Quota {
+pub(crate) struct Quota {
     common: Arc<Common>,
     shares: DashMap<Arc<str>, Share>,
 }
@@ -46,7 +46,7 @@ struct Common {
 
 /// One user's part of the quota.
 #[derive(Clone)]
-pub struct Share(Arc<Usage>);
+pub(crate) struct Share(Arc<Usage>);
 
 #[derive(Default)]
 struct Usage {
@@ -66,20 +66,20 @@ struct Usage {
 }
 
 /// Counts as one call in flight until it is dropped.
-pub struct CallPermit(Share);
+pub(crate) struct CallPermit(Share);
 
 impl Quota {
-    pub fn set_limits(&self, calls: usize, bytes: ByteSize) {
+    pub(crate) fn set_limits(&self, calls: usize, bytes: ByteSize) {
         self.common.max_calls.store(calls as u64, Relaxed);
         self.common.max_bytes.store(bytes.as_u64(), Relaxed);
     }
 
     /// Creates a share for a server instance that all users share.
-    pub fn share_for_everyone(&self) -> Share {
+    pub(crate) fn share_for_everyone(&self) -> Share {
         self.new_share(true)
     }
 
-    pub fn share(&self, user: &Arc<str>) -> Share {
+    pub(crate) fn share(&self, user: &Arc<str>) -> Share {
         let known = self.shares.get(user).map(|share| share.clone());
         known.unwrap_or_else(|| {
             if self.shares.len() >= MAX_IDLE_SHARES {
@@ -96,7 +96,7 @@ impl Quota {
 
 impl Share {
     /// Counts a call as in flight. Fails if the user is over the limit for calls or for memory.
-    pub fn begin_call(&self) -> Result<CallPermit, OverQuota> {
+    pub(crate) fn begin_call(&self) -> Result<CallPermit, OverQuota> {
         let (permit, limit) = (CallPermit(self.clone()), self.0.common.max_calls.load(Relaxed));
         if self.0.calls.fetch_add(1, Relaxed) >= limit {
             return Err(OverQuota::Calls(limit));
@@ -105,7 +105,7 @@ impl Share {
     }
 
     /// Fails while the user holds more memory than the limit.
-    pub fn check_bytes(&self) -> Result<(), OverQuota> {
+    pub(crate) fn check_bytes(&self) -> Result<(), OverQuota> {
         self.check_bytes_besides(0)
     }
 

@@ -33,7 +33,7 @@ pub(super) struct Pacer(LeakyBucket);
 
 impl Share {
     /// Charges a request of about this size to the user, and delays it if the user must be slowed.
-    pub async fn pace_request(&self, bytes: usize) {
+    pub(crate) async fn pace_request(&self, bytes: usize) {
         let (usage, now) = (&self.0, Instant::now());
         let pacers = [&usage.requests, &usage.workers.pacer];
         if pacers.iter().all(|pacer| pacer.0.level(now).is_zero()) {
@@ -46,7 +46,7 @@ impl Share {
 
     /// Like [`Self::pace_request`], for a refused request. It never causes other users to be
     /// slowed.
-    pub async fn pace_refusal(&self) {
+    pub(crate) async fn pace_refusal(&self) {
         self.pace(0, Instant::now()).await;
     }
 
@@ -66,11 +66,11 @@ impl Share {
     }
 
     /// Charges CPU time to the user, which may delay their later requests.
-    pub fn charge(&self, cost: Duration) {
+    pub(crate) fn charge(&self, cost: Duration) {
         self.0.requests.charge(cost, Instant::now());
     }
 
-    pub fn charge_reply(&self, bytes: usize) {
+    pub(crate) fn charge_reply(&self, bytes: usize) {
         if cost_of(bytes) > REQUEST_COST {
             self.charge(cost_of(bytes));
         }
@@ -87,7 +87,7 @@ impl Share {
 }
 
 impl Pacer {
-    pub fn charge(&self, cost: Duration, now: Instant) {
+    pub(crate) fn charge(&self, cost: Duration, now: Instant) {
         static CORES: LazyLock<u64> =
             LazyLock::new(|| available_parallelism().map_or(1, |cores| cores.get() as u64));
         let added = Duration::from_nanos(nanos(cost) * CPU_DIVISOR / *CORES);

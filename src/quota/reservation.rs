@@ -9,14 +9,14 @@ use super::{OverQuota, Share};
 const EXEMPT_BYTES: usize = 16 * 1024;
 
 /// Memory that counts against a user's share until this is dropped.
-pub struct Reservation {
+pub(crate) struct Reservation {
     share: Share,
     bytes: AtomicUsize,
 }
 
 impl Share {
     /// Counts `bytes` without checking the limit.
-    pub fn reserve(&self, bytes: usize) -> Reservation {
+    pub(crate) fn reserve(&self, bytes: usize) -> Reservation {
         let reservation = Reservation { share: self.clone(), bytes: 0.into() };
         reservation.add(bytes);
         reservation
@@ -24,35 +24,35 @@ impl Share {
 
     /// Checks whether a message of this size may be accepted from a server. One message may exceed
     /// the limit, so that the result of a user's only call is never lost.
-    pub fn check_message(&self, bytes: usize) -> Result<(), OverQuota> {
+    pub(crate) fn check_message(&self, bytes: usize) -> Result<(), OverQuota> {
         if bytes <= EXEMPT_BYTES { Ok(()) } else { self.check_bytes() }
     }
 }
 
 impl Reservation {
-    pub fn share(&self) -> &Share {
+    pub(crate) fn share(&self) -> &Share {
         &self.share
     }
 
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.bytes.load(Relaxed)
     }
 
     /// Counts more bytes without checking the limit.
-    pub fn add(&self, bytes: usize) {
+    pub(crate) fn add(&self, bytes: usize) {
         self.bytes.fetch_add(bytes, Relaxed);
         self.share.0.bytes.fetch_add(bytes as u64, Relaxed);
     }
 
     /// Counts a part of a request, which must fit within the limit.
-    pub fn add_request(&self, bytes: usize) -> Result<(), OverQuota> {
+    pub(crate) fn add_request(&self, bytes: usize) -> Result<(), OverQuota> {
         self.add(bytes);
         self.share.check_message(self.bytes())
     }
 
     /// Counts a part of a server's message. As in [`Share::check_message`], the message itself may
     /// exceed the limit, but the user's other memory may not.
-    pub fn add_reply(&self, bytes: usize) -> Result<(), OverQuota> {
+    pub(crate) fn add_reply(&self, bytes: usize) -> Result<(), OverQuota> {
         self.add(bytes);
         match self.bytes() {
             ..=EXEMPT_BYTES => Ok(()),
@@ -60,7 +60,7 @@ impl Reservation {
         }
     }
 
-    pub fn release(&self, bytes: usize) {
+    pub(crate) fn release(&self, bytes: usize) {
         self.bytes.fetch_sub(bytes, Relaxed);
         self.share.0.bytes.fetch_sub(bytes as u64, Relaxed);
     }

@@ -40,7 +40,7 @@ pub(super) struct Workers {
 
 impl Share {
     /// Runs a job that uses the disk, or much of the CPU.
-    pub async fn run_blocking<T: Send + 'static>(
+    pub(crate) async fn run_blocking<T: Send + 'static>(
         &self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> T {
@@ -49,7 +49,7 @@ impl Share {
 
     /// Runs a job whose cost grows with `bytes`: inline if it is small, otherwise on a worker
     /// thread.
-    pub async fn run_sized<T: Send + 'static>(
+    pub(crate) async fn run_sized<T: Send + 'static>(
         &self,
         bytes: usize,
         job: impl FnOnce() -> T + Send + 'static,
@@ -64,13 +64,13 @@ impl Share {
 }
 
 impl Reservation {
-    pub fn is_large(&self) -> bool {
+    pub(crate) fn is_large(&self) -> bool {
         self.bytes() >= LARGE_BYTES
     }
 
     /// Polls the request that this reservation belongs to. Once the reservation is large, each
     /// further poll runs on a worker thread.
-    pub async fn drive<T: Send + 'static>(&self, mut request: BoxFuture<'static, T>) -> T {
+    pub(crate) async fn drive<T: Send + 'static>(&self, mut request: BoxFuture<'static, T>) -> T {
         let while_small = poll_fn(|context| {
             let began = match self.bytes() {
                 LARGE_BYTES.. => return Poll::Ready(None),
@@ -133,7 +133,7 @@ async fn run_locked<T: Send + 'static>(
 
 /// Runs a job off the runtime's threads. Use this only for the gateway's own work. A job that a
 /// user can cause must go through [`Share::run_blocking`].
-pub async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
+pub(crate) async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
     match spawn_blocking(job).await.map_err(|error| error.try_into_panic()) {
         Ok(output) => output,
         Err(Ok(panic)) => resume_unwind(panic),

@@ -200,18 +200,18 @@ pub(super) fn json_may_have_secret(json: &str) -> bool {
 }
 
 /// Whether the value under a key of this name is likely to be a credential.
-pub fn is_secret_name(name: &str) -> bool {
+pub(crate) fn is_secret_name(name: &str) -> bool {
     may_have_secret(name) && looks_secret(name)
 }
 
 /// Whether `text` may contain a credential. The answer `false` is certain, and saves a much slower
 /// search.
-pub fn may_have_secret(text: &str) -> bool {
+pub(crate) fn may_have_secret(text: &str) -> bool {
     ANY_KEYWORD.is_match(text.as_bytes())
 }
 
 /// Returns the offsets at which the passwords in `command` end.
-pub fn password_ends(command: &str) -> Vec<usize> {
+pub(crate) fn password_ends(command: &str) -> Vec<usize> {
     let [.., commands] = &*LISTS;
     let regex = commands.regex_for(command.as_bytes());
     regex.iter().flat_map(|it| it.find_iter(command.as_bytes())).map(|hit| hit.end()).collect()

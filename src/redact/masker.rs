@@ -5,7 +5,7 @@ use std::{borrow::Cow, ops::Range, sync::Arc};
 use super::{SecretSet, heuristics};
 use crate::config::Redaction;
 
-pub const MASK: &str = "[redacted]";
+pub(crate) const MASK: &str = "[redacted]";
 
 /// How far past the end of truncated text a pattern may need to look to recognize a secret that
 /// begins before the end.

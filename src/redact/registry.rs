@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::{Masker, SecretSet};
 
 /// The owner of the credentials of a server with `scope = "shared"`. No user has this name.
-pub const EVERYONE: &str = "";
+pub(crate) const EVERYONE: &str = "";
 
 /// How long a credential's previous value is still masked.
 const MASK_REPLACED_FOR: Duration = Duration::from_secs(60);

@@ -17,17 +17,17 @@ const MAX_BYTES: u64 = 256 << 20;
 const BLOCK_BYTES: u64 = 4096;
 
 #[derive(Clone)]
-pub struct Cache {
+pub(crate) struct Cache {
     state: State,
 }
 
 impl Cache {
-    pub fn new(state: State) -> Self {
+    pub(crate) fn new(state: State) -> Self {
         Self { state }
     }
 
     /// Returns a cache key for `settings` that reveals none of the secrets in them.
-    pub fn fingerprint(&self, settings: &impl Serialize) -> String {
+    pub(crate) fn fingerprint(&self, settings: &impl Serialize) -> String {
         let mut hasher = blake3::Hasher::new_keyed(&self.state.key("mcpbay cache fingerprint"));
         // Only a non-Unicode path fails, and the text before it still distinguishes servers.
         let _ = serde_json::to_writer(&mut hasher, settings);
@@ -35,20 +35,20 @@ impl Cache {
     }
 
     /// Reads an entry. An entry with a wrong checksum counts as missing.
-    pub fn get(&self, name: &str) -> Option<Bytes> {
+    pub(crate) fn get(&self, name: &str) -> Option<Bytes> {
         let mut checksum = Bytes::from(fs::read(self.state.dir().join(FOLDER).join(name)).ok()?);
         let contents = checksum.split_off(checksum.iter().position(|&byte| byte == b'\n')? + 1);
         (checksum.trim_ascii_end() == blake3::hash(&contents).to_hex().as_bytes())
             .then_some(contents)
     }
 
-    pub fn put(&self, name: &str, contents: &[u8]) {
+    pub(crate) fn put(&self, name: &str, contents: &[u8]) {
         if let Err(error) = self.replace(name, contents) {
             tracing::warn!("cannot write to the cache: {error}");
         }
     }
 
-    pub fn remove(&self, name: &str) {
+    pub(crate) fn remove(&self, name: &str) {
         let _ = fs::remove_file(self.state.dir().join(FOLDER).join(name));
     }
 
@@ -63,7 +63,7 @@ impl Cache {
 
     /// Removes the oldest entries while the cache is over its size limit. Age alone never removes
     /// an entry, because the clock may be wrong.
-    pub fn sweep(&self) {
+    pub(crate) fn sweep(&self) {
         let describe = |entry: fs::DirEntry| {
             let file = entry.metadata().ok()?;
             Some((file.modified().ok()?, file.len().max(BLOCK_BYTES), entry.path()))

@@ -12,12 +12,12 @@ use super::{Access, Sql, State, TableGroup, postgres, sqlite};
 const READ_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The body of a transaction. It runs on a thread that may block.
-pub trait Work<T>: FnOnce(&Sql) -> Result<T> + Send + 'static {}
+pub(crate) trait Work<T>: FnOnce(&Sql) -> Result<T> + Send + 'static {}
 impl<T, F: FnOnce(&Sql) -> Result<T> + Send + 'static> Work<T> for F {}
 
 /// A handle that runs transactions on one group of tables.
 #[derive(Clone)]
-pub struct Database {
+pub(crate) struct Database {
     state: State,
     group: TableGroup,
 }
@@ -25,26 +25,26 @@ pub struct Database {
 impl Database {
     /// Returns a handle for the vault and the pins. The first transaction creates or upgrades the
     /// database.
-    pub fn new(state: &State) -> Self {
+    pub(crate) fn new(state: &State) -> Self {
         Self { state: state.clone(), group: TableGroup::Vault }
     }
 
-    pub fn for_audit(state: &State) -> Self {
+    pub(crate) fn for_audit(state: &State) -> Self {
         Self { group: TableGroup::Audit, ..Self::new(state) }
     }
 
     /// Whether the database exists. If not, a reader can skip the cost of creating it.
-    pub fn exists(&self) -> bool {
+    pub(crate) fn exists(&self) -> bool {
         self.state.is_replica() || sqlite::exists(&self.state)
     }
 
     /// Connects, and sets the database up if needed. Fails if it is down or rejects this gateway.
-    pub async fn connect(&self) -> Result<()> {
+    pub(crate) async fn connect(&self) -> Result<()> {
         self.read(|_| Ok(())).await
     }
 
     /// Like [`Self::connect`], but also reads the whole of an SQLite file to check it for damage.
-    pub async fn check(&self) -> Result<()> {
+    pub(crate) async fn check(&self) -> Result<()> {
         let Self { state, group } = self.clone();
         match (state.is_replica(), self.exists()) {
             (true, _) => self.connect().await,
@@ -54,13 +54,13 @@ impl Database {
     }
 
     /// Moves the audit index's SQLite file to a new folder, and returns that folder.
-    pub async fn set_index_aside(&self) -> Result<PathBuf> {
+    pub(crate) async fn set_index_aside(&self) -> Result<PathBuf> {
         let state = self.state.clone();
         spawn_blocking(move || sqlite::set_index_aside(&state)).await?
     }
 
     /// Runs `work` on a snapshot. In the audit index, readers and writers do not block each other.
-    pub async fn read<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T> {
+    pub(crate) async fn read<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T> {
         let reading = self.run(Access::Read, work);
         if self.state.is_replica() && self.group == TableGroup::Vault {
             return timeout(READ_TIMEOUT, reading).await.map_err(|_| postgres::timeout_error())?;
@@ -79,7 +79,7 @@ impl Database {
 
     /// Runs `work` as the only writer. Its changes are committed to disk if it succeeds, and rolled
     /// back otherwise.
-    pub async fn write<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T> {
+    pub(crate) async fn write<T: Send + 'static>(&self, work: impl Work<T>) -> Result<T> {
         self.run(Access::Write(self.group), work).await
     }
 

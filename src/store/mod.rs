@@ -15,24 +15,24 @@ mod vault;
 
 use std::{fs::File, io, path::Path};
 
-pub use cache::Cache;
-pub use database::Database;
-pub use key::{KeyCount, MasterKey};
-pub use postgres::is_outage;
+pub(crate) use cache::Cache;
+pub(crate) use database::Database;
+pub(crate) use key::{KeyCount, MasterKey};
+pub(crate) use postgres::is_outage;
 use sql::{Access, TableGroup};
-pub use sql::{Row, Sql, Value, insert_statement, storable};
-pub use sqlite::Damaged;
+pub(crate) use sql::{Row, Sql, Value, insert_statement, storable};
+pub(crate) use sqlite::Damaged;
 pub use state::State;
-pub use vault::{Slot, Vault, VaultRecord};
+pub(crate) use vault::{Slot, Vault, VaultRecord};
 
 /// Syncs a folder, so that the names of its files are on the disk. On Windows this is neither
 /// possible nor needed.
-pub fn sync_folder(folder: &Path) -> io::Result<()> {
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }
 
 /// Turns a "not found" error into `None`.
-pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),

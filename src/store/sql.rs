@@ -29,7 +29,7 @@ pub(super) enum TableGroup {
 }
 
 /// An open transaction.
-pub struct Sql<'a>(pub(super) &'a dyn Dialect);
+pub(crate) struct Sql<'a>(pub(super) &'a dyn Dialect);
 
 /// The bound values for each execution of a statement.
 pub(super) type ValueSets<'a, 'v> = &'a mut dyn Iterator<Item = Vec<Value<'v>>>;
@@ -45,12 +45,12 @@ pub(super) trait Dialect {
 
 impl Sql<'_> {
     /// Runs `statement`, and returns how many rows it changed.
-    pub fn execute(&self, statement: &str, values: &[Value]) -> Result<u64> {
+    pub(crate) fn execute(&self, statement: &str, values: &[Value]) -> Result<u64> {
         self.execute_each(statement, [values.to_vec()])
     }
 
     /// Runs `statement` once for each set of values.
-    pub fn execute_each<'v>(
+    pub(crate) fn execute_each<'v>(
         &self,
         statement: &str,
         sets: impl IntoIterator<Item = impl Into<Vec<Value<'v>>>>,
@@ -60,7 +60,7 @@ impl Sql<'_> {
 
     /// Visits the rows one at a time, so that memory use does not depend on their number. No other
     /// statement can run until the last row has been visited.
-    pub fn query(
+    pub(crate) fn query(
         &self,
         statement: &str,
         values: &[Value],
@@ -70,7 +70,7 @@ impl Sql<'_> {
     }
 
     /// Like [`Self::query`], once for each set of values.
-    pub fn query_each<'v>(
+    pub(crate) fn query_each<'v>(
         &self,
         statement: &str,
         sets: impl IntoIterator<Item = impl Into<Vec<Value<'v>>>>,
@@ -79,7 +79,7 @@ impl Sql<'_> {
         self.0.query(statement, &mut sets.into_iter().map(Into::into), &mut visit)
     }
 
-    pub fn collect<T>(
+    pub(crate) fn collect<T>(
         &self,
         statement: &str,
         values: &[Value],
@@ -92,19 +92,19 @@ impl Sql<'_> {
 
     /// Returns the single integer that `statement` selects, or `None` if there is no row or it is
     /// NULL.
-    pub fn number(&self, statement: &str, values: &[Value]) -> Result<Option<i64>> {
+    pub(crate) fn number(&self, statement: &str, values: &[Value]) -> Result<Option<i64>> {
         let first_column = |row: &Row| row.integer_or_null(&row.columns[0]);
         Ok(self.collect(statement, values, first_column)?.pop().flatten())
     }
 
     /// Runs several statements that take no values.
-    pub fn script(&self, statements: &str) -> Result<()> {
+    pub(crate) fn script(&self, statements: &str) -> Result<()> {
         self.0.script(statements)
     }
 }
 
 /// One row of a result. Columns are read by name, so their order in the statement does not matter.
-pub struct Row<'a> {
+pub(crate) struct Row<'a> {
     pub(super) cells: Cells<'a>,
     /// The names of the statement's columns, in order.
     pub(super) columns: &'a [String],
@@ -117,29 +117,29 @@ pub(super) enum Cells<'a> {
 }
 
 impl<'a> Row<'a> {
-    pub fn integer(&self, column: &str) -> Result<i64> {
+    pub(crate) fn integer(&self, column: &str) -> Result<i64> {
         self.integer_or_null(column)?.context("a number is missing in the store")
     }
 
-    pub fn integer_or_null(&self, column: &str) -> Result<Option<i64>> {
+    pub(crate) fn integer_or_null(&self, column: &str) -> Result<Option<i64>> {
         Ok(match self.cells {
             Cells::Sqlite(row) => row.get_ref(self.index_of(column)?)?.as_i64_or_null()?,
             Cells::Postgres(row) => row.try_get(column)?,
         })
     }
 
-    pub fn string(&self, column: &str) -> Result<&'a str> {
+    pub(crate) fn string(&self, column: &str) -> Result<&'a str> {
         self.string_or_null(column)?.context("a text is missing in the store")
     }
 
-    pub fn string_or_null(&self, column: &str) -> Result<Option<&'a str>> {
+    pub(crate) fn string_or_null(&self, column: &str) -> Result<Option<&'a str>> {
         Ok(match self.cells {
             Cells::Sqlite(row) => row.get_ref(self.index_of(column)?)?.as_str_or_null()?,
             Cells::Postgres(row) => row.try_get(column)?,
         })
     }
 
-    pub fn bytes(&self, column: &str) -> Result<&'a [u8]> {
+    pub(crate) fn bytes(&self, column: &str) -> Result<&'a [u8]> {
         Ok(match self.cells {
             Cells::Sqlite(row) => row.get_ref(self.index_of(column)?)?.as_blob()?,
             Cells::Postgres(row) => row.try_get(column)?,
@@ -155,14 +155,14 @@ impl<'a> Row<'a> {
 }
 
 /// Returns an `INSERT` statement that takes one value for each of `columns`.
-pub fn insert_statement(table: &str, columns: &[&str]) -> String {
+pub(crate) fn insert_statement(table: &str, columns: &[&str]) -> String {
     let values: Vec<_> = (1..=columns.len()).map(|number| format!("${number}")).collect();
     format!("INSERT INTO {table} ({}) VALUES ({})", columns.join(", "), values.join(", "))
 }
 
 /// A value that is bound to a statement.
 #[derive(Clone, Debug)]
-pub enum Value<'a> {
+pub(crate) enum Value<'a> {
     Null,
     Number(i64),
     Text(Cow<'a, str>),
@@ -171,7 +171,7 @@ pub enum Value<'a> {
 
 /// Escapes NUL characters, because PostgreSQL rejects them in text and SQLite stops searching at
 /// one.
-pub fn storable<'a>(text: impl Into<Cow<'a, str>>) -> Cow<'a, str> {
+pub(crate) fn storable<'a>(text: impl Into<Cow<'a, str>>) -> Cow<'a, str> {
     let text = text.into();
     if text.contains('\0') { text.replace('\0', r"\u0000").into() } else { text }
 }

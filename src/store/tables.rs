@@ -4,10 +4,10 @@ use anyhow::Result;
 
 use super::{Row, Sql, Value, insert_statement};
 
-pub type Rows = Vec<Vec<Value<'static>>>;
+pub(crate) type Rows = Vec<Vec<Value<'static>>>;
 
 /// Describes how to copy one table.
-pub struct Table {
+pub(crate) struct Table {
     pub name: &'static str,
     /// What the table holds, for messages to the user.
     pub contents: &'static str,
@@ -15,7 +15,7 @@ pub struct Table {
     on_conflict: &'static str,
 }
 
-pub static TABLES: [Table; 2] = [
+pub(crate) static TABLES: [Table; 2] = [
     Table {
         name: "vault",
         contents: "secrets and logins",
@@ -32,13 +32,13 @@ pub static TABLES: [Table; 2] = [
 ];
 
 impl Table {
-    pub fn read(&self, sql: &Sql) -> Result<Rows> {
+    pub(crate) fn read(&self, sql: &Sql) -> Result<Rows> {
         let select = format!("SELECT {} FROM {}", self.columns.join(", "), self.name);
         sql.collect(&select, &[], |row| self.read_row(row))
     }
 
     /// Returns a row's values in the order of [`Self::columns`].
-    pub fn read_row(&self, row: &Row) -> Result<Vec<Value<'static>>> {
+    pub(crate) fn read_row(&self, row: &Row) -> Result<Vec<Value<'static>>> {
         let values = self.columns.iter().map(|&column| match column {
             "sealed" => Ok(row.bytes(column)?.to_vec().into()),
             "changed" | "seen" => Ok(row.integer(column)?.into()),
@@ -49,7 +49,7 @@ impl Table {
     }
 
     /// Inserts `rows`, and returns how many were new. Existing rows take precedence.
-    pub fn insert(&self, sql: &Sql, rows: Rows) -> Result<u64> {
+    pub(crate) fn insert(&self, sql: &Sql, rows: Rows) -> Result<u64> {
         let insert = insert_statement(self.name, self.columns);
         sql.execute_each(&format!("{insert} ON CONFLICT {}", self.on_conflict), rows)
     }

@@ -17,7 +17,7 @@ const INSERT: &str =
 const SLOT_CONDITION: &str = "owner = $1 AND kind = $2 AND name = $3";
 
 /// A kind of record that the vault can hold. There is at most one of each kind in each [`Slot`].
-pub trait VaultRecord: Serialize + DeserializeOwned + Send + 'static {
+pub(crate) trait VaultRecord: Serialize + DeserializeOwned + Send + 'static {
     const KIND: &'static str;
 }
 
@@ -28,13 +28,13 @@ impl VaultRecord for MasterKey {
 
 /// The owner and name that identify a record of a given kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Slot {
+pub(crate) struct Slot {
     pub owner: String,
     pub name: String,
 }
 
 /// A record as [`Vault::list`] returns it.
-pub struct Stored<R> {
+pub(crate) struct Stored<R> {
     pub slot: Slot,
     pub changed: Timestamp,
     /// `None` if the record was encrypted under another key, or has been tampered with.
@@ -42,18 +42,18 @@ pub struct Stored<R> {
 }
 
 #[derive(Clone)]
-pub struct Vault {
+pub(crate) struct Vault {
     state: State,
     database: Database,
 }
 
 impl Vault {
-    pub fn new(state: &State) -> Self {
+    pub(crate) fn new(state: &State) -> Self {
         Self { state: state.clone(), database: Database::new(state) }
     }
 
     /// Lists the records of one kind, for one owner or for all owners.
-    pub async fn list<R: VaultRecord>(&self, owner: Option<&str>) -> Result<Vec<Stored<R>>> {
+    pub(crate) async fn list<R: VaultRecord>(&self, owner: Option<&str>) -> Result<Vec<Stored<R>>> {
         if !self.database.exists() {
             return Ok(Vec::new());
         }
@@ -73,19 +73,19 @@ impl Vault {
     }
 
     /// Returns `None` if there is no record, or if it cannot be decrypted.
-    pub async fn get<R: VaultRecord>(&self, slot: &Slot) -> Result<Option<R>> {
+    pub(crate) async fn get<R: VaultRecord>(&self, slot: &Slot) -> Result<Option<R>> {
         let (cipher, slot) = (self.cipher()?, slot.clone());
         let json = self.database.read(move |sql| cipher.load::<R>(sql, &slot)).await?;
         Ok(json.and_then(|json| serde_json::from_slice(&json).ok()))
     }
 
-    pub async fn put<R: VaultRecord>(&self, slot: &Slot, record: R) -> Result<()> {
+    pub(crate) async fn put<R: VaultRecord>(&self, slot: &Slot, record: R) -> Result<()> {
         self.update(slot, |stored| *stored = Some(record)).await
     }
 
     /// Reads a record, applies `change` and writes the result, in one transaction. A record that
     /// cannot be decrypted reads as `None`, and is kept unless `change` sets a new one.
-    pub async fn update<R: VaultRecord, T: Send + 'static>(
+    pub(crate) async fn update<R: VaultRecord, T: Send + 'static>(
         &self,
         slot: &Slot,
         change: impl FnOnce(&mut Option<R>) -> T + Send + 'static,
@@ -111,13 +111,13 @@ impl Vault {
     }
 
     /// Removes a record, and returns whether it existed.
-    pub async fn remove<R: VaultRecord>(&self, slot: &Slot) -> Result<bool> {
+    pub(crate) async fn remove<R: VaultRecord>(&self, slot: &Slot) -> Result<bool> {
         let slot = slot.clone();
         self.database.write(move |sql| delete::<R>(sql, &slot)).await
     }
 
     /// Removes all of an owner's records of all kinds, and returns their number.
-    pub async fn remove_owner(&self, owner: &str) -> Result<u64> {
+    pub(crate) async fn remove_owner(&self, owner: &str) -> Result<u64> {
         let owner = [owner.to_owned().into()];
         let delete = "DELETE FROM vault WHERE owner = $1";
         self.database.write(move |sql| sql.execute(delete, &owner)).await
@@ -125,7 +125,7 @@ impl Vault {
 
     /// Counts the records that these keys can and cannot decrypt. No file in the state folder
     /// changes.
-    pub async fn count_under(&self, keys: &[MasterKey]) -> Result<KeyCount> {
+    pub(crate) async fn count_under(&self, keys: &[MasterKey]) -> Result<KeyCount> {
         if !self.database.exists() {
             return Ok(KeyCount::default());
         }
@@ -137,7 +137,7 @@ impl Vault {
 
     /// Re-encrypts under the current key each record that is under an `earlier` key. Returns their
     /// number.
-    pub async fn reencrypt(&self, earlier: &[MasterKey]) -> Result<u64> {
+    pub(crate) async fn reencrypt(&self, earlier: &[MasterKey]) -> Result<u64> {
         let (current, old) = (self.cipher()?, Cipher::for_each(earlier)?);
         let reencrypt = move |sql: &Sql| {
             let mut rows = Vec::<[Value; 4]>::new();
@@ -151,7 +151,7 @@ impl Vault {
     }
 
     /// Notifies every gateway that [listens](Self::listen) that it should read the vault again.
-    pub async fn announce(&self) -> Result<()> {
+    pub(crate) async fn announce(&self) -> Result<()> {
         let now = Timestamp::now().to_string();
         let sent = match self.state.postgres() {
             Some(postgres) => postgres.announce().await,
@@ -161,7 +161,7 @@ impl Vault {
     }
 
     /// Notifies `changed` after each announcement, until the returned guard is dropped.
-    pub fn listen(&self, changed: Arc<Notify>) -> Result<Box<dyn Send>> {
+    pub(crate) fn listen(&self, changed: Arc<Notify>) -> Result<Box<dyn Send>> {
         let Some(postgres) = self.state.postgres().cloned() else {
             return Ok(Box::new(paths::watch(&[self.announcement_folder()?], changed)?));
         };
@@ -201,7 +201,7 @@ fn decrypt_all(sql: &Sql, ciphers: &[Cipher]) -> Result<Vec<Option<Decrypted>>> 
 }
 
 impl Slot {
-    pub fn new(owner: &str, name: &str) -> Self {
+    pub(crate) fn new(owner: &str, name: &str) -> Self {
         Self { owner: owner.into(), name: name.into() }
     }
 

@@ -16,7 +16,7 @@ use super::{
 };
 
 #[derive(Serialize, JsonSchema)]
-pub struct CpuStatus {
+pub(crate) struct CpuStatus {
     #[serde(flatten)]
     pub summary: CpuSummary,
     model: Option<Label>,
@@ -25,7 +25,7 @@ pub struct CpuStatus {
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
-pub struct CpuSummary {
+pub(crate) struct CpuSummary {
     /// 100 means that every core is busy.
     pub used_percent: Percent,
     pub logical_cores: usize,
@@ -35,7 +35,7 @@ pub struct CpuSummary {
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
-pub struct LoadAverage {
+pub(crate) struct LoadAverage {
     pub one_minute: f64,
     pub five_minutes: f64,
     pub fifteen_minutes: f64,
@@ -49,7 +49,7 @@ struct Core {
 }
 
 impl CpuStatus {
-    pub fn read(system: &System, container: Option<CpuQuota>) -> Self {
+    pub(crate) fn read(system: &System, container: Option<CpuQuota>) -> Self {
         let cpus = system.cpus();
         let model = cpus.first().map(|cpu| cpu.brand().trim()).filter(|brand| !brand.is_empty());
         Self {

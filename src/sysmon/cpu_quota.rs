@@ -12,21 +12,21 @@ use serde::Serialize;
 use super::text::reading;
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-pub struct CpuQuota {
+pub(crate) struct CpuQuota {
     pub limit_cores: f64,
     /// Whether the kernel held the container back during the sample.
     pub throttled: Option<bool>,
 }
 
 /// The control group with the lowest CPU quota, and its throttle count at the time it was found.
-pub struct Cgroup {
+pub(crate) struct Cgroup {
     folder: PathBuf,
     limit_cores: f64,
     times_throttled: Option<u64>,
 }
 
 impl Cgroup {
-    pub fn limiting_this_process() -> Option<Self> {
+    pub(crate) fn limiting_this_process() -> Option<Self> {
         Self::tightest(Path::new("/sys/fs/cgroup"), &fs::read_to_string("/proc/self/cgroup").ok()?)
     }
 
@@ -51,7 +51,7 @@ impl Cgroup {
     }
 
     /// Returns the quota, and whether the group has been throttled since it was found.
-    pub fn quota(self) -> CpuQuota {
+    pub(crate) fn quota(self) -> CpuQuota {
         let counts = self.times_throttled.zip(times_throttled(&self.folder));
         CpuQuota { limit_cores: self.limit_cores, throttled: counts.map(|(then, now)| now > then) }
     }

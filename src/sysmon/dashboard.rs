@@ -13,7 +13,7 @@ use super::{
 const GPU_WAIT: Duration = Duration::from_secs(1);
 
 /// The machine's CPU, memory and GPU use, for the console.
-pub struct DashboardStats {
+pub(crate) struct DashboardStats {
     pub cpu: Percent,
     pub cores: usize,
     pub memory: Option<Space>,
@@ -23,7 +23,7 @@ pub struct DashboardStats {
 }
 
 impl DashboardStats {
-    pub async fn of(monitor: &Monitor) -> Option<Self> {
+    pub(crate) async fn of(monitor: &Monitor) -> Option<Self> {
         let sample = monitor.sample();
         let system = sample.system.get().await?;
         let gpus = sample.gpus.get_until(sample.started + GPU_WAIT).await;
@@ -37,7 +37,7 @@ impl DashboardStats {
     }
 
     /// Returns the bytes of memory that a process and its descendants use.
-    pub fn memory_of(&self, pid: u32) -> Option<u64> {
+    pub(crate) fn memory_of(&self, pid: u32) -> Option<u64> {
         Some(self.system.processes.tree_usage(pid)?.memory_bytes.0)
     }
 }

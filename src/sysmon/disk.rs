@@ -17,12 +17,12 @@ use super::{
 };
 
 #[derive(Serialize, JsonSchema)]
-pub struct DiskStatus {
+pub(crate) struct DiskStatus {
     pub volumes: Vec<Volume>,
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
-pub struct Volume {
+pub(crate) struct Volume {
     pub mount_point: Label,
     pub device: Label,
     pub file_system: Label,
@@ -35,7 +35,7 @@ pub struct Volume {
 }
 
 impl DiskStatus {
-    pub fn measure() -> Option<Self> {
+    pub(crate) fn measure() -> Option<Self> {
         let mut disks = Disks::new_with_refreshed_list().ok()?;
         let elapsed = Window::open().close();
         // Refresh each disk and not the list. A disk that was mounted just now would report its

@@ -14,7 +14,7 @@ const HIGH_USAGE: Percent = Percent(90.0);
 const HIGH_LOAD_PER_CORE: f64 = 2.0;
 const HOT_CELSIUS: u32 = 85;
 
-pub fn of_cpu(cpu: &CpuSummary) -> Vec<String> {
+pub(crate) fn of_cpu(cpu: &CpuSummary) -> Vec<String> {
     let mut findings = Vec::new();
     if cpu.used_percent >= HIGH_USAGE {
         findings.push(format!("The CPU is saturated: {} used.", cpu.used_percent));
@@ -32,7 +32,7 @@ pub fn of_cpu(cpu: &CpuSummary) -> Vec<String> {
     findings
 }
 
-pub fn of_memory(memory: &MemorySummary) -> Vec<String> {
+pub(crate) fn of_memory(memory: &MemorySummary) -> Vec<String> {
     let container = memory.container.as_ref();
     let container = container.and_then(|c| Space::unreserved(c.limit_bytes.0, c.used_bytes.0));
     [("Memory", memory.ram), ("Swap", memory.swap), ("The container's memory", container)]
@@ -41,13 +41,13 @@ pub fn of_memory(memory: &MemorySummary) -> Vec<String> {
         .collect()
 }
 
-pub fn of_volume(volume: &Volume) -> Option<String> {
+pub(crate) fn of_volume(volume: &Volume) -> Option<String> {
     // Images and archives are mounted read-only and are always full.
     nearly_full(&format!("Volume {}", volume.mount_point), volume.space)
         .filter(|_| !volume.read_only)
 }
 
-pub fn of_gpu(gpu: &Gpu) -> Vec<String> {
+pub(crate) fn of_gpu(gpu: &Gpu) -> Vec<String> {
     let subject = format!("The GPU (model {})", reading(&gpu.model));
     let busy = gpu.used_percent.filter(|&used| used >= HIGH_USAGE);
     let hot = gpu.temperature_celsius.filter(|&celsius| celsius >= HOT_CELSIUS);

@@ -13,7 +13,7 @@ use super::{
 
 /// The status that the gateway supplies for `get_gateway_status`.
 #[derive(Clone, Debug, Default)]
-pub struct GatewayStatus {
+pub(crate) struct GatewayStatus {
     /// The path of the config file.
     pub config: Option<String>,
     pub config_error: Option<String>,
@@ -21,7 +21,7 @@ pub struct GatewayStatus {
 }
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
-pub struct ServerStatus {
+pub(crate) struct ServerStatus {
     pub name: String,
     pub state: String,
     /// The MCP revision spoken with it.
@@ -36,7 +36,7 @@ pub struct ServerStatus {
 
 // A `GatewayStatus` with the resource use of each server added.
 #[derive(Serialize, JsonSchema)]
-pub struct GatewayReport {
+pub(crate) struct GatewayReport {
     /// The path of the config file.
     config: Option<Label>,
     config_error: Option<String>,
@@ -52,7 +52,7 @@ struct ServerReport {
 }
 
 impl GatewayReport {
-    pub async fn of(status: GatewayStatus, monitor: &Monitor) -> Self {
+    pub(crate) async fn of(status: GatewayStatus, monitor: &Monitor) -> Self {
         let has_children = status.servers.iter().any(|server| server.pid.is_some());
         let system = if has_children { monitor.sample().system.get().await } else { None };
         let servers = status.servers.into_iter().map(|status| ServerReport {

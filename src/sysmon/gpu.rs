@@ -17,13 +17,13 @@ use super::{
 };
 
 #[derive(Clone, Default, Serialize, JsonSchema)]
-pub struct GpuStatus {
+pub(crate) struct GpuStatus {
     /// Empty without a GPU or its driver.
     pub gpus: Vec<Gpu>,
 }
 
 #[derive(Clone, Default, Serialize, JsonSchema)]
-pub struct Gpu {
+pub(crate) struct Gpu {
     pub vendor: Option<Label>,
     pub model: Option<Label>,
     pub used_percent: Option<Percent>,
@@ -35,14 +35,14 @@ pub struct Gpu {
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
-pub struct GpuProcess {
+pub(crate) struct GpuProcess {
     pid: u32,
     name: Option<Label>,
     memory_bytes: Option<Bytes>,
 }
 
 impl GpuStatus {
-    pub fn measure() -> Option<Self> {
+    pub(crate) fn measure() -> Option<Self> {
         // Windows measures GPU use between two refreshes.
         let mut cards = Gpus::new_with_refreshed_list().ok();
         let window = Window::open();
@@ -63,7 +63,7 @@ impl GpuStatus {
 
     /// Returns a copy in which the GPUs' processes are named from `visible`. With `None`, the
     /// processes are left out.
-    pub fn with_processes(&self, visible: Option<&Processes>) -> Self {
+    pub(crate) fn with_processes(&self, visible: Option<&Processes>) -> Self {
         let mut status = self.clone();
         for gpu in &mut status.gpus {
             gpu.processes.take_if(|_| visible.is_none());

@@ -13,7 +13,7 @@ use super::{
 };
 
 #[derive(Serialize, JsonSchema)]
-pub struct MemoryStatus {
+pub(crate) struct MemoryStatus {
     #[serde(flatten)]
     pub summary: MemorySummary,
     /// Empty where the platform does not tell.
@@ -21,7 +21,7 @@ pub struct MemoryStatus {
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
-pub struct MemorySummary {
+pub(crate) struct MemorySummary {
     pub ram: Option<Space>,
     pub swap: Option<Space>,
     /// Null when no limit applies.
@@ -29,7 +29,7 @@ pub struct MemorySummary {
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
-pub struct MemoryLimit {
+pub(crate) struct MemoryLimit {
     pub limit_bytes: Bytes,
     /// What programs hold, without the file cache that the kernel can take back.
     pub used_bytes: Bytes,
@@ -38,7 +38,7 @@ pub struct MemoryLimit {
 
 impl MemoryStatus {
     /// Reads the memory status. `system` must already list this process.
-    pub fn read(system: &mut System) -> Self {
+    pub(crate) fn read(system: &mut System) -> Self {
         system.refresh_memory();
         let this_process = system.process(Pid::from_u32(std::process::id()));
         let limits = this_process.and_then(|process| process.cgroup_limits());
@@ -57,7 +57,7 @@ impl MemoryStatus {
 
 /// Whether the machine, or this process's container, has less than a tenth of its memory left. On a
 /// large machine 2 GiB is enough. This function blocks.
-pub fn is_short_of_memory() -> bool {
+pub(crate) fn is_short_of_memory() -> bool {
     let is_short = |left: u64, total: u64| left < (total / 10).min(2 << 30);
     let Ok(mut system) = System::new() else { return false };
     let pid = Pid::from_u32(std::process::id());

@@ -11,7 +11,7 @@ use super::{
 };
 
 #[derive(Serialize, JsonSchema)]
-pub struct Slot {
+pub(crate) struct Slot {
     name: Option<Label>,
     /// Null for an empty slot.
     module: Option<Module>,
@@ -64,7 +64,7 @@ fn from_smbios(device: &smbioslib::SMBiosMemoryDevice) -> Slot {
 /// Reads the slots from udev's copy of the SMBIOS table. On Linux only root may read the table
 /// itself.
 #[cfg(not(windows))]
-pub fn read() -> Option<Vec<Slot>> {
+pub(crate) fn read() -> Option<Vec<Slot>> {
     std::fs::read_to_string("/run/udev/data/+dmi:id").ok().as_deref().map(from_udev)
 }
 

@@ -25,8 +25,8 @@ mod text;
 mod units;
 mod window;
 
-pub use dashboard::DashboardStats;
-pub use gateway::{GatewayStatus, ServerStatus};
-pub use memory::is_short_of_memory;
-pub use monitor::Monitor;
-pub use server::{Sysmon, Viewer};
+pub(crate) use dashboard::DashboardStats;
+pub(crate) use gateway::{GatewayStatus, ServerStatus};
+pub(crate) use memory::is_short_of_memory;
+pub(crate) use monitor::Monitor;
+pub(crate) use server::{Sysmon, Viewer};

@@ -20,7 +20,7 @@ const MEASURE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The source of readings, shared by every [`Sysmon`](super::Sysmon) of the process.
 #[derive(Default)]
-pub struct Monitor {
+pub(crate) struct Monitor {
     latest: Mutex<Option<Sample>>,
 }
 
@@ -39,7 +39,7 @@ impl Monitor {
 
 /// The measurements that were started at the same time.
 #[derive(Clone)]
-pub struct Sample {
+pub(crate) struct Sample {
     pub started: Instant,
     pub system: Probe<SystemStatus>,
     pub disks: Probe<DiskStatus>,
@@ -67,7 +67,7 @@ impl Sample {
 }
 
 /// A blocking measurement on its own thread, which may still be running.
-pub struct Probe<T> {
+pub(crate) struct Probe<T> {
     measure: fn() -> Option<T>,
     result: watch::Receiver<Option<Arc<T>>>,
 }
@@ -90,11 +90,11 @@ impl<T: Send + Sync + 'static> Probe<T> {
     }
 
     /// Waits for the result. Returns `None` if the measurement fails or times out.
-    pub async fn get(&self) -> Option<Arc<T>> {
+    pub(crate) async fn get(&self) -> Option<Arc<T>> {
         self.get_until(Instant::now() + MEASURE_TIMEOUT).await
     }
 
-    pub async fn get_until(&self, deadline: Instant) -> Option<Arc<T>> {
+    pub(crate) async fn get_until(&self, deadline: Instant) -> Option<Arc<T>> {
         let mut result = self.result.clone();
         timeout_at(deadline, result.wait_for(Option::is_some)).await.ok()?.ok()?.clone()
     }

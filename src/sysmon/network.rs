@@ -17,13 +17,13 @@ use super::{
 };
 
 #[derive(Default, Serialize, JsonSchema)]
-pub struct NetworkStatus {
+pub(crate) struct NetworkStatus {
     /// Busiest first.
     pub interfaces: Vec<Interface>,
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
-pub struct Interface {
+pub(crate) struct Interface {
     name: Label,
     state: String,
     received_bytes_per_second: Rate,
@@ -35,7 +35,7 @@ pub struct Interface {
 
 impl NetworkStatus {
     /// Reads the traffic since `networks` was last refreshed, which was `elapsed` ago.
-    pub fn since(mut networks: Networks, elapsed: Duration) -> Self {
+    pub(crate) fn since(mut networks: Networks, elapsed: Duration) -> Self {
         networks.refresh(true);
         let mut interfaces: Vec<_> =
             networks.iter().map(|(name, data)| Interface::read(name, data, elapsed)).collect();

@@ -27,7 +27,7 @@ const TIMED_OUT: &str = "not available in time; ask the tool for them";
 const TOP_N: usize = 3;
 
 #[derive(Serialize, JsonSchema)]
-pub struct Overview {
+pub(crate) struct Overview {
     /// What stands out. Empty when nothing does.
     findings: Vec<String>,
     os: Option<Label>,
@@ -44,7 +44,7 @@ pub struct Overview {
 }
 
 impl Overview {
-    pub async fn of(sample: Sample, sees_processes: bool) -> Option<Self> {
+    pub(crate) async fn of(sample: Sample, sees_processes: bool) -> Option<Self> {
         let system = sample.system.get().await?;
         let disks = sample.disks.get_until(sample.started + SLOW_READING_WAIT).await;
         let gpus = sample.gpus.get_until(sample.started + SLOW_READING_WAIT).await;

@@ -16,7 +16,7 @@ use super::{
 };
 
 #[derive(Clone, Serialize, JsonSchema)]
-pub struct Process {
+pub(crate) struct Process {
     pub pid: u32,
     #[serde(skip)]
     parent: Option<u32>,
@@ -26,7 +26,7 @@ pub struct Process {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
-pub struct Usage {
+pub(crate) struct Usage {
     /// 100 is one whole core.
     pub cpu_percent: Percent,
     pub memory_bytes: Bytes,
@@ -34,14 +34,14 @@ pub struct Usage {
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum SortBy {
+pub(crate) enum SortBy {
     #[default]
     Cpu,
     Memory,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct TopProcesses {
+pub(crate) struct TopProcesses {
     sort_by: SortBy,
     total_processes: usize,
     pub processes: Vec<Process>,
@@ -50,13 +50,13 @@ pub struct TopProcesses {
 /// The milliseconds of CPU that each process had used at one moment.
 ///
 /// sysinfo's own percentage is zero for a process that had used none when the window opened.
-pub struct CpuTimes {
+pub(crate) struct CpuTimes {
     at: Instant,
     used: HashMap<Pid, u64>,
 }
 
 impl CpuTimes {
-    pub fn read(system: &mut System) -> Self {
+    pub(crate) fn read(system: &mut System) -> Self {
         let at = Instant::now();
         let details = ProcessRefreshKind::nothing().with_cpu().with_memory().without_tasks();
         system.refresh_processes_specifics(ProcessesToUpdate::All, true, details);
@@ -66,10 +66,10 @@ impl CpuTimes {
 }
 
 /// All processes, with their CPU use during one window.
-pub struct Processes(Vec<Process>);
+pub(crate) struct Processes(Vec<Process>);
 
 impl Processes {
-    pub fn since(then: &CpuTimes, system: &mut System) -> Self {
+    pub(crate) fn since(then: &CpuTimes, system: &mut System) -> Self {
         let now = CpuTimes::read(system);
         let elapsed = (now.at - then.at).as_millis() as u64;
         let processes = system.processes().iter().map(|(pid, process)| {
@@ -82,11 +82,11 @@ impl Processes {
         Self(processes.collect())
     }
 
-    pub fn get(&self, pid: u32) -> Option<&Process> {
+    pub(crate) fn get(&self, pid: u32) -> Option<&Process> {
         self.0.iter().find(|process| process.pid == pid)
     }
 
-    pub fn top(&self, sort_by: SortBy, limit: usize) -> TopProcesses {
+    pub(crate) fn top(&self, sort_by: SortBy, limit: usize) -> TopProcesses {
         // Zero on both counts is an idle kernel thread, or a process that we may not inspect.
         let blank = Usage { cpu_percent: Percent(0.0), memory_bytes: Bytes(0) };
         let mut ranked: Vec<_> = self.0.iter().filter(|process| process.usage != blank).collect();
@@ -103,7 +103,7 @@ impl Processes {
     }
 
     /// Returns the combined usage of a process and its descendants.
-    pub fn tree_usage(&self, root: u32) -> Option<Usage> {
+    pub(crate) fn tree_usage(&self, root: u32) -> Option<Usage> {
         let mut unvisited = vec![self.get(root)?];
         let (mut cpu, mut memory) = (0.0, 0);
         while let Some(process) = unvisited.pop() {

@@ -6,12 +6,12 @@ use rmcp::model::JsonObject;
 use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
 
 /// Generates a tool's input schema.
-pub fn input<T: JsonSchema>() -> Arc<JsonObject> {
+pub(crate) fn input<T: JsonSchema>() -> Arc<JsonObject> {
     plain::<T>(SchemaSettings::default().for_deserialize())
 }
 
 /// Generates a tool's output schema.
-pub fn output<T: JsonSchema>() -> Arc<JsonObject> {
+pub(crate) fn output<T: JsonSchema>() -> Arc<JsonObject> {
     plain::<T>(SchemaSettings::default().for_serialize())
 }
 

@@ -45,7 +45,7 @@ static TOOLS_WITHOUT_PROCESSES: LazyLock<ToolRouter<Sysmon>> =
 
 /// The caller that a [`Sysmon`] serves, and what that caller may see.
 #[derive(Clone)]
-pub struct Viewer {
+pub(crate) struct Viewer {
     /// Whether the caller may see processes. If not, `get_top_processes` does not exist and no
     /// result names a process.
     pub sees_processes: bool,
@@ -55,7 +55,7 @@ pub struct Viewer {
 
 /// The system monitor's MCP server, for one viewer.
 #[derive(Clone)]
-pub struct Sysmon {
+pub(crate) struct Sysmon {
     monitor: Arc<Monitor>,
     viewer: Viewer,
 }
@@ -77,7 +77,7 @@ impl Default for Ranking {
 
 #[tool_router]
 impl Sysmon {
-    pub fn new(monitor: Arc<Monitor>, viewer: Viewer) -> Self {
+    pub(crate) fn new(monitor: Arc<Monitor>, viewer: Viewer) -> Self {
         Self { monitor, viewer }
     }
 

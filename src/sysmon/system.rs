@@ -12,7 +12,7 @@ use super::{
     window::Window,
 };
 
-pub struct SystemStatus {
+pub(crate) struct SystemStatus {
     pub os: Option<Label>,
     pub uptime_seconds: Option<u64>,
     pub cpu: CpuStatus,
@@ -24,7 +24,7 @@ pub struct SystemStatus {
 impl SystemStatus {
     /// Measures for one window. All sysinfo state is dropped afterwards, so that an idle gateway
     /// holds no handles or counters.
-    pub fn measure() -> Option<Self> {
+    pub(crate) fn measure() -> Option<Self> {
         let mut system = System::new().ok()?;
         // Processes are scanned before and after the window, to keep that work out of the CPU
         // figures.

@@ -10,15 +10,15 @@ use serde::Serialize;
 
 use crate::escape::readable;
 
-pub const NOT_AVAILABLE: &str = "not available";
+pub(crate) const NOT_AVAILABLE: &str = "not available";
 
 // Text from outside the gateway, which is escaped when it is displayed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
-pub struct Label(String);
+pub(crate) struct Label(String);
 
 impl Label {
     /// Wraps text that someone else chose, such as a process name or a mount point.
-    pub fn new(text: impl AsRef<OsStr>) -> Self {
+    pub(crate) fn new(text: impl AsRef<OsStr>) -> Self {
         Self(text.as_ref().to_string_lossy().into_owned())
     }
 }
@@ -31,12 +31,12 @@ impl Display for Label {
 }
 
 /// Displays a value, or "not available".
-pub fn reading(value: &Option<impl Display>) -> impl Display {
+pub(crate) fn reading(value: &Option<impl Display>) -> impl Display {
     with_unit(value, "")
 }
 
 /// Displays a value followed by its unit, or "not available".
-pub fn with_unit(value: &Option<impl Display>, unit: &str) -> impl Display {
+pub(crate) fn with_unit(value: &Option<impl Display>, unit: &str) -> impl Display {
     fmt::from_fn(move |f| match value {
         Some(value) => write!(f, "{value}{unit}"),
         None => f.write_str(NOT_AVAILABLE),
@@ -44,7 +44,7 @@ pub fn with_unit(value: &Option<impl Display>, unit: &str) -> impl Display {
 }
 
 /// Writes a heading and one item per line. Without items, it writes the heading and `if_empty`.
-pub fn list(
+pub(crate) fn list(
     f: &mut Formatter,
     heading: &str,
     items: &[impl Display],

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
-pub struct Bytes(pub u64);
+pub(crate) struct Bytes(pub u64);
 
 impl Display for Bytes {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
@@ -20,10 +20,10 @@ impl Display for Bytes {
 
 // Bytes per second.
 #[derive(Clone, Copy, Serialize, JsonSchema)]
-pub struct Rate(pub u64);
+pub(crate) struct Rate(pub u64);
 
 impl Rate {
-    pub fn over(window: Duration, bytes: u64) -> Self {
+    pub(crate) fn over(window: Duration, bytes: u64) -> Self {
         Self((bytes as f64 / window.as_secs_f64()).round() as u64)
     }
 }
@@ -35,14 +35,14 @@ impl Display for Rate {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, JsonSchema)]
-pub struct Percent(pub f64);
+pub(crate) struct Percent(pub f64);
 
 impl Percent {
-    pub fn rounded(percent: impl Into<f64>) -> Self {
+    pub(crate) fn rounded(percent: impl Into<f64>) -> Self {
         Self((percent.into() * 10.0).round() / 10.0)
     }
 
-    pub fn of(part: u64, whole: u64) -> Self {
+    pub(crate) fn of(part: u64, whole: u64) -> Self {
         Self::rounded(100.0 * part as f64 / whole.max(1) as f64)
     }
 }
@@ -54,7 +54,7 @@ impl Display for Percent {
 }
 
 #[derive(Clone, Copy, Serialize, JsonSchema)]
-pub struct Space {
+pub(crate) struct Space {
     pub total_bytes: Bytes,
     pub used_bytes: Bytes,
     pub available_bytes: Bytes,
@@ -63,7 +63,7 @@ pub struct Space {
 
 impl Space {
     /// Computes the percentage as `df` does: reserved space counts as neither used nor available.
-    pub fn new(total: u64, used: u64, available: u64) -> Self {
+    pub(crate) fn new(total: u64, used: u64, available: u64) -> Self {
         Self {
             total_bytes: Bytes(total),
             used_bytes: Bytes(used),
@@ -74,7 +74,7 @@ impl Space {
 
     /// Creates a space in which nothing is reserved. Returns `None` for a total of zero, which is
     /// how platforms report that the resource does not exist.
-    pub fn unreserved(total: u64, used: u64) -> Option<Self> {
+    pub(crate) fn unreserved(total: u64, used: u64) -> Option<Self> {
         (total > 0).then(|| Self::new(total, used, total.saturating_sub(used)))
     }
 }

@@ -8,15 +8,15 @@ use std::{
 /// The shortest interval over which sysinfo reports CPU use.
 const LENGTH: Duration = Duration::from_millis(200);
 
-pub struct Window(Instant);
+pub(crate) struct Window(Instant);
 
 impl Window {
-    pub fn open() -> Self {
+    pub(crate) fn open() -> Self {
         Self(Instant::now())
     }
 
     /// Blocks for what is left of the window, and returns how long it really lasted.
-    pub fn close(self) -> Duration {
+    pub(crate) fn close(self) -> Duration {
         thread::sleep(LENGTH.saturating_sub(self.0.elapsed()));
         self.0.elapsed()
     }

@@ -23,7 +23,7 @@ const BUCKETS: [f64; 12] =
 
 type Labels = ([(&'static str, Name); 1], [(&'static str, &'static str); 1]);
 
-pub struct Metrics {
+pub(crate) struct Metrics {
     calls: Family<Labels, Histogram, fn() -> Histogram>,
 }
 
@@ -38,17 +38,23 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    pub(crate) const CONTENT_TYPE: &str =
+        "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
     /// Records a finished call. `server` is `None` if the call resolved to no server.
-    pub fn count(&self, server: Option<&Arc<str>>, outcome: &'static str, duration: Duration) {
+    pub(crate) fn count(
+        &self,
+        server: Option<&Arc<str>>,
+        outcome: &'static str,
+        duration: Duration,
+    ) {
         let labels = ([("server", Name(server.cloned()))], [("outcome", outcome)]);
         self.calls.get_or_create(&labels).observe(duration.as_secs_f64());
     }
 
     /// Renders all metrics in the OpenMetrics format. `instances` gives the server and the state of
     /// each instance.
-    pub fn render(
+    pub(crate) fn render(
         &self,
         requests: usize,
         sessions: usize,

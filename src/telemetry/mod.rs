@@ -3,7 +3,7 @@
 mod metrics;
 mod traces;
 
-pub use self::{
+pub(crate) use self::{
     metrics::Metrics,
     traces::{CallSpan, Traces, trace_id},
 };

@@ -32,16 +32,16 @@ const OTHER_EXPORTERS: [&str; 4] = ["zipkin", "console", "logging", "otlp/stdout
 const CONTEXT_KEYS: [&str; 2] = ["traceparent", "tracestate"];
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Traces {
+pub(crate) struct Traces {
     provider: SdkTracerProvider,
     tracer: SdkTracer,
 }
 
 /// The span of one call. It ends when it is dropped, so a cancelled call has a span too.
-pub struct CallSpan(Context);
+pub(crate) struct CallSpan(Context);
 
 impl Traces {
-    pub fn from_environment() -> Option<Self> {
+    pub(crate) fn from_environment() -> Option<Self> {
         ENDPOINTS.into_iter().find(|name| env::var_os(name).is_some_and(|url| !url.is_empty()))?;
         if is_turned_off() {
             return None;
@@ -66,7 +66,7 @@ impl Traces {
 
     /// Starts a span in the trace that `params` name, and writes it into `params` as the parent for
     /// the server.
-    pub fn begin(&self, method: &Method, params: &mut Object) -> CallSpan {
+    pub(crate) fn begin(&self, method: &Method, params: &mut Object) -> CallSpan {
         let given = params.object(meta::META).unwrap_or_default();
         let entry = |key: &str| Some((key.to_owned(), given.text(key)?.into_owned()));
         let mut carrier: HashMap<_, _> = CONTEXT_KEYS.into_iter().filter_map(entry).collect();
@@ -83,7 +83,7 @@ impl Traces {
     }
 
     /// Sends the spans that are still waiting.
-    pub async fn close(&self) {
+    pub(crate) async fn close(&self) {
         let provider = self.provider.clone();
         let flush = move || provider.shutdown_with_timeout(FLUSH_TIMEOUT);
         let _ = tokio::task::spawn_blocking(flush).await;
@@ -113,7 +113,7 @@ fn is_turned_off() -> bool {
 
 impl CallSpan {
     /// Ends the span. Arguments and results are never added to it, because they may be private.
-    pub fn end(self, attributes: [(&'static str, &str); 4], has_failed: bool) {
+    pub(crate) fn end(self, attributes: [(&'static str, &str); 4], has_failed: bool) {
         let span = self.0.span();
         span.set_attributes(attributes.map(|(key, value)| KeyValue::new(key, value.to_owned())));
         if has_failed {
@@ -123,7 +123,7 @@ impl CallSpan {
 }
 
 /// Returns the id of the trace that a request belongs to.
-pub fn trace_id(params: &Object) -> Option<String> {
+pub(crate) fn trace_id(params: &Object) -> Option<String> {
     let meta = params.object(meta::META)?;
     let id = meta.text("traceparent")?.split('-').nth(1)?.to_owned();
     (id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(id)

@@ -7,7 +7,7 @@ use crate::credentials::Unauthorized;
 /// The reason why a request got no reply. Each message is worded to end a sentence about the
 /// server, and contains no secret.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Failure {
+pub(crate) enum Failure {
     /// The request never reached the server.
     #[error("{0}")]
     Unreachable(String),
@@ -28,7 +28,7 @@ pub enum Failure {
 
 impl Failure {
     /// Returns the message without the server's stderr, and the stderr part separately.
-    pub fn parts(&self) -> (String, &str) {
+    pub(crate) fn parts(&self) -> (String, &str) {
         match self {
             Self::Server { reason, stderr } => (reason.clone(), stderr),
             other => (other.to_string(), ""),

@@ -77,7 +77,7 @@ pub(super) struct Negotiation<'a> {
 }
 
 impl Negotiation<'_> {
-    pub async fn connect(&mut self) -> Result<Connection, Failure> {
+    pub(crate) async fn connect(&mut self) -> Result<Connection, Failure> {
         if self.connector.is_legacy_only() {
             return self.connect_legacy(self.connector).await;
         }

@@ -14,8 +14,8 @@ mod rpc;
 pub mod testing;
 
 #[cfg(unix)]
-pub use self::connector::child::sweep;
-pub use self::{
+pub(crate) use self::connector::child::sweep;
+pub(crate) use self::{
     connector::{Connector, ConnectorFactory, Connectors},
     failure::Failure,
     instance::{Instance, Lease, Observer, Pool, ServerState, StateLoss, Subscription, Topic},

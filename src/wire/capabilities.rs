@@ -7,7 +7,7 @@ use super::{Json, Method, Object, meta::APPS_EXTENSION};
 
 /// The client capabilities that can change what a legacy server does for a whole session.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct ClientFeatures {
+pub(crate) struct ClientFeatures {
     pub sampling: bool,
     pub sampling_tools: bool,
     pub sampling_context: bool,
@@ -19,7 +19,7 @@ pub struct ClientFeatures {
 
 impl ClientFeatures {
     /// Reads the features from a client's `capabilities` object.
-    pub fn from_capabilities(capabilities: &Object) -> Self {
+    pub(crate) fn from_capabilities(capabilities: &Object) -> Self {
         let sampling = capabilities.object("sampling");
         let elicitation = capabilities.object("elicitation");
         let has = |group: &Option<Object>, key| group.as_ref().is_some_and(|group| group.has(key));
@@ -35,7 +35,7 @@ impl ClientFeatures {
         }
     }
 
-    pub fn to_capabilities(self) -> Object {
+    pub(crate) fn to_capabilities(self) -> Object {
         let group = |members: &[(&str, bool)]| {
             let offered = members.iter().filter(|(_, offered)| *offered);
             offered.fold(Object::new(), |group, (key, _)| group.with(key, Object::new()))
@@ -59,7 +59,7 @@ impl ClientFeatures {
     }
 
     /// Whether a client with these capabilities can answer this request.
-    pub fn supports(self, method: &Method, params: &Object) -> bool {
+    pub(crate) fn supports(self, method: &Method, params: &Object) -> bool {
         match method {
             Method::Sample => self.sampling && (self.sampling_tools || !params.has("tools")),
             Method::Elicit if params.is("mode", "url") => self.urls,

@@ -16,7 +16,7 @@ const MAX_MESSAGES: usize = 1024;
 
 /// What surrounds a message on its line, ordered from least to most trustworthy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Surroundings {
+pub(crate) enum Surroundings {
     /// Text that introduces the message, such as `sending: `. The line is probably a log entry.
     Label,
     /// Other text, such as `working...`.
@@ -30,7 +30,7 @@ fn pattern(pattern: &str) -> Regex {
 }
 
 /// Returns the complete messages in `line`, in order.
-pub fn embedded_messages(line: &Bytes) -> Vec<(Message, Surroundings)> {
+pub(crate) fn embedded_messages(line: &Bytes) -> Vec<(Message, Surroundings)> {
     static START: LazyLock<Regex> =
         LazyLock::new(|| pattern(r#"\{\s*"(?:jsonrpc|id|result|error|method|params)"\s*:"#));
     let (mut found, mut gaps) = (Vec::new(), Vec::<Range<usize>>::new());
@@ -90,7 +90,7 @@ fn surroundings(text: &[u8]) -> Surroundings {
 
 /// Returns the numeric ids of everything in `line` that looks like a JSON-RPC reply, even if the
 /// reply is not valid JSON.
-pub fn reply_ids(line: &[u8]) -> impl Iterator<Item = u64> {
+pub(crate) fn reply_ids(line: &[u8]) -> impl Iterator<Item = u64> {
     /// Two patterns for each order of a reply's members. The first matches the end of the reply
     /// that has the id, and the second matches its other end.
     static ORDERS: LazyLock<[(Regex, Option<Regex>); 4]> = LazyLock::new(|| {

@@ -17,14 +17,14 @@ const MAX_BATCH_OVERHEAD: usize = 8 << 20;
 
 /// The contents of one line or one HTTP body.
 #[derive(Debug)]
-pub enum Frame {
+pub(crate) enum Frame {
     Single(Message),
     Batch(Vec<Result<Message, Malformed>>),
 }
 
 /// A message that could not be parsed, with its id if that could be recovered.
 #[derive(Debug)]
-pub struct Malformed {
+pub(crate) struct Malformed {
     pub id: Option<Json>,
     /// Whether the message was a response. If so, the request `id` has failed and needs no reply.
     pub is_response: bool,
@@ -32,7 +32,7 @@ pub struct Malformed {
 }
 
 impl Frame {
-    pub fn parse(source: &Bytes, max_nesting: usize) -> Result<Self, Malformed> {
+    pub(crate) fn parse(source: &Bytes, max_nesting: usize) -> Result<Self, Malformed> {
         if source.trim_ascii_start().first() == Some(&b'{') {
             return Message::parse(source, max_nesting).map(Self::Single);
         }
@@ -54,7 +54,7 @@ impl Frame {
         }
     }
 
-    pub fn into_messages(self) -> impl Iterator<Item = Result<Message, Malformed>> {
+    pub(crate) fn into_messages(self) -> impl Iterator<Item = Result<Message, Malformed>> {
         let (single, batch) = match self {
             Self::Single(message) => (Some(Ok(message)), Vec::new()),
             Self::Batch(batch) => (None, batch),
@@ -194,7 +194,7 @@ impl Malformed {
     }
 
     /// Returns the error response for the message's sender.
-    pub fn into_response(self) -> Message {
+    pub(crate) fn into_response(self) -> Message {
         let id = self.id.filter(|_| !self.is_response).unwrap_or(Json::NULL);
         Message::Response { id, reply: Err(self.error) }
     }

@@ -16,10 +16,10 @@ use serde_json::Value;
 
 use super::{Json, Method, Object, RpcError};
 
-pub const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
-pub const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
-pub const METHOD: HeaderName = HeaderName::from_static("mcp-method");
-pub const NAME: HeaderName = HeaderName::from_static("mcp-name");
+pub(crate) const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
+pub(crate) const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
+pub(crate) const METHOD: HeaderName = HeaderName::from_static("mcp-method");
+pub(crate) const NAME: HeaderName = HeaderName::from_static("mcp-name");
 const PARAM_PREFIX: &str = "mcp-param-";
 const ANNOTATION: &str = "x-mcp-header";
 /// The limit on mirrored arguments of one tool. It is far more headers than HTTP servers accept.
@@ -27,7 +27,7 @@ const MAX_PARAMS: usize = 1024;
 
 /// An argument that its tool's schema asks to have mirrored in a header.
 #[derive(Clone, Debug)]
-pub struct Param {
+pub(crate) struct Param {
     header: HeaderName,
     path: Vec<String>,
     is_integer: bool,
@@ -35,7 +35,7 @@ pub struct Param {
 
 impl Param {
     /// Returns the arguments that an input schema annotates. Fails if an annotation is invalid.
-    pub fn all_in(schema: &Value) -> Result<Vec<Self>> {
+    pub(crate) fn all_in(schema: &Value) -> Result<Vec<Self>> {
         let mut params = Vec::new();
         collect(schema, Some(Vec::new()), &mut params)?;
         Ok(params)
@@ -104,7 +104,7 @@ fn is_mirrorable(kind: &Value) -> bool {
 }
 
 /// Adds `Mcp-Method` and `Mcp-Name`.
-pub fn mirror(headers: &mut HeaderMap, method: &Method, params: &Object) {
+pub(crate) fn mirror(headers: &mut HeaderMap, method: &Method, params: &Object) {
     headers.insert(METHOD, encode(method.as_str()));
     if let Some(subject) = method.subject_key().and_then(|key| params.text(key)) {
         headers.insert(NAME, encode(&subject));
@@ -112,7 +112,7 @@ pub fn mirror(headers: &mut HeaderMap, method: &Method, params: &Object) {
 }
 
 /// Checks that `Mcp-Method` and `Mcp-Name` agree with the body.
-pub fn check(headers: &HeaderMap, method: &Method, params: &Object) -> Result<(), RpcError> {
+pub(crate) fn check(headers: &HeaderMap, method: &Method, params: &Object) -> Result<(), RpcError> {
     if single_value(headers, &METHOD)? != Some(method.as_str()) {
         return Err(mismatch(&METHOD));
     }
@@ -124,14 +124,14 @@ pub fn check(headers: &HeaderMap, method: &Method, params: &Object) -> Result<()
 }
 
 /// Returns the `Mcp-Param-*` headers among `headers`.
-pub fn params_in(headers: &HeaderMap) -> HeaderMap {
+pub(crate) fn params_in(headers: &HeaderMap) -> HeaderMap {
     let params = headers.iter().filter(|(name, _)| name.as_str().starts_with(PARAM_PREFIX));
     params.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
 /// Builds the `Mcp-Param-*` headers for a call. The headers `received` from a modern HTTP client
 /// must agree with the body. Received headers that match no annotation are passed on.
-pub fn for_call(
+pub(crate) fn for_call(
     annotated: &[Param],
     params: &Object,
     received: Option<&HeaderMap>,
@@ -168,7 +168,7 @@ fn same_integer(left: &str, right: &str) -> bool {
 
 /// Returns the value of a header, and fails if the header is repeated. A proxy might have routed
 /// the request by the value that we did not check.
-pub fn single_value<'h>(
+pub(crate) fn single_value<'h>(
     headers: &'h HeaderMap,
     name: &HeaderName,
 ) -> Result<Option<&'h str>, RpcError> {
@@ -180,13 +180,13 @@ pub fn single_value<'h>(
     }
 }
 
-pub fn mismatch(name: &HeaderName) -> RpcError {
+pub(crate) fn mismatch(name: &HeaderName) -> RpcError {
     let message = format_args!("The header {name} is missing, malformed or differs from the body");
     RpcError::new(ErrorCode::HEADER_MISMATCH, message)
 }
 
 /// Converts text to a header value, in MCP's Base64 form unless it is plain printable ASCII.
-pub fn encode(text: &str) -> HeaderValue {
+pub(crate) fn encode(text: &str) -> HeaderValue {
     let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
         && text.trim() == text
         && base64_contents(text).is_none();
@@ -199,7 +199,7 @@ pub fn encode(text: &str) -> HeaderValue {
     value.expect("printable ASCII")
 }
 
-pub fn decode(value: &str) -> Option<Cow<'_, str>> {
+pub(crate) fn decode(value: &str) -> Option<Cow<'_, str>> {
     let Some(encoded) = base64_contents(value) else { return Some(value.into()) };
     String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok().map(Cow::Owned)
 }

@@ -12,7 +12,7 @@ const READ_SIZE: usize = 16 * 1024;
 /// A buffer that has grown beyond this size is not reused for the next line.
 const MAX_REUSED_CAPACITY: usize = 256 * READ_SIZE;
 
-pub struct LineReader<R> {
+pub(crate) struct LineReader<R> {
     pipe: R,
     buffer: BytesMut,
     /// The number of bytes at the start of the buffer that are known to have no line break.
@@ -22,7 +22,7 @@ pub struct LineReader<R> {
 }
 
 impl<R: AsyncRead + Unpin> LineReader<R> {
-    pub fn new(pipe: R) -> Self {
+    pub(crate) fn new(pipe: R) -> Self {
         Self { pipe, buffer: BytesMut::new(), searched: 0, oversized: None }
     }
 
@@ -30,7 +30,7 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
     ///
     /// A line over `limit` is an error. It is never buffered whole, and does not affect the next
     /// line.
-    pub async fn next(&mut self, limit: ByteSize) -> Option<Result<Bytes, Malformed>> {
+    pub(crate) async fn next(&mut self, limit: ByteSize) -> Option<Result<Bytes, Malformed>> {
         let max = limit.as_u64() as usize;
         loop {
             self.skip_blank_lines().await;
@@ -97,7 +97,10 @@ fn head_of(line: &[u8]) -> Bytes {
 
 /// Writes the messages of `queue` until it closes. Messages that are queued together share one
 /// write.
-pub async fn write_lines(queue: &Queue, mut pipe: impl AsyncWrite + Unpin) -> io::Result<()> {
+pub(crate) async fn write_lines(
+    queue: &Queue,
+    mut pipe: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
     while queue.has_more().await {
         for chunk in queue.take_text(b"", b"\n") {
             pipe.write_all(&chunk).await?;

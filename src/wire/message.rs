@@ -2,10 +2,10 @@
 
 use super::{Json, Method, Object, Output, RpcError};
 
-pub type Reply = Result<Object, RpcError>;
+pub(crate) type Reply = Result<Object, RpcError>;
 
 #[derive(Clone, Debug)]
-pub enum Message {
+pub(crate) enum Message {
     Request(Request),
     Notification(Notification),
     Response {
@@ -18,25 +18,25 @@ pub enum Message {
 }
 
 #[derive(Clone, Debug)]
-pub struct Request {
+pub(crate) struct Request {
     pub id: Json,
     pub method: Method,
     pub params: Object,
 }
 
 #[derive(Clone, Debug)]
-pub struct Notification {
+pub(crate) struct Notification {
     pub method: Method,
     pub params: Object,
 }
 
 impl Message {
-    pub fn notification(method: Method, params: Object) -> Self {
+    pub(crate) fn notification(method: Method, params: Object) -> Self {
         Self::Notification(Notification { method, params })
     }
 
     /// Estimates the length of the message's text in bytes, slightly too high.
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         const ENVELOPE: usize = 96;
         let contents = match self {
             Self::Request(request) => request.id.0.len() + request.params.size(),
@@ -50,7 +50,7 @@ impl Message {
     }
 
     /// Returns the memory that the message uses in addition to its text. See [`Object::overhead`].
-    pub fn overhead(&self) -> usize {
+    pub(crate) fn overhead(&self) -> usize {
         match self {
             Self::Request(Request { params: body, .. })
             | Self::Notification(Notification { params: body, .. })
@@ -59,7 +59,7 @@ impl Message {
         }
     }
 
-    pub fn write(&self, out: &mut impl Output) {
+    pub(crate) fn write(&self, out: &mut impl Output) {
         let (id, method, key, body) = match self {
             Self::Request(it) => (Some(&it.id), Some(&it.method), "params", &it.params),
             Self::Notification(it) => (None, Some(&it.method), "params", &it.params),
@@ -87,7 +87,7 @@ impl Message {
         out.put(b"}");
     }
 
-    pub fn to_vec(&self) -> Vec<u8> {
+    pub(crate) fn to_vec(&self) -> Vec<u8> {
         let mut out = Vec::with_capacity(self.size());
         self.write(&mut out);
         out

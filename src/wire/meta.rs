@@ -6,24 +6,24 @@ use rmcp::model::Implementation;
 
 use super::{Json, Object};
 
-pub const META: &str = "_meta";
-pub const PROGRESS_TOKEN: &str = "progressToken";
-pub const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
-pub const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
-pub const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
-pub const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
-pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
-pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
+pub(crate) const META: &str = "_meta";
+pub(crate) const PROGRESS_TOKEN: &str = "progressToken";
+pub(crate) const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
+pub(crate) const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+pub(crate) const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
+pub(crate) const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
+pub(crate) const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+pub(crate) const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
 
-pub const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
-pub const APPS_EXTENSION: &str = "io.modelcontextprotocol/ui";
+pub(crate) const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
+pub(crate) const APPS_EXTENSION: &str = "io.modelcontextprotocol/ui";
 
-pub static GATEWAY_INFO: LazyLock<Json> = LazyLock::new(|| {
+pub(crate) static GATEWAY_INFO: LazyLock<Json> = LazyLock::new(|| {
     Json::of(&Implementation::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION")))
 });
 
 /// Changes the `_meta` of `body`. If the change leaves `_meta` empty, it is removed.
-pub fn edit(body: &mut Object, change: impl FnOnce(&mut Object)) {
+pub(crate) fn edit(body: &mut Object, change: impl FnOnce(&mut Object)) {
     let before = body.object(META).unwrap_or_default();
     let mut after = before.clone();
     change(&mut after);

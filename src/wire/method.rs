@@ -94,7 +94,7 @@ impl fmt::Display for Method {
 
 /// The four kinds of items that a server lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum ListKind {
+pub(crate) enum ListKind {
     Tools,
     Prompts,
     Resources,
@@ -102,17 +102,18 @@ pub enum ListKind {
 }
 
 impl ListKind {
-    pub const ALL: [Self; 4] = [Self::Tools, Self::Prompts, Self::Resources, Self::Templates];
+    pub(crate) const ALL: [Self; 4] =
+        [Self::Tools, Self::Prompts, Self::Resources, Self::Templates];
 
-    pub fn listed_by(method: &Method) -> Option<Self> {
+    pub(crate) fn listed_by(method: &Method) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.method() == *method)
     }
 
-    pub fn changed_by(method: &Method) -> Option<Self> {
+    pub(crate) fn changed_by(method: &Method) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.notification() == *method)
     }
 
-    pub fn method(self) -> Method {
+    pub(crate) fn method(self) -> Method {
         match self {
             Self::Tools => Method::ListTools,
             Self::Prompts => Method::ListPrompts,
@@ -121,7 +122,7 @@ impl ListKind {
         }
     }
 
-    pub fn notification(self) -> Method {
+    pub(crate) fn notification(self) -> Method {
         match self {
             Self::Tools => Method::ToolsChanged,
             Self::Prompts => Method::PromptsChanged,
@@ -130,14 +131,14 @@ impl ListKind {
     }
 
     /// Returns the key of the items in a list result.
-    pub fn key(self) -> &'static str {
+    pub(crate) fn key(self) -> &'static str {
         match self {
             Self::Templates => "resourceTemplates",
             other => other.capability(),
         }
     }
 
-    pub fn capability(self) -> &'static str {
+    pub(crate) fn capability(self) -> &'static str {
         match self {
             Self::Tools => "tools",
             Self::Prompts => "prompts",
@@ -146,7 +147,7 @@ impl ListKind {
     }
 
     /// Returns the key in a `subscriptions/listen` filter that subscribes to changes of this list.
-    pub fn filter(self) -> &'static str {
+    pub(crate) fn filter(self) -> &'static str {
         match self {
             Self::Tools => "toolsListChanged",
             Self::Prompts => "promptsListChanged",

@@ -24,27 +24,30 @@ impl Output for Vec<u8> {
 
 /// An output that shares large values instead of copying them. So a list is in memory only once,
 /// however many clients it is being sent to.
-pub struct Chunks {
+pub(crate) struct Chunks {
     finished: Vec<Bytes>,
     last: Vec<u8>,
 }
 
 impl Chunks {
     /// Creates an output for text of about this many bytes.
-    pub fn for_size(bytes: usize) -> Self {
+    pub(crate) fn for_size(bytes: usize) -> Self {
         Self { finished: Vec::new(), last: Vec::with_capacity(bytes.min(MIN_SHARED_LEN)) }
     }
 
     /// Returns the chunks. `guard` is dropped with the last chunk, which is after all have been
     /// sent.
-    pub fn finish(mut self, guard: impl Send + 'static) -> Vec<Bytes> {
+    pub(crate) fn finish(mut self, guard: impl Send + 'static) -> Vec<Bytes> {
         self.finished.push(guarded(self.last, guard));
         self.finished
     }
 }
 
 /// Wraps `bytes` so that `guard` stays alive for as long as they are in memory.
-pub fn guarded(bytes: impl AsRef<[u8]> + Send + 'static, guard: impl Send + 'static) -> Bytes {
+pub(crate) fn guarded(
+    bytes: impl AsRef<[u8]> + Send + 'static,
+    guard: impl Send + 'static,
+) -> Bytes {
     struct Guarded<B, G>(B, G);
     impl<B: AsRef<[u8]>, G> AsRef<[u8]> for Guarded<B, G> {
         fn as_ref(&self) -> &[u8] {

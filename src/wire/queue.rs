@@ -14,7 +14,7 @@ const CAPACITY: usize = 1024 * 1024;
 
 /// The messages that are waiting for one reader.
 #[derive(Default)]
-pub struct Queue {
+pub(crate) struct Queue {
     state: Mutex<State>,
     filled: Notify,
     drained: Notify,
@@ -41,22 +41,22 @@ impl State {
 
 impl Queue {
     /// Creates a queue whose bytes count against `share`.
-    pub fn with_share(share: &Share) -> Self {
+    pub(crate) fn with_share(share: &Share) -> Self {
         Self { reservation: Some(share.reserve(0)), ..Self::default() }
     }
 
-    pub fn share(&self) -> Option<&Share> {
+    pub(crate) fn share(&self) -> Option<&Share> {
         self.reservation.as_ref().map(Reservation::share)
     }
 
     /// Waits for space, then adds the message. Returns false if the queue closed first.
-    pub async fn send(&self, message: Message) -> bool {
+    pub(crate) async fn send(&self, message: Message) -> bool {
         self.wait_for_space().await;
         self.push(message)
     }
 
     /// Waits until the queue is not full, or is closed.
-    pub async fn wait_for_space(&self) {
+    pub(crate) async fn wait_for_space(&self) {
         loop {
             let drained = self.drained.notified();
             if self.state.lock().has_space() {
@@ -68,7 +68,7 @@ impl Queue {
 
     /// Adds the message without waiting, or drops it if the queue is full or the share is used up.
     /// This is for messages that may come in floods, which must not delay anyone.
-    pub fn try_send(&self, message: Message) -> bool {
+    pub(crate) fn try_send(&self, message: Message) -> bool {
         let (has_space, queued) = {
             let state = self.state.lock();
             (state.has_space(), state.bytes)
@@ -79,7 +79,7 @@ impl Queue {
 
     /// Adds the message even if the queue is full. This is for messages whose number is limited
     /// elsewhere. Returns false if the queue is closed.
-    pub fn push(&self, message: Message) -> bool {
+    pub(crate) fn push(&self, message: Message) -> bool {
         let mut state = self.state.lock();
         if state.closed {
             return false;
@@ -94,36 +94,36 @@ impl Queue {
     }
 
     /// Returns the next message, or `None` once the queue is closed and empty. Cancel safe.
-    pub async fn next(&self) -> Option<Message> {
+    pub(crate) async fn next(&self) -> Option<Message> {
         self.wait_for_message().await;
         self.try_next()
     }
 
     /// Waits until there is a message, or the queue is closed.
-    pub async fn wait_for_message(&self) {
+    pub(crate) async fn wait_for_message(&self) {
         while self.state.lock().is_open_and_empty() {
             self.filled.notified().await;
         }
     }
 
     /// Waits until there is a message. Returns false once the queue is closed and empty.
-    pub async fn has_more(&self) -> bool {
+    pub(crate) async fn has_more(&self) -> bool {
         self.wait_for_message().await;
         !self.is_empty()
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.state.lock().messages.is_empty()
     }
 
-    pub fn try_next(&self) -> Option<Message> {
+    pub(crate) fn try_next(&self) -> Option<Message> {
         let mut state = self.state.lock();
         let message = state.messages.pop_front()?;
         self.release(&mut state, memory_size(&message));
         Some(message)
     }
 
-    pub fn take_all(&self) -> VecDeque<Message> {
+    pub(crate) fn take_all(&self) -> VecDeque<Message> {
         let mut state = self.state.lock();
         let all = state.bytes;
         self.release(&mut state, all);
@@ -132,7 +132,7 @@ impl Queue {
 
     /// Takes all the messages as text, each between `before` and `after`. They count against the
     /// share until the last chunk is dropped.
-    pub fn take_text(&self, before: &[u8], after: &[u8]) -> Vec<Bytes> {
+    pub(crate) fn take_text(&self, before: &[u8], after: &[u8]) -> Vec<Bytes> {
         let messages = self.take_all();
         let size = messages.iter().map(Message::size).sum();
         let reservation = self.share().map(|share| share.reserve(size));
@@ -154,13 +154,13 @@ impl Queue {
     }
 
     /// Refuses further messages. Those already queued are still delivered.
-    pub fn close(&self) {
+    pub(crate) fn close(&self) {
         self.state.lock().closed = true;
         self.filled.notify_one();
         self.drained.notify_waiters();
     }
 
-    pub fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         self.state.lock().closed
     }
 }

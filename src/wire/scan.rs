@@ -19,7 +19,7 @@ pub enum JsonError {
     TooManyEntries(usize),
 }
 
-pub struct Scanner<'a> {
+pub(crate) struct Scanner<'a> {
     source: &'a Bytes,
     at: usize,
     /// The closing bracket of each open container. This stack replaces recursion, so any depth is
@@ -30,13 +30,13 @@ pub struct Scanner<'a> {
 }
 
 impl<'a> Scanner<'a> {
-    pub fn new(source: &'a Bytes) -> Self {
+    pub(crate) fn new(source: &'a Bytes) -> Self {
         Self { source, at: 0, closers: Vec::new(), max_depth: 0, saw_line_break: false }
     }
 
     /// Skips white space, and returns the next byte without consuming it.
     #[inline]
-    pub fn peek(&mut self) -> Option<u8> {
+    pub(crate) fn peek(&mut self) -> Option<u8> {
         loop {
             match *self.source.get(self.at)? {
                 byte @ b'!'.. => return Some(byte),
@@ -49,13 +49,13 @@ impl<'a> Scanner<'a> {
     }
 
     /// Consumes the next value, and returns its text.
-    pub fn value(&mut self) -> Result<Bytes, JsonError> {
+    pub(crate) fn value(&mut self) -> Result<Bytes, JsonError> {
         self.with_text(Self::skip_value).map(|((), text)| text)
     }
 
     /// Runs `scan` on the next value, and returns its result together with the value's text.
     #[inline]
-    pub fn with_text<T>(
+    pub(crate) fn with_text<T>(
         &mut self,
         scan: impl FnOnce(&mut Self) -> Result<T, JsonError>,
     ) -> Result<(T, Bytes), JsonError> {
@@ -65,7 +65,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Scans an object. `member` is called with each key, still quoted, and must consume its value.
-    pub fn object(
+    pub(crate) fn object(
         &mut self,
         mut member: impl FnMut(&mut Self, &'a [u8]) -> Result<(), JsonError>,
     ) -> Result<(), JsonError> {
@@ -76,7 +76,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Scans an array. `item` is called before each item, and must consume it.
-    pub fn array<T>(
+    pub(crate) fn array<T>(
         &mut self,
         mut item: impl FnMut(&mut Self) -> Result<T, JsonError>,
     ) -> Result<Vec<T>, JsonError> {
@@ -87,7 +87,7 @@ impl<'a> Scanner<'a> {
 
     /// Returns the next value, and steps into any array that has items. The source must be valid
     /// JSON.
-    pub fn next_leaf(&mut self) -> Option<Bytes> {
+    pub(crate) fn next_leaf(&mut self) -> Option<Bytes> {
         loop {
             let (byte, start) = (self.peek()?, self.at);
             if !matches!(byte, b'[' | b']' | b',') {
@@ -101,12 +101,12 @@ impl<'a> Scanner<'a> {
     }
 
     /// Checks that only white space is left.
-    pub fn end(&mut self) -> Result<(), JsonError> {
+    pub(crate) fn end(&mut self) -> Result<(), JsonError> {
         self.peek().map_or(Ok(()), |_| Err(self.invalid()))
     }
 
     /// Returns a part of the source as `Bytes`, without copying it.
-    pub fn slice_of(&self, part: &[u8]) -> Bytes {
+    pub(crate) fn slice_of(&self, part: &[u8]) -> Bytes {
         self.source.slice_ref(part)
     }
 

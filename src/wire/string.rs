@@ -10,7 +10,7 @@ const BLOCK: usize = 32;
 /// Returns the offset of the closing quote in `rest`, which is the text after an opening quote. The
 /// error is the offset at which the string is invalid.
 #[inline]
-pub fn closing_quote(rest: &[u8]) -> Result<usize, usize> {
+pub(crate) fn closing_quote(rest: &[u8]) -> Result<usize, usize> {
     // Most strings are short and plain.
     let first = Block::of(rest).specials().trailing_zeros() as usize;
     if rest.get(first) == Some(&b'"') { Ok(first) } else { closing_quote_of_any(rest) }

@@ -21,7 +21,7 @@ use crate::{
 
 /// Records that have been read from the journal, and are stored in one transaction.
 #[derive(Default)]
-pub struct Batch {
+pub(crate) struct Batch {
     calls: BTreeMap<CallId, Vec<(Line, WriterId)>>,
     events: Vec<Line>,
     /// The writers that have ended, and whose last records are in this batch.
@@ -29,7 +29,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn add(&mut self, line: &[u8], segment: &Segment, offset: u64) {
+    pub(crate) fn add(&mut self, line: &[u8], segment: &Segment, offset: u64) {
         let line = match Line::parse(line) {
             Ok(line) => line.storable(),
             Err(why) => {
@@ -49,11 +49,11 @@ impl Batch {
         }
     }
 
-    pub fn end_writer(&mut self, writer: WriterId) {
+    pub(crate) fn end_writer(&mut self, writer: WriterId) {
         self.ended.push(writer);
     }
 
-    pub fn store(mut self, sql: &Sql) -> Result<()> {
+    pub(crate) fn store(mut self, sql: &Sql) -> Result<()> {
         let events = self.events.iter().map(|line| -> [Value; _] {
             let (kind, detail) = (line.event.as_str(), line.detail.as_str());
             let time = line.time.as_microsecond();

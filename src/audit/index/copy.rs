@@ -16,14 +16,14 @@ use crate::{
 /// The batch size of a rebuild, which limits its memory use.
 const BATCH_LINES: usize = 1 << 16;
 
-pub fn append(sql: &Sql, segment: &Segment, start: u64, lines: Vec<u8>) -> Result<()> {
+pub(crate) fn append(sql: &Sql, segment: &Segment, start: u64, lines: Vec<u8>) -> Result<()> {
     let values = [segment.to_string().into(), i64::try_from(start)?.into(), lines.into()];
     let insert = "INSERT INTO audit_journal (segment, start, lines) VALUES ($1, $2, $3)";
     sql.execute_each(insert, [values]).map(drop)
 }
 
 /// Visits each segment that has been indexed, oldest first.
-pub fn read_all(
+pub(crate) fn read_all(
     sql: &Sql,
     progress: impl Progress,
     mut visit: impl FnMut(Segment, &mut Lines<&[u8]>) -> Result<()>,
@@ -45,7 +45,7 @@ pub fn read_all(
 
 /// Deletes each segment that is incomplete in the copy but complete in `folder`, so that the next
 /// catch-up ships it again.
-pub fn drop_damaged(sql: &Sql, folder: &Folder) -> Result<()> {
+pub(crate) fn drop_damaged(sql: &Sql, folder: &Folder) -> Result<()> {
     let indexed = checkpoints(sql)?;
     for (segment, checkpoint) in indexed.iter().filter(|it| folder.size(it.0) >= it.1.bytes) {
         let name = [segment.to_string().into()];
@@ -59,7 +59,7 @@ pub fn drop_damaged(sql: &Sql, folder: &Folder) -> Result<()> {
 }
 
 /// Fills an empty index from the copy.
-pub fn replay(sql: &Sql, progress: impl Progress) -> Result<()> {
+pub(crate) fn replay(sql: &Sql, progress: impl Progress) -> Result<()> {
     read_all(sql, progress, |segment, lines| {
         let mut batch = Batch::default();
         for count in 1.. {

@@ -144,7 +144,7 @@ impl Filter {
 }
 
 /// Parses a point in time: a timestamp, a local date or time, or a duration before now.
-pub fn parse_time(text: &str) -> Result<Timestamp> {
+pub(crate) fn parse_time(text: &str) -> Result<Timestamp> {
     let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
     let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.0).ok();
     let time = text.parse().ok().or_else(local).or_else(ago);
@@ -158,7 +158,7 @@ fn escape(text: &str) -> String {
 
 /// The conditions of a `WHERE` clause. Untrusted text appears only in the bound values.
 #[derive(Default)]
-pub struct Conditions<'a> {
+pub(crate) struct Conditions<'a> {
     all: Vec<String>,
     pub values: Vec<Value<'a>>,
     /// Whether a condition has already selected the SQL index to use.

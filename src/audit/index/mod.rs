@@ -18,12 +18,12 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Context, Result};
 
-pub use self::{
-    filter::{Filter, IndexRevision, parse_time},
+pub use self::{filter::Filter, usage::Dimension};
+pub(crate) use self::{
+    filter::{IndexRevision, parse_time},
     query::Event,
     row::LoggedCall,
     stats::CallStats,
-    usage::Dimension,
 };
 use super::segment::{Folder, Segment};
 use crate::store::{Database, Sql, State};

@@ -10,7 +10,7 @@ use crate::{
     store::{Row, Sql},
 };
 
-pub const EVENT_COLUMNS: &[&str] = &["happened", "kind", "user_name", "detail"];
+pub(crate) const EVENT_COLUMNS: &[&str] = &["happened", "kind", "user_name", "detail"];
 
 /// A recorded event: anything in the audit log that is not a call.
 #[derive(Debug, Serialize)]
@@ -89,11 +89,11 @@ impl Index {
 }
 
 /// Returns the statement that selects one call by the two parts of its id.
-pub fn select_by_id() -> String {
+pub(crate) fn select_by_id() -> String {
     format!("SELECT {} FROM audit_calls WHERE began = $1 AND serial = $2", COLUMNS.join(", "))
 }
 
-pub fn revision(sql: &Sql) -> Result<IndexRevision> {
+pub(crate) fn revision(sql: &Sql) -> Result<IndexRevision> {
     Ok(IndexRevision(sql.number("SELECT revision FROM audit_revision", &[])?.unwrap_or(0)))
 }
 

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// The names of the columns of `audit_calls`, in the order of [`LoggedCall::columns`].
-pub static COLUMNS: LazyLock<[&str; 20]> =
+pub(crate) static COLUMNS: LazyLock<[&str; 20]> =
     LazyLock::new(|| LoggedCall::default().columns(0).map(|(name, _)| name));
 
 /// A call as the index stores it: all of its records combined.
@@ -175,6 +175,6 @@ impl LoggedCall {
     }
 }
 
-pub fn read_id(row: &Row) -> Result<CallId> {
+pub(crate) fn read_id(row: &Row) -> Result<CallId> {
     Ok(CallId { micros: row.integer("began")?, serial: row.integer("serial")? })
 }

@@ -31,12 +31,12 @@ const COLUMNS: &[&str] = &["number", "since", "until", "records", "bloom"];
 
 /// A table of blocks for n-grams of the given lengths. A search reads only one table, so the short
 /// n-grams do not slow down searches for longer texts.
-pub struct BloomTable {
+pub(crate) struct BloomTable {
     name: &'static str,
     lengths: RangeInclusive<usize>,
 }
 
-pub static TABLES: [BloomTable; 2] = [
+pub(crate) static TABLES: [BloomTable; 2] = [
     BloomTable { name: "audit_long_runs", lengths: 4..=4 },
     BloomTable { name: "audit_short_runs", lengths: 1..=3 },
 ];
@@ -50,7 +50,7 @@ struct Block {
 }
 
 /// Removes the blocks whose calls all began within `period`.
-pub fn delete_blocks(sql: &Sql, period: Range<i64>) -> Result<()> {
+pub(crate) fn delete_blocks(sql: &Sql, period: Range<i64>) -> Result<()> {
     TABLES.iter().try_for_each(|BloomTable { name, .. }| {
         let delete = format!("DELETE FROM {name} WHERE since >= $1 AND until <= $2");
         sql.execute(&delete, &[period.start.into(), period.end.into()]).map(drop)
@@ -59,7 +59,7 @@ pub fn delete_blocks(sql: &Sql, period: Range<i64>) -> Result<()> {
 
 impl BloomTable {
     /// Adds the lines to the last block, and creates new blocks when that is full.
-    pub fn add<'l>(&self, sql: &Sql, lines: impl Iterator<Item = &'l Line>) -> Result<()> {
+    pub(crate) fn add<'l>(&self, sql: &Sql, lines: impl Iterator<Item = &'l Line>) -> Result<()> {
         let (name, columns) = (self.name, COLUMNS.join(", "));
         let last = format!("SELECT {columns} FROM {name} ORDER BY number DESC LIMIT 1");
         let mut blocks = sql.collect(&last, &[], Block::read)?;

@@ -56,7 +56,7 @@ impl Index {
     }
 }
 
-pub fn checkpoints(sql: &Sql) -> Result<BTreeMap<Segment, Checkpoint>> {
+pub(crate) fn checkpoints(sql: &Sql) -> Result<BTreeMap<Segment, Checkpoint>> {
     let rows = sql.collect("SELECT name, bytes, closed, arrival FROM audit_segments", &[], |row| {
         let (segment, bytes) = (row.string("name")?.parse()?, row.integer("bytes")?.try_into()?);
         let (is_closed, arrival) = (row.integer("closed")? == 1, row.integer("arrival")?);
@@ -65,7 +65,7 @@ pub fn checkpoints(sql: &Sql) -> Result<BTreeMap<Segment, Checkpoint>> {
     Ok(rows?.into_iter().collect())
 }
 
-pub fn expired_among<'s>(
+pub(crate) fn expired_among<'s>(
     sql: &Sql,
     segments: impl IntoIterator<Item = &'s Segment>,
 ) -> Result<BTreeSet<Segment>> {

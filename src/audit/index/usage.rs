@@ -154,10 +154,10 @@ fn stats_for<'a>(groups: &'a mut HashMap<String, CallStats>, name: &str) -> &'a 
 
 /// Pending changes to `audit_usage`, by dimension, span, start time and name.
 #[derive(Default)]
-pub struct UsageChanges(BTreeMap<(Dimension, i64, i64), HashMap<String, CallStats>>);
+pub(crate) struct UsageChanges(BTreeMap<(Dimension, i64, i64), HashMap<String, CallStats>>);
 
 impl UsageChanges {
-    pub fn count(&mut self, call: &LoggedCall, weight: i64) {
+    pub(crate) fn count(&mut self, call: &LoggedCall, weight: i64) {
         for dimension in Dimension::ALL.into_iter().filter(|_| call.has_begun()) {
             for span in SPANS {
                 let groups =
@@ -167,7 +167,7 @@ impl UsageChanges {
         }
     }
 
-    pub fn store(self, sql: &Sql) -> Result<()> {
+    pub(crate) fn store(self, sql: &Sql) -> Result<()> {
         for ((dimension, span, began), mut groups) in self.0 {
             let row = |name: &str, stats: Option<Vec<u8>>| -> Vec<Value> {
                 let key =

@@ -18,11 +18,11 @@ const OBSERVATION_TIME: Duration = Duration::from_secs(25 * 3600);
 const MIN_VALID_DATE: Date = jiff::civil::date(2020, 1, 1);
 
 /// A segment's position in the order of writing, and its day.
-pub type SegmentDay = (i64, Date);
+pub(crate) type SegmentDay = (i64, Date);
 
 /// Returns the date that the log confirms: the earliest of its last three different days, including
 /// today. `log` must be in the order of writing.
-pub fn date_by_log(log: &[SegmentDay], today: Date) -> Option<Date> {
+pub(crate) fn date_by_log(log: &[SegmentDay], today: Date) -> Option<Date> {
     let mut days = BTreeSet::from([today]);
     for &(_, day) in log.iter().rev() {
         days.insert(day);
@@ -34,19 +34,19 @@ pub fn date_by_log(log: &[SegmentDay], today: Date) -> Option<Date> {
 }
 
 /// Tracks the earliest date that this gateway's clock, or any newly created segment, has shown.
-pub struct ClockMonitor {
+pub(crate) struct ClockMonitor {
     since: Instant,
     last_position: Option<i64>,
     earliest: Date,
 }
 
 impl ClockMonitor {
-    pub fn start(log: &[SegmentDay], today: Date) -> Self {
+    pub(crate) fn start(log: &[SegmentDay], today: Date) -> Self {
         Self { since: Instant::now(), last_position: log.last().map(|it| it.0), earliest: today }
     }
 
     /// Takes one reading. After more than a day, it returns the earliest date seen and starts over.
-    pub fn observe(&mut self, log: &[SegmentDay], today: Date) -> Option<Date> {
+    pub(crate) fn observe(&mut self, log: &[SegmentDay], today: Date) -> Option<Date> {
         let begun = log.iter().filter(|it| Some(it.0) > self.last_position).map(|it| it.1);
         self.earliest = begun.fold(self.earliest.min(today), Date::min);
         (self.since.elapsed() >= OBSERVATION_TIME)
@@ -57,7 +57,7 @@ impl ClockMonitor {
 /// Returns the days earlier than `before`, except those that have a segment which was written after
 /// a segment that is kept: the clock may have been behind then. A segment that is dated after
 /// `today` does not protect later ones.
-pub fn expired_days(log: &[SegmentDay], before: Date, today: Date) -> BTreeSet<Date> {
+pub(crate) fn expired_days(log: &[SegmentDay], before: Date, today: Date) -> BTreeSet<Date> {
     let days = || log.iter().map(|it| it.1);
     let mut first_kept =
         days().position(|day| (before..=today).contains(&day)).unwrap_or(log.len());

@@ -23,7 +23,7 @@ use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-pub use self::entry::Entry;
+pub(crate) use self::entry::Entry;
 use self::{entry::PLAIN_END_BYTES, retention::Retention, shared::Shared, tasks::BackgroundTasks};
 use super::{
     CallDetails, CallId, Index, Outcome,

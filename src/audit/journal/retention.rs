@@ -20,7 +20,7 @@ use crate::audit::{
 };
 
 /// Deletes expired segments, and keeps the state that one gateway needs between checks.
-pub struct Retention {
+pub(crate) struct Retention {
     shared: Arc<Shared>,
     clock: Option<ClockMonitor>,
     /// The last `expiry` record that was written, so that a retry does not repeat it.
@@ -28,13 +28,13 @@ pub struct Retention {
 }
 
 impl Retention {
-    pub fn new(shared: Arc<Shared>) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
         Self { shared, clock: None, recorded: None }
     }
 
     /// Deletes what is older than `keep`, measured from a trusted date. Without replicas, the index
     /// is used only if there is something to delete.
-    pub async fn expire(&mut self, index: &Index) -> Result<()> {
+    pub(crate) async fn expire(&mut self, index: &Index) -> Result<()> {
         let Some(keep) = self.shared.redactor.load().settings.keep else { return Ok(()) };
         let today = utc_day(Timestamp::now());
         let (files, positions) = index.files_and_positions().await?;
@@ -58,7 +58,7 @@ impl Retention {
     }
 
     /// Deletes the `expired` segments, which must include all segments of each of their days.
-    pub async fn delete(&mut self, index: &Index, expired: BTreeSet<Segment>) -> Result<()> {
+    pub(crate) async fn delete(&mut self, index: &Index, expired: BTreeSet<Segment>) -> Result<()> {
         let Some(last_day) = expired.iter().map(|it| it.day).max() else { return Ok(()) };
         // Each replica has its own numbers, so higher ones may have been deleted earlier.
         let earlier = if index.is_shared { index.last_expired_number().await? } else { 0 };

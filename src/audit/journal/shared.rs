@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The state that a journal shares with its background tasks.
-pub struct Shared {
+pub(crate) struct Shared {
     pub state: State,
     pub redactor: ArcSwap<Redactor>,
     pub writer: Mutex<Writer>,
@@ -25,20 +25,20 @@ pub struct Shared {
 
 impl Shared {
     /// Adds a record to the writer's buffer, and schedules a sync. Returns the record's number.
-    pub fn append(&self, writer: &mut Writer, record: &Record) -> u64 {
+    pub(crate) fn append(&self, writer: &mut Writer, record: &Record) -> u64 {
         self.sync_needed.notify_one();
         writer.append(record)
     }
 
     /// Appends a record and writes it to the file immediately.
-    pub fn write(&self, record: &Record) -> Result<(), Unwritable> {
+    pub(crate) fn write(&self, record: &Record) -> Result<(), Unwritable> {
         let mut writer = self.writer.lock();
         self.append(&mut writer, record);
         writer.flush()
     }
 
     /// Writes the summaries of omitted records that are due, or every summary if `all` is set.
-    pub fn write_summaries(&self, all: bool) {
+    pub(crate) fn write_summaries(&self, all: bool) {
         // While writes fail, keep counting: counts take less memory than buffered records.
         if !all && self.writer.lock().is_failing() {
             return;
@@ -57,7 +57,7 @@ impl Shared {
         }
     }
 
-    pub async fn sync(&self) {
+    pub(crate) async fn sync(&self) {
         let unsynced = {
             let mut writer = self.writer.lock();
             if writer.flush().is_err() {

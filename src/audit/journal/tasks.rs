@@ -38,10 +38,10 @@ const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The sync task and the index task. Dropping this aborts them.
-pub struct BackgroundTasks([AbortOnDropHandle<()>; 2]);
+pub(crate) struct BackgroundTasks([AbortOnDropHandle<()>; 2]);
 
 impl BackgroundTasks {
-    pub fn start(shared: &Arc<Shared>, retention: &Arc<Mutex<Retention>>) -> Self {
+    pub(crate) fn start(shared: &Arc<Shared>, retention: &Arc<Mutex<Retention>>) -> Self {
         let index_needed = Arc::new(Notify::new());
         let tasks = [
             tokio::spawn(sync_loop(shared.clone(), index_needed.clone())),
@@ -50,7 +50,7 @@ impl BackgroundTasks {
         Self(tasks.map(AbortOnDropHandle::new))
     }
 
-    pub async fn stop(&self, shared: &Shared, retention: &Mutex<Retention>) {
+    pub(crate) async fn stop(&self, shared: &Shared, retention: &Mutex<Retention>) {
         self.0.iter().for_each(AbortOnDropHandle::abort);
         shared.sync().await;
         let (index, deadline) = (Index::new(&shared.state), Instant::now() + SHUTDOWN_TIMEOUT);

@@ -74,21 +74,21 @@ impl fmt::Display for Source {
 
 /// A rate limit: `burst` records at once, and after that one record for each `interval`.
 #[derive(Clone, Copy)]
-pub struct Allowance {
+pub(crate) struct Allowance {
     burst: u32,
     interval: Duration,
 }
 
 impl Allowance {
-    pub const REFUSED_CALLS: Self = Self { burst: 1000, interval: Duration::from_secs(10) };
-    pub const EVENTS: Self = Self { burst: 100, interval: Duration::from_secs(60) };
+    pub(crate) const REFUSED_CALLS: Self = Self { burst: 1000, interval: Duration::from_secs(10) };
+    pub(crate) const EVENTS: Self = Self { burst: 100, interval: Duration::from_secs(60) };
 }
 
 /// What one allowance applies to: the kind of the summary event, and the source.
-pub type RateKey = (&'static str, Source);
+pub(crate) type RateKey = (&'static str, Source);
 
 /// The tool, prompt or resource that a refused call was for.
-pub struct Subject<'a> {
+pub(crate) struct Subject<'a> {
     pub name: &'a str,
     /// Whether a server has this name. Callers can invent any number of other names.
     pub is_known: bool,
@@ -96,7 +96,7 @@ pub struct Subject<'a> {
 
 /// Tracks the allowance of each source, and counts the records that were left out.
 #[derive(Default)]
-pub struct RateLimiter {
+pub(crate) struct RateLimiter {
     sources: HashMap<RateKey, SourceState>,
     /// How many of the sources are addresses.
     addresses: usize,
@@ -122,24 +122,24 @@ struct Omitted {
 }
 
 impl RateLimiter {
-    pub fn has_allowance(&mut self, key: &RateKey, allowance: Allowance) -> bool {
+    pub(crate) fn has_allowance(&mut self, key: &RateKey, allowance: Allowance) -> bool {
         let used = self.state(key).used.level(Instant::now());
         used <= allowance.interval * (allowance.burst - 1)
     }
 
     /// Remembers `name` until the next summary. Returns whether it is new.
-    pub fn insert_name(&mut self, key: &RateKey, name: &str) -> bool {
+    pub(crate) fn insert_name(&mut self, key: &RateKey, name: &str) -> bool {
         self.state(key).recorded_names.insert(name.to_owned())
     }
 
     /// Charges a record of this size to the allowance.
-    pub fn charge(&mut self, key: &RateKey, allowance: Allowance, bytes: u64) {
+    pub(crate) fn charge(&mut self, key: &RateKey, allowance: Allowance, bytes: u64) {
         let units = bytes.div_ceil(BYTES_PER_UNIT) as u32;
         self.state(key).used.update(Instant::now(), |used| used + allowance.interval * units);
     }
 
     /// Counts a record that is not written.
-    pub fn omit(&mut self, key: &RateKey, subject: Option<Subject>) {
+    pub(crate) fn omit(&mut self, key: &RateKey, subject: Option<Subject>) {
         let SourceState { omitted, summary_delay, .. } = self.state(key);
         let omitted = omitted.get_or_insert_with(|| Omitted {
             count: 0,
@@ -162,7 +162,7 @@ impl RateLimiter {
 
     /// Returns the summaries that are due, or every summary if `all` is set. It also removes the
     /// sources that are idle.
-    pub fn take_summaries(&mut self, all: bool) -> Vec<(RateKey, String)> {
+    pub(crate) fn take_summaries(&mut self, all: bool) -> Vec<(RateKey, String)> {
         let (now, mut summaries) = (Instant::now(), Vec::new());
         for (key, state) in &mut self.sources {
             if let Some(omitted) = state.omitted.take_if(|it| all || it.due <= now) {
@@ -177,7 +177,7 @@ impl RateLimiter {
         summaries
     }
 
-    pub fn has_omitted(&self) -> bool {
+    pub(crate) fn has_omitted(&self) -> bool {
         self.sources.values().any(|state| state.omitted.is_some())
     }
 

@@ -13,7 +13,7 @@ const CHECK_EVERY_BYTES: u64 = 64 << 10;
 const HALF_LIFE: Duration = Duration::from_secs(24 * 3600);
 
 /// How many bytes each user has written to the journal recently.
-pub struct DiskShares {
+pub(crate) struct DiskShares {
     users: HashMap<Box<str>, DiskUsage>,
     last_halved: Instant,
 }
@@ -34,7 +34,12 @@ impl Default for DiskShares {
 impl DiskShares {
     /// Charges `bytes` to `user`. Returns `false`, and charges nothing, if the user has used up
     /// their share of the `space`.
-    pub fn take(&mut self, user: &str, bytes: u64, space: impl FnOnce() -> Option<Space>) -> bool {
+    pub(crate) fn take(
+        &mut self,
+        user: &str,
+        bytes: u64,
+        space: impl FnOnce() -> Option<Space>,
+    ) -> bool {
         if let Some(usage) = self.users.get_mut(user).filter(|it| it.written < it.checked_up_to) {
             usage.written += bytes;
             return true;
@@ -49,7 +54,7 @@ impl DiskShares {
     }
 
     /// Charges `bytes` to `user`, even if their share is used up.
-    pub fn add(&mut self, user: &str, bytes: u64) {
+    pub(crate) fn add(&mut self, user: &str, bytes: u64) {
         self.users.entry(user.into()).or_default().written += bytes;
     }
 

@@ -15,7 +15,7 @@ const MAX_WORD_BYTES: usize = 64;
 const NAMING_KEYS: [&str; 6] = ["name", "key", "id", "type", "field", "label"];
 
 /// Whether a value is secret, according to its key or to the `previous` entry.
-pub fn is_labeled_secret(key: Option<&str>, previous: &str) -> bool {
+pub(crate) fn is_labeled_secret(key: Option<&str>, previous: &str) -> bool {
     // As in `["--password", "…"]`.
     let Some(key) = key else { return previous.starts_with("\"-") && names_secret(previous) };
     let key = text_of(key, usize::MAX);
@@ -24,7 +24,7 @@ pub fn is_labeled_secret(key: Option<&str>, previous: &str) -> bool {
 }
 
 /// Returns the secret `entries` of an object such as `{"type": "password", "value": "…"}`.
-pub fn secret_members(nodes: &[Node], entries: &[usize]) -> Vec<usize> {
+pub(crate) fn secret_members(nodes: &[Node], entries: &[usize]) -> Vec<usize> {
     let has_key = |node: usize, name: &str| {
         nodes[node].key.is_some_and(|key| key[1..key.len() - 1].eq_ignore_ascii_case(name))
     };
@@ -39,7 +39,7 @@ pub fn secret_members(nodes: &[Node], entries: &[usize]) -> Vec<usize> {
 }
 
 /// Returns the second of two `items` that are a name and a secret, as in `[["password", "…"]]`.
-pub fn secret_of_pair(nodes: &[Node], items: &[usize]) -> Option<usize> {
+pub(crate) fn secret_of_pair(nodes: &[Node], items: &[usize]) -> Option<usize> {
     let &[name, value] = items else { return None };
     let name = token(&nodes[name]);
     // Two file names are not such a pair.
@@ -48,7 +48,7 @@ pub fn secret_of_pair(nodes: &[Node], items: &[usize]) -> Option<usize> {
 
 /// Returns the passwords among `items` that are the words of a command, as in `["mysql", "-p…"]`.
 /// The program may be the value `before` the array, as in `{"command": "mysql", "args": ["-p…"]}`.
-pub fn secret_words(nodes: &[Node], items: &[usize], before: &str) -> Vec<usize> {
+pub(crate) fn secret_words(nodes: &[Node], items: &[usize], before: &str) -> Vec<usize> {
     let mut command = word(before).into_owned();
     let mut starts = Vec::new();
     for &item in items {

@@ -32,7 +32,7 @@ const MAX_SEARCHED: usize = 3 * MAX_BYTES;
 
 /// Appends a masked copy of the valid JSON in `json`, as valid JSON of at most [`MAX_BYTES`] bytes.
 /// `place` says whether it is arguments or output.
-pub fn copy_json(masker: &Masker, json: &str, place: Place, out: &mut Vec<u8>) {
+pub(crate) fn copy_json(masker: &Masker, json: &str, place: Place, out: &mut Vec<u8>) {
     if json.len() <= MAX_BYTES && is_shallow(json.as_bytes()) && masker.is_clean_json(json) {
         return out.extend_from_slice(json.as_bytes());
     }

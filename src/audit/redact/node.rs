@@ -2,7 +2,7 @@
 
 /// The value of a node.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Value<'j> {
+pub(crate) enum Value<'j> {
     Object,
     Array,
     /// A string, a number, `true`, `false` or `null`, as it is written in the JSON text.
@@ -13,7 +13,7 @@ pub enum Value<'j> {
 }
 
 /// One value in the JSON text. Nodes are listed in text order, so each comes after its parent.
-pub struct Node<'j> {
+pub(crate) struct Node<'j> {
     pub parent: Option<usize>,
     /// The key as it is written, with its quotes.
     pub key: Option<&'j str>,

@@ -7,10 +7,10 @@ use super::{
 };
 
 /// The maximum nesting of a copy. Other programs that read the journal reject much deeper lines.
-pub const MAX_DEPTH: usize = 64;
+pub(crate) const MAX_DEPTH: usize = 64;
 
 /// A node with a lower rank than this is early: it is near the start of all its containers.
-pub const EARLY_RANK: usize = 4;
+pub(crate) const EARLY_RANK: usize = 4;
 
 /// After this many nodes, which is far more than a record can hold, only early nodes are listed.
 const MAX_NODES: usize = 4096;
@@ -63,7 +63,7 @@ struct Reader<'j> {
 }
 
 /// Lists the nodes of `json`, which must be valid. The first node is the whole value.
-pub fn outline(json: &str) -> Vec<Node<'_>> {
+pub(crate) fn outline(json: &str) -> Vec<Node<'_>> {
     let mut reader = Reader { nodes: Vec::new(), open: Vec::new(), extra: [0; _] };
     let mut tokens = tokens(json);
     while let Some(token) = tokens.next() {

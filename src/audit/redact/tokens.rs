@@ -6,7 +6,7 @@ use crate::wire::closing_quote;
 
 /// Returns the brackets, the strings with their quotes, the numbers and the literals. Commas and
 /// colons are skipped.
-pub fn tokens(mut json: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn tokens(mut json: &str) -> impl Iterator<Item = &str> {
     let is_gap = |byte: &u8| matches!(byte, b',' | b':' | ..=b' ');
     std::iter::from_fn(move || {
         json = &json[json.as_bytes().iter().position(|byte| !is_gap(byte))?..];
@@ -22,7 +22,7 @@ pub fn tokens(mut json: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Returns the unescaped text of a token. It may stop after `enough` bytes.
-pub fn text_of(token: &str, enough: usize) -> Cow<'_, str> {
+pub(crate) fn text_of(token: &str, enough: usize) -> Cow<'_, str> {
     let Some(quoted) = token.strip_prefix('"') else { return token.into() };
     let mut rest = &quoted[..quoted.len() - 1];
     let mut text = String::new();

@@ -15,17 +15,17 @@ type Mac = [u8; MAC_DIGITS / 2];
 
 /// The key of the hash chain, derived from the master key.
 #[derive(Clone, Copy)]
-pub struct Key(pub(super) [u8; 32]);
+pub(crate) struct Key(pub(super) [u8; 32]);
 
 /// The state of the hash chain after the lines that have been written or checked so far.
-pub struct Chain {
+pub(crate) struct Chain {
     hasher: blake3::Hasher,
     last: Mac,
     length: u64,
 }
 
 impl Chain {
-    pub fn new(key: Key, segment: &Segment) -> Self {
+    pub(crate) fn new(key: Key, segment: &Segment) -> Self {
         let hasher = blake3::Hasher::new_keyed(&key.0);
         let mut chain = Self { hasher, last: Mac::default(), length: 0 };
         chain.link(segment.to_string().as_bytes());
@@ -33,7 +33,7 @@ impl Chain {
     }
 
     /// Appends `record`, a JSON object that lacks its closing brace, as the next line.
-    pub fn seal(&mut self, record: &[u8], out: &mut Vec<u8>) {
+    pub(crate) fn seal(&mut self, record: &[u8], out: &mut Vec<u8>) {
         self.length += 1;
         let start = out.len();
         out.extend_from_slice(record);
@@ -46,14 +46,14 @@ impl Chain {
     }
 
     /// Whether `line` is exactly the line that was sealed next.
-    pub fn continues_with(&mut self, line: &[u8]) -> bool {
+    pub(crate) fn continues_with(&mut self, line: &[u8]) -> bool {
         split(line).is_some_and(|(covered, mac)| self.link(covered) == *mac)
     }
 
     /// Checks that `line` follows from the previous line, and then continues from the MAC written
     /// in `line`, even if that is wrong. If any line passes, the segment was written under this
     /// key.
-    pub fn check_and_advance(&mut self, line: &[u8]) -> bool {
+    pub(crate) fn check_and_advance(&mut self, line: &[u8]) -> bool {
         let follows = self.continues_with(line);
         if let Some((_, mac)) = split(line) {
             let _ = hex::decode_to_slice(mac, &mut self.last);
@@ -72,7 +72,7 @@ impl Chain {
 }
 
 /// The sequence number written in `line`. The first line of a segment has the number 1.
-pub fn sequence_number(line: &[u8]) -> Option<u64> {
+pub(crate) fn sequence_number(line: &[u8]) -> Option<u64> {
     let (covered, _) = split(line)?;
     let digits = &covered[memchr::memmem::rfind(covered, BEFORE_SEQ)? + BEFORE_SEQ.len()..];
     str::from_utf8(digits).ok()?.parse().ok()

@@ -9,14 +9,14 @@ const MAX_RESERVED_BYTES: u64 = 1 << 30;
 
 /// The free and total size of a file system, in bytes.
 #[derive(Clone, Copy)]
-pub struct Space {
+pub(crate) struct Space {
     pub available: u64,
     pub total: u64,
 }
 
 impl Space {
     /// Returns `None` if the file system does not report its size.
-    pub fn at(path: &Path) -> Option<Self> {
+    pub(crate) fn at(path: &Path) -> Option<Self> {
         let disk = fs4::statvfs(path).ok().filter(|disk| disk.total_space() > 0)?;
         Some(Self { available: disk.available_space(), total: disk.total_space() })
     }
@@ -29,21 +29,21 @@ impl Space {
 
     /// The maximum number of bytes that one user may have written recently. It shrinks as the disk
     /// fills, so the heaviest writer reaches it first.
-    pub fn share(self) -> u64 {
+    pub(crate) fn share(self) -> u64 {
         let above_reserve = self.available.saturating_sub(self.reserve());
         (above_reserve / 4).max(self.available / 16).max(MIN_FREE_BYTES)
     }
 
     /// Whether the next `batch` bytes of a `backlog` can be indexed and still leave space for
     /// calls.
-    pub fn has_room_to_index(self, batch: u64, backlog: u64) -> bool {
+    pub(crate) fn has_room_to_index(self, batch: u64, backlog: u64) -> bool {
         // A transaction needs space twice: in the database and in its write-ahead log.
         self.available > 3 * batch.min(backlog) + self.reserve().min(8 * backlog)
     }
 }
 
 /// Whether new files can be written in `folder`. The check writes nothing.
-pub fn can_write_in(folder: &Path) -> bool {
+pub(crate) fn can_write_in(folder: &Path) -> bool {
     Space::at(folder).is_none_or(|space| space.available >= MIN_FREE_BYTES)
         && can_create_in(folder).unwrap_or(false)
 }

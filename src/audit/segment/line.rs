@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub(crate) enum Kind {
     Segment,
     Call,
     Pause,
@@ -27,7 +27,7 @@ pub enum Kind {
 /// A parsed record of any kind. One struct has the members of all kinds, because serde reads a
 /// struct in one pass and a tagged enum in two.
 #[derive(Deserialize)]
-pub struct Line {
+pub(crate) struct Line {
     v: u64,
     pub kind: Kind,
     pub time: Timestamp,
@@ -65,14 +65,14 @@ pub struct Line {
 
 impl Line {
     /// The texts that a text search covers.
-    pub fn texts(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &str> {
         let json = [&self.arguments, &self.result].into_iter().flatten().map(|json| json.get());
         let plain = self.trace_id.iter().chain(&self.error).chain([&self.tool, &self.client]);
         json.chain(plain.map(String::as_str))
     }
 
     /// Converts the texts that the index groups by or searches to the form in which it stores them.
-    pub fn storable(mut self) -> Self {
+    pub(crate) fn storable(mut self) -> Self {
         let optional = [&mut self.user, &mut self.server, &mut self.trace_id, &mut self.error];
         for text in optional.into_iter().flatten().chain([&mut self.tool, &mut self.client]) {
             *text = storable(mem::take(text)).into_owned();
@@ -80,7 +80,7 @@ impl Line {
         self
     }
 
-    pub fn parse(line: &[u8]) -> anyhow::Result<Self> {
+    pub(crate) fn parse(line: &[u8]) -> anyhow::Result<Self> {
         let line: Self = serde_json::from_str(str::from_utf8(line)?)?;
         let version = line.v;
         anyhow::ensure!(
@@ -93,7 +93,7 @@ impl Line {
 
 /// An `expiry` record, which says which segments retention has deleted.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
-pub struct Expiry {
+pub(crate) struct Expiry {
     pub before: Date,
     /// The highest number of a deleted segment, so that the record cannot cover the loss of a later
     /// one. Release 0.1.0 did not write this member.
@@ -101,14 +101,14 @@ pub struct Expiry {
 }
 
 impl Expiry {
-    pub fn covers(&self, segment: &Segment) -> bool {
+    pub(crate) fn covers(&self, segment: &Segment) -> bool {
         segment.day < self.before && segment.number <= self.last.unwrap_or(LAST_LEGACY_NUMBER)
     }
 }
 
 /// An `adoption` record.
 #[derive(Deserialize)]
-pub struct Adoption {
+pub(crate) struct Adoption {
     pub time: Timestamp,
     pub segment: String,
     #[serde(flatten)]

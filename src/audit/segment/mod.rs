@@ -20,7 +20,7 @@ use std::{
 use jiff::{Timestamp, civil::Date, tz::Offset};
 use serde::Deserialize;
 
-pub use self::{
+pub(crate) use self::{
     chain::{Chain, Key, sequence_number},
     disk::Space,
     line::{Adoption, Expiry, Kind, Line},
@@ -33,7 +33,7 @@ const FOLDER: &str = "audit";
 
 /// Segments with higher numbers are numbered in one sequence for the whole folder. Numbers up to
 /// this one come from release 0.1.0, in which each writer counted from one.
-pub const LAST_LEGACY_NUMBER: u32 = 10_000;
+pub(crate) const LAST_LEGACY_NUMBER: u32 = 10_000;
 
 /// One file of the journal: `2027-01-31.5f3a9c0e12b47d68.10001.jsonl`.
 ///
@@ -84,11 +84,11 @@ impl WriterId {
     }
 }
 
-pub fn utc_day(time: Timestamp) -> Date {
+pub(crate) fn utc_day(time: Timestamp) -> Date {
     Offset::UTC.to_datetime(time).date()
 }
 
-pub fn start_of(day: Date) -> Timestamp {
+pub(crate) fn start_of(day: Date) -> Timestamp {
     Offset::UTC.to_timestamp(day.into()).unwrap_or(Timestamp::MAX)
 }
 
@@ -112,28 +112,28 @@ impl FromStr for Segment {
 
 /// The folder that holds the segments, and the key under which they are written.
 #[derive(Clone)]
-pub struct Folder(State);
+pub(crate) struct Folder(State);
 
 impl Folder {
-    pub fn of(state: &State) -> Self {
+    pub(crate) fn of(state: &State) -> Self {
         Self(state.clone())
     }
 
     /// Derives the key of the hash chain.
-    pub fn key(&self) -> Key {
+    pub(crate) fn key(&self) -> Key {
         Key(self.0.key("mcpbay audit chain"))
     }
 
-    pub fn dir(&self) -> PathBuf {
+    pub(crate) fn dir(&self) -> PathBuf {
         self.0.dir().join(FOLDER)
     }
 
-    pub fn path(&self, segment: &Segment) -> PathBuf {
+    pub(crate) fn path(&self, segment: &Segment) -> PathBuf {
         self.dir().join(segment.to_string())
     }
 
     /// Lists the segments in the order of their creation.
-    pub fn segments(&self) -> io::Result<Vec<Segment>> {
+    pub(crate) fn segments(&self) -> io::Result<Vec<Segment>> {
         let mut segments = Vec::new();
         for entry in if_found(fs::read_dir(self.dir()))?.into_iter().flatten() {
             let name = entry?.file_name();
@@ -144,21 +144,21 @@ impl Folder {
     }
 
     /// Whether the state folder accepts only this key.
-    pub fn has_sole_key(&self) -> bool {
+    pub(crate) fn has_sole_key(&self) -> bool {
         self.0.master_key().is_recorded_in(self.0.dir())
     }
 
-    pub fn space(&self) -> Option<Space> {
+    pub(crate) fn space(&self) -> Option<Space> {
         Space::at(self.0.dir())
     }
 
     /// Whether a new segment can probably be written. The check writes nothing.
-    pub fn seems_writable(&self) -> bool {
+    pub(crate) fn seems_writable(&self) -> bool {
         let dir = self.dir();
         disk::can_write_in(if dir.exists() { &dir } else { self.0.dir() })
     }
 
-    pub fn create(&self, segment: &Segment) -> io::Result<File> {
+    pub(crate) fn create(&self, segment: &Segment) -> io::Result<File> {
         self.0.folder(FOLDER)?;
         let mut options = File::options();
         #[cfg(unix)]
@@ -168,7 +168,7 @@ impl Folder {
 
     /// Opens a segment at `offset`. Returns `None` if it does not exist, since an expired segment
     /// can be deleted at any time.
-    pub fn read(&self, segment: &Segment, offset: u64) -> io::Result<Option<Lines>> {
+    pub(crate) fn read(&self, segment: &Segment, offset: u64) -> io::Result<Option<Lines>> {
         // Windows syncs only a file that is open for writing.
         let file = File::options().read(true).append(cfg!(windows)).open(self.path(segment));
         let Some(mut file) = if_found(file)? else { return Ok(None) };
@@ -176,11 +176,11 @@ impl Folder {
         Ok(Some(Lines::new(BufReader::with_capacity(64 << 10, file), offset)))
     }
 
-    pub fn size(&self, segment: &Segment) -> u64 {
+    pub(crate) fn size(&self, segment: &Segment) -> u64 {
         fs::metadata(self.path(segment)).map_or(0, |file| file.len())
     }
 
-    pub fn delete(&self, segment: &Segment) -> io::Result<()> {
+    pub(crate) fn delete(&self, segment: &Segment) -> io::Result<()> {
         if_found(fs::remove_file(self.path(segment))).map(drop)
     }
 
@@ -188,13 +188,13 @@ impl Folder {
     /// closed, however the process ends.
     ///
     /// The lock is a separate file, because on Windows a locked segment could not be read.
-    pub fn lock_writer(&self, writer: WriterId) -> io::Result<File> {
+    pub(crate) fn lock_writer(&self, writer: WriterId) -> io::Result<File> {
         self.0.folder(FOLDER)?;
         let lock = File::create(self.lock_path(writer))?;
         lock.lock().map(|()| lock)
     }
 
-    pub fn is_alive(&self, writer: WriterId) -> io::Result<bool> {
+    pub(crate) fn is_alive(&self, writer: WriterId) -> io::Result<bool> {
         match if_found(File::open(self.lock_path(writer)))?.map(|lock| lock.try_lock_shared()) {
             None | Some(Ok(())) => Ok(false),
             Some(Err(TryLockError::WouldBlock)) => Ok(true),
@@ -203,7 +203,7 @@ impl Folder {
     }
 
     /// Removes the lock file of a writer that has ended. A leftover lock file does no harm.
-    pub fn remove_lock(&self, writer: WriterId) {
+    pub(crate) fn remove_lock(&self, writer: WriterId) {
         let _ = fs::remove_file(self.lock_path(writer));
     }
 
@@ -213,7 +213,7 @@ impl Folder {
 }
 
 /// Reads the complete lines of a segment.
-pub struct Lines<R = BufReader<File>> {
+pub(crate) struct Lines<R = BufReader<File>> {
     reader: R,
     line: Vec<u8>,
     /// The offset at which the last complete line ended.
@@ -221,19 +221,19 @@ pub struct Lines<R = BufReader<File>> {
 }
 
 impl Lines {
-    pub fn sync(&self) -> io::Result<()> {
+    pub(crate) fn sync(&self) -> io::Result<()> {
         self.reader.get_ref().sync_data()
     }
 }
 
 impl<R: BufRead> Lines<R> {
-    pub fn new(reader: R, offset: u64) -> Self {
+    pub(crate) fn new(reader: R, offset: u64) -> Self {
         Self { reader, line: Vec::new(), offset }
     }
 
     /// Returns the next line, including its line break. A last line without one is not returned,
     /// because it is torn or still being written.
-    pub fn read(&mut self) -> io::Result<Option<&[u8]>> {
+    pub(crate) fn read(&mut self) -> io::Result<Option<&[u8]>> {
         self.line.clear();
         self.reader.read_until(b'\n', &mut self.line)?;
         if !self.line.ends_with(b"\n") {
@@ -244,7 +244,7 @@ impl<R: BufRead> Lines<R> {
     }
 
     /// Whether the segment ends with an incomplete line. Call this after reading all lines.
-    pub fn is_torn(&self) -> bool {
+    pub(crate) fn is_torn(&self) -> bool {
         !self.line.is_empty()
     }
 }

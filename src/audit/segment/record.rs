@@ -16,13 +16,13 @@ use crate::{
 };
 
 /// The version of the journal's format, which is the `v` member of each record.
-pub const VERSION: u64 = 1;
+pub(crate) const VERSION: u64 = 1;
 
 const MAX_NAME_BYTES: usize = 256;
 const MAX_URI_BYTES: usize = 1024;
 
 /// A record as a JSON object without its closing brace. The hash chain adds the last members.
-pub struct Record {
+pub(crate) struct Record {
     pub time: Timestamp,
     pub text: Vec<u8>,
 }
@@ -31,7 +31,7 @@ impl Record {
     /// The first record of a segment. `after` names an earlier segment and its minimum size, so
     /// that removing or truncating that segment is detected. `sole_key` says that the state folder
     /// no longer accepts any other key.
-    pub fn segment(time: Timestamp, after: Option<(Segment, u64)>, sole_key: bool) -> Self {
+    pub(crate) fn segment(time: Timestamp, after: Option<(Segment, u64)>, sole_key: bool) -> Self {
         let mut record = Self::new("segment", time);
         if let Some((segment, bytes)) = after {
             record.name("after", Some(&segment.to_string()));
@@ -41,7 +41,7 @@ impl Record {
         record
     }
 
-    pub fn call(
+    pub(crate) fn call(
         time: Timestamp,
         id: CallId,
         call: &CallDetails,
@@ -69,11 +69,11 @@ impl Record {
         record
     }
 
-    pub fn pause(time: Timestamp, id: CallId) -> Self {
+    pub(crate) fn pause(time: Timestamp, id: CallId) -> Self {
         Self::for_call("pause", time, id)
     }
 
-    pub fn end(time: Timestamp, id: CallId, outcome: Outcome) -> Self {
+    pub(crate) fn end(time: Timestamp, id: CallId, outcome: Outcome) -> Self {
         let mut record = Self::for_call("end", time, id);
         record.name("outcome", Some(outcome.as_str()));
         record.number("duration_us", (time.as_microsecond() - id.micros).max(0));
@@ -82,7 +82,7 @@ impl Record {
 
     /// Adds the reply's size, its error text and, if configured, the result. `masker` is called
     /// only if some text of the reply is recorded.
-    pub fn with_reply(
+    pub(crate) fn with_reply(
         mut self,
         reply: &Reply,
         redactor: &Redactor,
@@ -106,7 +106,7 @@ impl Record {
         self
     }
 
-    pub fn event(kind: &str, user: Option<&str>, detail: &str, redactor: &Redactor) -> Self {
+    pub(crate) fn event(kind: &str, user: Option<&str>, detail: &str, redactor: &Redactor) -> Self {
         let mut record = Self::new("event", Timestamp::now());
         record.name("event", Some(kind));
         record.name("user", user);
@@ -116,7 +116,7 @@ impl Record {
 
     /// Records that retention has deleted the segments that are dated earlier than `before` and
     /// numbered up to `last`.
-    pub fn expiry(before: Date, last: u32) -> Self {
+    pub(crate) fn expiry(before: Date, last: u32) -> Self {
         let mut record = Self::new("expiry", Timestamp::now());
         record.name("before", Some(&before.to_string()));
         record.number("last", last);
@@ -124,7 +124,7 @@ impl Record {
     }
 
     /// Records that a segment written under another key is accepted with this checksum.
-    pub fn adoption(segment: &Segment, checksum: &Checksum, was_checked: bool) -> Self {
+    pub(crate) fn adoption(segment: &Segment, checksum: &Checksum, was_checked: bool) -> Self {
         let mut record = Self::new("adoption", Timestamp::now());
         record.name("segment", Some(&segment.to_string()));
         record.number("bytes", checksum.bytes);
@@ -134,7 +134,7 @@ impl Record {
     }
 
     /// The approximate size on disk, including the sequence number and the MAC.
-    pub fn bytes(&self) -> u64 {
+    pub(crate) fn bytes(&self) -> u64 {
         self.text.len() as u64 + 56
     }
 
@@ -190,7 +190,7 @@ impl Record {
 /// Returns how to mask a call's tool name or URI, or `None` if it is not masked. The name of a tool
 /// or prompt that was found on a `server` is never masked. Any other name is arbitrary text from
 /// the caller.
-pub fn subject_place(method: &Method, server: Option<&str>) -> Option<Place> {
+pub(crate) fn subject_place(method: &Method, server: Option<&str>) -> Option<Place> {
     match method {
         Method::ReadResource => Some(Place::Argument),
         _ => server.is_none().then_some(Place::Name),

@@ -38,7 +38,7 @@ pub enum Unwritable {
 }
 
 /// Buffers records, writes them to the current segment, and starts new segments.
-pub struct Writer {
+pub(crate) struct Writer {
     folder: Folder,
     id: WriterId,
     /// The lock file that shows other processes that this writer is running.
@@ -67,14 +67,14 @@ struct Current {
 /// The files that have been written but not synced. Syncing is slow, so it is done without holding
 /// the writer's lock.
 #[derive(Default)]
-pub struct Unsynced {
+pub(crate) struct Unsynced {
     files: Vec<Arc<File>>,
     /// Set if the folder has a new file, so that the folder must be synced too.
     folder: Option<Folder>,
 }
 
 impl Writer {
-    pub fn new(folder: Folder, id: WriterId) -> Self {
+    pub(crate) fn new(folder: Folder, id: WriterId) -> Self {
         Self {
             folder,
             id,
@@ -88,16 +88,16 @@ impl Writer {
         }
     }
 
-    pub fn appended(&self) -> u64 {
+    pub(crate) fn appended(&self) -> u64 {
         self.appended
     }
 
-    pub fn is_failing(&self) -> bool {
+    pub(crate) fn is_failing(&self) -> bool {
         self.is_failing
     }
 
     /// Adds a record to the buffer. Returns its number, for [`Self::write_through`].
-    pub fn append(&mut self, record: &Record) -> u64 {
+    pub(crate) fn append(&mut self, record: &Record) -> u64 {
         let is_due = self.current.as_ref().is_none_or(|it| !it.period.contains(&record.time));
         if is_due && self.flush().is_ok() {
             self.rotate(record.time);
@@ -109,17 +109,17 @@ impl Writer {
     }
 
     /// Writes the buffer to the file, unless the record with this number is already there.
-    pub fn write_through(&mut self, number: u64) -> Result<(), Unwritable> {
+    pub(crate) fn write_through(&mut self, number: u64) -> Result<(), Unwritable> {
         if self.written >= number { Ok(()) } else { self.flush() }
     }
 
     /// Retries the last write if it failed. Call this before appending, so that the buffer does not
     /// grow while the disk is full.
-    pub fn recover(&mut self) -> Result<(), Unwritable> {
+    pub(crate) fn recover(&mut self) -> Result<(), Unwritable> {
         if self.is_failing { self.flush() } else { Ok(()) }
     }
 
-    pub fn flush(&mut self) -> Result<(), Unwritable> {
+    pub(crate) fn flush(&mut self) -> Result<(), Unwritable> {
         let result = self.write_pending();
         match (&result, mem::replace(&mut self.is_failing, result.is_err())) {
             (Err(error), false) => tracing::error!(
@@ -132,7 +132,7 @@ impl Writer {
         result.map_err(Unwritable::Io)
     }
 
-    pub fn take_unsynced(&mut self) -> Unsynced {
+    pub(crate) fn take_unsynced(&mut self) -> Unsynced {
         self.pending.shrink_to(IDLE_CAPACITY);
         if let Some(current) = &mut self.current
             && current.file.is_some()
@@ -202,7 +202,7 @@ impl Drop for Writer {
 }
 
 impl Unsynced {
-    pub fn sync(self) -> io::Result<()> {
+    pub(crate) fn sync(self) -> io::Result<()> {
         self.files.iter().try_for_each(|file| file.sync_data())?;
         self.folder.map_or(Ok(()), |folder| sync_folder(&folder.dir()))
     }

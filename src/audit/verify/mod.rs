@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-pub use self::{
+pub(crate) use self::{
     adoption::AdoptionPlan,
     report::{Fault, VerifyReport},
 };

@@ -29,7 +29,7 @@ const TRANSLATION: f32 = 0.8;
 const MAX_TEXT_BYTES: usize = 2_000;
 
 /// An inverted index of the tools in one view.
-pub struct Index {
+pub(crate) struct Index {
     /// For each term, the tools that have it and what it adds to their score.
     postings: HashMap<String, Vec<(u32, f32)>>,
     tools: usize,
@@ -37,7 +37,7 @@ pub struct Index {
 
 impl Index {
     /// Takes each tool's server, the name that the server knows it by, and its definition.
-    pub fn new<'a>(tools: impl Iterator<Item = (&'a str, String, Object)>) -> Self {
+    pub(crate) fn new<'a>(tools: impl Iterator<Item = (&'a str, String, Object)>) -> Self {
         let mut postings: HashMap<String, Vec<(u32, f32)>> = HashMap::new();
         let mut lengths = Vec::new();
         for (tool, (server, name, definition)) in (0..).zip(tools) {
@@ -78,7 +78,7 @@ impl Index {
     }
 
     /// Returns the positions of the best matching tools, best first.
-    pub fn search(&self, query: &str, limit: usize) -> Vec<usize> {
+    pub(crate) fn search(&self, query: &str, limit: usize) -> Vec<usize> {
         let terms: BTreeSet<_> = words::terms(truncate(query)).into_iter().collect();
         let (mut scores, mut best) = (vec![0.0_f32; self.tools], vec![0.0_f32; self.tools]);
         for term in &terms {

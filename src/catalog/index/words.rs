@@ -30,14 +30,14 @@ static THESAURUS: LazyLock<HashMap<String, Vec<String>>> = LazyLock::new(|| {
     related
 });
 
-pub fn related(term: &str) -> &'static [String] {
+pub(crate) fn related(term: &str) -> &'static [String] {
     THESAURUS.get(term).map_or(&[], Vec::as_slice)
 }
 
 /// Returns the search terms of a text. Words are split at changes of case and reduced to their
 /// stems. Chinese has no spaces, so each pair of characters counts as a word, and so does any
 /// longer sequence that is in the thesaurus.
-pub fn terms(text: &str) -> Vec<String> {
+pub(crate) fn terms(text: &str) -> Vec<String> {
     static PIECES: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\p{Han}+|\p{Lu}*\p{Ll}+|\p{Lu}+|[\p{Lo}--\p{Han}]+|[0-9]+")
             .expect("a valid pattern")

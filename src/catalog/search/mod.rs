@@ -9,19 +9,19 @@ use serde_json::json;
 use super::{Item, Mount, View, index::Index};
 use crate::wire::Json;
 
-pub const SEARCH: &str = "search_tools";
+pub(crate) const SEARCH: &str = "search_tools";
 /// There are two call tools, so that a host can allow the read-only one and still ask the user
 /// about the other.
-pub const CALL_READ_ONLY: &str = "call_read_only_tool";
-pub const CALL: &str = "call_tool";
+pub(crate) const CALL_READ_ONLY: &str = "call_read_only_tool";
+pub(crate) const CALL: &str = "call_tool";
 
 /// How many tools a search returns by default, and at most.
-pub const DEFAULT_LIMIT: usize = 5;
-pub const MAX_LIMIT: usize = 20;
+pub(crate) const DEFAULT_LIMIT: usize = 5;
+pub(crate) const MAX_LIMIT: usize = 20;
 /// The most servers that the search tool's description names.
 const MAX_SERVERS_NAMED: usize = 100;
 
-pub fn is_meta_tool(name: &str) -> bool {
+pub(crate) fn is_meta_tool(name: &str) -> bool {
     [SEARCH, CALL_READ_ONLY, CALL].contains(&name)
 }
 
@@ -72,7 +72,7 @@ pub(super) fn tools(mounts: &[Mount]) -> [Json; 3] {
 impl View {
     /// Returns the best matching tools, best first. The first search builds the index, which takes
     /// a noticeable time for thousands of tools.
-    pub fn search(&self, query: &str, limit: usize) -> Vec<(&String, &Arc<Item>)> {
+    pub(crate) fn search(&self, query: &str, limit: usize) -> Vec<(&String, &Arc<Item>)> {
         let index = self.index.get_or_init(|| {
             Index::new(self.tools.values().map(|tool| {
                 let name = tool.original.text().unwrap_or_default().into_owned();
@@ -86,7 +86,7 @@ impl View {
 
     /// Returns the search results for the model: a summary of each match, or the full definition if
     /// the query is the name of a tool.
-    pub fn describe(&self, query: &str, limit: usize) -> Json {
+    pub(crate) fn describe(&self, query: &str, limit: usize) -> Json {
         if let Some(named) = self.tools.get(query.trim()) {
             return Json::array([summary::full(named)]);
         }

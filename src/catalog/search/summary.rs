@@ -12,7 +12,7 @@ const MAX_DESCRIPTION_CHARS: usize = 400;
 const MAX_SCHEMA_TEXT_CHARS: usize = 80;
 const MAX_SCHEMA_BYTES: usize = 1_500;
 
-pub fn full(tool: &Item) -> Object {
+pub(crate) fn full(tool: &Item) -> Object {
     let definition = tool.definition.object().unwrap_or_default();
     let member = |key| definition.get(key).cloned().unwrap_or_else(|| "".into());
     let members = ["name", "description", "inputSchema"].map(|key| (key, member(key)));
@@ -22,7 +22,7 @@ pub fn full(tool: &Item) -> Object {
 
 /// Shortens the description and the schema of a tool. A long schema first loses most of its text,
 /// and then its nested levels.
-pub fn abridged(tool: &Item) -> Object {
+pub(crate) fn abridged(tool: &Item) -> Object {
     let full = full(tool);
     let mut summary = full.clone();
     let description = full.text("description").unwrap_or_default();

@@ -18,7 +18,7 @@ Examples:
   mcpbay add fetch uvx mcp-server-fetch
   mcpbay add files --confirm write_file -- npx -y @modelcontextprotocol/server-filesystem ~/notes
   mcpbay add tracker https://tracker.example.com/mcp -H 'Authorization: Bearer ${TRACKER_TOKEN}'")]
-pub struct Add {
+pub(crate) struct Add {
     /// Its tools are named NAME__<tool>
     #[allow(rustdoc::invalid_html_tags, reason = "this is help text")]
     name: String,
@@ -61,7 +61,7 @@ pub struct Add {
 }
 
 impl Add {
-    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+    pub(crate) async fn run(self, location: Location) -> anyhow::Result<()> {
         admin::servers::add(&location, &self.name, self.settings()?, terminal::notify).await?;
         let (name, path) = (terminal::escape(&self.name), location.path.display());
         eprintln!("Added `{name}` to {path}. `mcpbay check` starts it.");

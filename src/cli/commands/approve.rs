@@ -20,7 +20,7 @@ use crate::{
 /// Show how the tools of pinned servers have changed, and accept them
 #[derive(Args)]
 #[command(after_help = "Examples:\n  mcpbay approve\n  mcpbay approve tracker search_issues --yes")]
-pub struct Approve {
+pub(crate) struct Approve {
     /// Only this server
     server: Option<String>,
 
@@ -33,7 +33,7 @@ pub struct Approve {
 }
 
 impl Approve {
-    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+    pub(crate) async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
         with_gateway(location, None, async |gateway, caller| {
             let bound = gateway.catalog.bind(&caller.selector).await?;
             let servers = bound.view.mounts.iter().map(|mount| &mount.server).zip(&bound.instances);

@@ -17,7 +17,7 @@ use crate::{
 /// Call one tool. Exits with 1 if the call failed
 #[derive(Args)]
 #[command(after_help = "Example:\n  mcpbay call fetch__fetch '{\"url\": \"https://example.com\"}'")]
-pub struct Call {
+pub(crate) struct Call {
     /// The tool, as `mcpbay tools` names it
     name: String,
 
@@ -35,7 +35,7 @@ pub struct Call {
 }
 
 impl Call {
-    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+    pub(crate) async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
         let params = Object::new().with("name", &*self.name).with("arguments", self.arguments()?);
         with_gateway(location, self.profile.as_deref(), async |gateway, caller| {
             let request = Request { id: 1.into(), method: Method::CallTool, params };

@@ -29,13 +29,13 @@ use crate::{
 
 /// Validate the config, start every server, and say what to fix. Exits with 1 if anything failed
 #[derive(Args, Default)]
-pub struct Check {
+pub(crate) struct Check {
     #[command(flatten)]
     user: UserOption,
 }
 
 impl Check {
-    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+    pub(crate) async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
         if !location.path.exists() && location.is_default {
             eprintln!("There is no {}, so sysmon alone is served.", location.path.display());
         }

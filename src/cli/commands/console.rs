@@ -15,7 +15,7 @@ use crate::{
 
 /// Open the web console: see the servers, try a tool, read the audit log
 #[derive(Args)]
-pub struct Console {
+pub(crate) struct Console {
     /// The port on 127.0.0.1 [default: any that is free]
     #[arg(long)]
     port: Option<u16>,
@@ -25,7 +25,7 @@ pub struct Console {
 }
 
 impl Console {
-    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+    pub(crate) async fn run(self, location: Location) -> anyhow::Result<()> {
         let config = location.load()?;
         let (socket, listener) = Socket::loopback(self.port.unwrap_or_default()).listen().await?;
         let options = Options { location, mode: RunMode::Personal, profile: None };

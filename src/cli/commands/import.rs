@@ -34,7 +34,7 @@ Examples:
   mcpbay import --from cherry-studio
   mcpbay import mcp.json --dry-run
   mcpbay import -                     paste JSON")]
-pub struct Import {
+pub(crate) struct Import {
     /// A host's config, or - for stdin [default: look for them]
     file: Option<PathBuf>,
 
@@ -56,7 +56,7 @@ pub struct Import {
 }
 
 impl Import {
-    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+    pub(crate) async fn run(self, location: Location) -> anyhow::Result<()> {
         let servers = self.read_servers()?;
         ensure!(
             !servers.is_empty(),

@@ -26,7 +26,7 @@ Examples:
   mcpbay install cherry-studio
   mcpbay install claude-code --profile research
   mcpbay install cursor --url https://mcp.example.com/mcp --token-env TEAM_TOKEN")]
-pub struct Install {
+pub(crate) struct Install {
     host: Host,
 
     /// Serve this profile
@@ -59,7 +59,7 @@ pub struct Install {
 }
 
 impl Install {
-    pub async fn run(self, location: Location) -> Result<()> {
+    pub(crate) async fn run(self, location: Location) -> Result<()> {
         let Self { host, name, .. } = self;
         let is_plain = name.chars().all(ExposedName::allows) && !name.is_empty();
         ensure!(is_plain, "--name takes ASCII letters, digits, `_` and `-`");
@@ -104,7 +104,7 @@ fn remote_entry(location: Location, mut url: Url, token_env: Option<String>) -> 
 
 /// Builds the entry for a gateway on this machine. With `may_start`, the servers that have a
 /// `confirm` setting are started first, so that the names of their tools are certain.
-pub async fn local_entry(
+pub(crate) async fn local_entry(
     location: &Location,
     host: Host,
     profile: Option<&str>,
@@ -136,7 +136,7 @@ pub async fn local_entry(
 }
 
 /// Prints the entry for the user to paste, followed by advice.
-pub fn print_entry(entry: &Entry, host: Host) -> Result<()> {
+pub(crate) fn print_entry(entry: &Entry, host: Host) -> Result<()> {
     if host == Host::CherryStudio {
         eprintln!(
             "In Cherry Studio's MCP settings, add a server from JSON, paste this and switch it on:"

@@ -14,7 +14,7 @@ use crate::{
 
 /// Manage the master key, which protects secrets, logins and the audit log
 #[derive(Args)]
-pub struct Key {
+pub(crate) struct Key {
     #[command(subcommand)]
     action: Action,
 }
@@ -34,7 +34,7 @@ enum Action {
 }
 
 impl Key {
-    pub async fn run(self, location: Location) -> Result<ExitCode> {
+    pub(crate) async fn run(self, location: Location) -> Result<ExitCode> {
         let Action::Repair { earlier, lost } = self.action;
         let earlier = earlier.iter().map(|file| MasterKey::read(file)).collect::<Result<_>>()?;
         let Repaired { state, segments, summary } =

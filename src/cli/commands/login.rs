@@ -33,7 +33,7 @@ const WRONG_CALLBACK: &str = "That address is not the answer to this login.";
 
 /// Log in to a remote server that wants OAuth
 #[derive(Args)]
-pub struct Login {
+pub(crate) struct Login {
     server: String,
 
     /// Only print the address to open, as on a machine without a browser
@@ -46,7 +46,7 @@ pub struct Login {
 
 /// Forget the login to a remote server
 #[derive(Args)]
-pub struct Logout {
+pub(crate) struct Logout {
     server: String,
 
     #[command(flatten)]
@@ -58,7 +58,7 @@ pub struct Logout {
 type Callback = (String, Option<oneshot::Sender<String>>);
 
 impl Login {
-    pub async fn run(self, location: Location) -> Result<()> {
+    pub(crate) async fn run(self, location: Location) -> Result<()> {
         let (config, server) = (location.load()?, &self.server);
         let keyring = open_keyring(&config).await?;
         let user = self.user.name_for_login(&config, server)?;
@@ -153,7 +153,7 @@ fn read_pasted(callbacks: &mpsc::Sender<Callback>) {
 }
 
 impl Logout {
-    pub async fn run(self, location: Location) -> Result<()> {
+    pub(crate) async fn run(self, location: Location) -> Result<()> {
         let (config, server) = (location.load()?, &self.server);
         let user = self.user.name_for_login(&config, server)?;
         let keyring = open_keyring(&config).await?;

@@ -27,7 +27,7 @@ use clap::Subcommand;
 use crate::config::Location;
 
 #[derive(Subcommand)]
-pub enum Command {
+pub(crate) enum Command {
     Serve(serve::Serve),
     Console(console::Console),
     Tools(tools::Tools),
@@ -50,7 +50,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+    pub(crate) async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
         match self {
             // These commands can also fail without an error, after they have printed a report.
             Self::Call(call) => return call.run(location).await,

@@ -12,7 +12,7 @@ use crate::{cli::Cli, config::Config};
 #[command(
     after_help = "Examples:\n  source <(mcpbay completions bash)\n  mcpbay completions powershell | Out-String | Invoke-Expression"
 )]
-pub struct Completions {
+pub(crate) struct Completions {
     shell: Shell,
 }
 
@@ -21,10 +21,10 @@ pub struct Completions {
 #[command(
     after_help = "Example:\n  mcpbay schema > gateway.schema.json\n  and begin gateway.toml with the line: #:schema gateway.schema.json"
 )]
-pub struct Schema {}
+pub(crate) struct Schema {}
 
 impl Completions {
-    pub fn run(self) -> io::Result<()> {
+    pub(crate) fn run(self) -> io::Result<()> {
         let (mut script, name) = (Vec::new(), env!("CARGO_PKG_NAME"));
         clap_complete::generate(self.shell, &mut Cli::command(), name, &mut script);
         io::stdout().write_all(&script)
@@ -32,7 +32,7 @@ impl Completions {
 }
 
 impl Schema {
-    pub fn run(self) -> io::Result<()> {
+    pub(crate) fn run(self) -> io::Result<()> {
         writeln!(io::stdout(), "{:#}", Config::json_schema())
     }
 }

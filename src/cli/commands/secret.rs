@@ -20,7 +20,7 @@ const MAX_STDIN_BYTES: u64 = 1024 * 1024;
 
 /// Keep the secrets that ${user:NAME} stands for
 #[derive(Args)]
-pub struct Secret {
+pub(crate) struct Secret {
     #[command(subcommand)]
     action: Action,
 
@@ -58,14 +58,14 @@ struct Row<'a> {
 
 // The `--user` option of several commands. A doc comment here would replace their help text.
 #[derive(Args, Default)]
-pub struct UserOption {
+pub(crate) struct UserOption {
     /// With the credentials of this member of a team, rather than of whoever runs the gateway
     #[arg(long, global = true, value_name = "NAME")]
     user: Option<String>,
 }
 
 impl UserOption {
-    pub fn name(&self, config: &Config) -> Result<&str> {
+    pub(crate) fn name(&self, config: &Config) -> Result<&str> {
         let name = self.user.as_deref().unwrap_or(User::LOCAL);
         let path = config.source.path.display();
         ensure!(config.may_have_user(name), "there is no user `{name}` in {path}");
@@ -73,7 +73,7 @@ impl UserOption {
     }
 
     /// Like [`Self::name`], but refuses `--user` for a shared server, which has one login for all.
-    pub fn name_for_login(&self, config: &Config, server: &str) -> Result<&str> {
+    pub(crate) fn name_for_login(&self, config: &Config, server: &str) -> Result<&str> {
         let mut shared = config.servers.iter().filter(|it| it.backend.scope == Scope::Shared);
         ensure!(
             self.user.is_none() || !shared.any(|it| it.name() == server),
@@ -84,7 +84,7 @@ impl UserOption {
 }
 
 impl Secret {
-    pub async fn run(self, location: Location) -> Result<()> {
+    pub(crate) async fn run(self, location: Location) -> Result<()> {
         let config = location.load()?;
         let (keyring, user) = (open_keyring(&config).await?, self.user.name(&config)?);
         match self.action {

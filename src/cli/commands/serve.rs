@@ -21,7 +21,7 @@ use crate::{
 /// Serve MCP over stdio, or over HTTP at /mcp
 #[derive(Args)]
 #[command(after_help = "Examples:\n  mcpbay serve --profile research\n  mcpbay serve --http 7717")]
-pub struct Serve {
+pub(crate) struct Serve {
     /// Serve HTTP, at this address or port if given [default: `listen` under [http]]
     #[allow(rustdoc::broken_intra_doc_links, reason = "this is help text")]
     #[arg(long, value_name = "ADDR")]
@@ -33,11 +33,11 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub fn is_http(&self) -> bool {
+    pub(crate) fn is_http(&self) -> bool {
         self.http.is_some()
     }
 
-    pub async fn run(self, location: Location) -> Result<()> {
+    pub(crate) async fn run(self, location: Location) -> Result<()> {
         let profile = self.profile.as_deref();
         let (config, problems) = match location.load_for(profile) {
             Ok(config) => (config, None),

@@ -6,12 +6,12 @@ use clap::{Args, Subcommand};
 use super::audit::progress;
 use crate::{admin, app::key::open_state, audit::Index, cli::terminal::notify, config::Location};
 
-pub const NOT_MOVED: &str = "this machine's SQLite store is not in use, since [store] names \
+pub(crate) const NOT_MOVED: &str = "this machine's SQLite store is not in use, since [store] names \
                              another: run `mcpbay store move`";
 
 /// Manage the database behind the audit log, secrets, logins and approvals
 #[derive(Args)]
-pub struct Store {
+pub(crate) struct Store {
     #[command(subcommand)]
     action: Action,
 }
@@ -24,7 +24,7 @@ enum Action {
 }
 
 impl Store {
-    pub async fn run(self, location: Location) -> Result<()> {
+    pub(crate) async fn run(self, location: Location) -> Result<()> {
         let Action::Move = self.action;
         let config = location.load()?;
         let store = config.store.as_ref().with_context(|| {

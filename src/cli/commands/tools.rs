@@ -21,7 +21,7 @@ const HOST_LIMITS: [(usize, &str); 3] =
 /// List the tools that a model sees, and about how many tokens each costs
 #[derive(Args)]
 #[command(after_help = "Examples:\n  mcpbay tools --profile research\n  mcpbay tools --hidden")]
-pub struct Tools {
+pub(crate) struct Tools {
     /// Under this profile
     #[arg(long)]
     profile: Option<String>,
@@ -36,7 +36,7 @@ pub struct Tools {
 }
 
 impl Tools {
-    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+    pub(crate) async fn run(self, location: Location) -> anyhow::Result<()> {
         with_gateway(location, self.profile.as_deref(), async |gateway, caller| {
             let bound = gateway.catalog.bind(&caller.selector).await?;
             start_servers(&bound, caller.requester(), self.hidden).await;

@@ -17,7 +17,7 @@ use crate::{
 
 /// Manage who may use the HTTP endpoint
 #[derive(Args)]
-pub struct User {
+pub(crate) struct User {
     #[command(subcommand)]
     action: Action,
 }
@@ -76,7 +76,7 @@ fn parse_expires(text: &str) -> anyhow::Result<Expires> {
 }
 
 impl User {
-    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+    pub(crate) async fn run(self, location: Location) -> anyhow::Result<()> {
         match self.action {
             Action::List { json } => list(&location.load()?, json)?,
             Action::Add { name, profiles, admin, expires } => {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use toml_edit::{DocumentMut, Item, RawString, Table, TableLike};
 
 /// Returns the top-level table with this name, and adds it first if it is missing.
-pub fn section<'f>(file: &'f mut DocumentMut, name: &str) -> Result<&'f mut dyn TableLike> {
+pub(crate) fn section<'f>(file: &'f mut DocumentMut, name: &str) -> Result<&'f mut dyn TableLike> {
     let section = file.entry(name).or_insert_with(|| {
         let mut table = Table::new();
         table.set_implicit(true);
@@ -15,7 +15,7 @@ pub fn section<'f>(file: &'f mut DocumentMut, name: &str) -> Result<&'f mut dyn 
 
 /// Removes the table `[section.name]`, or returns `None` if there is none. The comment directly
 /// above the table is removed too. Comments that a blank line separates from it are kept.
-pub fn remove_table(file: &mut DocumentMut, section: &str, name: &str) -> Option<()> {
+pub(crate) fn remove_table(file: &mut DocumentMut, section: &str, name: &str) -> Option<()> {
     let removed = file.get_mut(section)?.as_table_like_mut()?.remove(name)?;
     let Some(removed) = removed.as_table() else { return Some(()) };
     let above = raw_text(removed.decor().prefix()).replace('\r', "");
@@ -32,7 +32,7 @@ pub fn remove_table(file: &mut DocumentMut, section: &str, name: &str) -> Option
 
 /// Removes `item` from the list at `key`. The list is removed too if it is then empty and has no
 /// comments.
-pub fn remove_item(table: &mut dyn TableLike, key: &str, item: &str) {
+pub(crate) fn remove_item(table: &mut dyn TableLike, key: &str, item: &str) {
     let above = table.key(key).map_or("", |key| raw_text(key.leaf_decor().prefix()));
     let has_comment = above.contains('#');
     let Some(list) = table.get_mut(key).and_then(Item::as_array_mut) else { return };

@@ -1,8 +1,8 @@
 //! Edits to `gateway.toml` that keep its comments and layout, because people write it by hand.
 
-pub mod document;
-pub mod switch;
-pub mod users;
+pub(crate) mod document;
+pub(crate) mod switch;
+pub(crate) mod users;
 
 use std::{
     fs,
@@ -129,7 +129,7 @@ fn overwrite_file(path: &Path, text: &str) -> io::Result<()> {
 
 /// Replaces a file atomically. If the file is new or `is_private` is set, only its owner can read
 /// it.
-pub fn replace_file(path: &Path, text: &str, is_private: bool) -> anyhow::Result<()> {
+pub(crate) fn replace_file(path: &Path, text: &str, is_private: bool) -> anyhow::Result<()> {
     let write = || {
         // Resolve a symbolic link, so that its target is replaced and the link stays.
         let path = fs::canonicalize(path).unwrap_or(path.to_owned());
@@ -157,7 +157,7 @@ pub fn replace_file(path: &Path, text: &str, is_private: bool) -> anyhow::Result
 }
 
 /// Returns `text` with the line endings and the byte order mark of `original`.
-pub fn in_style_of(original: &str, text: &str) -> String {
+pub(crate) fn in_style_of(original: &str, text: &str) -> String {
     let mark = if original.starts_with(BOM) { BOM } else { "" };
     let text = format!("{mark}{}", text.trim_start_matches(BOM));
     if original.contains("\r\n") { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text }

@@ -7,7 +7,7 @@ use super::document::{remove_item, section};
 use crate::config::{Filter, Server};
 
 /// The place in the config where one tool can be turned on or off.
-pub struct Switch {
+pub(crate) struct Switch {
     /// The path of the table that has the lists.
     table: Vec<String>,
     /// The tool's name in those lists.
@@ -19,14 +19,14 @@ pub struct Switch {
 impl Switch {
     /// Returns the switch in the server's own lists, which applies to all profiles. Returns `None`
     /// if adding or removing the tool's exact name would not switch just this tool.
-    pub fn of_server(server: &Server, original: &str) -> Option<Self> {
+    pub(crate) fn of_server(server: &Server, original: &str) -> Option<Self> {
         let table =
             if server.backend.is_builtin() { &["sysmon"][..] } else { &["servers", server.name()] };
         Self::new(table, server.filter(), original)
     }
 
     /// Like [`Self::of_server`], but for the lists of one profile.
-    pub fn of_profile(profile: &str, filter: Filter, full_name: &str) -> Option<Self> {
+    pub(crate) fn of_profile(profile: &str, filter: Filter, full_name: &str) -> Option<Self> {
         Self::new(&["profiles", profile], filter, full_name)
     }
 
@@ -41,15 +41,15 @@ impl Switch {
         })
     }
 
-    pub fn is_for_all_profiles(&self) -> bool {
+    pub(crate) fn is_for_all_profiles(&self) -> bool {
         self.table[0] != "profiles"
     }
 
-    pub fn describe(&self) -> String {
+    pub(crate) fn describe(&self) -> String {
         format!("{} in [{}]", self.name, self.table.join("."))
     }
 
-    pub fn apply(&self, file: &mut DocumentMut, on: bool) -> Result<()> {
+    pub(crate) fn apply(&self, file: &mut DocumentMut, on: bool) -> Result<()> {
         let mut table = section(file, &self.table[0])?;
         for key in &self.table[1..] {
             let inner = table.get_mut(key).and_then(Item::as_table_like_mut);

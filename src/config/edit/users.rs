@@ -7,7 +7,7 @@ use toml_edit::{Array, Datetime, DocumentMut, Item, Table, TableLike, Value};
 use super::document::{raw_text, remove_table, section};
 use crate::config::TokenHash;
 
-pub fn add(
+pub(crate) fn add(
     file: &mut DocumentMut,
     name: &str,
     token: TokenHash,
@@ -42,7 +42,7 @@ pub fn add(
 }
 
 /// Replaces a user's token. If `expires` is `None`, the expiry is not changed.
-pub fn rotate(
+pub(crate) fn rotate(
     file: &mut DocumentMut,
     name: &str,
     token: TokenHash,
@@ -54,7 +54,7 @@ pub fn rotate(
     expires.map_or(Ok(()), |expires| set_expiry(user, expires))
 }
 
-pub fn remove(file: &mut DocumentMut, name: &str) -> Result<()> {
+pub(crate) fn remove(file: &mut DocumentMut, name: &str) -> Result<()> {
     remove_table(file, "users", name).with_context(|| unknown(name))?;
     require_auth(file)
 }

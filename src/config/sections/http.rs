@@ -63,7 +63,7 @@ impl Default for Http {
 /// Users, OIDC, a `public_url` or an address beyond loopback have the same effect.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Auth {
+pub(crate) enum Auth {
     Required,
 }
 

@@ -171,7 +171,7 @@ impl Launch<String> {
 }
 
 /// Returns the parts of a URL that look like credentials. Text that is not a URL has none.
-pub fn secrets_in_url(value: &str) -> Vec<String> {
+pub(crate) fn secrets_in_url(value: &str) -> Vec<String> {
     let Some(url) = Url::parse(value).ok().filter(Url::has_host) else { return Vec::new() };
     let is_random = |part: &str| part.len() >= 20 && part.contains(|c: char| c.is_ascii_digit());
     let parts = url.path().split('/').chain([url.username()]).filter(|part| is_random(part));

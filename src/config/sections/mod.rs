@@ -3,15 +3,15 @@
 //! A type named `…Entry` is a table as it is written. Its `resolve` method validates it, reports
 //! any mistakes, and returns the type that the rest of the gateway uses.
 
-pub mod audit;
-pub mod http;
-pub mod launch;
-pub mod limits;
-pub mod oauth;
-pub mod oidc;
-pub mod profile;
-pub mod rule;
-pub mod server;
-pub mod server_entry;
-pub mod store;
-pub mod user;
+pub(crate) mod audit;
+pub(crate) mod http;
+pub(crate) mod launch;
+pub(crate) mod limits;
+pub(crate) mod oauth;
+pub(crate) mod oidc;
+pub(crate) mod profile;
+pub(crate) mod rule;
+pub(crate) mod server;
+pub(crate) mod server_entry;
+pub(crate) mod store;
+pub(crate) mod user;

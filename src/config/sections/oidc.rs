@@ -56,7 +56,7 @@ impl Oidc {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct OidcEntry {
+pub(crate) struct OidcEntry {
     issuer: Option<SecureUrl>,
     jwks_url: Option<SecureUrl>,
     audience: Option<String>,
@@ -69,7 +69,7 @@ pub struct OidcEntry {
 }
 
 impl OidcEntry {
-    pub fn resolve(
+    pub(crate) fn resolve(
         entry: Spanned<Self>,
         public_url: Option<&PublicUrl>,
         profiles: &Profiles,

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::rule::RuleEntry;
 use crate::config::{Filter, Loader, Pattern, Rate, Rule, Spanned, near_miss};
 
-pub type Profiles = IndexMap<String, Arc<Profile>>;
+pub(crate) type Profiles = IndexMap<String, Arc<Profile>>;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -38,7 +38,7 @@ impl Rule {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct RuleEntry {
+pub(crate) struct RuleEntry {
     tool: Option<Pattern>,
     argument: String,
     hosts: Option<Vec<HostPattern>>,
@@ -52,7 +52,11 @@ pub struct RuleEntry {
 
 impl RuleEntry {
     /// Validates the rule. If it is invalid, this reports the problem and returns `None`.
-    pub fn resolve(entry: Spanned<Self>, profile: &str, loader: &mut Loader) -> Option<Rule> {
+    pub(crate) fn resolve(
+        entry: Spanned<Self>,
+        profile: &str,
+        loader: &mut Loader,
+    ) -> Option<Rule> {
         let offset = entry.span().start;
         let Self { tool, argument, hosts, under, one_of, matches, min, max, rate_limit } =
             entry.into_inner();

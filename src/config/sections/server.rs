@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The name of the built-in server, which no other server may use while it is enabled.
-pub const BUILTIN_SERVER: &str = "sysmon";
+pub(crate) const BUILTIN_SERVER: &str = "sysmon";
 
 /// A server, and how it appears in the catalog. Except for `backend`, these settings can change
 /// without restarting the server.

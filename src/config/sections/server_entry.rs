@@ -20,7 +20,7 @@ type RawValue = Spanned<Scalar>;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct ServerEntry {
+pub(crate) struct ServerEntry {
     command: Option<RawValue>,
     args: Vec<RawValue>,
     env: IndexMap<String, RawValue>,
@@ -50,7 +50,7 @@ pub struct ServerEntry {
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct SysmonEntry {
+pub(crate) struct SysmonEntry {
     enabled: Option<bool>,
     prefix: Option<String>,
     allow: Option<Spanned<Vec<Pattern>>>,
@@ -58,7 +58,7 @@ pub struct SysmonEntry {
 }
 
 impl SysmonEntry {
-    pub fn resolve(&self) -> Option<Server> {
+    pub(crate) fn resolve(&self) -> Option<Server> {
         let Self { enabled, prefix, allow, deny } = self.clone();
         let entry = ServerEntry { enabled, prefix, allow, deny, ..ServerEntry::default() };
         entry.server(BUILTIN_SERVER, 0, Ok(Launch::Sysmon))
@@ -68,7 +68,7 @@ impl SysmonEntry {
 impl ServerEntry {
     /// Validates the server, and collects its secrets. Returns `None` if the server is disabled, or
     /// if it is invalid, in which case the problem is reported.
-    pub fn resolve(&self, name: &str, offset: usize, loader: &mut Loader) -> Option<Server> {
+    pub(crate) fn resolve(&self, name: &str, offset: usize, loader: &mut Loader) -> Option<Server> {
         let report_mistake = |(what, fix): Mistake, loader: &mut Loader| {
             loader.report_table(offset, format!("server `{name}` {what}"), fix);
         };

@@ -15,7 +15,7 @@ const URL_FIX: &str = "write postgres://USER:PASSWORD@HOST/DATABASE, with any `@
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct StoreEntry {
+pub(crate) struct StoreEntry {
     /// The `postgres://` URL of the database that replicas share. If this is not set, the store is
     /// SQLite in the state folder.
     url: Option<Spanned<Scalar>>,
@@ -30,7 +30,7 @@ pub struct Store {
 }
 
 impl StoreEntry {
-    pub fn resolve(&self, loader: &mut Loader) -> Option<Store> {
+    pub(crate) fn resolve(&self, loader: &mut Loader) -> Option<Store> {
         let raw = self.url.as_ref()?;
         let url = Template::resolve_required(raw, loader)?;
         if url.variables().any(|(_, value)| value == UNSET_VALUE) {

@@ -13,7 +13,7 @@ use super::profile::{Profiles, known_profiles};
 use crate::config::{Loader, Rate, Scalar, Spanned};
 
 /// The name of the user when there is no authentication.
-pub const LOCAL_USER: &str = "local";
+pub(crate) const LOCAL_USER: &str = "local";
 const MAX_NAME_LEN: usize = 64;
 
 /// The validated settings of one user.
@@ -142,7 +142,7 @@ impl TryFrom<String> for TokenHash {
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "Scalar")]
 #[schemars(with = "Scalar")]
-pub struct Expiry(pub Timestamp);
+pub(crate) struct Expiry(pub Timestamp);
 
 impl FromStr for Expiry {
     type Err = &'static str;

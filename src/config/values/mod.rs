@@ -1,9 +1,9 @@
 //! The value types that several tables of the config use.
 
-pub mod host_pattern;
-pub mod pattern;
-pub mod period;
-pub mod rate;
-pub mod scalar;
-pub mod spanned;
-pub mod template;
+pub(crate) mod host_pattern;
+pub(crate) mod pattern;
+pub(crate) mod period;
+pub(crate) mod rate;
+pub(crate) mod scalar;
+pub(crate) mod spanned;
+pub(crate) mod template;

@@ -9,7 +9,7 @@ use crate::config::{
 };
 
 /// The value that `Source::parse_allowing_unset` gives to an unset variable.
-pub const UNSET_VALUE: &str = "-unset-";
+pub(crate) const UNSET_VALUE: &str = "-unset-";
 
 /// A value whose environment variables are filled in, but whose per-user values are not yet.
 #[derive(Clone, Debug, PartialEq)]

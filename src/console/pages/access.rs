@@ -12,7 +12,7 @@ use crate::hosts::{
 const TOKEN_VARIABLE: &str = "MCPBAY_TOKEN";
 const LATEST_CALLS: u32 = 5;
 
-pub async fn page(req: UserRequest) -> PageResult {
+pub(crate) async fn page(req: UserRequest) -> PageResult {
     let is_complete = req.console.update_index().await?;
     let (calls, _) = req.console.index.page(req.own_calls_filter(), LATEST_CALLS).await?;
     let (entry, credentials) = (entry(&req).await?, credentials::sections(&req).await?);

@@ -12,7 +12,7 @@ use crate::{
 
 const PAGE_SIZE: usize = 50;
 
-pub async fn page(req: AdminRequest) -> PageResult {
+pub(crate) async fn page(req: AdminRequest) -> PageResult {
     let bound = req.bind_listed(&req.caller()?).await?;
     // The gateway stores these versions too, but in the background, so perhaps not yet.
     for mount in bound.view.mounts.iter().filter(|mount| mount.awaits_approval) {
@@ -59,7 +59,7 @@ pub async fn page(req: AdminRequest) -> PageResult {
 }
 
 /// Approves exactly the version that was shown, whatever the server has listed since.
-pub async fn approve(req: AdminRequest) -> PageResult {
+pub(crate) async fn approve(req: AdminRequest) -> PageResult {
     let was_shown =
         |it: &Candidate| it.server == req.field("server") && it.digest == req.field("digest");
     let candidate =

@@ -9,19 +9,19 @@ use crate::audit::{Filter, LoggedCall, format_duration};
 
 const PAGE_SIZE: usize = 50;
 
-pub async fn all_calls(req: AdminRequest) -> PageResult {
+pub(crate) async fn all_calls(req: AdminRequest) -> PageResult {
     let content = calls(&req, filters::read(&req)?, false).await?;
     Ok(layout::page(&req, Section::Audit, req.t("Audit", "审计"), tabs(&req), content))
 }
 
-pub async fn own_calls(req: UserRequest) -> PageResult {
+pub(crate) async fn own_calls(req: UserRequest) -> PageResult {
     let (own, asked) = (req.own_calls_filter(), filters::read(&req)?);
     let filter = Filter { user: own.user, since: own.since.max(asked.since), ..asked };
     let content = calls(&req, filter, true).await?;
     Ok(layout::page(&req, Section::Access, req.t("My calls", "我的调用"), html! {}, content))
 }
 
-pub fn tabs(req: &UserRequest) -> Markup {
+pub(crate) fn tabs(req: &UserRequest) -> Markup {
     let names = req.t(["Calls", "Usage", "Events"], ["调用", "用量", "事件"]);
     let tab = |(page, name)| (req.link(page, &filters::FIELDS, &[]), name, page == req.page_name());
     ui::tabs(["audit", "usage", "events"].into_iter().zip(names).map(tab))
@@ -49,7 +49,7 @@ async fn calls(req: &UserRequest, filter: Filter, are_own: bool) -> PageResult<M
     })
 }
 
-pub fn table(req: &UserRequest, calls: &[LoggedCall]) -> Markup {
+pub(crate) fn table(req: &UserRequest, calls: &[LoggedCall]) -> Markup {
     let rows = html! { @for call in calls { tr {
         td { a id={ "call-" (call.id) } href={ "call?id=" (call.id) } { (ui::time(call.time)) } }
         td.short title=(call.user) { (ui::user_name(&call.user)) }
@@ -65,7 +65,7 @@ pub fn table(req: &UserRequest, calls: &[LoggedCall]) -> Markup {
     ui::table(&columns, rows, req.t("No calls to show.", "没有可显示的调用。"))
 }
 
-pub async fn events(req: AdminRequest) -> PageResult {
+pub(crate) async fn events(req: AdminRequest) -> PageResult {
     let mut filter = filters::read(&req)?;
     filter.until = req.field("older").parse().ok().or(filter.until);
     let (is_complete, (sender, receiver)) = (req.console.update_index().await?, mpsc::channel());

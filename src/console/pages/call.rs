@@ -9,7 +9,7 @@ use crate::{
     escape::printable,
 };
 
-pub async fn page(req: UserRequest) -> PageResult {
+pub(crate) async fn page(req: UserRequest) -> PageResult {
     let id = req.field("id").parse().map_err(|_| req.not_found())?;
     req.console.update_index().await?;
     let own = req.own_calls_filter();

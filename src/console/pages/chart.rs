@@ -10,14 +10,14 @@ const HEIGHT: f64 = 100.0;
 const MIN_HEIGHT: f64 = 3.0;
 
 /// One bar of a chart.
-pub struct Step {
+pub(crate) struct Step {
     pub start: Timestamp,
     pub value: f64,
     /// The value, with its unit.
     pub text: String,
 }
 
-pub fn bars(req: &PageRequest, title: &str, tone: &str, steps: &[Step]) -> Markup {
+pub(crate) fn bars(req: &PageRequest, title: &str, tone: &str, steps: &[Step]) -> Markup {
     let peak = steps.iter().filter(|it| it.value > 0.0).max_by(|a, b| a.value.total_cmp(&b.value));
     let height = |step: &Step| {
         let peak = peak.filter(|_| step.value > 0.0);

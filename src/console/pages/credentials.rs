@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Renders the "My secrets" and "My logins" sections of the access page.
-pub async fn sections(req: &UserRequest) -> PageResult<Markup> {
+pub(crate) async fn sections(req: &UserRequest) -> PageResult<Markup> {
     let (keyring, servers) = (keyring(req), own_servers(req).await?);
     // The credentials are applied first, so that what this page shows as set is also in use.
     keyring.read().await?;
@@ -94,7 +94,7 @@ fn login_row(req: &UserRequest, server: &Backend, is_logged_in: bool) -> Markup 
 }
 
 /// Sets or removes one of the user's secrets.
-pub async fn change_secret(req: UserRequest) -> PageResult {
+pub(crate) async fn change_secret(req: UserRequest) -> PageResult {
     let (journal, user, name) = (&req.gateway().journal, req.user(), req.field("name"));
     if req.non_empty("remove").is_some() {
         admin::secrets::remove(keyring(&req), journal, user, name).await?;
@@ -109,7 +109,7 @@ pub async fn change_secret(req: UserRequest) -> PageResult {
 }
 
 /// Begins an OAuth login to a server.
-pub async fn connect(req: UserRequest) -> PageResult {
+pub(crate) async fn connect(req: UserRequest) -> PageResult {
     let account = keyring(&req).account(&req.config, login_server(&req).await?, req.user()).await?;
     let back = req.base_url() + "/console/connected";
     if let Some(other) = account.redirect_url().filter(|url| *url != back) {
@@ -134,7 +134,7 @@ pub async fn connect(req: UserRequest) -> PageResult {
 }
 
 /// Handles the redirect back from the authorization server.
-pub async fn connected(req: UserRequest) -> PageResult {
+pub(crate) async fn connected(req: UserRequest) -> PageResult {
     let (keyring, journal) = (keyring(&req), &req.gateway().journal);
     let callback = Url::parse(&format!("{}{}", req.base_url(), req.head.uri))?;
     let finished = admin::logins::finish(keyring, journal, &req.config, req.user(), &callback);
@@ -146,7 +146,7 @@ pub async fn connected(req: UserRequest) -> PageResult {
     Ok(redirect("access#logins"))
 }
 
-pub async fn disconnect(req: UserRequest) -> PageResult {
+pub(crate) async fn disconnect(req: UserRequest) -> PageResult {
     let (server, journal) = (login_server(&req).await?, &req.gateway().journal);
     admin::logins::log_out(keyring(&req), journal, &req.config, server, req.user()).await?;
     Ok(redirect("access#logins"))

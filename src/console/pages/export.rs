@@ -16,7 +16,7 @@ const BOM: &str = "\u{feff}";
 /// has finished.
 static EXPORTS: Semaphore = Semaphore::const_new(4);
 
-pub async fn csv(req: UserRequest) -> PageResult {
+pub(crate) async fn csv(req: UserRequest) -> PageResult {
     let (filter, index) = (filters::read(&req)?, req.console.index.clone());
     // Each user gets one export, or a user who does not read could hold all the permits.
     let own =

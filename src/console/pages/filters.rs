@@ -7,10 +7,11 @@ use maud::{Markup, html};
 use super::{PageError, PageResult, UserRequest, ui};
 use crate::audit::{Filter, Outcome, parse_time};
 
-pub const FIELDS: [&str; 7] = ["text", "user", "server", "tool", "outcome", "since", "until"];
+pub(crate) const FIELDS: [&str; 7] =
+    ["text", "user", "server", "tool", "outcome", "since", "until"];
 
 /// Reads the filter from the request. A user who is no administrator gets only their own calls.
-pub fn read(req: &UserRequest) -> PageResult<Filter> {
+pub(crate) fn read(req: &UserRequest) -> PageResult<Filter> {
     let text = |name| req.non_empty(name).map(String::from);
     let visible = if req.is_admin() { Filter::default() } else { req.own_calls_filter() };
     Ok(Filter {
@@ -37,7 +38,7 @@ fn parse<T, E: Display>(
 }
 
 /// Renders the form with all fields except those in `left_out`, followed by `more`.
-pub fn form(req: &UserRequest, left_out: &[&str], more: Markup) -> Markup {
+pub(crate) fn form(req: &UserRequest, left_out: &[&str], more: Markup) -> Markup {
     let labels = req.t(
         ["Text", "User", "Server", "Tool", "Outcome", "Since", "Until"],
         ["文本", "用户", "服务器", "工具", "结果", "开始", "结束"],

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::{PageRequest, ui::NO_VALUE};
 use crate::sysmon::DashboardStats;
 
-pub fn tiles(req: &PageRequest, stats: Option<&DashboardStats>) -> Markup {
+pub(crate) fn tiles(req: &PageRequest, stats: Option<&DashboardStats>) -> Markup {
     let cores = stats.map(|it| format!("{} {}", it.cores, req.t("cores", "核")));
     let memory = stats.and_then(|it| it.memory);
     let used = memory.map(|it| format!("{} / {}", it.used_bytes, it.total_bytes));

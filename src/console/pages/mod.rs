@@ -2,22 +2,22 @@
 //!
 //! `web/routes.rs` gives each handler its address.
 
-pub mod access;
-pub mod approvals;
-pub mod audit;
-pub mod call;
+pub(crate) mod access;
+pub(crate) mod approvals;
+pub(crate) mod audit;
+pub(crate) mod call;
 mod chart;
-pub mod credentials;
-pub mod export;
+pub(crate) mod credentials;
+pub(crate) mod export;
 mod filters;
 mod machine;
-pub mod overview;
-pub mod servers;
-pub mod switches;
-pub mod tool;
+pub(crate) mod overview;
+pub(crate) mod servers;
+pub(crate) mod switches;
+pub(crate) mod tool;
 mod tool_form;
-pub mod tools;
-pub mod usage;
+pub(crate) mod tools;
+pub(crate) mod usage;
 
 use axum::response::{IntoResponse, Redirect, Response};
 

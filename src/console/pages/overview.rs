@@ -17,7 +17,7 @@ const RANGES: [(&str, i64, i64); 3] = [("24h", 1, 24), ("7d", 6, 28), ("30d", 24
 /// A step so long that a series has a single entry, which is the total.
 const ONE_STEP_FOR_ALL: Duration = Duration::from_secs(1_000_000 * 24 * 3600);
 
-pub async fn page(req: AdminRequest) -> PageResult {
+pub(crate) async fn page(req: AdminRequest) -> PageResult {
     let (gateway, caller) = (req.gateway(), req.caller()?);
     // Reading the machine takes a fifth of a second, so only the page's live updates do it.
     let stats = match req.non_empty("live") {

@@ -17,7 +17,7 @@ use crate::{
     wire::ListKind,
 };
 
-pub fn list(req: &UserRequest, bound: &BoundView, stats: Option<&DashboardStats>) -> Markup {
+pub(crate) fn list(req: &UserRequest, bound: &BoundView, stats: Option<&DashboardStats>) -> Markup {
     let all = req.gateway().pool.instances();
     html! { div.card {
         @for mount in &bound.view.mounts {
@@ -98,7 +98,7 @@ fn details(id: &str, title: &str, texts: &[Vec<String>]) -> Markup {
     } }
 }
 
-pub async fn restart(req: AdminRequest) -> PageResult {
+pub(crate) async fn restart(req: AdminRequest) -> PageResult {
     let (name, caller) = (req.field("server"), req.caller()?);
     req.bind(&caller).await?.view.mount_of(name).ok_or_else(|| req.not_found())?;
     admin::servers::restart(req.gateway(), name, req.user()).await;

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Renders the button that applies `switch`, or nothing if there is none or this is a replica.
-pub fn button(req: &UserRequest, switch: Option<Switch>, tool: &str, is_on: bool) -> Markup {
+pub(crate) fn button(req: &UserRequest, switch: Option<Switch>, tool: &str, is_on: bool) -> Markup {
     let [on_label, off_label] = req.t(["Switch on", "Switch off"], ["开启", "关闭"]);
     let (to, label) = if is_on { ("on", on_label) } else { ("off", off_label) };
     html! { @if let Some(switch) = switch.filter(|_| !req.gateway().state.is_replica()) {
@@ -27,7 +27,7 @@ pub fn button(req: &UserRequest, switch: Option<Switch>, tool: &str, is_on: bool
 }
 
 /// Returns the edit that hides a tool, if there is one that affects no other tool.
-pub fn off(view: &View, profile: Option<&str>, tool: &Item) -> Option<Switch> {
+pub(crate) fn off(view: &View, profile: Option<&str>, tool: &Item) -> Option<Switch> {
     match profile {
         Some(profile) => Switch::of_profile(profile, view.filter(), &tool.qualified),
         None => Switch::of_server(&view.mounts[tool.mount].server, &tool.original.text()?),
@@ -35,7 +35,7 @@ pub fn off(view: &View, profile: Option<&str>, tool: &Item) -> Option<Switch> {
 }
 
 /// Returns the edit that shows a hidden tool, if there is one that affects no other tool.
-pub fn on(view: &View, profile: Option<&str>, tool: &HiddenTool) -> Option<Switch> {
+pub(crate) fn on(view: &View, profile: Option<&str>, tool: &HiddenTool) -> Option<Switch> {
     let (server, HiddenTool { name, original, .. }) = (&view.mounts[tool.mount].server, tool);
     if !server.filter().allows(original, original) {
         return Switch::of_server(server, original);
@@ -45,7 +45,7 @@ pub fn on(view: &View, profile: Option<&str>, tool: &HiddenTool) -> Option<Switc
 
 /// Handles a click on a button. The tool is looked up in the catalog, so no other text from the
 /// request can get into the config file.
-pub async fn switch_tool(req: AdminRequest) -> PageResult {
+pub(crate) async fn switch_tool(req: AdminRequest) -> PageResult {
     if req.gateway().state.is_replica() {
         return Err(PageError::bad_request(req.t(
             "All replicas must have the same config, so change it where it is deployed from.",

@@ -18,7 +18,7 @@ const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/w
 const AUDIO_TYPES: [&str; 4] = ["audio/wav", "audio/mpeg", "audio/ogg", "audio/webm"];
 
 /// Shows the tool, and calls it first if the form was posted.
-pub async fn page(req: UserRequest) -> PageResult {
+pub(crate) async fn page(req: UserRequest) -> PageResult {
     let (caller, name) = (req.caller()?, req.field("name"));
     let bound = req.bind_listed(&caller).await?;
     let tool = bound.view.tools.get(name).ok_or_else(|| req.not_found())?;

@@ -10,10 +10,10 @@ use super::PageRequest;
 use crate::wire::{Json, Object};
 
 /// The field that holds all the arguments as JSON, in place of the others.
-pub const RAW: &str = "json";
+pub(crate) const RAW: &str = "json";
 
 /// The form field for one property of the schema.
-pub struct Field<'a> {
+pub(crate) struct Field<'a> {
     name: &'a str,
     schema: &'a Value,
     is_required: bool,
@@ -30,7 +30,7 @@ enum Kind {
     Json,
 }
 
-pub fn fields(schema: &Value) -> Vec<Field<'_>> {
+pub(crate) fn fields(schema: &Value) -> Vec<Field<'_>> {
     let required: HashSet<_> =
         schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
     let properties = schema["properties"].as_object().into_iter().flatten();
@@ -42,7 +42,7 @@ pub fn fields(schema: &Value) -> Vec<Field<'_>> {
 }
 
 /// Reads the arguments from the posted form. An error is a message for the user.
-pub fn arguments(req: &PageRequest, fields: &[Field]) -> Result<Json> {
+pub(crate) fn arguments(req: &PageRequest, fields: &[Field]) -> Result<Json> {
     if let Some(raw) = req.non_empty(RAW) {
         let json = Json::parse(raw.to_owned()).map_err(|why| anyhow!("JSON: {why}"))?;
         let message = req.t("The arguments must be a JSON object.", "参数必须是 JSON 对象。");
@@ -108,7 +108,7 @@ impl Field<'_> {
         }
     }
 
-    pub fn render(&self, req: &PageRequest) -> Markup {
+    pub(crate) fn render(&self, req: &PageRequest) -> Markup {
         let (key, is_required) = (self.key(), self.is_required);
         let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
         let (typed, default) =

@@ -12,9 +12,9 @@ use crate::{
 
 const PAGE_SIZE: usize = 50;
 /// The query fields that select what is listed. Links keep a prefix of these, so the order matters.
-pub const LIST_FIELDS: [&str; 5] = ["profile", "server", "q", "show", "from"];
+pub(crate) const LIST_FIELDS: [&str; 5] = ["profile", "server", "q", "show", "from"];
 
-pub async fn list(req: UserRequest) -> PageResult {
+pub(crate) async fn list(req: UserRequest) -> PageResult {
     let caller = req.caller()?;
     let bound = req.bind_listed(&caller).await?;
     let (view, profile) = (&*bound.view, req.profile_of(&caller));
@@ -78,7 +78,7 @@ pub async fn list(req: UserRequest) -> PageResult {
     Ok(layout::page(&req, Section::Tools, req.t("Tools", "工具"), tabs(&req), content))
 }
 
-pub fn tabs(req: &UserRequest) -> Markup {
+pub(crate) fn tabs(req: &UserRequest) -> Markup {
     let link = |page, more| req.link(page, &LIST_FIELDS[..3], more);
     let (is_list, is_hidden) = (req.page_name() == "tools", req.field("show") == "hidden");
     html! { @if req.is_admin() { (ui::tabs([

@@ -5,7 +5,7 @@ use maud::html;
 use super::{AdminRequest, PageResult, Section, audit, filters, layout, ui};
 use crate::audit::Dimension;
 
-pub async fn page(req: AdminRequest) -> PageResult {
+pub(crate) async fn page(req: AdminRequest) -> PageResult {
     let dimensions = [
         ("tool", Dimension::Tool, req.t("Tool", "工具")),
         ("server", Dimension::Server, req.t("Server", "服务器")),

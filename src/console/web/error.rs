@@ -6,21 +6,21 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-pub type PageResult<T = Response> = Result<T, PageError>;
+pub(crate) type PageResult<T = Response> = Result<T, PageError>;
 
 /// A status and a message for the reader. Any other error converts to this with status 500.
 #[derive(Clone)]
-pub struct PageError {
+pub(crate) struct PageError {
     pub status: StatusCode,
     pub message: String,
 }
 
 impl PageError {
-    pub fn new(status: StatusCode, message: impl ToString) -> Self {
+    pub(crate) fn new(status: StatusCode, message: impl ToString) -> Self {
         Self { status, message: message.to_string() }
     }
 
-    pub fn bad_request(error: impl std::fmt::Display) -> Self {
+    pub(crate) fn bad_request(error: impl std::fmt::Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, format!("{error:#}"))
     }
 }

@@ -13,13 +13,13 @@ use super::{PageError, PageRequest, PageResult, UserRequest, quota};
 /// The user of a request and their permit to render a page, once an extractor has found them.
 ///
 /// The middleware shares this with the extractors, so that it can charge the response to the user.
-pub type SignedIn = Arc<OnceLock<(UserRequest, Option<OwnedSemaphorePermit>)>>;
+pub(crate) type SignedIn = Arc<OnceLock<(UserRequest, Option<OwnedSemaphorePermit>)>>;
 
 /// A request from an administrator. Any other user gets status 403.
-pub struct AdminRequest(UserRequest);
+pub(crate) struct AdminRequest(UserRequest);
 
 impl AdminRequest {
-    pub fn new(req: UserRequest) -> PageResult<Self> {
+    pub(crate) fn new(req: UserRequest) -> PageResult<Self> {
         if req.is_admin() { Ok(Self(req)) } else { Err(req.forbidden()) }
     }
 }

@@ -7,7 +7,7 @@ use super::{PageError, PageRequest, UserRequest, ui};
 
 /// The entry of the navigation that is marked as current.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Section {
+pub(crate) enum Section {
     Overview,
     Tools,
     Audit,
@@ -15,7 +15,7 @@ pub enum Section {
     None,
 }
 
-pub fn document(req: &PageRequest, title: &str, body: Markup) -> Html<String> {
+pub(crate) fn document(req: &PageRequest, title: &str, body: Markup) -> Html<String> {
     let page = html! {
         (DOCTYPE)
         html lang=(req.t("en", "zh-CN")) {
@@ -33,12 +33,12 @@ pub fn document(req: &PageRequest, title: &str, body: Markup) -> Html<String> {
     Html(page.into_string())
 }
 
-pub fn brand() -> Markup {
+pub(crate) fn brand() -> Markup {
     html! { a.brand href="./" { img src="icon.svg" alt="" width="24" height="24"; "mcpbay" } }
 }
 
 /// Renders a whole page for a user who is signed in. The `controls` are placed beside the title.
-pub fn page(
+pub(crate) fn page(
     req: &UserRequest,
     section: Section,
     title: &str,
@@ -87,7 +87,7 @@ pub fn page(
 }
 
 /// Renders an error for a user who is signed in.
-pub fn error(req: &UserRequest, PageError { status, message }: PageError) -> Response {
+pub(crate) fn error(req: &UserRequest, PageError { status, message }: PageError) -> Response {
     let title = match status.as_u16() {
         403 => req.t("Not allowed", "没有权限"),
         404 => req.t("Not found", "未找到"),

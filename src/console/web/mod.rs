@@ -5,16 +5,16 @@
 
 mod error;
 mod extract;
-pub mod layout;
+pub(crate) mod layout;
 mod quota;
 mod request;
 mod routes;
 mod sessions;
 mod sign_in;
-pub mod ui;
+pub(crate) mod ui;
 mod user;
 
-pub use self::{
+pub(crate) use self::{
     error::{PageError, PageResult},
     extract::AdminRequest,
     layout::Section,

@@ -24,7 +24,7 @@ const MAX_CONCURRENT_PAGES: usize = 2;
 
 /// Reads a request. A large form is read only for someone who is signed in, and counts against
 /// their quota until the reservation is dropped. A large form from anyone else is ignored.
-pub async fn read_request(
+pub(crate) async fn read_request(
     state: &RouterState,
     request: Request,
 ) -> Result<(PageRequest, Option<Reservation>), StatusCode> {
@@ -50,7 +50,7 @@ pub async fn read_request(
 
 /// Waits until the user may have another page rendered. A tool call takes no permit because it may
 /// be slow, and an export takes none because it has a limit of its own.
-pub async fn acquire_permit(req: &UserRequest) -> Option<OwnedSemaphorePermit> {
+pub(crate) async fn acquire_permit(req: &UserRequest) -> Option<OwnedSemaphorePermit> {
     if matches!((&req.head.method, req.page_name()), (&Method::POST, "tool") | (_, "calls.csv")) {
         return None;
     }
@@ -59,12 +59,12 @@ pub async fn acquire_permit(req: &UserRequest) -> Option<OwnedSemaphorePermit> {
 }
 
 /// Fails if the user's memory quota is used up.
-pub fn check(req: &UserRequest) -> PageResult<()> {
+pub(crate) fn check(req: &UserRequest) -> PageResult<()> {
     share(req).check_bytes().map_err(over_quota)
 }
 
 /// Counts a page against its user's quota until it has been sent. A streamed body is not counted.
-pub async fn charge(req: &UserRequest, page: Response) -> PageResult {
+pub(crate) async fn charge(req: &UserRequest, page: Response) -> PageResult {
     let (share, (head, mut body)) = (share(req), page.into_parts());
     if let Some(size) = body.size_hint().exact() {
         share.check_message(size as usize).map_err(over_quota)?;

@@ -13,15 +13,15 @@ use url::{Url, form_urlencoded};
 
 use crate::{config::Config, console::Console, endpoint::auth::Authenticator, gateway::Gateway};
 
-pub const MAX_FORM_BYTES: usize = 2 << 20;
+pub(crate) const MAX_FORM_BYTES: usize = 2 << 20;
 const FORM_READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What the console's routes share.
-pub type RouterState = (Arc<Console>, Arc<Authenticator>);
+pub(crate) type RouterState = (Arc<Console>, Arc<Authenticator>);
 
 /// A request from anyone, signed in or not. The body has been read, and a clone is cheap.
 #[derive(Clone)]
-pub struct PageRequest {
+pub(crate) struct PageRequest {
     pub console: Arc<Console>,
     pub auth: Arc<Authenticator>,
     /// The config that was in force when the request arrived.
@@ -33,7 +33,11 @@ pub struct PageRequest {
 }
 
 impl PageRequest {
-    pub async fn read(state: &RouterState, head: Parts, body: Body) -> Result<Self, StatusCode> {
+    pub(crate) async fn read(
+        state: &RouterState,
+        head: Parts,
+        body: Body,
+    ) -> Result<Self, StatusCode> {
         let (console, auth) = state.clone();
         let body = timeout(FORM_READ_TIMEOUT, to_bytes(body, MAX_FORM_BYTES)).await;
         let body =
@@ -52,32 +56,32 @@ impl PageRequest {
         Ok(req)
     }
 
-    pub fn gateway(&self) -> &Arc<Gateway> {
+    pub(crate) fn gateway(&self) -> &Arc<Gateway> {
         &self.console.app.gateway
     }
 
     /// The part of the path after `/console/`.
-    pub fn page_name(&self) -> &str {
+    pub(crate) fn page_name(&self) -> &str {
         self.head.uri.path().trim_start_matches("/console/")
     }
 
     /// Translates: returns the one of the two that is in the browser's language.
-    pub fn t<T>(&self, english: T, chinese: T) -> T {
+    pub(crate) fn t<T>(&self, english: T, chinese: T) -> T {
         if self.prefers_chinese { chinese } else { english }
     }
 
     /// Returns a field exactly as it was sent, or the empty string if it is missing.
-    pub fn field(&self, name: &str) -> &str {
+    pub(crate) fn field(&self, name: &str) -> &str {
         self.fields.get(name).map_or("", String::as_str)
     }
 
     /// Returns a field without the spaces around it, or `None` if that leaves nothing.
-    pub fn non_empty(&self, name: &str) -> Option<&str> {
+    pub(crate) fn non_empty(&self, name: &str) -> Option<&str> {
         Some(self.field(name).trim()).filter(|value| !value.is_empty())
     }
 
     /// Builds a link to `page` with the `kept` fields of this request, followed by those in `more`.
-    pub fn link(&self, page: &str, kept: &[&str], more: &[(&str, &str)]) -> String {
+    pub(crate) fn link(&self, page: &str, kept: &[&str], more: &[(&str, &str)]) -> String {
         let kept = kept.iter().filter_map(|&name| Some((name, self.non_empty(name)?)));
         let mut query = form_urlencoded::Serializer::new(String::new());
         let query = query.extend_pairs(kept).extend_pairs(more).finish();
@@ -85,11 +89,11 @@ impl PageRequest {
     }
 
     /// The gateway's URL as this browser sees it, without a slash at the end.
-    pub fn base_url(&self) -> String {
+    pub(crate) fn base_url(&self) -> String {
         self.console.base_url(self.header("host"))
     }
 
-    pub fn peer_ip(&self) -> String {
+    pub(crate) fn peer_ip(&self) -> String {
         let peer = self.head.extensions.get::<SocketAddr>();
         peer.map(|peer| peer.ip().to_string()).unwrap_or_default()
     }
@@ -98,7 +102,7 @@ impl PageRequest {
     ///
     /// SameSite cookies are not enough, since another port or subdomain is the same site. Browsers
     /// send `Sec-Fetch-Site` only to a secure address, and `Origin` with every form.
-    pub fn is_same_origin(&self) -> bool {
+    pub(crate) fn is_same_origin(&self) -> bool {
         match (self.header("sec-fetch-site"), self.header("origin")) {
             (Some(site), _) => site == "same-origin",
             (None, Some(origin)) => (self.base_url() + "/").starts_with(&format!("{origin}/")),
@@ -106,14 +110,19 @@ impl PageRequest {
         }
     }
 
-    pub fn cookie(&self, name: &str) -> Option<&str> {
+    pub(crate) fn cookie(&self, name: &str) -> Option<&str> {
         let prefix = self.cookie_prefix(name);
         self.header("cookie")?.split(';').find_map(|cookie| cookie.trim().strip_prefix(&prefix))
     }
 
     /// Returns the header that sets a cookie. The cookie has no path, so it applies to the
     /// console's folder. It is `Lax` because a login ends with a redirect from another site.
-    pub fn set_cookie(&self, name: &str, value: &str, ttl: Duration) -> impl IntoResponseParts {
+    pub(crate) fn set_cookie(
+        &self,
+        name: &str,
+        value: &str,
+        ttl: Duration,
+    ) -> impl IntoResponseParts {
         let (prefix, seconds) = (self.cookie_prefix(name), ttl.as_secs());
         let secure = if self.base_url().starts_with("https:") { "; Secure" } else { "" };
         let cookie = format!("{prefix}{value}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}");

@@ -38,7 +38,7 @@ const SCRIPT: &str = include_str!("../assets/console.js");
 const ICON: &str = include_str!("../assets/icon.svg");
 
 impl Console {
-    pub fn routes(self, auth: Arc<Authenticator>) -> Router {
+    pub(crate) fn routes(self, auth: Arc<Authenticator>) -> Router {
         // A page treats every method that it does not add as an unknown page. That includes HEAD,
         // which axum would pass to the GET handler, where it could use up the sign-in link.
         let page = || any(unknown_page).head(unknown_page);

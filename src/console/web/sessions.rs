@@ -13,14 +13,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::store::{Slot, State, Vault, VaultRecord};
 
-pub const COOKIE: &str = "session";
+pub(crate) const COOKIE: &str = "session";
 const SESSION_TTL: Duration = Duration::from_secs(12 * 3600);
 /// The link's session is long, because the link works once and its holder cannot sign in again.
 const LINK_SESSION_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
 /// When a user would have more sessions than this, the oldest one ends.
 const MAX_SESSIONS_PER_USER: usize = 16;
 
-pub struct Sessions {
+pub(crate) struct Sessions {
     vault: Vault,
     /// The hash of the key in the one-time link, until the link is used.
     link_key: Mutex<Option<Hash>>,
@@ -30,7 +30,7 @@ pub struct Sessions {
 
 /// What a user signed in with. It is checked against the config again for each request.
 #[derive(Serialize, Deserialize)]
-pub enum SessionCredential {
+pub(crate) enum SessionCredential {
     Link,
     /// The hash of a user's token.
     Token(String),
@@ -40,7 +40,7 @@ pub enum SessionCredential {
 
 impl SessionCredential {
     /// How long a session with this credential lasts.
-    pub fn ttl(&self) -> Duration {
+    pub(crate) fn ttl(&self) -> Duration {
         if matches!(self, Self::Link) { LINK_SESSION_TTL } else { SESSION_TTL }
     }
 }
@@ -56,24 +56,24 @@ impl VaultRecord for Session {
 }
 
 impl Sessions {
-    pub fn new(state: &State) -> Self {
+    pub(crate) fn new(state: &State) -> Self {
         Self { vault: Vault::new(state), link_key: None.into(), link_session: None.into() }
     }
 
     /// Creates the key for a one-time link, which replaces any earlier one.
-    pub fn create_link_key(&self) -> String {
+    pub(crate) fn create_link_key(&self) -> String {
         let key = random_key();
         *self.link_key.lock() = Some(hash(&key));
         key
     }
 
     /// Whether this is the key of the one-time link. If so, the link stops working.
-    pub fn redeem_link_key(&self, key: &str) -> bool {
+    pub(crate) fn redeem_link_key(&self, key: &str) -> bool {
         self.link_key.lock().take_if(|link_key| *link_key == hash(key)).is_some()
     }
 
     /// Opens a session and returns its key, which is the value of the cookie.
-    pub async fn open(&self, user: &str, proof: SessionCredential) -> Result<String> {
+    pub(crate) async fn open(&self, user: &str, proof: SessionCredential) -> Result<String> {
         let (now, key) = (Timestamp::now(), format!("{}.{}", hex::encode(user), random_key()));
         let ends = now + proof.ttl();
         if matches!(proof, SessionCredential::Link) {
@@ -94,7 +94,7 @@ impl Sessions {
     }
 
     /// Returns the credential of a session, unless the session is unknown or has expired.
-    pub async fn get(&self, key: &str) -> Result<Option<SessionCredential>> {
+    pub(crate) async fn get(&self, key: &str) -> Result<Option<SessionCredential>> {
         if let Some((_, ends)) = self.link_session.lock().filter(|(known, _)| *known == hash(key)) {
             return Ok((ends > Timestamp::now()).then_some(SessionCredential::Link));
         }
@@ -103,7 +103,7 @@ impl Sessions {
         Ok(session.filter(|it| it.ends > Timestamp::now()).map(|it| it.proof))
     }
 
-    pub async fn close(&self, key: &str) -> Result<()> {
+    pub(crate) async fn close(&self, key: &str) -> Result<()> {
         self.link_session.lock().take_if(|(known, _)| *known == hash(key));
         // The session is looked up first, so that an anonymous request cannot cause a write.
         if let Some(slot) = self.get(key).await?.and(slot_of(key)) {
@@ -118,7 +118,7 @@ fn slot_of(key: &str) -> Option<Slot> {
     Some(Slot::new(&user, &hash(key).to_hex()))
 }
 
-pub fn random_key() -> String {
+pub(crate) fn random_key() -> String {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).expect("the system has a source of randomness");
     hex::encode(bytes)

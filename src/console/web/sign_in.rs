@@ -22,7 +22,7 @@ const LOGIN_COOKIE: &str = "login";
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 /// Renders the sign-in page, with the status and the message of an error.
-pub fn page(req: &PageRequest, PageError { status, message }: PageError) -> Response {
+pub(crate) fn page(req: &PageRequest, PageError { status, message }: PageError) -> Response {
     let is_team = !req.console.is_standalone() && req.auth.is_required(&req.config);
     let has_provider = req.config.oidc.as_ref().is_some_and(|it| it.console_client_id.is_some());
     let title = req.t("Sign in", "登录");
@@ -69,7 +69,7 @@ pub fn page(req: &PageRequest, PageError { status, message }: PageError) -> Resp
     (status, layout::document(req, title, body)).into_response()
 }
 
-pub async fn by_link(req: PageRequest) -> PageResult {
+pub(crate) async fn by_link(req: PageRequest) -> PageResult {
     if !req.console.sessions.redeem_link_key(req.field("key")) {
         let message = req.t(
             "This link has been used, or is from an earlier start.",
@@ -80,13 +80,13 @@ pub async fn by_link(req: PageRequest) -> PageResult {
     sign_in(&req, &Credential::None, SessionCredential::Link).await
 }
 
-pub async fn by_token(req: PageRequest) -> PageResult {
+pub(crate) async fn by_token(req: PageRequest) -> PageResult {
     let token = req.field("token").trim();
     with_token(&req, token.strip_prefix("Bearer ").unwrap_or(token)).await
 }
 
 /// Redirects to the identity provider's login page.
-pub async fn to_provider(req: PageRequest) -> PageResult {
+pub(crate) async fn to_provider(req: PageRequest) -> PageResult {
     let verifier = random_key();
     let address = login(&req, &verifier)?.begin().await?;
     let cookie = req.set_cookie(LOGIN_COOKIE, &verifier, LOGIN_TIMEOUT);
@@ -94,7 +94,7 @@ pub async fn to_provider(req: PageRequest) -> PageResult {
 }
 
 /// Handles the redirect back from the identity provider.
-pub async fn from_provider(req: PageRequest) -> PageResult {
+pub(crate) async fn from_provider(req: PageRequest) -> PageResult {
     let login = req.cookie(LOGIN_COOKIE).map(|verifier| login(&req, verifier)).transpose()?;
     let Some(login) = login.filter(|login| login.state() == req.field("state")) else {
         let message = req.t(
@@ -111,7 +111,7 @@ pub async fn from_provider(req: PageRequest) -> PageResult {
     Ok((req.set_cookie(LOGIN_COOKIE, "", Duration::ZERO), signed_in).into_response())
 }
 
-pub async fn sign_out(req: PageRequest) -> PageResult {
+pub(crate) async fn sign_out(req: PageRequest) -> PageResult {
     let key = req.cookie(sessions::COOKIE).unwrap_or_default();
     req.console.sessions.close(key).await.map_err(|error| req.store_error(&error))?;
     Ok((req.set_cookie(sessions::COOKIE, "", Duration::ZERO), Redirect::to("./")).into_response())

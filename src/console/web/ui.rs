@@ -12,28 +12,28 @@ use crate::{
 };
 
 /// Shown in place of a value that is missing.
-pub const NO_VALUE: &str = "–";
+pub(crate) const NO_VALUE: &str = "–";
 
-pub fn alert(text: &str) -> Markup {
+pub(crate) fn alert(text: &str) -> Markup {
     html! { p.notice.bad role="alert" { (text) } }
 }
 
-pub fn empty(text: &str) -> Markup {
+pub(crate) fn empty(text: &str) -> Markup {
     html! { p.empty { (text) } }
 }
 
 /// A colored label. `tone` is its CSS class: `good`, `warn`, `bad` or empty.
-pub fn badge(tone: &str, text: &str) -> Markup {
+pub(crate) fn badge(tone: &str, text: &str) -> Markup {
     html! { span class={ "badge " (tone) } { (text) } }
 }
 
-pub fn hidden(name: &str, value: &str) -> Markup {
+pub(crate) fn hidden(name: &str, value: &str) -> Markup {
     html! { input type="hidden" name=(name) value=(value); }
 }
 
 /// A card with a table, or with `empty_text` if there are no rows. A column whose title starts
 /// with `#` holds numbers, and is aligned to the right.
-pub fn table(columns: &[&str], rows: Markup, empty_text: &str) -> Markup {
+pub(crate) fn table(columns: &[&str], rows: Markup, empty_text: &str) -> Markup {
     html! {
         div.card.scroll {
             @if rows.0.is_empty() { (empty(empty_text)) } @else {
@@ -51,18 +51,18 @@ pub fn table(columns: &[&str], rows: Markup, empty_text: &str) -> Markup {
 }
 
 /// A row of links. Each is given as its address, its text and whether it is the current one.
-pub fn tabs<'a>(links: impl IntoIterator<Item = (String, &'a str, bool)>) -> Markup {
+pub(crate) fn tabs<'a>(links: impl IntoIterator<Item = (String, &'a str, bool)>) -> Markup {
     html! { div.tabs { @for (href, name, is_current) in links {
         a href=(href) aria-current=[is_current.then_some("true")] { (name) }
     } } }
 }
 
 /// The checkbox that pauses the updates of the elements marked `data-live`.
-pub fn live_switch(req: &PageRequest) -> Markup {
+pub(crate) fn live_switch(req: &PageRequest) -> Markup {
     html! { label.check { input #live type="checkbox" checked; (req.t("Live", "实时")) } }
 }
 
-pub fn indexing_notice(req: &PageRequest, is_complete: bool) -> Markup {
+pub(crate) fn indexing_notice(req: &PageRequest, is_complete: bool) -> Markup {
     html! { @if !is_complete {
         p.notice role="status" {
             (req.t(
@@ -73,7 +73,7 @@ pub fn indexing_notice(req: &PageRequest, is_complete: bool) -> Markup {
     } }
 }
 
-pub fn outcome_name(req: &PageRequest, outcome: Outcome) -> &'static str {
+pub(crate) fn outcome_name(req: &PageRequest, outcome: Outcome) -> &'static str {
     match outcome {
         Outcome::Ok => req.t("OK", "成功"),
         Outcome::ToolError => req.t("Tool error", "工具报错"),
@@ -87,7 +87,7 @@ pub fn outcome_name(req: &PageRequest, outcome: Outcome) -> &'static str {
     }
 }
 
-pub fn outcome(req: &PageRequest, outcome: Outcome) -> Markup {
+pub(crate) fn outcome(req: &PageRequest, outcome: Outcome) -> Markup {
     let tone = match outcome {
         Outcome::Ok => "good",
         Outcome::ToolError | Outcome::Error | Outcome::Timeout => "bad",
@@ -98,20 +98,20 @@ pub fn outcome(req: &PageRequest, outcome: Outcome) -> Markup {
 }
 
 /// Formats a time in the gateway's time zone, which the filters use too.
-pub fn local_time(time: Timestamp, format: &str) -> String {
+pub(crate) fn local_time(time: Timestamp, format: &str) -> String {
     TimeZone::system().to_datetime(time).strftime(format).to_string()
 }
 
-pub fn time(time: Timestamp) -> Markup {
+pub(crate) fn time(time: Timestamp) -> Markup {
     html! { time datetime=(time) title=(time) { (local_time(time, "%F %T")) } }
 }
 
-pub fn duration(time: Option<Duration>) -> String {
+pub(crate) fn duration(time: Option<Duration>) -> String {
     time.map_or(NO_VALUE.into(), |time| format_duration(time.as_micros() as i64))
 }
 
 /// Formats a number with commas between the thousands.
-pub fn count(number: impl itoa::Integer) -> String {
+pub(crate) fn count(number: impl itoa::Integer) -> String {
     let mut text = itoa::Buffer::new().format(number).to_owned();
     for at in (1..text.len()).rev().skip(2).step_by(3) {
         text.insert(at, ',');
@@ -121,19 +121,19 @@ pub fn count(number: impl itoa::Integer) -> String {
 
 /// Shortens the name of a user from the identity provider by the provider's address. The `#` stays,
 /// to distinguish them from a user with a token.
-pub fn user_name(user: &str) -> Cow<'_, str> {
+pub(crate) fn user_name(user: &str) -> Cow<'_, str> {
     printable(&user[user.find('#').unwrap_or_default()..])
 }
 
 /// The start of a text, on one line.
-pub fn excerpt(text: &str) -> String {
+pub(crate) fn excerpt(text: &str) -> String {
     let line = text.trim().lines().next().unwrap_or_default();
     let start = &line[..line.floor_char_boundary(240)];
     printable(start).into_owned() + if start.len() < line.len() { "…" } else { "" }
 }
 
 /// Indents JSON token by token, since parsing it would round numbers and merge repeated keys.
-pub fn json(text: &str) -> Markup {
+pub(crate) fn json(text: &str) -> Markup {
     const MAX_INDENT: usize = 24;
     let (mut out, mut depth, mut chars) = (String::new(), 0_usize, text.chars().peekable());
     let new_line = |depth: usize| format!("\n{}", "  ".repeat(depth.min(MAX_INDENT)));

@@ -20,7 +20,7 @@ use crate::{
 
 /// A request from a user who is signed in. Anyone else gets the sign-in page with status 401.
 #[derive(Clone)]
-pub struct UserRequest {
+pub(crate) struct UserRequest {
     request: PageRequest,
     member: Member,
 }
@@ -35,7 +35,7 @@ impl Deref for UserRequest {
 
 impl PageRequest {
     /// Returns the holder of a credential, if the current config lets them use this console.
-    pub fn member_for(&self, credential: &Credential) -> Result<Member, AuthError> {
+    pub(crate) fn member_for(&self, credential: &Credential) -> Result<Member, AuthError> {
         if self.console.is_standalone() && matches!(credential, Credential::None) {
             return Ok(Member { user: User::local(), profiles: None, expires: None });
         }
@@ -49,7 +49,7 @@ impl PageRequest {
 
     /// Logs a failure of the store, and returns an error without its details. The reader may be
     /// anonymous, and must not learn where the store is.
-    pub fn store_error(&self, error: &anyhow::Error) -> PageError {
+    pub(crate) fn store_error(&self, error: &anyhow::Error) -> PageError {
         tracing::warn!("the console cannot keep its sessions: {error:#}");
         let message = self.t(
             "The gateway cannot use its store just now. Its log says why.",
@@ -61,7 +61,7 @@ impl PageRequest {
 
 impl UserRequest {
     /// Finds the user from the session cookie, and checks their credential again.
-    pub async fn authenticate(req: &PageRequest) -> PageResult<Self> {
+    pub(crate) async fn authenticate(req: &PageRequest) -> PageResult<Self> {
         let key = req.cookie(sessions::COOKIE).unwrap_or_default();
         let stored = req.console.sessions.get(key).await;
         let credential = match stored.map_err(|error| req.store_error(&error))? {
@@ -77,22 +77,22 @@ impl UserRequest {
         Ok(Self { request: req.clone(), member })
     }
 
-    pub fn user(&self) -> &str {
+    pub(crate) fn user(&self) -> &str {
         &self.member.user.name
     }
 
-    pub fn is_admin(&self) -> bool {
+    pub(crate) fn is_admin(&self) -> bool {
         self.member.user.is_admin
     }
 
     /// Selects the user's own calls, without those of an earlier user of the same name.
-    pub fn own_calls_filter(&self) -> Filter {
+    pub(crate) fn own_calls_filter(&self) -> Filter {
         let (user, since) = (Some(self.user().into()), self.member.user.added);
         Filter { user, since, ..Filter::default() }
     }
 
     /// Returns the access that `/mcp` would grant the user under the profile that is asked for.
-    pub fn own_access(&self, asked: Option<&str>) -> Option<Access> {
+    pub(crate) fn own_access(&self, asked: Option<&str>) -> Option<Access> {
         let only = self.console.only_profile();
         if only.is_some() && asked.is_some() && asked != only {
             return None;
@@ -101,14 +101,14 @@ impl UserRequest {
     }
 
     /// Returns the user's access under each of their profiles, with the default first.
-    pub fn own_accesses(&self) -> impl Iterator<Item = Access> {
+    pub(crate) fn own_accesses(&self) -> impl Iterator<Item = Access> {
         let named = self.config.profiles.keys().map(|name| Some(name.as_str()));
         [None].into_iter().chain(named).filter_map(|asked| self.own_access(asked))
     }
 
     /// Returns the user as a caller under the profile that the request names. An administrator may
     /// view any profile this way, so check [`Self::own_access`] before calling a tool.
-    pub fn caller(&self) -> PageResult<Caller> {
+    pub(crate) fn caller(&self) -> PageResult<Caller> {
         let asked = self.non_empty("profile");
         let may_view = self.is_admin() && self.config.profile(asked).is_ok();
         let as_admin = || Access { user: self.member.user.clone(), profile: asked.map(Arc::from) };
@@ -117,33 +117,33 @@ impl UserRequest {
     }
 
     /// The name of the profile that applies to a caller, if any does.
-    pub fn profile_of<'c>(&self, caller: &'c Caller) -> Option<&'c str> {
+    pub(crate) fn profile_of<'c>(&self, caller: &'c Caller) -> Option<&'c str> {
         let has_default = self.config.profiles.contains_key(DEFAULT_PROFILE);
         caller.access().profile.as_deref().or(has_default.then_some(DEFAULT_PROFILE))
     }
 
-    pub async fn bind(&self, caller: &Caller) -> PageResult<Arc<BoundView>> {
+    pub(crate) async fn bind(&self, caller: &Caller) -> PageResult<Arc<BoundView>> {
         Ok(self.gateway().catalog.bind(&caller.selector).await?)
     }
 
     /// Like [`Self::bind`], but first waits for the servers that have never been listed.
-    pub async fn bind_listed(&self, caller: &Caller) -> PageResult<Arc<BoundView>> {
+    pub(crate) async fn bind_listed(&self, caller: &Caller) -> PageResult<Arc<BoundView>> {
         Ok(self.gateway().catalog.bind_for_listing(&caller.selector, ListKind::Tools).await?)
     }
 
     /// The caller for requests that the console itself makes to the gateway.
-    pub fn caller_with(&self, access: Access) -> Caller {
+    pub(crate) fn caller_with(&self, access: Access) -> Caller {
         self.gateway().internal_caller(access, "mcpbay console")
     }
 
-    pub fn forbidden(&self) -> PageError {
+    pub(crate) fn forbidden(&self) -> PageError {
         let message = self.t("This is for administrators.", "仅限管理员使用。");
         PageError::new(StatusCode::FORBIDDEN, message)
     }
 
     /// The error for what does not exist. It is also used for what belongs to another user, so
     /// that the two cannot be told apart.
-    pub fn not_found(&self) -> PageError {
+    pub(crate) fn not_found(&self) -> PageError {
         let message = self.t(
             "There is nothing at this address, or not any more.",
             "此地址没有内容，或内容已不存在。",

@@ -17,7 +17,7 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub struct OAuthAccount {
+pub(crate) struct OAuthAccount {
     pub server: Arc<str>,
     /// The login's place in the vault. Its name depends on the server's address, so a token is
     /// never sent to a changed `url`.
@@ -64,12 +64,12 @@ impl OAuthAccount {
     }
 
     /// Whether the login is used for all users. Only an administrator may change such a login.
-    pub fn is_shared(&self) -> bool {
+    pub(crate) fn is_shared(&self) -> bool {
         self.slot.owner == EVERYONE
     }
 
     /// The configured URL that the browser is redirected to after a login.
-    pub fn redirect_url(&self) -> Option<&str> {
+    pub(crate) fn redirect_url(&self) -> Option<&str> {
         self.settings.redirect_url.as_deref()
     }
 
@@ -118,7 +118,7 @@ impl OAuthAccount {
 
 impl Keyring {
     /// Returns the account through which this user logs in to this server.
-    pub async fn account(
+    pub(crate) async fn account(
         self: &Arc<Self>,
         config: &Config,
         server: &str,
@@ -139,7 +139,7 @@ impl Keyring {
 
     /// Whether this user is logged in to this server. Returns `None` if the server does not use
     /// interactive logins.
-    pub fn is_logged_in(self: &Arc<Self>, backend: &Backend, user: &str) -> Option<bool> {
+    pub(crate) fn is_logged_in(self: &Arc<Self>, backend: &Backend, user: &str) -> Option<bool> {
         let ResolvedLaunch { account, login, .. } = self.resolve(backend, user);
         let has_tokens = login.is_some_and(|login| login.tokens.is_some());
         account.filter(|account| !account.is_machine()).map(|_| has_tokens)
@@ -147,7 +147,7 @@ impl Keyring {
 
     /// Removes a login, and returns whether it existed. The server need not be in the config any
     /// more.
-    pub async fn log_out(&self, config: &Config, server: &str, user: &str) -> Result<bool> {
+    pub(crate) async fn log_out(&self, config: &Config, server: &str, user: &str) -> Result<bool> {
         let owner = backend(config, server).map_or(user, |backend| keyring::owner(backend, user));
         let is_for_server =
             |slot: &Slot| slot.name.rsplit_once(' ').is_some_and(|it| it.0 == server);

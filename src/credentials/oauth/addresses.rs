@@ -36,7 +36,7 @@ pub(super) struct AddressFilter {
 impl AddressFilter {
     /// Creates the filter for `target`. Private addresses are allowed only if the configured server
     /// or issuer has one.
-    pub async fn new(server: &Url, issuer: Option<Url>, target: &Url) -> Result<Self> {
+    pub(crate) async fn new(server: &Url, issuer: Option<Url>, target: &Url) -> Result<Self> {
         let mut policy = OAuthAddressPolicy::new(server);
         let wider = policy.allowing_private_addresses();
         for configured in [server].into_iter().chain(&issuer) {

@@ -40,12 +40,12 @@ impl VaultRecord for LoginAttempt {
 
 impl OAuthAccount {
     /// How long a person has between the two steps.
-    pub const LOGIN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+    pub(crate) const LOGIN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
     /// Returns the URL that `user` must open in a browser. The browser is then redirected to
     /// `redirect_url`, and [`Keyring::finish_login`] completes the login. This replaces the user's
     /// earlier attempt at this server.
-    pub async fn begin_login(&self, user: &str, redirect_url: &str) -> Result<Url> {
+    pub(crate) async fn begin_login(&self, user: &str, redirect_url: &str) -> Result<Url> {
         let prepared = self.prepare(redirect_url).await;
         let (url, attempt) = prepared.map_err(|error| self.login_failure(&error))?;
         self.keyring.vault.put(&Slot::new(user, &self.server), attempt).await?;
@@ -191,7 +191,7 @@ impl Keyring {
     /// Finishes a login that `user` began, given the URL that their browser was redirected to. This
     /// works once, in any process that uses the same store. Returns `None` if the URL matches none
     /// of the user's attempts.
-    pub async fn finish_login(
+    pub(crate) async fn finish_login(
         self: &Arc<Self>,
         config: &Config,
         user: &str,

@@ -22,7 +22,7 @@ const FAILED_RENEWAL_WAIT: Duration = Duration::from_secs(2);
 /// How long no token is renewed after the server has refused a new token.
 const REFUSED_TOKEN_WAIT: Duration = Duration::from_secs(60);
 
-pub struct BearerAuth {
+pub(crate) struct BearerAuth {
     account: OAuthAccount,
     login_id: Option<String>,
     token: ArcSwapOption<Token>,
@@ -34,7 +34,7 @@ pub struct BearerAuth {
 }
 
 /// The server has refused a request because of its token, and no newer token has helped.
-pub struct Unauthorized {
+pub(crate) struct Unauthorized {
     pub status: StatusCode,
     /// What the user should do. In a sentence, it follows the status.
     pub advice: String,
@@ -66,7 +66,11 @@ struct Source {
 }
 
 impl BearerAuth {
-    pub fn new(account: OAuthAccount, login: Option<Login>, tasks: TaskTracker) -> Arc<Self> {
+    pub(crate) fn new(
+        account: OAuthAccount,
+        login: Option<Login>,
+        tasks: TaskTracker,
+    ) -> Arc<Self> {
         let tokens = login.as_ref().and_then(|login| login.tokens.clone());
         let bearer = Self {
             account,
@@ -82,12 +86,12 @@ impl BearerAuth {
 
     /// Identifies the credentials in use. Users may share lists and failures only if this is equal.
     /// A refresh does not change it.
-    pub fn identity(&self) -> (Option<&str>, &str) {
+    pub(crate) fn identity(&self) -> (Option<&str>, &str) {
         (self.login_id.as_deref(), self.account.user_in_advice(self.login_id.is_some()))
     }
 
     /// Sends a request. If the server refuses the token, the request is retried with a new one.
-    pub async fn send<E: From<Unauthorized>, F: Future<Output = Result<Response, E>>>(
+    pub(crate) async fn send<E: From<Unauthorized>, F: Future<Output = Result<Response, E>>>(
         self: &Arc<Self>,
         request: Request,
         execute: impl Fn(Request) -> F,

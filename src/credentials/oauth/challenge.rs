@@ -20,7 +20,7 @@ pub(super) struct Challenge {
 }
 
 impl Challenge {
-    pub fn of(response: &Response) -> Option<Self> {
+    pub(crate) fn of(response: &Response) -> Option<Self> {
         let status = response.status();
         if !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
             return None;
@@ -38,7 +38,7 @@ impl Challenge {
     }
 
     /// Whether the token is valid but lacks a scope.
-    pub fn lacks_scope(&self) -> bool {
+    pub(crate) fn lacks_scope(&self) -> bool {
         self.status == StatusCode::FORBIDDEN
     }
 }
@@ -56,7 +56,7 @@ impl VaultRecord for Requirements {
 }
 
 impl Requirements {
-    pub fn add(&mut self, Challenge { header, scopes, .. }: Challenge) {
+    pub(crate) fn add(&mut self, Challenge { header, scopes, .. }: Challenge) {
         self.challenge = header.or(self.challenge.take());
         self.scopes.extend(scopes);
         self.scopes.truncate(MAX_SCOPES);

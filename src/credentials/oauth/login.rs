@@ -24,7 +24,7 @@ const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(50);
 const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Login {
+pub(crate) struct Login {
     /// A unique id, which stays the same across refreshes.
     pub id: String,
     pub(super) client: Client,
@@ -62,24 +62,24 @@ pub(super) struct Tokens {
 }
 
 impl Tokens {
-    pub fn access(&self) -> &str {
+    pub(crate) fn access(&self) -> &str {
         self.response.access_token().secret()
     }
 
-    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
         let refresh = self.response.refresh_token().map(|token| token.secret().as_str());
         [self.access()].into_iter().chain(refresh)
     }
 
-    pub fn can_be_refreshed(&self) -> bool {
+    pub(crate) fn can_be_refreshed(&self) -> bool {
         self.response.refresh_token().is_some()
     }
 
-    pub fn has_expired(&self) -> bool {
+    pub(crate) fn has_expired(&self) -> bool {
         self.is_older_than(|lifetime| lifetime)
     }
 
-    pub fn needs_renewal(&self) -> bool {
+    pub(crate) fn needs_renewal(&self) -> bool {
         self.is_older_than(|lifetime| lifetime - RENEWAL_MARGIN.min(lifetime / 4))
     }
 

@@ -16,7 +16,7 @@ mod http;
 mod login;
 
 pub(super) use self::login::Login;
-pub use self::{
+pub(crate) use self::{
     account::OAuthAccount,
     bearer::{BearerAuth, Unauthorized},
 };

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The claims of a token whose signature, issuer and start time (`nbf`) have been verified.
-pub struct Claims {
+pub(crate) struct Claims {
     pub(super) provider: Arc<Provider>,
     pub(super) expires: Timestamp,
     pub(super) all: Value,

@@ -2,7 +2,7 @@
 
 /// Why authentication or the choice of a profile failed. The message is shown to the caller.
 #[derive(Debug, thiserror::Error)]
-pub enum AuthError {
+pub(crate) enum AuthError {
     #[error("This gateway needs a token, in the header Authorization: Bearer TOKEN")]
     NoToken,
     /// The text goes into a response header, so it must never come from the caller.
@@ -23,5 +23,5 @@ pub enum AuthError {
 
 impl AuthError {
     pub(super) const UNKNOWN_TOKEN: Self = Self::BadToken("The token is not known here");
-    pub const EXPIRED: Self = Self::BadToken("The token has expired");
+    pub(crate) const EXPIRED: Self = Self::BadToken("The token has expired");
 }

@@ -19,14 +19,14 @@ use super::AuthError;
 use crate::config::{Provider, SecureUrl, is_loopback};
 
 /// How long the keys, and a token checked with them, are trusted before they are checked again.
-pub const KEY_TTL: Duration = Duration::from_secs(300);
+pub(crate) const KEY_TTL: Duration = Duration::from_secs(300);
 /// The shortest time between two fetches. Anyone can cause a fetch by naming an unknown key.
 const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(1);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_DOCUMENT_SIZE: usize = 1 << 20;
 const FORM_TYPE: &str = "application/x-www-form-urlencoded";
 
-pub struct KeyCache {
+pub(crate) struct KeyCache {
     pub provider: Arc<Provider>,
     latest: Mutex<Option<Arc<Fetched>>>,
     fetching: Arc<tokio::sync::Mutex<()>>,
@@ -44,13 +44,13 @@ struct Fetched {
 type Key = (Option<String>, DecodingKey);
 
 impl KeyCache {
-    pub fn new(provider: Arc<Provider>) -> Self {
+    pub(crate) fn new(provider: Arc<Provider>) -> Self {
         Self { provider, latest: Mutex::default(), fetching: Arc::default() }
     }
 
     /// Calls `try_key` with each cached key that may have signed a token, until it returns `Some`.
     /// If no key matches, fetches the keys and tries again.
-    pub async fn find<T>(
+    pub(crate) async fn find<T>(
         self: Arc<Self>,
         header: &Header,
         try_key: impl Fn(&DecodingKey) -> Option<T>,
@@ -100,7 +100,7 @@ impl KeyCache {
 }
 
 /// Fetches the provider's signing keys, and returns how many of them are usable.
-pub async fn check_provider(provider: &Provider) -> anyhow::Result<usize> {
+pub(crate) async fn check_provider(provider: &Provider) -> anyhow::Result<usize> {
     let keys = fetch(provider).await?;
     ensure!(!keys.is_empty(), "it publishes no RSA, EC or Ed25519 key for signatures");
     Ok(keys.len())

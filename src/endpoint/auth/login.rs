@@ -10,7 +10,7 @@ use super::keys::{discover, request_json};
 use crate::config::{Oidc, SecureUrl};
 
 /// One login. Both steps are computed from these fields, so the gateway stores nothing in between.
-pub struct Login<'a> {
+pub(crate) struct Login<'a> {
     pub oidc: &'a Oidc,
     pub redirect_url: String,
     /// The PKCE code verifier. It is random, and known only to the browser that is logging in.
@@ -19,12 +19,12 @@ pub struct Login<'a> {
 
 impl Login<'_> {
     /// Returns the `state` parameter that the provider's redirect must have.
-    pub fn state(&self) -> String {
+    pub(crate) fn state(&self) -> String {
         hex::encode(blake3::derive_key("mcpbay login state", self.verifier.as_bytes()))
     }
 
     /// Returns the authorization URL to send the browser to.
-    pub async fn begin(&self) -> Result<Url> {
+    pub(crate) async fn begin(&self) -> Result<Url> {
         let mut url =
             secure_endpoint(discover(&self.oidc.provider.issuer).await?.authorization_endpoint)?;
         let scopes = self.oidc.scopes.iter().filter(|scope| *scope != "openid");
@@ -40,7 +40,7 @@ impl Login<'_> {
     }
 
     /// Exchanges the code for an access token. The caller must still verify that token.
-    pub async fn finish(&self, code: &str) -> Result<String> {
+    pub(crate) async fn finish(&self, code: &str) -> Result<String> {
         #[derive(Deserialize)]
         struct Tokens {
             access_token: String,

@@ -20,7 +20,7 @@ use std::{
 use jiff::Timestamp;
 
 use self::{claims::Claims, verifier::Verifier};
-pub use self::{error::AuthError, keys::check_provider, login::Login};
+pub(crate) use self::{error::AuthError, keys::check_provider, login::Login};
 use crate::{
     config::{Config, DEFAULT_PROFILE, TokenHash},
     identity::{Access, User},
@@ -28,7 +28,7 @@ use crate::{
 
 /// What a caller presented as proof of identity.
 #[derive(Clone)]
-pub enum Credential {
+pub(crate) enum Credential {
     None,
     /// The hash of a token that may belong to a user in the config.
     Token(TokenHash),
@@ -38,7 +38,7 @@ pub enum Credential {
 
 /// An authenticated user, with the profiles that they may use.
 #[derive(Clone)]
-pub struct Member {
+pub(crate) struct Member {
     pub user: User,
     /// The allowed profiles. The first is the default. `None` allows the whole catalog, and
     /// therefore any profile.
@@ -47,7 +47,7 @@ pub struct Member {
 }
 
 /// Turns tokens into credentials, and credentials into members.
-pub struct Authenticator {
+pub(crate) struct Authenticator {
     /// Whether requests need a token. It is never cleared, because a config that is emptied or
     /// edited by mistake must not switch authentication off.
     is_required: AtomicBool,
@@ -55,18 +55,22 @@ pub struct Authenticator {
 }
 
 impl Authenticator {
-    pub fn new(is_required: bool) -> Self {
+    pub(crate) fn new(is_required: bool) -> Self {
         Self { is_required: is_required.into(), verifier: Verifier::default() }
     }
 
-    pub fn is_required(&self, config: &Config) -> bool {
+    pub(crate) fn is_required(&self, config: &Config) -> bool {
         if !self.is_required.load(Relaxed) && config.requires_auth() {
             self.is_required.store(true, Relaxed);
         }
         self.is_required.load(Relaxed)
     }
 
-    pub async fn credential(&self, token: &str, config: &Config) -> Result<Credential, AuthError> {
+    pub(crate) async fn credential(
+        &self,
+        token: &str,
+        config: &Config,
+    ) -> Result<Credential, AuthError> {
         let hash = TokenHash::of(token.as_bytes());
         match &config.oidc {
             Some(oidc) if config.users.with_token(&hash).is_none() && token.contains('.') => {
@@ -77,7 +81,11 @@ impl Authenticator {
     }
 
     /// Looks up who holds a credential. The caller must check [`Member::has_expired`].
-    pub fn member(&self, credential: &Credential, config: &Config) -> Result<Member, AuthError> {
+    pub(crate) fn member(
+        &self,
+        credential: &Credential,
+        config: &Config,
+    ) -> Result<Member, AuthError> {
         match credential {
             Credential::None if self.is_required(config) => Err(AuthError::NoToken),
             Credential::None => Ok(Member { user: User::local(), profiles: None, expires: None }),
@@ -116,12 +124,16 @@ impl Authenticator {
 }
 
 impl Member {
-    pub fn has_expired(&self) -> bool {
+    pub(crate) fn has_expired(&self) -> bool {
         self.expires.is_some_and(|expires| expires <= Timestamp::now())
     }
 
     /// Returns the member's access under the `requested` profile, or else under their first one.
-    pub fn access(self, requested: Option<&str>, config: &Config) -> Result<Access, AuthError> {
+    pub(crate) fn access(
+        self,
+        requested: Option<&str>,
+        config: &Config,
+    ) -> Result<Access, AuthError> {
         let profile = match self.profiles {
             None => config.profile(requested).map(|_| requested.map(Arc::from)).ok(),
             Some(allowed) if allowed.is_empty() => return Err(AuthError::NoProfile),

@@ -31,7 +31,7 @@ pub(super) struct Verifier {
 }
 
 impl Verifier {
-    pub async fn verify(
+    pub(crate) async fn verify(
         &self,
         token: &str,
         hash: TokenHash,
@@ -56,7 +56,7 @@ impl Verifier {
         Ok(claims)
     }
 
-    pub fn cached_claims(&self) -> Vec<Arc<Claims>> {
+    pub(crate) fn cached_claims(&self) -> Vec<Arc<Claims>> {
         self.verified.iter().map(|entry| entry.0.clone()).collect()
     }
 

@@ -28,14 +28,14 @@ const UNAUTHENTICATED: &str = "";
 
 /// A caller's access, with the inputs that are needed to check it again after a reload.
 #[derive(Clone)]
-pub struct Grant {
+pub(crate) struct Grant {
     pub access: Access,
     credential: Credential,
     requested_profile: Option<Arc<str>>,
 }
 
 /// The extractor that authenticates a request and selects its profile.
-pub struct Authorized {
+pub(crate) struct Authorized {
     pub grant: Grant,
     pub endpoint: Arc<Endpoint>,
     reloads: watch::Receiver<()>,
@@ -47,7 +47,7 @@ struct LongLived;
 
 impl Grant {
     /// Checks that the config in force still grants the same access, and returns when it expires.
-    pub fn revalidate(&self, endpoint: &Endpoint) -> Result<Option<Timestamp>, AuthError> {
+    pub(crate) fn revalidate(&self, endpoint: &Endpoint) -> Result<Option<Timestamp>, AuthError> {
         let config = endpoint.gateway.config.get();
         let member = endpoint.auth.member(&self.credential, &config)?;
         let expires = member.expires;
@@ -131,13 +131,16 @@ fn bearer_token(headers: &HeaderMap) -> Result<Option<&str>, AuthError> {
 impl Authorized {
     /// Marks a stream that must end when the token expires. A call is allowed to finish instead,
     /// because it may already have had its effect, and a provider's tokens last only minutes.
-    pub fn long_lived(mut response: Response) -> Response {
+    pub(crate) fn long_lived(mut response: Response) -> Response {
         response.extensions_mut().insert(LongLived);
         response
     }
 
     /// Runs `serving`, and cancels it if a reload revokes or changes the caller's access.
-    pub async fn until_revoked(&self, serving: impl Future<Output = HttpResult>) -> HttpResult {
+    pub(crate) async fn until_revoked(
+        &self,
+        serving: impl Future<Output = HttpResult>,
+    ) -> HttpResult {
         let revocation = async {
             let mut reloads = self.reloads.clone();
             loop {
@@ -155,7 +158,7 @@ impl Authorized {
     }
 
     /// Makes an event stream end when the caller's access ends. Other responses are not changed.
-    pub fn end_stream_with_access(&self, response: Response) -> Response {
+    pub(crate) fn end_stream_with_access(&self, response: Response) -> Response {
         let content_type = response.headers().get(header::CONTENT_TYPE);
         if content_type.is_none_or(|content_type| content_type != "text/event-stream") {
             return response;

@@ -45,7 +45,7 @@ pub(super) fn reject(error: AuthError, endpoint: &Endpoint, request: Option<&Par
 
 /// Serves the protected resource metadata. The profile in the path is not checked, so the response
 /// does not reveal which profiles exist.
-pub async fn metadata(
+pub(crate) async fn metadata(
     State(endpoint): State<Arc<Endpoint>>,
     request: Parts,
 ) -> Result<Json<Value>, StatusCode> {

@@ -38,7 +38,7 @@ pub(super) struct Registration {
 impl Connections {
     /// Registers a new connection, and closes others if the limit is reached. The caller must make
     /// the connection's task abortable with the returned [`AbortRegistration`].
-    pub fn add(&self, limit: usize) -> (Registration, AbortRegistration) {
+    pub(crate) fn add(&self, limit: usize) -> (Registration, AbortRegistration) {
         let mut table = self.0.lock();
         if table.by_owner.get(&None).is_some_and(|anonymous| anonymous.len() >= MAX_ANONYMOUS) {
             table.close_oldest(&None);
@@ -81,7 +81,7 @@ impl Table {
 }
 
 impl Registration {
-    pub fn assign_to(&self, user: &Arc<str>) {
+    pub(crate) fn assign_to(&self, user: &Arc<str>) {
         let mut owner = self.owner.lock();
         if owner.as_ref() != Some(user) {
             let mut table = self.connections.0.lock();

@@ -26,7 +26,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::rejection::{HttpResult, Rejection};
-pub use self::socket::Socket;
+pub(crate) use self::socket::Socket;
 use crate::{
     endpoint::auth::Authenticator,
     gateway::{ClientSink, Gateway, Session},
@@ -51,7 +51,7 @@ struct Endpoint {
 
 /// Serves until `stop` resolves, and then until the calls in flight have finished or `http.drain`
 /// has passed. `routes` receives the endpoint's router, and returns the router to serve.
-pub async fn serve(
+pub(crate) async fn serve(
     gateway: &Arc<Gateway>,
     (socket, listener): (Socket, TcpListener),
     profile: Option<&str>,

@@ -10,10 +10,10 @@ use axum::{
 use super::response;
 use crate::wire::{Json, Malformed, Message, RpcError};
 
-pub type HttpResult<T = Response> = Result<T, Rejection>;
+pub(crate) type HttpResult<T = Response> = Result<T, Rejection>;
 
 /// An HTTP status, with a JSON-RPC error as its body.
-pub struct Rejection {
+pub(crate) struct Rejection {
     status: StatusCode,
     id: Json,
     error: RpcError,

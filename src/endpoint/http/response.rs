@@ -80,7 +80,7 @@ pub(super) struct Accepted {
 }
 
 impl Accepted {
-    pub fn from_headers(headers: &HeaderMap) -> Self {
+    pub(crate) fn from_headers(headers: &HeaderMap) -> Self {
         let accepts = |media_type| {
             let mut values =
                 headers.get_all(header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
@@ -92,7 +92,7 @@ impl Accepted {
 
     /// Creates the destination for the messages that precede the reply. It starts closed if the
     /// client accepts no stream, so that server requests to this client fail at once.
-    pub fn sink(self, share: &Share) -> ClientSink {
+    pub(crate) fn sink(self, share: &Share) -> ClientSink {
         let sink = ClientSink::new(share);
         if !self.events {
             sink.queue.close();

@@ -63,14 +63,14 @@ pub(super) struct SessionHandle(Arc<Entry>);
 struct Handshake(u128, Revision, String, String);
 
 impl Sessions {
-    pub fn new(gateway: &Arc<Gateway>) -> Self {
+    pub(crate) fn new(gateway: &Arc<Gateway>) -> Self {
         let codec = RequestStateCodec::new_unchecked(gateway.state.key("mcpbay session id"));
         let (entries, ended) = (DashMap::new(), RecentMap::default());
         Self { gateway: gateway.clone(), codec, entries, ended, next_eviction: 0.into() }
     }
 
     /// Opens a session, and returns it with the value for the `Mcp-Session-Id` header.
-    pub fn open(&self, grant: &Grant, client: Client) -> (SessionHandle, HeaderValue) {
+    pub(crate) fn open(&self, grant: &Grant, client: Client) -> (SessionHandle, HeaderValue) {
         let id = SessionId::random();
         // Keep only the capabilities that the gateway uses, because every request carries the id.
         let capabilities =
@@ -85,7 +85,7 @@ impl Sessions {
     }
 
     /// Finds a session by its sealed id, and restores it if it is not in the table.
-    pub fn get(&self, grant: &Grant, key: &[u8]) -> HttpResult<SessionHandle> {
+    pub(crate) fn get(&self, grant: &Grant, key: &[u8]) -> HttpResult<SessionHandle> {
         let access = &grant.access;
         if let Some(entry) = self.entries.get(key) {
             let is_own = entry.session.access == *access;
@@ -121,7 +121,7 @@ impl Sessions {
         SessionHandle(entry.clone())
     }
 
-    pub fn end(&self, key: &[u8]) {
+    pub(crate) fn end(&self, key: &[u8]) {
         let Some((_, entry)) = self.entries.remove(key) else { return };
         entry.session.end();
         self.ended.insert(&entry.session.access.user, entry.session.id, ());
@@ -165,14 +165,14 @@ impl Sessions {
         }
     }
 
-    pub fn end_where(&self, should_end: impl Fn(&Grant) -> bool) {
+    pub(crate) fn end_where(&self, should_end: impl Fn(&Grant) -> bool) {
         let matching = self.entries.iter().filter(|entry| should_end(&entry.grant));
         let keys: Vec<_> = matching.map(|entry| entry.key.clone()).collect();
         keys.iter().for_each(|key| self.end(key));
     }
 
     /// Ends sessions that have been idle for `http.session_timeout`. Never returns.
-    pub async fn expire_idle(&self) {
+    pub(crate) async fn expire_idle(&self) {
         loop {
             let timeout = self.gateway.config.get().http.session_timeout.0;
             sleep(timeout / 4).await;
@@ -188,7 +188,7 @@ impl Sessions {
         }
     }
 
-    pub fn end_all(&self) {
+    pub(crate) fn end_all(&self) {
         self.entries.iter().for_each(|entry| entry.session.end());
         self.entries.clear();
     }

@@ -19,7 +19,7 @@ use crate::config::{Config, Http, Source, Tls};
 pub(super) const NEEDS_TLS: &str = "tokens would cross the network in the clear. Under [http], \
     set `tls`, or the https `public_url` of a reverse proxy, or `insecure_http = true`";
 
-pub struct Socket {
+pub(crate) struct Socket {
     pub address: SocketAddr,
     tls: Option<ArcSwap<ServerConfig>>,
 }
@@ -27,7 +27,7 @@ pub struct Socket {
 impl Socket {
     /// Loads the certificate, but does not bind yet. Fails if tokens would cross the network
     /// unencrypted.
-    pub fn from_config(address: SocketAddr, config: &Config) -> anyhow::Result<Self> {
+    pub(crate) fn from_config(address: SocketAddr, config: &Config) -> anyhow::Result<Self> {
         let tls = config.http.tls.as_ref().map(|tls| load_tls(tls, &config.source)).transpose()?;
         let socket = Self { address, tls: tls.map(ArcSwap::from_pointee) };
         ensure!(socket.protects_tokens(&config.http), "{address} is not loopback, so {NEEDS_TLS}");
@@ -35,26 +35,26 @@ impl Socket {
     }
 
     /// Describes a loopback socket without TLS, whatever the config says. Port 0 means any port.
-    pub fn loopback(port: u16) -> Self {
+    pub(crate) fn loopback(port: u16) -> Self {
         Self { address: (std::net::Ipv4Addr::LOCALHOST, port).into(), tls: None }
     }
 
     /// Binds the address. The returned socket has the port that was actually bound.
-    pub async fn listen(self) -> anyhow::Result<(Self, TcpListener)> {
+    pub(crate) async fn listen(self) -> anyhow::Result<(Self, TcpListener)> {
         let listener = TcpListener::bind(self.address).await;
         let listener = listener.with_context(|| format!("cannot listen on {}", self.address))?;
         Ok((Self { address: listener.local_addr()?, ..self }, listener))
     }
 
-    pub fn is_loopback(&self) -> bool {
+    pub(crate) fn is_loopback(&self) -> bool {
         self.address.ip().is_loopback()
     }
 
-    pub fn is_encrypted(&self) -> bool {
+    pub(crate) fn is_encrypted(&self) -> bool {
         self.tls.is_some()
     }
 
-    pub fn scheme(&self) -> &'static str {
+    pub(crate) fn scheme(&self) -> &'static str {
         if self.is_encrypted() { "https" } else { "http" }
     }
 

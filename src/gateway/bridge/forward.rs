@@ -28,7 +28,7 @@ use crate::{
 const MAX_ROUNDS: u32 = 100;
 
 /// The checks that run each time before a request is sent, once its server is running.
-pub trait SendChecks: Sync {
+pub(crate) trait SendChecks: Sync {
     /// Checks the request against what the server lists now. Returns the new target if it has
     /// changed.
     fn authorize_again(
@@ -52,7 +52,7 @@ impl SendChecks for () {
 }
 
 /// Relays a request that is not a call. It has no audit record, and cannot be paused.
-pub async fn request_once(
+pub(crate) async fn request_once(
     router: &Router,
     caller: &Caller,
     target: &Target,
@@ -74,7 +74,7 @@ pub async fn request_once(
 
 impl UpstreamCall {
     /// Sends the request, or continues its round, until it has a result for the client.
-    pub async fn forward(
+    pub(crate) async fn forward(
         mut self,
         router: &Router,
         caller: &Caller,

@@ -11,12 +11,12 @@ mod progress;
 mod result_filter;
 mod sealer;
 mod tasks;
-pub mod translate;
+pub(crate) mod translate;
 mod upstream_call;
 
 use std::sync::Arc;
 
-pub use self::{
+pub(crate) use self::{
     forward::{SendChecks, request_once},
     pause::{PausedCalls, ResumeToken, Resumed},
     result_filter::ServerReply,
@@ -32,7 +32,7 @@ use crate::{
 };
 
 /// The result of a call, before the `filter` phase turns it into a reply.
-pub enum CallResult {
+pub(crate) enum CallResult {
     /// The server's final reply.
     Replied(ServerReply),
     /// A final reply from the gateway itself: a refusal, a failure, or the result of its own tool.
@@ -44,7 +44,7 @@ pub enum CallResult {
 }
 
 /// Why a call goes back to the client unfinished.
-pub enum Pause {
+pub(crate) enum Pause {
     /// An `input_required` result.
     Input(Object),
     /// A call that a legacy server keeps open until its request is answered.
@@ -54,7 +54,7 @@ pub enum Pause {
 impl CallResult {
     /// Makes the result of a call that failed in the gateway or on the way to its server. For a
     /// tool call the error becomes a tool result, which the model can read.
-    pub fn failed(method: &Method, outcome: Outcome, error: RpcError) -> Self {
+    pub(crate) fn failed(method: &Method, outcome: Outcome, error: RpcError) -> Self {
         let as_result = || {
             let content = Json::array([text_block(&error.message())]);
             Object::new().with("content", content).with("isError", Json::of(&true))
@@ -63,7 +63,7 @@ impl CallResult {
     }
 
     /// Makes a refusal of the request itself, as a protocol error.
-    pub fn denied(error: impl Into<RpcError>) -> Self {
+    pub(crate) fn denied(error: impl Into<RpcError>) -> Self {
         Self::Own(Outcome::Denied, Err(error.into()))
     }
 }

@@ -16,16 +16,16 @@ use crate::{
 };
 
 /// The key of the server's request in `inputRequests`, and of its answer in `inputResponses`.
-pub const INPUT_KEY: &str = "question";
+pub(crate) const INPUT_KEY: &str = "question";
 
 /// The parked calls, by the key in their resume token.
-pub struct Parking {
+pub(crate) struct Parking {
     journal: Arc<Journal>,
     calls: Mutex<HashMap<u64, Box<Parked>>>,
 }
 
 /// A parked call, with the server request that it waits on.
-pub struct Parked {
+pub(crate) struct Parked {
     pub call: CallId,
     user: User,
     /// The arguments that the server got. A retry cannot change them.
@@ -37,26 +37,26 @@ pub struct Parked {
 }
 
 impl Parking {
-    pub fn new(journal: &Arc<Journal>) -> Arc<Self> {
+    pub(crate) fn new(journal: &Arc<Journal>) -> Arc<Self> {
         Arc::new(Self { journal: journal.clone(), calls: Mutex::default() })
     }
 
     /// Puts the arguments of a parked call in `params`. Returns false if there is no such call.
-    pub fn restore_arguments(&self, key: u64, params: &mut Object) -> bool {
+    pub(crate) fn restore_arguments(&self, key: u64, params: &mut Object) -> bool {
         let arguments = self.calls.lock().get(&key).map(|parked| parked.arguments.clone());
         arguments.map(|arguments| params.set_or_remove("arguments", arguments)).is_some()
     }
 
-    pub fn take(&self, key: u64) -> Option<Box<Parked>> {
+    pub(crate) fn take(&self, key: u64) -> Option<Box<Parked>> {
         self.calls.lock().remove(&key)
     }
 
-    pub fn clear(&self) {
+    pub(crate) fn clear(&self) {
         drop(std::mem::take(&mut *self.calls.lock()));
     }
 
     /// Parks a call until its deadline, and returns the key that resumes it.
-    pub fn park(
+    pub(crate) fn park(
         self: &Arc<Self>,
         caller: &Caller,
         params: &Object,
@@ -81,7 +81,7 @@ impl Parking {
         key
     }
 
-    pub fn retain_users(&self, keep: impl Fn(&User) -> bool) {
+    pub(crate) fn retain_users(&self, keep: impl Fn(&User) -> bool) {
         let cancelled: Vec<_> =
             self.calls.lock().extract_if(|_, parked| !keep(&parked.user)).collect();
         for (_, parked) in cancelled {
@@ -98,7 +98,7 @@ impl Parking {
 
 impl Parked {
     /// Gives the server the answer in a retry's `params`. Without one, the call pauses again.
-    pub fn answer(self, params: &Object) -> Result<UpstreamCall, Pause> {
+    pub(crate) fn answer(self, params: &Object) -> Result<UpstreamCall, Pause> {
         let Self { upstream, request, .. } = self;
         let Some(answer) = answer_in(params) else {
             return Err(Pause::Parked(Box::new((upstream, request))));
@@ -110,6 +110,6 @@ impl Parked {
 }
 
 /// Returns the answer to a parked call's server request, if a retry's `params` have one.
-pub fn answer_in(params: &Object) -> Option<Object> {
+pub(crate) fn answer_in(params: &Object) -> Option<Object> {
     params.object("inputResponses")?.object(INPUT_KEY)
 }

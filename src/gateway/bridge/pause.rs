@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// Issues resume tokens, and matches each retry with the call that it continues.
-pub struct PausedCalls {
+pub(crate) struct PausedCalls {
     config: Arc<LiveConfig>,
     sealer: Sealer,
     parking: Arc<Parking>,
@@ -39,7 +39,7 @@ pub struct PausedCalls {
 
 /// What the client gets as `requestState`, sealed, and brings back with its retry.
 #[derive(Serialize, Deserialize)]
-pub struct ResumeToken {
+pub(crate) struct ResumeToken {
     call: CallId,
     /// The server's own `requestState`, as JSON.
     state: Option<String>,
@@ -48,7 +48,7 @@ pub struct ResumeToken {
 }
 
 /// What a request continues.
-pub enum Resumed {
+pub(crate) enum Resumed {
     Nothing,
     /// A call that its server ended with `input_required`. It is now sent again with the answers.
     Round(CallId),
@@ -57,7 +57,7 @@ pub enum Resumed {
 
 impl Resumed {
     /// The audit row that the request belongs to, unless it needs its own.
-    pub fn call(&self) -> Option<CallId> {
+    pub(crate) fn call(&self) -> Option<CallId> {
         match self {
             Self::Nothing => None,
             Self::Round(call) => Some(*call),
@@ -69,7 +69,7 @@ impl Resumed {
 impl ResumeToken {
     /// Whether the token is for a parked call, and `params` have the answer that the call waits
     /// for.
-    pub fn is_answered_by(&self, params: &Object) -> bool {
+    pub(crate) fn is_answered_by(&self, params: &Object) -> bool {
         self.parked.is_some() && answer_in(params).is_some()
     }
 }
@@ -78,7 +78,7 @@ impl Pause {
     /// Turns a legacy server's "URLs required" error into input requests, because modern revisions
     /// have no such error. The retry repeats the call, as a legacy client would. Returns `None` for
     /// any other error, or if the user has declined.
-    pub fn for_urls(caller: &Caller, params: &Object, error: &RpcError) -> Option<Self> {
+    pub(crate) fn for_urls(caller: &Caller, params: &Object, error: &RpcError) -> Option<Self> {
         let answers = params.object("inputResponses").unwrap_or_default();
         let is_accepted =
             |answer: &Json| answer.object().is_some_and(|it| it.is("action", "accept"));
@@ -104,23 +104,23 @@ fn input_required(requests: impl IntoIterator<Item = (String, Method, Object)>) 
 }
 
 impl PausedCalls {
-    pub fn new(config: &Arc<LiveConfig>, sealer: Sealer, journal: &Arc<Journal>) -> Self {
+    pub(crate) fn new(config: &Arc<LiveConfig>, sealer: Sealer, journal: &Arc<Journal>) -> Self {
         let (parking, awaited_retries) = (Parking::new(journal), RecentMap::default());
         Self { config: config.clone(), sealer, parking, awaited_retries }
     }
 
     /// Cancels the parked calls of every user for whom `keep` is false.
-    pub fn retain_users(&self, keep: impl Fn(&User) -> bool) {
+    pub(crate) fn retain_users(&self, keep: impl Fn(&User) -> bool) {
         self.parking.retain_users(keep);
     }
 
     /// Drops all parked calls.
-    pub fn clear(&self) {
+    pub(crate) fn clear(&self) {
         self.parking.clear();
     }
 
     /// Pauses a call, and returns the `input_required` result that the client gets.
-    pub fn pause(
+    pub(crate) fn pause(
         &self,
         caller: &Caller,
         method: &Method,
@@ -149,7 +149,7 @@ impl PausedCalls {
 
     /// Opens the resume token of a request, if it has one. For a parked call, this also replaces
     /// the arguments in `params` with those that the server got.
-    pub fn open_token(
+    pub(crate) fn open_token(
         &self,
         caller: &Caller,
         method: &Method,
@@ -170,7 +170,7 @@ impl PausedCalls {
     }
 
     /// Consumes a resume token, and puts the server's own `requestState` in its place.
-    pub fn resume(
+    pub(crate) fn resume(
         &self,
         caller: &Caller,
         params: &mut Object,

@@ -17,16 +17,16 @@ pub(super) struct Progress {
 
 impl Progress {
     /// Returns `None` if the request has no progress token.
-    pub fn for_request(params: &Object) -> Option<Self> {
+    pub(crate) fn for_request(params: &Object) -> Option<Self> {
         let token = params.object(meta::META)?.remove(meta::PROGRESS_TOKEN)?;
         Some(Self { token, last: None, offset: None })
     }
 
-    pub fn next_round(&mut self) {
+    pub(crate) fn next_round(&mut self) {
         self.offset = None;
     }
 
-    pub fn forward(&mut self, mut report: Object, sink: &ClientSink) {
+    pub(crate) fn forward(&mut self, mut report: Object, sink: &ClientSink) {
         let number = |report: &Object, key| report.get(key).and_then(Json::decode::<f64>);
         if let Some(progress) = number(&report, "progress") {
             let behind = self.last.filter(|last| *last >= progress);

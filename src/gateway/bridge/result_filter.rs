@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// A reply as the server has sent it. It can be read only through [`Self::filter`].
-pub struct ServerReply {
+pub(crate) struct ServerReply {
     reply: Reply,
     target: Target,
     revision: Revision,
@@ -33,7 +33,7 @@ impl ServerReply {
 
     /// Returns the outcome, the reply for the client, and the target that has replied. `method` and
     /// `params` are those of the client's request.
-    pub fn filter(
+    pub(crate) fn filter(
         self,
         router: &Router,
         caller: &Caller,

@@ -9,15 +9,15 @@ use crate::{identity::User, store::State, wire::Json};
 
 /// Signs and verifies resume tokens and task ids with a key derived from the master key.
 #[derive(Clone)]
-pub struct Sealer(Arc<RequestStateCodec>);
+pub(crate) struct Sealer(Arc<RequestStateCodec>);
 
 impl Sealer {
-    pub fn new(state: &State) -> Self {
+    pub(crate) fn new(state: &State) -> Self {
         Self(Arc::new(RequestStateCodec::new_unchecked(state.key("mcpbay sealed state"))))
     }
 
     /// Signs `value` for this user and this `purpose`. The client can still read it.
-    pub fn seal(
+    pub(crate) fn seal(
         &self,
         user: &User,
         purpose: &[&str],
@@ -29,7 +29,7 @@ impl Sealer {
     }
 
     /// Returns `None` unless `sealed` was made for the same user and purpose, and has not expired.
-    pub fn open<T: DeserializeOwned>(
+    pub(crate) fn open<T: DeserializeOwned>(
         &self,
         user: &User,
         purpose: &[&str],

@@ -20,7 +20,7 @@ const PURPOSE: &[&str] = &["task"];
 
 /// The content of a sealed task id.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Task {
+pub(crate) struct Task {
     /// The id that the server gave the task.
     pub id: String,
     server: String,
@@ -30,7 +30,7 @@ pub struct Task {
 }
 
 /// Relays requests about tasks, and records the end of each task in the audit log.
-pub struct Tasks {
+pub(crate) struct Tasks {
     router: Arc<Router>,
     sealer: Sealer,
     journal: Arc<Journal>,
@@ -39,13 +39,13 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    pub fn new(router: &Arc<Router>, sealer: &Sealer, journal: &Arc<Journal>) -> Arc<Self> {
+    pub(crate) fn new(router: &Arc<Router>, sealer: &Sealer, journal: &Arc<Journal>) -> Arc<Self> {
         let (router, sealer, journal) = (router.clone(), sealer.clone(), journal.clone());
         Arc::new(Self { router, sealer, journal, ended: RecentMap::default() })
     }
 
     /// Replaces the server's id in the result that begins a task with a sealed one.
-    pub fn begin(
+    pub(crate) fn begin(
         &self,
         caller: &Caller,
         tool: &str,
@@ -59,7 +59,11 @@ impl Tasks {
     }
 
     /// Opens a sealed task id, and finds the task's server in the caller's view.
-    pub async fn find(&self, caller: &Caller, sealed: &str) -> Result<(Task, Target), RpcError> {
+    pub(crate) async fn find(
+        &self,
+        caller: &Caller,
+        sealed: &str,
+    ) -> Result<(Task, Target), RpcError> {
         caller.client.require_tasks()?;
         let unknown = || RpcError::invalid_params("Unknown task");
         let task: Task = self.sealer.open(caller.user(), PURPOSE, sealed).ok_or_else(unknown)?;
@@ -71,7 +75,7 @@ impl Tasks {
     }
 
     /// Serves `tasks/get`, `tasks/update` and `tasks/cancel`.
-    pub async fn handle(&self, caller: &Caller, method: Method, params: Object) -> Reply {
+    pub(crate) async fn handle(&self, caller: &Caller, method: Method, params: Object) -> Reply {
         let sealed = params.text("taskId").unwrap_or_default().into_owned();
         let (task, target) = self.find(caller, &sealed).await?;
         let is_cancel = method == Method::CancelTask;
@@ -93,7 +97,7 @@ impl Tasks {
     }
 
     /// Records the end of a task if this status notification reports it.
-    pub fn record_end(&self, caller: &Caller, task: &Task, status: &Object) {
+    pub(crate) fn record_end(&self, caller: &Caller, task: &Task, status: &Object) {
         let user = caller.user();
         if let Some((outcome, reply)) = final_outcome(status)
             && self.ended.get(user, &task.call).is_none()
@@ -105,7 +109,7 @@ impl Tasks {
     }
 
     /// Filters a task's status for the client, and puts the sealed id in it.
-    pub fn filter_status(
+    pub(crate) fn filter_status(
         &self,
         caller: &Caller,
         target: &Target,

@@ -10,10 +10,10 @@ use crate::{
 };
 
 /// The error with which a legacy server says that the user must first visit some URLs.
-pub const URLS_REQUIRED: ErrorCode = ErrorCode(-32042);
+pub(crate) const URLS_REQUIRED: ErrorCode = ErrorCode(-32042);
 
 /// Converts a client's `params` for this server. `token` replaces the client's progress token.
-pub fn request(mut params: Object, caller: &Caller, server: &Lease, token: u64) -> Object {
+pub(crate) fn request(mut params: Object, caller: &Caller, server: &Lease, token: u64) -> Object {
     let is_modern = server.revision.is_modern();
     // The gateway does not advertise the tasks of 2025-11-25, so it ignores a request for one.
     params.remove("task");
@@ -66,13 +66,13 @@ fn relayable_capabilities(caller: &Caller, server: &Lease) -> Object {
 }
 
 /// Turns `params` into the retry that answers an `input_required` result.
-pub fn next_round(params: &mut Object, answers: Object, state: Option<&Json>) {
+pub(crate) fn next_round(params: &mut Object, answers: Object, state: Option<&Json>) {
     params.set_or_remove("inputResponses", (!answers.is_empty()).then(|| answers.into()));
     params.set_or_remove("requestState", state.cloned());
 }
 
 /// Refuses a modern result with an input request that this server is not allowed to make.
-pub fn check_input_requests(result: &Object, server: &Backend) -> Result<(), RpcError> {
+pub(crate) fn check_input_requests(result: &Object, server: &Backend) -> Result<(), RpcError> {
     let requests = result.object("inputRequests").unwrap_or_default();
     let mut methods = requests.iter().map(|(_, request)| unpack_input_request(request).0);
     let forbidden = methods.find(|method| !server.may_request(method));
@@ -80,25 +80,25 @@ pub fn check_input_requests(result: &Object, server: &Backend) -> Result<(), Rpc
 }
 
 /// Returns the method and `params` of one of the `inputRequests` of a modern result.
-pub fn unpack_input_request(request: &Json) -> (Method, Object) {
+pub(crate) fn unpack_input_request(request: &Json) -> (Method, Object) {
     let request = request.object().unwrap_or_default();
     let method = Method::from(&*request.text("method").unwrap_or_default());
     (method, request.object("params").unwrap_or_default())
 }
 
 /// Adds the default `resultType`, which every modern result must have.
-pub fn with_result_type(mut result: Object) -> Object {
+pub(crate) fn with_result_type(mut result: Object) -> Object {
     result.set_default("resultType", "complete");
     result
 }
 
 /// Adds the gateway's `serverInfo` to a modern result, unless the result has its server's.
-pub fn with_server_info(mut result: Object) -> Object {
+pub(crate) fn with_server_info(mut result: Object) -> Object {
     meta::edit(&mut result, |meta| meta.set_default(meta::SERVER_INFO, meta::GATEWAY_INFO.clone()));
     result
 }
 
 /// Adds the cache hints for a modern result that may change at any time and depends on the caller.
-pub fn uncached(result: Object) -> Object {
+pub(crate) fn uncached(result: Object) -> Object {
     result.with("ttlMs", 0).with("cacheScope", "private")
 }

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// A request to a server. It may take several rounds, and may be parked between two of them.
-pub struct UpstreamCall {
+pub(crate) struct UpstreamCall {
     pub target: Target,
     /// The end of `limits.call_time`.
     pub deadline: Deadline,

@@ -54,7 +54,7 @@ impl Call<'_> {
 
 /// Refuses `params` with an ambiguous key, because the server might then read another value than
 /// the one that the gateway checked.
-pub fn check_keys(params: &Object) -> Result<(), RpcError> {
+pub(crate) fn check_keys(params: &Object) -> Result<(), RpcError> {
     let in_meta = match params.object(meta::META) {
         Some(meta) => meta.ambiguous(&[meta::PROGRESS_TOKEN, meta::VERSION, meta::CAPABILITIES]),
         None if params.has(meta::META) => {

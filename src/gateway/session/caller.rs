@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// All that the gateway knows about the sender of one request.
-pub struct Caller {
+pub(crate) struct Caller {
     pub selector: ViewSelector,
     pub client: Arc<Client>,
     pub session: Option<Arc<Session>>,
@@ -28,7 +28,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn new(
+    pub(crate) fn new(
         access: Access,
         client: Arc<Client>,
         session: Option<Arc<Session>>,
@@ -39,25 +39,25 @@ impl Caller {
         Self { selector, client, session, share, sink, mirrored: None, reservation: None }
     }
 
-    pub fn access(&self) -> &Access {
+    pub(crate) fn access(&self) -> &Access {
         &self.selector.access
     }
 
-    pub fn user(&self) -> &User {
+    pub(crate) fn user(&self) -> &User {
         &self.selector.access.user
     }
 
     /// The listener of the caller's session, if a legacy client has initialized it.
-    pub fn listener(&self) -> Option<&Arc<Listener>> {
+    pub(crate) fn listener(&self) -> Option<&Arc<Listener>> {
         self.session.as_ref()?.listener.get()
     }
 
-    pub fn requester(&self) -> Requester {
+    pub(crate) fn requester(&self) -> Requester {
         self.selector.requester()
     }
 
     /// Counts a reply against the user's share. Fails if the share is used up.
-    pub fn reserve_reply(&self, reply: &Reply) -> Result<(), OverQuota> {
+    pub(crate) fn reserve_reply(&self, reply: &Reply) -> Result<(), OverQuota> {
         let Some(reservation) = &self.reservation else { return Ok(()) };
         let (Ok(body) | Err(RpcError(body))) = reply;
         let size = body.size() + body.overhead();
@@ -69,7 +69,7 @@ impl Caller {
 
     /// Parses a member of the request's `params` as an object, and counts its memory against the
     /// user's share. Use this for an object that is kept while the request waits.
-    pub fn open(&self, params: &Object, key: &str) -> Result<Option<Object>, OverQuota> {
+    pub(crate) fn open(&self, params: &Object, key: &str) -> Result<Option<Object>, OverQuota> {
         let object = params.object(key);
         let overhead = object.as_ref().map_or(0, Object::overhead);
         self.reservation.iter().try_for_each(|reservation| reservation.add_request(overhead))?;
@@ -77,21 +77,21 @@ impl Caller {
     }
 
     /// Whether the request and its reply are large enough to be processed on a worker thread.
-    pub fn is_large(&self) -> bool {
+    pub(crate) fn is_large(&self) -> bool {
         self.reservation.as_ref().is_some_and(|reservation| reservation.is_large())
     }
 
-    pub fn is_modern(&self) -> bool {
+    pub(crate) fn is_modern(&self) -> bool {
         self.client.revision.is_modern()
     }
 
     /// The level that the client has asked for.
-    pub fn log_level(&self) -> Option<LogLevel> {
+    pub(crate) fn log_level(&self) -> Option<LogLevel> {
         if self.is_modern() { self.client.log_level } else { self.session.as_ref()?.log_level() }
     }
 
     /// Forwards a server's log message or custom notification, unless the client does not want it.
-    pub fn notify(&self, notification: Notification) {
+    pub(crate) fn notify(&self, notification: Notification) {
         let level = || notification.params.get("level").and_then(Json::decode::<LogLevel>);
         let is_wanted = match (&notification.method, self.log_level()) {
             (Method::Log, Some(min_level)) => level().is_none_or(|level| level >= min_level),

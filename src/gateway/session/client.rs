@@ -15,7 +15,7 @@ const MAX_KEPT_BYTES: usize = 4096;
 
 /// A client's description of itself. None of it is verified.
 #[derive(Debug)]
-pub struct Client {
+pub(crate) struct Client {
     pub revision: Revision,
     pub name: String,
     pub info: Option<Json>,
@@ -26,7 +26,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(revision: Revision, info: Option<Json>, capabilities: Object) -> Self {
+    pub(crate) fn new(revision: Revision, info: Option<Json>, capabilities: Object) -> Self {
         let name = info.as_ref().and_then(|info| info.object()?.text("name").map(Cow::into_owned));
         Self {
             revision,
@@ -39,14 +39,14 @@ impl Client {
     }
 
     /// Creates a client inside this program. It answers no server requests.
-    pub fn internal(name: &str) -> Self {
+    pub(crate) fn internal(name: &str) -> Self {
         let info = Json::from(json!({ "name": name, "version": env!("CARGO_PKG_VERSION") }));
         Self::new(Revision::NEWEST_LEGACY, Some(info), Object::new())
     }
 
     /// Reads the `params` of `initialize`. An unsupported revision is answered with the gateway's
     /// newest legacy revision.
-    pub fn from_initialize(params: &Object) -> Result<Self, RpcError> {
+    pub(crate) fn from_initialize(params: &Object) -> Result<Self, RpcError> {
         let version =
             params.text("protocolVersion").ok_or_else(|| missing("params", "protocolVersion"))?;
         let revision = Revision::parse(&version).filter(|revision| !revision.is_modern());
@@ -70,17 +70,17 @@ impl Client {
     }
 
     /// The memory that this value uses, without the message that it was read from.
-    pub fn overhead(&self) -> usize {
+    pub(crate) fn overhead(&self) -> usize {
         self.name.len() + self.capabilities.overhead()
     }
 
     /// Returns the request's `_meta` if it names a protocol version, which makes the request
     /// modern.
-    pub fn modern_meta(params: &Object) -> Option<Object> {
+    pub(crate) fn modern_meta(params: &Object) -> Option<Object> {
         params.object(meta::META).filter(|meta| meta.get(meta::VERSION).is_some())
     }
 
-    pub fn from_modern_meta(meta: &Object) -> Result<Self, RpcError> {
+    pub(crate) fn from_modern_meta(meta: &Object) -> Result<Self, RpcError> {
         let version = meta.text(meta::VERSION).ok_or_else(|| missing(meta::META, meta::VERSION))?;
         let revision = Revision::parse(&version).filter(|revision| revision.is_modern());
         let revision = revision.ok_or_else(|| Self::unsupported(&version))?;
@@ -92,7 +92,7 @@ impl Client {
     }
 
     /// Fails unless the client has declared the tasks extension.
-    pub fn require_tasks(&self) -> Result<(), RpcError> {
+    pub(crate) fn require_tasks(&self) -> Result<(), RpcError> {
         let extensions = self.capabilities.object("extensions").unwrap_or_default();
         if self.revision.is_modern() && extensions.has(meta::TASKS_EXTENSION) {
             return Ok(());
@@ -104,13 +104,13 @@ impl Client {
             .with_data(required))
     }
 
-    pub fn unsupported(version: &str) -> RpcError {
+    pub(crate) fn unsupported(version: &str) -> RpcError {
         RpcError::new(ErrorCode::UNSUPPORTED_PROTOCOL_VERSION, "Unsupported protocol version")
             .with_data(json!({ "supported": Revision::NEWEST_FIRST, "requested": version }))
     }
 
     /// The error for a request that has no modern metadata and no handshake before it.
-    pub fn missing_handshake() -> RpcError {
+    pub(crate) fn missing_handshake() -> RpcError {
         let message = format!("Send `initialize` first, or put `{}` in `_meta`", meta::VERSION);
         RpcError::invalid_params(message)
     }
@@ -120,6 +120,6 @@ fn missing(parent: &str, key: &str) -> RpcError {
     RpcError::invalid_params(format_args!("`{parent}` lacks a valid `{key}`"))
 }
 
-pub fn parse_log_level(level: &Json) -> Result<LogLevel, RpcError> {
+pub(crate) fn parse_log_level(level: &Json) -> Result<LogLevel, RpcError> {
     level.decode().ok_or_else(|| RpcError::invalid_params("Unknown log level"))
 }

@@ -29,14 +29,14 @@ impl ClientRequests {
         self.open.remove(id).inspect(|_| self.last_closed = Some(Instant::now()))
     }
 
-    pub fn fail_all(&mut self) {
+    pub(crate) fn fail_all(&mut self) {
         self.open.clear();
     }
 }
 
 impl Session {
     /// Handles the client's response to a server request.
-    pub fn handle_response(&self, id: &Json, reply: Reply) {
+    pub(crate) fn handle_response(&self, id: &Json, reply: Reply) {
         if let Some(sender) = self.client_requests.lock().close(id) {
             let _ = sender.send(reply);
         }
@@ -44,7 +44,7 @@ impl Session {
 
     /// Sends a request to a legacy client, before the future is first polled. It goes to `sink`, or
     /// to the standalone sink if that fails.
-    pub fn request(
+    pub(crate) fn request(
         &self,
         method: Method,
         mut params: Object,
@@ -72,7 +72,7 @@ impl Session {
 
     /// Forwards a legacy server's request to the client, and the response to the server. This runs
     /// in its own task, because the request may really belong to another call of the same session.
-    pub fn relay(&self, request: ServerRequest, sink: &ClientSink) -> JoinHandle<()> {
+    pub(crate) fn relay(&self, request: ServerRequest, sink: &ClientSink) -> JoinHandle<()> {
         let response = self.request(request.method.clone(), request.params.clone(), sink);
         let response = timeout(self.sessions.config.get().limits.call_time.0, response);
         tokio::spawn(async move {
@@ -85,7 +85,7 @@ impl Session {
 
     /// The last time at which the client had an unanswered request. That is now, if it still has
     /// one.
-    pub fn waited_until(&self) -> Option<Instant> {
+    pub(crate) fn waited_until(&self) -> Option<Instant> {
         let requests = self.client_requests.lock();
         if requests.open.is_empty() { requests.last_closed } else { Some(Instant::now()) }
     }

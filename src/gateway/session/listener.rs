@@ -22,7 +22,7 @@ const DEBOUNCE_WAIT: Duration = Duration::from_millis(20);
 type Announcement = (Arc<Instance>, ListKind);
 
 /// All listeners. After a change, this checks each listener's lists and notifies its client.
-pub struct Listeners {
+pub(crate) struct Listeners {
     catalog: Arc<Catalog>,
     all: WeakSet<Listener>,
     /// The changes that servers have announced. It is `Some` while a check is scheduled.
@@ -30,13 +30,13 @@ pub struct Listeners {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum SubjectKind {
+pub(crate) enum SubjectKind {
     Resource,
     Task,
 }
 
 /// A client's subscription to one resource or task.
-pub struct ClientSubscription {
+pub(crate) struct ClientSubscription {
     pub kind: SubjectKind,
     pub instance: Arc<Instance>,
     pub _upstream: Subscription,
@@ -44,7 +44,7 @@ pub struct ClientSubscription {
 }
 
 /// One client that is notified of changed lists, and of updates to its subscriptions.
-pub struct Listener {
+pub(crate) struct Listener {
     pub selector: ViewSelector,
     pub client: Arc<Client>,
     /// The client's subscriptions, by the URI or task id that the client knows.
@@ -66,7 +66,7 @@ impl Listeners {
     }
 
     /// Adds a listener, which stays until it is dropped.
-    pub fn add(
+    pub(crate) fn add(
         &self,
         selector: ViewSelector,
         client: Arc<Client>,
@@ -78,19 +78,19 @@ impl Listeners {
         listener
     }
 
-    pub fn all(&self) -> Vec<Arc<Listener>> {
+    pub(crate) fn all(&self) -> Vec<Arc<Listener>> {
         self.all.values()
     }
 
     /// Schedules a check that notifies each listener of the lists that differ from what it last
     /// saw.
-    pub fn schedule_check(self: &Arc<Self>) {
+    pub(crate) fn schedule_check(self: &Arc<Self>) {
         self.schedule([]);
     }
 
     /// Schedules a check for a server's `list_changed`. Clients are notified even if the list turns
     /// out to be the same.
-    pub fn announce(self: &Arc<Self>, instance: &Arc<Instance>, kinds: &[ListKind]) {
+    pub(crate) fn announce(self: &Arc<Self>, instance: &Arc<Instance>, kinds: &[ListKind]) {
         self.schedule(kinds.iter().map(|kind| (instance.clone(), *kind)));
     }
 
@@ -113,23 +113,23 @@ impl Listeners {
 }
 
 impl Listener {
-    pub fn sink(&self) -> Option<ClientSink> {
+    pub(crate) fn sink(&self) -> Option<ClientSink> {
         self.sink.lock().clone().filter(|sink| !sink.queue.is_closed())
     }
 
     /// Returns the subject, kind and instance of each subscription.
-    pub fn subscribed(&self) -> Vec<(String, SubjectKind, Arc<Instance>)> {
+    pub(crate) fn subscribed(&self) -> Vec<(String, SubjectKind, Arc<Instance>)> {
         let all = self.subscriptions.lock();
         all.iter().map(|(subject, it)| (subject.clone(), it.kind, it.instance.clone())).collect()
     }
 
     /// Whether the client has seen a list, and can be notified when it changes.
-    pub fn wants_list_changes(&self) -> bool {
+    pub(crate) fn wants_list_changes(&self) -> bool {
         self.sink().is_some() && self.seen.lock().iter().any(Option::is_some)
     }
 
     /// Sends notifications to `sink` from now on, and closes the previous sink.
-    pub fn attach(self: &Arc<Self>, listeners: &Listeners, sink: ClientSink) {
+    pub(crate) fn attach(self: &Arc<Self>, listeners: &Listeners, sink: ClientSink) {
         let before = self.sink.lock().replace(sink.clone());
         if let Some(before) = before.filter(|before| !Arc::ptr_eq(&before.queue, &sink.queue)) {
             before.queue.close();
@@ -138,7 +138,7 @@ impl Listener {
     }
 
     /// Records that the client has seen this list, so that it is notified when the list changes.
-    pub fn mark_seen(&self, listeners: &Arc<Listeners>, bound: &BoundView, kind: ListKind) {
+    pub(crate) fn mark_seen(&self, listeners: &Arc<Listeners>, bound: &BoundView, kind: ListKind) {
         self.seen.lock()[kind as usize] = Some(bound.view.digest(kind));
         if !listeners.catalog.is_current(bound) {
             listeners.schedule_check();
@@ -146,11 +146,11 @@ impl Listener {
     }
 
     /// Makes every list count as changed at the next check.
-    pub fn assume_stale(&self) {
+    pub(crate) fn assume_stale(&self) {
         *self.seen.lock() = [Some(blake3::Hash::from([0; 32])); 4];
     }
 
-    pub fn send(&self, method: Method, mut params: Object) -> bool {
+    pub(crate) fn send(&self, method: Method, mut params: Object) -> bool {
         meta::edit(&mut params, |meta| match &self.id {
             Some(id) => meta.set(meta::SUBSCRIPTION_ID, id.clone()),
             None => drop(meta.remove(meta::SUBSCRIPTION_ID)),

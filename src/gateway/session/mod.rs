@@ -19,7 +19,7 @@ use futures_util::{
 };
 use parking_lot::Mutex;
 
-pub use self::{
+pub(crate) use self::{
     caller::Caller,
     client::{Client, parse_log_level},
     listener::{ClientSubscription, Listener, SubjectKind},
@@ -39,7 +39,7 @@ use crate::{
 const SESSION_BYTES: usize = 2048;
 
 /// The open sessions, and all clients that are notified of changes.
-pub struct Sessions {
+pub(crate) struct Sessions {
     pub listeners: Arc<Listeners>,
     config: Arc<LiveConfig>,
     catalog: Arc<Catalog>,
@@ -48,7 +48,7 @@ pub struct Sessions {
 }
 
 /// One stdio connection or legacy HTTP session. Dropping it cancels its calls.
-pub struct Session {
+pub(crate) struct Session {
     pub id: SessionId,
     pub access: Access,
     sessions: Arc<Sessions>,
@@ -62,13 +62,17 @@ pub struct Session {
 }
 
 impl Sessions {
-    pub fn new(config: Arc<LiveConfig>, catalog: Arc<Catalog>, quota: Arc<Quota>) -> Arc<Self> {
+    pub(crate) fn new(
+        config: Arc<LiveConfig>,
+        catalog: Arc<Catalog>,
+        quota: Arc<Quota>,
+    ) -> Arc<Self> {
         let listeners = Listeners::new(&catalog);
         Arc::new(Self { listeners, config, catalog, quota, open: DashMap::new() })
     }
 
     /// Opens a session, which lasts until it is dropped.
-    pub fn open(self: &Arc<Self>, id: SessionId, access: Access) -> Arc<Session> {
+    pub(crate) fn open(self: &Arc<Self>, id: SessionId, access: Access) -> Arc<Session> {
         let session = Arc::new(Session {
             id,
             reservation: self.quota.share(&access.user.name).reserve(SESSION_BYTES),
@@ -83,15 +87,15 @@ impl Sessions {
         session
     }
 
-    pub fn get(&self, id: SessionId) -> Option<Arc<Session>> {
+    pub(crate) fn get(&self, id: SessionId) -> Option<Arc<Session>> {
         self.open.get(&id)?.upgrade()
     }
 
-    pub fn contains(&self, id: SessionId) -> bool {
+    pub(crate) fn contains(&self, id: SessionId) -> bool {
         self.open.contains_key(&id)
     }
 
-    pub fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.open.len()
     }
 
@@ -104,12 +108,12 @@ impl Sessions {
 }
 
 impl Session {
-    pub fn share(&self) -> &Share {
+    pub(crate) fn share(&self) -> &Share {
         self.reservation.share()
     }
 
     /// Records the legacy handshake. If there are several, only the first has an effect.
-    pub fn initialize(&self, client: Client) -> &Arc<Client> {
+    pub(crate) fn initialize(&self, client: Client) -> &Arc<Client> {
         let listen = || {
             let info = client.info.as_ref().map_or(0, |info| info.as_bytes().len());
             self.reservation.add(client.overhead() + client.capabilities.size() + info);
@@ -119,11 +123,11 @@ impl Session {
         &self.listener.get_or_init(listen).client
     }
 
-    pub fn client(&self) -> Option<&Arc<Client>> {
+    pub(crate) fn client(&self) -> Option<&Arc<Client>> {
         self.listener.get().map(|listener| &listener.client)
     }
 
-    pub fn caller(
+    pub(crate) fn caller(
         self: &Arc<Self>,
         client: Arc<Client>,
         sink: ClientSink,
@@ -134,7 +138,7 @@ impl Session {
     }
 
     /// Sets the sink for messages that belong to no call, and closes the previous one.
-    pub fn listen_on(&self, sink: ClientSink) {
+    pub(crate) fn listen_on(&self, sink: ClientSink) {
         if let Some(listener) = self.listener.get() {
             listener.attach(&self.sessions.listeners, sink);
         }
@@ -149,7 +153,7 @@ impl Session {
     }
 
     /// Makes `work` cancellable by its request's id. The future returns `None` if it is cancelled.
-    pub fn track<F: Future>(
+    pub(crate) fn track<F: Future>(
         self: &Arc<Self>,
         id: &Json,
         work: F,
@@ -173,12 +177,12 @@ impl Session {
 
     /// Notifies the client once that its lists may have changed. Use this when the client got its
     /// lists from another gateway.
-    pub fn assume_stale_lists(&self) {
+    pub(crate) fn assume_stale_lists(&self) {
         self.listener.get().inspect(|listener| listener.assume_stale());
     }
 
     /// Cancels the session's calls and closes its stream.
-    pub fn end(&self) {
+    pub(crate) fn end(&self) {
         self.calls.lock().values().for_each(AbortHandle::abort);
         self.client_requests.lock().fail_all();
         if let Some(sink) = self.standalone_sink() {
@@ -187,7 +191,7 @@ impl Session {
     }
 
     /// Handles a notification from the client.
-    pub fn handle_notification(&self, Notification { method, params }: Notification) {
+    pub(crate) fn handle_notification(&self, Notification { method, params }: Notification) {
         match (method, self.listener.get()) {
             (Method::Cancelled, _) => {
                 let id = params.get("requestId").cloned().unwrap_or(Json::NULL);
@@ -202,7 +206,7 @@ impl Session {
     }
 
     /// Forwards a message that a server sent outside any call.
-    pub fn handle_unsolicited(self: Arc<Self>, event: ServerEvent) {
+    pub(crate) fn handle_unsolicited(self: Arc<Self>, event: ServerEvent) {
         let (Some(client), Some(sink)) = (self.client(), self.standalone_sink()) else { return };
         match event {
             ServerEvent::Notification(notification) => {

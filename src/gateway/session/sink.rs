@@ -11,7 +11,7 @@ use crate::{
 
 /// Where messages to a client go.
 #[derive(Clone, Default)]
-pub struct ClientSink {
+pub(crate) struct ClientSink {
     pub queue: Arc<Queue>,
     /// The largest message that may be sent. A larger one would make a stdio client disconnect.
     pub max_message: Option<ByteSize>,
@@ -19,7 +19,7 @@ pub struct ClientSink {
 
 impl ClientSink {
     /// Creates a sink whose queued messages count against `share`.
-    pub fn new(share: &Share) -> Self {
+    pub(crate) fn new(share: &Share) -> Self {
         Self { queue: Arc::new(Queue::with_share(share)), max_message: None }
     }
 
@@ -29,17 +29,17 @@ impl ClientSink {
 
     /// Queues a message. Returns false if the client is gone, its queue is full, or the message is
     /// too large.
-    pub fn try_send(&self, message: Message) -> bool {
+    pub(crate) fn try_send(&self, message: Message) -> bool {
         self.allows_size(|| message.size()) && self.queue.try_send(message)
     }
 
     /// Like [`Self::try_send`], but queues the message even if the queue is full.
-    pub fn push(&self, message: Message) -> bool {
+    pub(crate) fn push(&self, message: Message) -> bool {
         self.allows_size(|| message.size()) && self.queue.push(message)
     }
 
     /// Replaces a reply that is too large for the client with an error.
-    pub fn fit(&self, reply: Reply) -> Reply {
+    pub(crate) fn fit(&self, reply: Reply) -> Reply {
         let (Ok(body) | Err(RpcError(body))) = &reply;
         let Some(max_message) = self.max_message.filter(|_| !self.allows_size(|| body.size()))
         else {

@@ -1,3 +1,3 @@
 //! The tools that the gateway answers itself. Their calls go through the same phases as any other.
 
-pub mod search;
+pub(crate) mod search;

@@ -18,7 +18,7 @@ use crate::{
 
 /// One of the three tools of search mode.
 #[derive(Clone, Copy, PartialEq)]
-pub enum MetaTool {
+pub(crate) enum MetaTool {
     Search,
     ReadOnly,
     Any,
@@ -27,7 +27,7 @@ pub enum MetaTool {
 impl MetaTool {
     /// Replaces the `params` of a call tool with those of the real tool, and returns that tool's
     /// name.
-    pub fn unwrap_call(params: &mut Object) -> String {
+    pub(crate) fn unwrap_call(params: &mut Object) -> String {
         let inner = params.object("arguments").unwrap_or_default();
         let name = inner.text("name").unwrap_or_default().into_owned();
         params.set("name", &*name);
@@ -40,7 +40,12 @@ impl MetaTool {
     }
 
     /// Returns the meta tool that a request calls, if the caller's profile is in search mode.
-    pub fn of(config: &Config, caller: &Caller, method: &Method, name: &str) -> Option<MetaTool> {
+    pub(crate) fn of(
+        config: &Config,
+        caller: &Caller,
+        method: &Method,
+        name: &str,
+    ) -> Option<MetaTool> {
         let tool = match (method, name) {
             (Method::CallTool, SEARCH) => MetaTool::Search,
             (Method::CallTool, CALL_READ_ONLY) => MetaTool::ReadOnly,
@@ -53,7 +58,7 @@ impl MetaTool {
 }
 
 /// Runs the search tool.
-pub async fn search(catalog: &Arc<Catalog>, caller: &Caller, params: &Object) -> CallResult {
+pub(crate) async fn search(catalog: &Arc<Catalog>, caller: &Caller, params: &Object) -> CallResult {
     match find_tools(catalog, caller, params).await {
         Ok(result) => CallResult::Own(Outcome::Ok, Ok(result)),
         Err(error) => CallResult::failed(&Method::CallTool, Outcome::ToolError, error),
@@ -79,7 +84,7 @@ async fn find_tools(catalog: &Arc<Catalog>, caller: &Caller, params: &Object) ->
 }
 
 /// Returns the message for a model that has named an unknown tool, with any similar names.
-pub async fn suggest(catalog: &Arc<Catalog>, caller: &Caller, name: &str) -> String {
+pub(crate) async fn suggest(catalog: &Arc<Catalog>, caller: &Caller, name: &str) -> String {
     let name = name[..name.floor_char_boundary(200)].to_owned();
     let bound = catalog.bind(&caller.selector).await.ok();
     let suggest = move || {

@@ -16,7 +16,7 @@ const MAX_READABLE_LEN: usize = 42;
 const HASH_DIGITS: usize = 20;
 
 /// Reads the servers from the database of 2.x, and returns them in the export format of 1.x.
-pub fn read_database(path: &Path) -> anyhow::Result<Value> {
+pub(crate) fn read_database(path: &Path) -> anyhow::Result<Value> {
     let read = || {
         let database = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
         let mut query = database.prepare("SELECT * FROM mcp_server ORDER BY rowid")?;
@@ -57,7 +57,7 @@ fn camel_case(column: &str) -> String {
 }
 
 /// Returns the environment variables through which Cherry Studio passes `registryUrl` to `command`.
-pub fn mirror_variables(command: &str) -> &'static [&'static str] {
+pub(crate) fn mirror_variables(command: &str) -> &'static [&'static str] {
     match command {
         "npx" => &["NPM_CONFIG_REGISTRY"],
         "uvx" | "uv" => &["UV_DEFAULT_INDEX", "PIP_INDEX_URL"],
@@ -68,7 +68,7 @@ pub fn mirror_variables(command: &str) -> &'static [&'static str] {
 /// Converts a name that Cherry Studio showed to the model, such as `mcp__entry__moveFile`, to a
 /// pattern for the tool's original name. The separators are lost, so the pattern accepts any
 /// character before each capital.
-pub fn tool_pattern(model_facing: &str) -> Option<String> {
+pub(crate) fn tool_pattern(model_facing: &str) -> Option<String> {
     let is_hash =
         |end: &str| end.len() == HASH_DIGITS && end.chars().all(|c| c.is_ascii_hexdigit());
     let hashed = model_facing.rsplit_once('_').filter(|(_, end)| is_hash(end));

@@ -17,14 +17,14 @@ use crate::{
 
 /// The contents of the user's and the project's settings files.
 #[derive(Default)]
-pub struct Permissions {
+pub(crate) struct Permissions {
     settings: Vec<Value>,
     /// The path and the error of each file that could not be read.
     unreadable: Vec<String>,
 }
 
 impl Permissions {
-    pub fn read(project: Option<&Path>) -> Self {
+    pub(crate) fn read(project: Option<&Path>) -> Self {
         let in_project = [".claude/settings.json", ".claude/settings.local.json"]
             .map(|file| project.map(|project| project.join(file)));
         let mut permissions = Self::default();
@@ -43,7 +43,7 @@ impl Permissions {
     }
 
     /// Adds the permissions that concern `server` to its `deny` and `confirm` lists.
-    pub fn apply(&self, server: &mut Candidate) {
+    pub(crate) fn apply(&self, server: &mut Candidate) {
         let Ok(table) = &mut server.settings else { return };
         let whole = format!("mcp__{}", server.name.replace(|c| !ExposedName::allows(c), "_"));
         // A rule names one tool as `mcp__SERVER__TOOL`, or all of them as `mcp__SERVER`.

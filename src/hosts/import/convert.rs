@@ -15,7 +15,7 @@ use crate::{
     hosts::{Host, Members, json::add_unique, servers::readable_prefix},
 };
 
-pub const URL_KEYS: [&str; 4] = ["httpUrl", "url", "serverUrl", "baseUrl"];
+pub(crate) const URL_KEYS: [&str; 4] = ["httpUrl", "url", "serverUrl", "baseUrl"];
 
 /// Converts the entry that a host's file has under `key`.
 pub(super) fn candidate(key: &str, entry: &Value, origin: Origin) -> Candidate {

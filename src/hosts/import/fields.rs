@@ -12,10 +12,10 @@ const IGNORED_KEYS: &str = "id name description tags provider providerUrl logoUr
 
 /// The keys of an entry. Reading a key removes it, so that the unsupported keys can be reported at
 /// the end. An error says why the entry is skipped.
-pub struct Fields(pub Members);
+pub(crate) struct Fields(pub Members);
 
 impl Fields {
-    pub fn of(entry: &Value) -> Self {
+    pub(crate) fn of(entry: &Value) -> Self {
         let mut members = entry.as_object().cloned().unwrap_or_default();
         members.retain(|key, value| {
             let is_blank =
@@ -26,7 +26,7 @@ impl Fields {
     }
 
     /// Returns the remaining keys in backticks, except those whose value is `false` or empty.
-    pub fn unused_keys(&self) -> Vec<String> {
+    pub(crate) fn unused_keys(&self) -> Vec<String> {
         let is_off = |value: &Value| matches!(&*value.to_string(), "false" | "[]" | "{}");
         let unused = self.0.iter().filter(|(_, value)| !is_off(value));
         unused.map(|(key, _)| format!("`{key}`")).collect()
@@ -37,18 +37,18 @@ impl Fields {
         keys.iter().find_map(|&key| Some((key, self.0.shift_remove(key)?)))
     }
 
-    pub fn flag(&mut self, key: &str) -> Result<Option<bool>> {
+    pub(crate) fn flag(&mut self, key: &str) -> Result<Option<bool>> {
         let parse = |text: String| {
             text.to_lowercase().parse().ok().context(format!("`{key}` should be true or false"))
         };
         self.text(&[key])?.map(parse).transpose()
     }
 
-    pub fn text(&mut self, keys: &[&str]) -> Result<Option<String>> {
+    pub(crate) fn text(&mut self, keys: &[&str]) -> Result<Option<String>> {
         self.take(keys).map(|(key, value)| text(key, &value)).transpose()
     }
 
-    pub fn list(&mut self, keys: &[&str]) -> Result<Option<Vec<String>>> {
+    pub(crate) fn list(&mut self, keys: &[&str]) -> Result<Option<Vec<String>>> {
         let items = |(key, value): (&str, Value)| {
             let items = value.as_array().context(format!("`{key}` should be a list"))?;
             // Codex also accepts a name in the form `{ name = "…" }`.
@@ -57,7 +57,7 @@ impl Fields {
         self.take(keys).map(items).transpose()
     }
 
-    pub fn pairs(&mut self, key: &str) -> Result<Vec<(String, String)>> {
+    pub(crate) fn pairs(&mut self, key: &str) -> Result<Vec<(String, String)>> {
         let Some((_, value)) = self.take(&[key]) else { return Ok(Vec::new()) };
         let members = value.as_object().context(format!("`{key}` should hold names and values"))?;
         let set = members.iter().filter(|(_, value)| !value.is_null());
@@ -76,6 +76,6 @@ fn text(key: &str, value: &Value) -> Result<String> {
     }
 }
 
-pub fn number(value: &Value) -> Option<f64> {
+pub(crate) fn number(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())
 }

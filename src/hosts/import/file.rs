@@ -27,7 +27,7 @@ const IDENTIFYING_KEYS: [(Host, &str); 6] = [
 ];
 
 /// Reads the servers in the file at `path`. A given `host` overrides detection by path and content.
-pub fn read_file(path: &Path, host: Option<Host>) -> anyhow::Result<Vec<Candidate>> {
+pub(crate) fn read_file(path: &Path, host: Option<Host>) -> anyhow::Result<Vec<Candidate>> {
     let read = || {
         let path = paths::absolute(path)?;
         let mut start = Vec::new();
@@ -43,7 +43,7 @@ pub fn read_file(path: &Path, host: Option<Host>) -> anyhow::Result<Vec<Candidat
 }
 
 /// Reads the servers in a config that has no path, such as one that is pasted.
-pub fn read_text(input: impl Read, host: Option<Host>) -> anyhow::Result<Vec<Candidate>> {
+pub(crate) fn read_text(input: impl Read, host: Option<Host>) -> anyhow::Result<Vec<Candidate>> {
     Ok(candidates(parse(input).context("cannot import the input")?, host, None))
 }
 

@@ -24,12 +24,12 @@ const CREDENTIALS: [&str; 2] = ["env", "headers"];
 const RESTRICTIONS: [&str; 2] = ["deny", "confirm"];
 
 /// An imported server, and what the import did with it.
-pub struct ImportResult {
+pub(crate) struct ImportResult {
     pub server: Candidate,
     pub outcome: Outcome,
 }
 
-pub enum Outcome {
+pub(crate) enum Outcome {
     /// The server was added under this name, with this `prefix` if it needs one.
     Added(String, Option<String>),
     /// The config already has the server, under this name.
@@ -39,7 +39,10 @@ pub enum Outcome {
 }
 
 /// Adds the servers that `document` does not have yet.
-pub fn merge(document: &mut DocumentMut, mut found: Vec<Candidate>) -> Result<Vec<ImportResult>> {
+pub(crate) fn merge(
+    document: &mut DocumentMut,
+    mut found: Vec<Candidate>,
+) -> Result<Vec<ImportResult>> {
     let http = toml::parse(&document.to_string())?.remove("http").unwrap_or_default();
     // If there are two copies of a server, the enabled one is imported.
     found.sort_by_key(|server| !server.is_enabled());

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-pub use self::{
+pub(crate) use self::{
     file::{read_file, read_text},
     merge::{ImportResult, Outcome, merge},
 };
@@ -25,7 +25,7 @@ use super::{
 };
 
 /// A host's server, converted for import.
-pub struct Candidate {
+pub(crate) struct Candidate {
     pub name: String,
     /// The host, or `None` for the plain `mcpServers` format that many hosts share.
     pub host: Option<Host>,
@@ -37,7 +37,7 @@ pub struct Candidate {
 
 impl Candidate {
     /// Whether the server can be imported and is not disabled.
-    pub fn is_enabled(&self) -> bool {
+    pub(crate) fn is_enabled(&self) -> bool {
         self.settings.as_ref().is_ok_and(|settings| !settings.contains_key("enabled"))
     }
 }
@@ -60,7 +60,7 @@ impl Origin<'_> {
 }
 
 /// Finds the hosts' config files: the user's own, and those of the project in the working folder.
-pub fn find() -> anyhow::Result<Vec<(Host, PathBuf)>> {
+pub(crate) fn find() -> anyhow::Result<Vec<(Host, PathBuf)>> {
     let mut found = Vec::new();
     for host in Host::all() {
         let project = host.project_file().map(std::path::absolute).transpose()?;

@@ -26,22 +26,22 @@ pub(super) struct Translator<'a> {
 }
 
 /// Escapes `text` so that the gateway does not expand it.
-pub fn literal(text: &str) -> String {
+pub(crate) fn literal(text: &str) -> String {
     text.replace("${", "$${")
 }
 
 impl<'a> Translator<'a> {
-    pub fn new(origin: Origin<'a>, own_variables: Vec<String>) -> Self {
+    pub(crate) fn new(origin: Origin<'a>, own_variables: Vec<String>) -> Self {
         Self { origin, own_variables, notes: IndexSet::new(), lacks_project: false }
     }
 
-    pub fn value(&mut self, text: &str) -> String {
+    pub(crate) fn value(&mut self, text: &str) -> String {
         self.translate(text, true)
     }
 
     /// Translates a command, a folder or a URL. Unlike other values, these may not contain a user's
     /// secret, which would let the user choose what runs or where requests go.
-    pub fn destination(&mut self, text: &str) -> String {
+    pub(crate) fn destination(&mut self, text: &str) -> String {
         self.translate(text, false)
     }
 

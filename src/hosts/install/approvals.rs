@@ -10,7 +10,7 @@ use crate::{
 
 /// The tools that a host must ask the user about before each call.
 #[derive(Default)]
-pub struct Approvals {
+pub(crate) struct Approvals {
     /// Maps each tool's exposed name to whether the tool is read-only, if that is known.
     pub tools: IndexMap<String, Option<bool>>,
     /// The servers whose `confirm` has a wildcard, but whose tools have not been listed yet.
@@ -20,7 +20,7 @@ pub struct Approvals {
 impl Approvals {
     /// Collects the tools to confirm. This includes the tools of servers that are down or disabled,
     /// and tools that are not approved yet, because they may be served later.
-    pub fn of(view: &View) -> anyhow::Result<Self> {
+    pub(crate) fn of(view: &View) -> anyhow::Result<Self> {
         let mut approvals = Self::default();
         let is_confirmed = |mount: usize, original: &str| {
             view.mounts[mount].server.confirm.iter().any(|pattern| pattern.matches(original))
@@ -63,7 +63,7 @@ impl Approvals {
 
     /// Returns the tool names for the host's config. In search mode these include the call tools,
     /// because the host sees only the call tool that a call goes through.
-    pub fn names(&self, is_search_mode: bool) -> Vec<String> {
+    pub(crate) fn names(&self, is_search_mode: bool) -> Vec<String> {
         let is_unknown = !self.unlisted.is_empty();
         let may_be_read_only = is_unknown || self.tools.values().any(|it| *it != Some(false));
         let call_tools = [

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The gateway's server entry in a host's config.
-pub struct Entry {
+pub(crate) struct Entry {
     pub name: String,
     pub transport: EntryTransport,
     /// The tools that the host must ask about, as the gateway lists them.
@@ -24,7 +24,7 @@ pub struct Entry {
 }
 
 /// How the host connects to the gateway.
-pub enum EntryTransport {
+pub(crate) enum EntryTransport {
     Stdio {
         command: String,
         args: Vec<String>,
@@ -41,7 +41,7 @@ pub enum EntryTransport {
 
 /// An environment variable that the gateway needs. Its value is written into the entry only for a
 /// host that cannot look it up.
-pub struct Variable {
+pub(crate) struct Variable {
     pub name: String,
     pub value: Option<String>,
 }
@@ -60,7 +60,7 @@ impl Variable {
 
 impl Host {
     /// Whether the host needs literal values, because its entries cannot refer to variables.
-    pub fn needs_values(self) -> bool {
+    pub(crate) fn needs_values(self) -> bool {
         matches!(self, Self::CherryStudio | Self::ClaudeDesktop)
     }
 }
@@ -68,7 +68,7 @@ impl Host {
 impl Entry {
     /// Creates an entry whose timeouts are at least as long as those of `config`, because the
     /// gateway's timeout errors are more informative than the host's.
-    pub fn new(transport: EntryTransport, config: &Config) -> Self {
+    pub(crate) fn new(transport: EntryTransport, config: &Config) -> Self {
         let waits = config.servers.iter().map(|it| it.timeout.0 + it.backend.start_timeout.0);
         let call_timeout = config.limits.call_time.0;
         let progress_timeout = waits.max().unwrap_or(call_timeout).min(call_timeout);
@@ -77,7 +77,7 @@ impl Entry {
     }
 
     /// Returns the text to paste into the host's config.
-    pub fn snippet(&self, host: Host) -> String {
+    pub(crate) fn snippet(&self, host: Host) -> String {
         let entry = json!({ &self.name: self.settings(host) });
         let file = Members::from_iter([(host.servers_key().to_owned(), entry)]);
         if host != Host::Codex {

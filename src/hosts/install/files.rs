@@ -29,7 +29,7 @@ const TRANSPORT_KEYS: [&str; 8] =
 const PROGRAM_KEYS: [&str; 3] = ["env", "env_vars", "cwd"];
 
 /// A file's new text, not yet saved.
-pub struct Change {
+pub(crate) struct Change {
     pub path: PathBuf,
     before: Option<String>,
     after: String,
@@ -39,7 +39,7 @@ pub struct Change {
 impl Entry {
     /// Computes the changes to the host's files, without saving any. The change to the approvals
     /// comes first, so that the host never has the tools without them.
-    pub fn install(&self, host: Host, file: Option<PathBuf>) -> Result<Vec<Change>> {
+    pub(crate) fn install(&self, host: Host, file: Option<PathBuf>) -> Result<Vec<Change>> {
         let has_file = host != Host::CherryStudio;
         ensure!(has_file, "Cherry Studio has no config file; paste the entry into it");
         let settings = self.settings(host);
@@ -120,13 +120,13 @@ impl Change {
         Ok(Self { path, before, after, is_private: false })
     }
 
-    pub fn changes_anything(&self) -> bool {
+    pub(crate) fn changes_anything(&self) -> bool {
         self.before.as_ref() != Some(&self.after)
     }
 
     /// Saves the file, and returns the path of the old file's backup. An earlier backup is never
     /// replaced.
-    pub fn save(&self) -> Result<Option<PathBuf>> {
+    pub(crate) fn save(&self) -> Result<Option<PathBuf>> {
         let name = format!("{}.bak", self.path.file_name().unwrap_or_default().display());
         let name = first_free(&name, |name| self.path.with_file_name(name).exists());
         let backup = self.path.with_file_name(name);

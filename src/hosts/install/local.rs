@@ -22,13 +22,13 @@ use crate::{
 const NETWORK: [&str; 5] = ["PROXY", "CERT", "CA_BUNDLE", "INDEX", "REGISTRY"];
 
 impl Variable {
-    pub fn from_environment(name: String) -> Self {
+    pub(crate) fn from_environment(name: String) -> Self {
         Self { value: env::var(&name).ok(), name }
     }
 }
 
 impl EntryTransport {
-    pub fn local(location: &Location, profile: Option<&str>) -> anyhow::Result<Self> {
+    pub(crate) fn local(location: &Location, profile: Option<&str>) -> anyhow::Result<Self> {
         let text = |path: &Path| {
             let text = dunce::simplified(path).to_str().map(str::to_owned);
             text.with_context(|| format!("the path {} is not Unicode", path.display()))

@@ -6,7 +6,7 @@ mod entry;
 mod files;
 mod local;
 
-pub use self::{
+pub(crate) use self::{
     approvals::Approvals,
     entry::{Entry, EntryTransport, Variable},
 };

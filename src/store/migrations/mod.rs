@@ -12,12 +12,12 @@ const MIGRATIONS: &[&str] = &[
     include_str!("005_retention.sql"),
 ];
 
-pub fn are_applied(sql: &Sql) -> bool {
+pub(crate) fn are_applied(sql: &Sql) -> bool {
     version(sql).is_ok_and(|version| version == MIGRATIONS.len())
 }
 
 /// Applies the missing migrations. The transaction must lock out other gateways.
-pub fn apply(sql: &Sql) -> Result<()> {
+pub(crate) fn apply(sql: &Sql) -> Result<()> {
     sql.script("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")?;
     let applied = version(sql)?;
     ensure!(applied <= MIGRATIONS.len(), "it was written by a newer mcpbay; upgrade this one");
@@ -28,6 +28,6 @@ pub fn apply(sql: &Sql) -> Result<()> {
     Ok(())
 }
 
-pub fn version(sql: &Sql) -> Result<usize> {
+pub(crate) fn version(sql: &Sql) -> Result<usize> {
     Ok(sql.number("SELECT COUNT(*) FROM migrations", &[])?.unwrap_or(0).try_into()?)
 }

@@ -24,7 +24,7 @@ const PIPELINE_DEPTH: usize = 512;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Blocks the thread until the database answers or the timeout passes.
-pub fn wait<T>(answer: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+pub(crate) fn wait<T>(answer: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
     let answer = Handle::current().block_on(async { timeout(ANSWER_TIMEOUT, answer).await });
     Ok(answer.map_err(|_| timeout_error())??)
 }

@@ -24,7 +24,7 @@ const KEEPALIVE: Duration = Duration::from_secs(15);
 /// ASCII.
 const LOCK_CLASS: i32 = 0x6d63_7062;
 
-pub struct Postgres {
+pub(crate) struct Postgres {
     pub store: Store,
     config: Config,
     tls: MakeRustlsConnect,
@@ -36,7 +36,7 @@ pub struct Postgres {
 
 impl Postgres {
     /// Creates the connection pool. No connection is opened yet.
-    pub fn new(store: &Store, fingerprint: Option<[u8; 32]>) -> Result<Self> {
+    pub(crate) fn new(store: &Store, fingerprint: Option<[u8; 32]>) -> Result<Self> {
         let (mut config, tls) = (store.connection.clone(), tls::connector(store)?);
         let each_host = config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
         let all_hosts = each_host * config.get_hosts().len().try_into()?;
@@ -56,7 +56,7 @@ impl Postgres {
 
     /// Runs `work` in a transaction, blocking the thread. The schema is checked each time, because
     /// a newer replica may change it.
-    pub fn run<T>(&self, access: Access, work: impl FnOnce(&Sql) -> Result<T>) -> Result<T> {
+    pub(crate) fn run<T>(&self, access: Access, work: impl FnOnce(&Sql) -> Result<T>) -> Result<T> {
         let unusable = || format!("cannot use the store at {}", self.store);
         let mut client = self.connect().with_context(unusable)?;
         let sql = Sql(&**client);
@@ -110,16 +110,16 @@ impl Postgres {
 }
 
 /// Returns the value that identifies the master key in the database without revealing it.
-pub fn fingerprint(key: &MasterKey) -> [u8; 32] {
+pub(crate) fn fingerprint(key: &MasterKey) -> [u8; 32] {
     key.derive("mcpbay key mark")
 }
 
 /// Reads the stored key fingerprints: one, or none until a replica has set the database up.
-pub fn read_fingerprints(sql: &Sql) -> Result<Vec<Vec<u8>>> {
+pub(crate) fn read_fingerprints(sql: &Sql) -> Result<Vec<Vec<u8>>> {
     sql.collect("SELECT mark FROM master_key", &[], |row| Ok(row.bytes("mark")?.to_vec()))
 }
 
-pub fn set_fingerprint(sql: &Sql, value: [u8; 32]) -> Result<()> {
+pub(crate) fn set_fingerprint(sql: &Sql, value: [u8; 32]) -> Result<()> {
     sql.script("DELETE FROM master_key")?;
     sql.execute("INSERT INTO master_key (mark) VALUES ($1)", &[value.to_vec().into()]).map(drop)
 }
@@ -153,13 +153,13 @@ fn transact<T>(
     Ok(done)
 }
 
-pub fn timeout_error() -> anyhow::Error {
+pub(crate) fn timeout_error() -> anyhow::Error {
     io::Error::new(io::ErrorKind::TimedOut, "the database does not answer in time").into()
 }
 
 /// Whether `error` is temporary, because the database is unreachable or busy. An error that rejects
 /// this gateway is not temporary.
-pub fn is_outage(error: &anyhow::Error) -> bool {
+pub(crate) fn is_outage(error: &anyhow::Error) -> bool {
     // A rejected certificate is reported as `InvalidData`.
     let is_unreachable = |error: &io::Error| error.kind() != io::ErrorKind::InvalidData;
     let Some(error) = error.downcast_ref::<tokio_postgres::Error>() else {

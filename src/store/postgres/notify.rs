@@ -13,12 +13,12 @@ use super::Postgres;
 const RECONNECT_DELAY: Duration = Duration::from_secs(2);
 
 impl Postgres {
-    pub async fn announce(&self) -> Result<()> {
+    pub(crate) async fn announce(&self) -> Result<()> {
         Ok(self.pool.get().await?.batch_execute("NOTIFY mcpbay").await?)
     }
 
     /// Notifies `changed` after each announcement, and whenever one may have been missed.
-    pub async fn listen(self: Arc<Self>, changed: Arc<Notify>) {
+    pub(crate) async fn listen(self: Arc<Self>, changed: Arc<Notify>) {
         loop {
             if let Err(error) = self.listen_while_connected(&changed).await {
                 tracing::debug!("cannot listen to the store: {error:#}");

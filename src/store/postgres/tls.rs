@@ -14,7 +14,7 @@ use tokio_rustls::rustls::{
 
 use crate::config::Store;
 
-pub fn connector(store: &Store) -> Result<MakeRustlsConnect> {
+pub(crate) fn connector(store: &Store) -> Result<MakeRustlsConnect> {
     let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?;
     let mut roots = RootCertStore::empty();

@@ -29,7 +29,7 @@ const NOT_DAMAGE: [ErrorCode; 10] = [
 
 /// The context that is added to every error from a damaged file. Its message says how to fix it.
 #[derive(Debug, thiserror::Error)]
-pub enum Damaged {
+pub(crate) enum Damaged {
     #[error(
         "the audit index {0} is damaged; `mcpbay audit rebuild` makes a new one from the journal"
     )]
@@ -78,7 +78,7 @@ pub(super) fn is_read_only_file(error: &anyhow::Error, state: &State) -> bool {
 }
 
 /// Checks every page of a file and, for the index, that it can be written.
-pub fn check(state: &State, group: TableGroup) -> Result<()> {
+pub(crate) fn check(state: &State, group: TableGroup) -> Result<()> {
     if group == TableGroup::Audit {
         let empty_write = "DELETE FROM migrations WHERE 0";
         run(state, group, Access::Write(group), |sql| sql.script(empty_write))?;
@@ -91,7 +91,7 @@ pub fn check(state: &State, group: TableGroup) -> Result<()> {
 
 /// Moves the index to a new folder, and returns that folder. The next transaction creates an empty
 /// index.
-pub fn set_index_aside(state: &State) -> Result<PathBuf> {
+pub(crate) fn set_index_aside(state: &State) -> Result<PathBuf> {
     let (index, _lock) = (path(state, TableGroup::Audit), lock_files(state)?);
     let aside = tempfile::Builder::new().prefix("damaged-").tempdir_in(folder(state))?.keep();
     // The write-ahead log is moved first, so that it can never be applied to a new file.

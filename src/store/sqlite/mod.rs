@@ -20,7 +20,7 @@ use std::{
 use anyhow::{Context, Result};
 use rusqlite::{Connection, TransactionBehavior};
 
-pub use self::damage::{Damaged, check, set_index_aside};
+pub(crate) use self::damage::{Damaged, check, set_index_aside};
 use super::{Access, Sql, State, TableGroup, migrations, sql::LOCK_TIMEOUT};
 
 /// The databases are in a private subfolder, because the files that SQLite creates would not be
@@ -31,7 +31,7 @@ const FOLDER: &str = "store";
 /// transaction allocates only the pages that it touches.
 const WRITE_CACHE_KIB: i64 = 48 << 10;
 
-pub fn folder(state: &State) -> PathBuf {
+pub(crate) fn folder(state: &State) -> PathBuf {
     state.dir().join(FOLDER)
 }
 
@@ -42,11 +42,11 @@ fn path(state: &State, group: TableGroup) -> PathBuf {
     })
 }
 
-pub fn exists(state: &State) -> bool {
+pub(crate) fn exists(state: &State) -> bool {
     path(state, TableGroup::Vault).exists() || path(state, TableGroup::Audit).exists()
 }
 
-pub fn run<T>(
+pub(crate) fn run<T>(
     state: &State,
     group: TableGroup,
     access: Access,
@@ -60,7 +60,7 @@ pub fn run<T>(
 }
 
 /// Reads the vault without upgrading it, from whichever file holds it now.
-pub fn inspect_vault<T>(state: &State, work: impl FnOnce(&Sql) -> Result<T>) -> Result<T> {
+pub(crate) fn inspect_vault<T>(state: &State, work: impl FnOnce(&Sql) -> Result<T>) -> Result<T> {
     let group =
         if path(state, TableGroup::Vault).exists() { TableGroup::Vault } else { TableGroup::Audit };
     transact(&mut open(&path(state, group))?, Access::Read, work)

@@ -32,7 +32,7 @@ const FIRST_PAGE: &str = "
 const MAX_FAILURES: usize = 50_000;
 
 /// Returns the rows of each of [`TABLES`] that can still be read. `damaged` is not changed.
-pub fn read(damaged: &Path, scratch_folder: &Path) -> Result<Vec<Rows>> {
+pub(crate) fn read(damaged: &Path, scratch_folder: &Path) -> Result<Vec<Rows>> {
     let copy = NamedTempFile::new_in(scratch_folder)?.into_temp_path();
     Connection::open(&copy)?.execute_batch(FIRST_PAGE)?;
     let mut first_page = fs::read(&copy)?;

@@ -17,7 +17,7 @@ use crate::store::{
 
 /// Creates the vault file unless it exists. The file appears only when it is complete and synced,
 /// and only then are its rows deleted from the index's file.
-pub fn create_vault_file(state: &State) -> Result<()> {
+pub(crate) fn create_vault_file(state: &State) -> Result<()> {
     let (vault, index) = (path(state, TableGroup::Vault), path(state, TableGroup::Audit));
     if vault.exists() {
         return Ok(());
@@ -57,7 +57,7 @@ fn move_rows(state: &State, index: &Path) -> Result<()> {
 
 /// Upgrades the index's schema and deletes the vault's rows from it, so that no copy remains even
 /// after a crash. The vault file must already exist.
-pub fn upgrade_index(sql: &Sql) -> Result<()> {
+pub(crate) fn upgrade_index(sql: &Sql) -> Result<()> {
     migrations::apply(sql)?;
     TABLES.iter().try_for_each(|table| sql.script(&format!("DELETE FROM {}", table.name)))
 }

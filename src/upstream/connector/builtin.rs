@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Returns the part of the gateway's status that one caller may see.
-pub type StatusSource =
+pub(crate) type StatusSource =
     Arc<dyn Fn(ViewSelector) -> BoxFuture<'static, GatewayStatus> + Send + Sync>;
 
 pub(super) struct BuiltinConnector {
@@ -26,7 +26,11 @@ pub(super) struct BuiltinConnector {
 }
 
 impl BuiltinConnector {
-    pub fn new(monitor: &Arc<Monitor>, status: &StatusSource, selector: &ViewSelector) -> Self {
+    pub(crate) fn new(
+        monitor: &Arc<Monitor>,
+        status: &StatusSource,
+        selector: &ViewSelector,
+    ) -> Self {
         let (status, selector) = (status.clone(), selector.clone());
         let viewer = Viewer {
             sees_processes: selector.access.user.is_admin,

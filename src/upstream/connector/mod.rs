@@ -4,14 +4,14 @@
 //! [`Connector`].
 
 mod builtin;
-pub mod child;
+pub(crate) mod child;
 mod remote;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-pub use self::builtin::StatusSource;
+pub(crate) use self::builtin::StatusSource;
 use self::{builtin::BuiltinConnector, child::ChildConnector, remote::RemoteConnector};
 use super::{
     Failure,
@@ -27,7 +27,7 @@ use crate::{
 
 /// Opens connections to one server, for one instance.
 #[async_trait]
-pub trait Connector: Send + Sync {
+pub(crate) trait Connector: Send + Sync {
     /// Starts or reaches the server. The handshake is left to the caller.
     async fn connect(&self, context: &Arc<LinkContext>) -> Result<Connection, Failure>;
 
@@ -64,7 +64,7 @@ pub trait Connector: Send + Sync {
 }
 
 /// Creates the connector of a new instance. Unit tests use a factory of in-memory servers.
-pub trait ConnectorFactory: Send + Sync {
+pub(crate) trait ConnectorFactory: Send + Sync {
     /// `selector` identifies the caller for whom the instance is created.
     fn connector(
         &self,
@@ -75,7 +75,7 @@ pub trait ConnectorFactory: Send + Sync {
 }
 
 /// The factory for real servers. It holds the resources that their connectors share.
-pub struct Connectors {
+pub(crate) struct Connectors {
     pub http_clients: Arc<HttpClients>,
     pub monitor: Arc<Monitor>,
     pub status: StatusSource,

@@ -35,12 +35,16 @@ struct Full {
 
 impl Capacity {
     /// Returns the approximate number of running children.
-    pub fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.0.lock().len()
     }
 
     /// Registers a new child, and evicts idle children if a limit requires it.
-    pub async fn admit(&self, child: &Arc<Instance>, limits: &Limits) -> Result<(), Failure> {
+    pub(crate) async fn admit(
+        &self,
+        child: &Arc<Instance>,
+        limits: &Limits,
+    ) -> Result<(), Failure> {
         let mut retry_until = Instant::now();
         let deadline = retry_until + child.backend.start_timeout.0;
         // The machine's limits do not apply to the local user, who could also start the server

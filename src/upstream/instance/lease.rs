@@ -18,7 +18,7 @@ use crate::{
 const MAX_BACKOFF_WAIT: Duration = Duration::from_millis(500);
 
 /// Keeps an instance running while a call or a subscription uses it.
-pub struct Lease {
+pub(crate) struct Lease {
     pub connection: Arc<Connection>,
     usage: Usage,
 }
@@ -41,7 +41,7 @@ enum Step {
 
 impl Instance {
     /// Returns a lease, and starts the server if necessary. Concurrent callers share one start.
-    pub async fn lease(self: &Arc<Self>, requester: Requester) -> Result<Lease, Failure> {
+    pub(crate) async fn lease(self: &Arc<Self>, requester: Requester) -> Result<Lease, Failure> {
         self.add_requester(requester);
         self.status.lock().leases += 1;
         let usage = Usage { instance: self.clone(), is_subscription: false };
@@ -87,7 +87,7 @@ impl Instance {
 }
 
 impl Lease {
-    pub fn instance(&self) -> &Arc<Instance> {
+    pub(crate) fn instance(&self) -> &Arc<Instance> {
         &self.usage.instance
     }
 
@@ -99,7 +99,7 @@ impl Lease {
     }
 
     /// Relays a client's request. `params` is given a progress token, and must suit the revision.
-    pub fn relay(
+    pub(crate) fn relay(
         &self,
         method: Method,
         requester: Requester,
@@ -114,12 +114,12 @@ impl Lease {
 
     /// Closes the link, so that the next caller repeats the handshake. This is used when the server
     /// no longer supports the agreed revision.
-    pub fn renegotiate(&self) {
+    pub(crate) fn renegotiate(&self) {
         self.link.close(Failure::SessionLost);
     }
 
     /// Starts a check of whether the child is hung. This is used after a call has timed out.
-    pub fn check_for_hang(&self) {
+    pub(crate) fn check_for_hang(&self) {
         let instance = self.instance();
         if instance.connector.is_child() {
             tokio::spawn(self.connection.clone().close_if_hung(instance.backend.start_timeout));

@@ -21,7 +21,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-pub use self::{
+pub(crate) use self::{
     lease::Lease,
     pool::{Observer, Pool},
     state_loss::StateLoss,
@@ -48,7 +48,7 @@ use crate::{
 /// How old a running server's list may get if the server does not announce changes.
 const MAX_UNWATCHED_AGE: Duration = Duration::from_secs(10);
 
-pub struct Instance {
+pub(crate) struct Instance {
     pub backend: Arc<Backend>,
     pub handshake: Handshake,
     /// A hash that is equal for all instances with the same launch settings and credentials.
@@ -71,7 +71,7 @@ pub struct Instance {
 }
 
 /// An instance as `check`, the console and sysmon report it.
-pub struct Health {
+pub(crate) struct Health {
     pub state: ServerState,
     pub revision: Option<Revision>,
     pub restarts: u32,
@@ -139,17 +139,17 @@ impl Instance {
     }
 
     /// The quota of the instance's owner.
-    pub fn share(&self) -> &Share {
+    pub(crate) fn share(&self) -> &Share {
         &self.context.share
     }
 
     /// The last lines of the child's stderr, with secrets masked.
-    pub fn stderr(&self) -> Vec<String> {
+    pub(crate) fn stderr(&self) -> Vec<String> {
         self.connector.stderr(&self.context)
     }
 
     /// Whether the owner's secrets or login have changed since the instance was created.
-    pub fn is_outdated(&self) -> bool {
+    pub(crate) fn is_outdated(&self) -> bool {
         self.backend.may_need_credentials() && {
             let now = self.pool.keyring.resolve(&self.backend, &self.selector.access.user.name);
             now.launch != self.launch || now.login.map(|login| login.id) != self.login_id
@@ -157,19 +157,19 @@ impl Instance {
     }
 
     /// Whether `text` holds a secret that this instance's server may know.
-    pub fn contains_known_secret(&self, text: &str) -> bool {
+    pub(crate) fn contains_known_secret(&self, text: &str) -> bool {
         !self.context.secrets.known().is_clean(text)
     }
 
     /// The error for a caller whose request has failed because of this server.
-    pub fn unavailable(&self, failure: &Failure) -> RpcError {
+    pub(crate) fn unavailable(&self, failure: &Failure) -> RpcError {
         let why = self.context.secrets.mask(&failure.to_string()).into_owned();
         RpcError::internal(format_args!("Server `{}` failed: {why}", self.backend.name))
     }
 
     /// Requests a new listing, and starts the server if necessary. A failed start is retried until
     /// it succeeds.
-    pub fn relist(self: &Arc<Self>) {
+    pub(crate) fn relist(self: &Arc<Self>) {
         let mut status = self.status.lock();
         (status.wants_listing, status.is_listing_awaited) = (true, true);
         match status.run_state {
@@ -183,7 +183,7 @@ impl Instance {
     }
 
     /// Requests a new listing if the server is running, and waits for it.
-    pub async fn refresh(self: &Arc<Self>) {
+    pub(crate) async fn refresh(self: &Arc<Self>) {
         let requested_at = Instant::now();
         if self.listing().is_some() {
             self.relist();
@@ -203,13 +203,13 @@ impl Instance {
     }
 
     /// Returns the latest listing, if the server is running.
-    pub fn listing(&self) -> Option<Arc<Listing>> {
+    pub(crate) fn listing(&self) -> Option<Arc<Listing>> {
         self.status.lock().listing.as_ref().map(|(listing, _)| listing.clone())
     }
 
     /// Returns the age of the listing, but only if the server does not announce changes of this
     /// list.
-    pub fn unwatched_list_age(&self, kind: ListKind) -> Option<Duration> {
+    pub(crate) fn unwatched_list_age(&self, kind: ListKind) -> Option<Duration> {
         let status = self.status.lock();
         let is_watched = status.connection()?.supports(kind.capability(), "listChanged");
         let (_, requested_at) = status.listing.as_ref()?;
@@ -217,12 +217,12 @@ impl Instance {
     }
 
     /// Whether this list is too old to be trusted, because the server does not announce changes.
-    pub fn has_stale_list(&self, kind: ListKind) -> bool {
+    pub(crate) fn has_stale_list(&self, kind: ListKind) -> bool {
         self.unwatched_list_age(kind) > Some(MAX_UNWATCHED_AGE)
     }
 
     /// Whether the server has announced a change of its tools since the listing was requested.
-    pub fn has_announced_tools(&self) -> bool {
+    pub(crate) fn has_announced_tools(&self) -> bool {
         let status = self.status.lock();
         let is_listed =
             |at| status.listing.as_ref().is_none_or(|(_, requested_at)| *requested_at > at);
@@ -231,20 +231,20 @@ impl Instance {
 
     /// Whether the tool list may be outdated. A remote server can be upgraded without notice,
     /// whereas a child has to restart.
-    pub fn may_have_changed_tools(&self) -> bool {
+    pub(crate) fn may_have_changed_tools(&self) -> bool {
         self.has_announced_tools()
             || self.connector.is_remote() && self.has_stale_list(ListKind::Tools)
     }
 
-    pub fn connection(&self) -> Option<Arc<Connection>> {
+    pub(crate) fn connection(&self) -> Option<Arc<Connection>> {
         self.status.lock().connection().cloned()
     }
 
-    pub fn is_retired(&self) -> bool {
+    pub(crate) fn is_retired(&self) -> bool {
         self.status.lock().is_retired
     }
 
-    pub fn health(&self) -> Health {
+    pub(crate) fn health(&self) -> Health {
         let status = self.status.lock();
         Health {
             state: match status.run_state {
@@ -261,7 +261,7 @@ impl Instance {
     }
 
     /// Stops the instance permanently, once the calls in flight have finished.
-    pub fn retire(&self) {
+    pub(crate) fn retire(&self) {
         self.status.lock().is_retired = true;
         self.subscriptions.end_all();
         self.changed.notify_waiters();

@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// Receives the events of instances that belong to no call.
-pub trait Observer: Send + Sync {
+pub(crate) trait Observer: Send + Sync {
     /// The instance has fetched its lists. `announced` names the lists whose change the server had
     /// announced. If it `has_served` a call, its lists may contain its owner's private data.
     fn listed(
@@ -51,7 +51,7 @@ pub trait Observer: Send + Sync {
 /// instances have no session.
 type Key = (Option<User>, Option<SessionId>);
 
-pub struct Pool {
+pub(crate) struct Pool {
     /// The instances under each key, oldest first.
     instances: DashMap<Key, Vec<Arc<Instance>>>,
     context: Arc<PoolContext>,
@@ -81,7 +81,7 @@ pub(super) struct PoolContext {
 }
 
 impl Pool {
-    pub fn new(
+    pub(crate) fn new(
         config: &Arc<LiveConfig>,
         connectors: Box<dyn ConnectorFactory>,
         keyring: &Arc<Keyring>,
@@ -110,12 +110,16 @@ impl Pool {
 
     /// Delays reloads until the guard is dropped. Hold it from reading the config to the last
     /// [`Self::instance`]. This blocks.
-    pub fn lock_settings(&self) -> impl Sized {
+    pub(crate) fn lock_settings(&self) -> impl Sized {
         self.settings.read()
     }
 
     /// Finds or creates the caller's instance of a server, without starting it. This blocks.
-    pub fn instance(&self, backend: &Arc<Backend>, selector: &ViewSelector) -> Arc<Instance> {
+    pub(crate) fn instance(
+        &self,
+        backend: &Arc<Backend>,
+        selector: &ViewSelector,
+    ) -> Arc<Instance> {
         // sysmon reports on its caller's view, so no other view may share its instance.
         let is_per_view = backend.is_builtin();
         let is_per_session = is_per_view || backend.scope == Scope::Session;
@@ -146,17 +150,17 @@ impl Pool {
     }
 
     /// Returns the approximate number of running children.
-    pub fn children(&self) -> usize {
+    pub(crate) fn children(&self) -> usize {
         self.context.capacity.count()
     }
 
-    pub fn instances(&self) -> Vec<Arc<Instance>> {
+    pub(crate) fn instances(&self) -> Vec<Arc<Instance>> {
         self.instances.iter().flat_map(|entry| entry.value().clone()).collect()
     }
 
     /// Retires the instances whose server settings differ in `config`. No instance is created until
     /// the guard is dropped, so hold it until `config` is in force. This blocks.
-    pub fn retire_changed(&self, config: &Config) -> impl Sized + use<'_> {
+    pub(crate) fn retire_changed(&self, config: &Config) -> impl Sized + use<'_> {
         let guard = self.settings.write();
         let backends: HashMap<_, _> =
             config.servers.iter().map(|server| (server.name(), &server.backend)).collect();
@@ -165,7 +169,7 @@ impl Pool {
     }
 
     /// Retires the chosen instances, and returns whether there were any. This blocks.
-    pub fn retire(&self, is_chosen: impl Fn(&Instance) -> bool) -> bool {
+    pub(crate) fn retire(&self, is_chosen: impl Fn(&Instance) -> bool) -> bool {
         // Wait for the instances that are being created, because they may have the old credentials.
         drop(self.settings.write());
         let mut chosen = self.instances();
@@ -176,7 +180,7 @@ impl Pool {
     }
 
     /// Retires the instances of every user for whom `keep` is false.
-    pub fn retain_users(&self, keep: impl Fn(&User) -> bool) {
+    pub(crate) fn retain_users(&self, keep: impl Fn(&User) -> bool) {
         self.retain(|(user, _), _| user.as_ref().is_none_or(&keep));
     }
 
@@ -188,12 +192,12 @@ impl Pool {
         });
     }
 
-    pub fn has_session(&self, session: SessionId) -> bool {
+    pub(crate) fn has_session(&self, session: SessionId) -> bool {
         self.context.observer.upgrade().is_some_and(|observer| observer.has_session(session))
     }
 
     /// Retires the session's own instances, and removes it as a requester of the user's others.
-    pub fn end_session(&self, user: &User, session: SessionId) {
+    pub(crate) fn end_session(&self, user: &User, session: SessionId) {
         let own = self.instances.remove(&(Some(user.clone()), Some(session)));
         own.iter().flat_map(|(_, instances)| instances).for_each(|instance| instance.retire());
         if let Some(instances) = self.instances.get(&(Some(user.clone()), None)) {
@@ -202,7 +206,7 @@ impl Pool {
     }
 
     /// Stops every instance, and waits until no child is left.
-    pub async fn stop(&self) {
+    pub(crate) async fn stop(&self) {
         self.context.stopping.cancel();
         self.context.tasks.close();
         self.context.tasks.wait().await;
@@ -210,7 +214,7 @@ impl Pool {
 }
 
 impl PoolContext {
-    pub fn log_of(&self, server: &Arc<str>) -> Arc<ServerLog> {
+    pub(crate) fn log_of(&self, server: &Arc<str>) -> Arc<ServerLog> {
         let new = || ServerLog::new(server, &self.tasks, &self.stopping);
         self.logs.entry(server.clone()).or_insert_with(new).clone()
     }

@@ -21,14 +21,14 @@ pub(super) struct StartSlots {
 }
 
 impl StartSlots {
-    pub fn new(limits: &Limits) -> Self {
+    pub(crate) fn new(limits: &Limits) -> Self {
         let slots = limits.starts.get().min(Semaphore::MAX_PERMITS);
         let (all, half) = (Arc::new(Semaphore::new(slots)), slots.div_ceil(2));
         Self { all, half, of_user: WeakMap::default(), of_server: WeakMap::default() }
     }
 
     /// Waits for a slot, which is held until the guard is dropped.
-    pub async fn take(&self, child: &Instance) -> DropGuard {
+    pub(crate) async fn take(&self, child: &Instance) -> DropGuard {
         let half = |of: &WeakMap<_, _>, name: &Arc<str>| {
             of.get_or_insert_with(name.clone(), || Semaphore::new(self.half))
         };

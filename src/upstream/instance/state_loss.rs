@@ -11,7 +11,7 @@ use crate::config::{Period, Scope};
 
 /// The reason why a child has stopped. Each message is worded to end a sentence about the server.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-pub enum StateLoss {
+pub(crate) enum StateLoss {
     #[error("was stopped because {0}, so what it held in memory is gone")]
     Evicted(Shortage),
     #[error("was stopped after being idle for {0}, so what it held in memory is gone")]
@@ -22,7 +22,7 @@ pub enum StateLoss {
 
 /// The limit that prevents another child from running.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-pub enum Shortage {
+pub(crate) enum Shortage {
     #[error("limits.children_per_user ({0}) is reached")]
     UsersChildren(usize),
     #[error("limits.children ({0}) is reached")]
@@ -45,7 +45,7 @@ pub(super) struct Callers {
 }
 
 impl Callers {
-    pub fn lose_state(&mut self, loss: StateLoss) {
+    pub(crate) fn lose_state(&mut self, loss: StateLoss) {
         self.unnotified.extend(self.served.drain().map(|user| (user, loss)));
     }
 }
@@ -53,7 +53,7 @@ impl Callers {
 impl Instance {
     /// Records that a user's call is about to be sent. This fails once after an eviction, because
     /// the call may continue some work whose state was lost.
-    pub fn admit_caller(&self, user: &Arc<str>) -> Result<(), StateLoss> {
+    pub(crate) fn admit_caller(&self, user: &Arc<str>) -> Result<(), StateLoss> {
         let callers = &mut self.status.lock().callers;
         if let Some(&loss @ StateLoss::Evicted(_)) = callers.unnotified.get(user) {
             callers.unnotified.remove(user);
@@ -66,7 +66,7 @@ impl Instance {
     }
 
     /// Takes the loss that this user has not been notified of yet, if there is one.
-    pub fn take_state_loss(&self, user: &str) -> Option<StateLoss> {
+    pub(crate) fn take_state_loss(&self, user: &str) -> Option<StateLoss> {
         let unnotified = &mut self.status.lock().callers.unnotified;
         if unnotified.is_empty() { None } else { unnotified.remove(user) }
     }

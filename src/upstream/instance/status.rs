@@ -57,29 +57,29 @@ pub(super) struct Status {
 }
 
 impl Status {
-    pub fn has_calls(&self) -> bool {
+    pub(crate) fn has_calls(&self) -> bool {
         self.leases > self.subscriptions
     }
 
-    pub fn connection(&self) -> Option<&Arc<Connection>> {
+    pub(crate) fn connection(&self) -> Option<&Arc<Connection>> {
         match &self.run_state {
             RunState::Running(connection) => Some(connection),
             _ => None,
         }
     }
 
-    pub fn failure(&self) -> Failure {
+    pub(crate) fn failure(&self) -> Failure {
         self.last_error.clone().unwrap_or(Failure::Stopped)
     }
 
     /// Whether stopping the child would lose a user's state or interrupt a subscription.
-    pub fn has_state(&self) -> bool {
+    pub(crate) fn has_state(&self) -> bool {
         !self.callers.served.is_empty() || self.subscriptions > 0
     }
 
     /// Stops the server. This runs under the status lock, so no caller can get a connection that is
     /// about to close.
-    pub fn stop(&mut self, cause: StateLoss) {
+    pub(crate) fn stop(&mut self, cause: StateLoss) {
         if let Some(connection) = self.connection() {
             connection.link.close(Failure::Stopped);
         }
@@ -91,7 +91,7 @@ impl Status {
 
 /// The state of an instance, as it is reported.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ServerState {
+pub(crate) enum ServerState {
     Stopped,
     Starting,
     Running,
@@ -99,7 +99,7 @@ pub enum ServerState {
 }
 
 impl ServerState {
-    pub fn as_str(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Stopped => "stopped",
             Self::Starting => "starting",

@@ -31,7 +31,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(30);
 const MAX_PARENT_URI_LEN: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Topic {
+pub(crate) enum Topic {
     Resource(String),
     Task(String),
 }
@@ -42,7 +42,7 @@ type Outcome = Option<Result<(), RpcError>>;
 
 /// One client's subscription. Dropping the last one for a topic ends the gateway's subscription at
 /// the server.
-pub struct Subscription {
+pub(crate) struct Subscription {
     _shared: Arc<SharedSubscription>,
     _subscriber: Arc<Subscriber>,
 }
@@ -59,7 +59,7 @@ struct SharedSubscription {
 }
 
 impl Instance {
-    pub async fn subscribe(
+    pub(crate) async fn subscribe(
         self: &Arc<Self>,
         topic: Topic,
         requester: Requester,
@@ -87,7 +87,7 @@ impl Instance {
 }
 
 impl SharedSubscriptions {
-    pub fn publish(&self, update: &Notification) {
+    pub(crate) fn publish(&self, update: &Notification) {
         let (uri, task) = (update.params.text("uri"), update.params.text("taskId"));
         let resources =
             uri.iter().flat_map(|uri| uri_and_parents(uri)).map(|uri| Topic::Resource(uri.into()));
@@ -108,7 +108,7 @@ impl SharedSubscriptions {
         !is_renewed
     }
 
-    pub fn end_all(&self) {
+    pub(crate) fn end_all(&self) {
         self.0.lock().values().filter_map(Weak::upgrade).for_each(|shared| shared.ended.cancel());
     }
 }

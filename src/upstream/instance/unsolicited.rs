@@ -13,7 +13,7 @@ use crate::{
 
 impl Instance {
     /// Records a client for which the server's unsolicited messages may be meant.
-    pub fn add_requester(&self, requester: Requester) {
+    pub(crate) fn add_requester(&self, requester: Requester) {
         if self.backend.scope != Scope::Shared {
             self.status.lock().requesters.insert(requester);
         }
@@ -27,7 +27,7 @@ impl Instance {
     }
 
     /// The one legacy session that uses this instance, if no other client does.
-    pub fn sole_session(&self) -> Option<SessionId> {
+    pub(crate) fn sole_session(&self) -> Option<SessionId> {
         let status = self.status.lock();
         let requester = status.requesters.iter().next().filter(|_| status.requesters.len() == 1)?;
         requester.session.filter(|_| requester.era == Era::Legacy)

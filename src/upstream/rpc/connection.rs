@@ -18,10 +18,10 @@ use crate::{
 };
 
 /// How long a server may take to answer a request that the gateway makes for its own purposes.
-pub const HOUSEKEEPING_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const HOUSEKEEPING_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The owner of a link. Dropping it closes the link and ends the child.
-pub struct Connection {
+pub(crate) struct Connection {
     pub link: Arc<Link>,
     /// Until the handshake has ended, this is the revision that `initialize` proposes.
     pub revision: Revision,
@@ -37,13 +37,17 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(link: Arc<Link>) -> Self {
+    pub(crate) fn new(link: Arc<Link>) -> Self {
         Self::with_process(None, link.closed.clone(), link)
     }
 
     /// Creates the connection to a child. `ended` must be cancelled once the process and its
     /// descendants are gone.
-    pub fn with_process(pid: Option<u32>, ended: CancellationToken, link: Arc<Link>) -> Self {
+    pub(crate) fn with_process(
+        pid: Option<u32>,
+        ended: CancellationToken,
+        link: Arc<Link>,
+    ) -> Self {
         Self {
             link,
             revision: Revision::NEWEST_LEGACY,
@@ -59,48 +63,53 @@ impl Connection {
 
     /// Records the outcome of the handshake. `server_info` is the result of `initialize` or of
     /// `server/discover`.
-    pub fn agreed(mut self, revision: Revision, server_info: &Object, offered: Json) -> Self {
+    pub(crate) fn agreed(
+        mut self,
+        revision: Revision,
+        server_info: &Object,
+        offered: Json,
+    ) -> Self {
         (self.revision, self.offered) = (revision, offered);
         self.capabilities = server_info.object("capabilities").unwrap_or_default();
         self.instructions = server_info.get("instructions").cloned();
         self
     }
 
-    pub fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         self.link.closed.is_cancelled()
     }
 
     /// Closes the link, and waits until the child has ended. The next child may need its ports and
     /// files.
-    pub async fn close(&self) {
+    pub(crate) async fn close(&self) {
         self.link.close(Failure::Stopped);
         self.ended.cancelled().await;
     }
 
     /// Whether the server declared this capability with this flag set.
-    pub fn supports(&self, capability: &str, flag: &str) -> bool {
+    pub(crate) fn supports(&self, capability: &str, flag: &str) -> bool {
         self.capabilities.object(capability).is_some_and(|capability| capability.flag(flag))
     }
 
     /// Starts a request of the gateway's own.
-    pub fn start(&self, method: Method, mut params: Object) -> Exchange {
+    pub(crate) fn start(&self, method: Method, mut params: Object) -> Exchange {
         if self.revision.is_modern() {
             params.set(meta::META, modern_meta(self.offered.clone()));
         }
         Exchange::start(&self.link, method, None, None, HeaderMap::new(), |_| params)
     }
 
-    pub async fn request(&self, method: Method, params: Object) -> Result<Reply, Failure> {
+    pub(crate) async fn request(&self, method: Method, params: Object) -> Result<Reply, Failure> {
         self.start(method, params).reply().await
     }
 
-    pub fn notify(&self, method: Method, params: Object) {
+    pub(crate) fn notify(&self, method: Method, params: Object) {
         self.link.post(Message::notification(method, params));
     }
 
     /// Lowers a legacy server's log level to `level`. Such a server has one level for all its
     /// callers, so it gets the lowest level that any of them asks for.
-    pub async fn lower_log_level(&self, level: LogLevel) {
+    pub(crate) async fn lower_log_level(&self, level: LogLevel) {
         if self.revision.is_modern() || !self.capabilities.has("logging") {
             return;
         }
@@ -114,7 +123,7 @@ impl Connection {
 
     /// Pings the server, and closes the link if no message at all arrives within `grace`. A server
     /// that is only busy is expected to send something in that time.
-    pub async fn close_if_hung(self: Arc<Self>, grace: Period) {
+    pub(crate) async fn close_if_hung(self: Arc<Self>, grace: Period) {
         let Ok(_guard) = self.hang_check.try_lock() else { return };
         let link = &self.link;
         let received = link.received.load(Relaxed);
@@ -135,7 +144,7 @@ impl Drop for Connection {
 }
 
 /// The `_meta` of a modern request that the gateway makes for its own purposes.
-pub fn modern_meta(capabilities: Json) -> Object {
+pub(crate) fn modern_meta(capabilities: Json) -> Object {
     Object::new()
         .with(meta::VERSION, Revision::MODERN.as_str())
         .with(meta::CAPABILITIES, capabilities)

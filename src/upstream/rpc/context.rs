@@ -17,7 +17,7 @@ use crate::{
 const STDERR_LINES_IN_FAILURE: usize = 8;
 
 /// Each instance has one context, which is shared by all the links that it opens.
-pub struct LinkContext {
+pub(crate) struct LinkContext {
     pub backend: Arc<Backend>,
     pub config: Arc<LiveConfig>,
     pub secrets: Arc<ServerSecrets>,
@@ -31,12 +31,12 @@ pub struct LinkContext {
 }
 
 impl LinkContext {
-    pub fn message_limit(&self) -> ByteSize {
+    pub(crate) fn message_limit(&self) -> ByteSize {
         self.config.get().limits.message
     }
 
     /// Creates a server failure that includes the last lines of `stderr`.
-    pub fn failure(&self, mut reason: String, stderr: &[String]) -> Failure {
+    pub(crate) fn failure(&self, mut reason: String, stderr: &[String]) -> Failure {
         let last = stderr[stderr.len().saturating_sub(STDERR_LINES_IN_FAILURE)..].join("\n  ");
         let mut stderr = String::new();
         if !last.is_empty() && self.backend.scope != Scope::Shared {

@@ -18,7 +18,7 @@ use crate::{
 const RESPONSE_DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A message from a server.
-pub enum ServerEvent {
+pub(crate) enum ServerEvent {
     Notification(Notification),
     Request(ServerRequest),
     /// The reply, which is the last event of an exchange.
@@ -37,7 +37,7 @@ impl ServerEvent {
 }
 
 /// A request in flight. Dropping it before the reply arrives cancels the request.
-pub struct Exchange {
+pub(crate) struct Exchange {
     link: Arc<Link>,
     id: u64,
     inbox: Arc<Queue>,
@@ -52,7 +52,7 @@ impl Exchange {
     ///
     /// `requester` is the client that the request is made for. It may get server messages that name
     /// no request. The messages count against `share`. The gateway's own requests have neither.
-    pub fn start(
+    pub(crate) fn start(
         link: &Arc<Link>,
         method: Method,
         requester: Option<Requester>,
@@ -73,7 +73,7 @@ impl Exchange {
     }
 
     /// Waits for the next event. This method is cancel safe.
-    pub async fn next(&mut self) -> Result<ServerEvent, Failure> {
+    pub(crate) async fn next(&mut self) -> Result<ServerEvent, Failure> {
         loop {
             let message = match (self.inbox.try_next(), &mut self.sending) {
                 (Some(message), _) => Some(message),
@@ -105,7 +105,7 @@ impl Exchange {
     }
 
     /// Waits for the reply, and drops all other events.
-    pub async fn reply(mut self) -> Result<Reply, Failure> {
+    pub(crate) async fn reply(mut self) -> Result<Reply, Failure> {
         loop {
             if let ServerEvent::Reply(reply) = self.next().await? {
                 return Ok(reply);
@@ -114,12 +114,12 @@ impl Exchange {
     }
 
     /// Marks the call as parked: its client was asked for input, and has not resumed the call yet.
-    pub fn set_parked(&self, is_parked: bool) {
+    pub(crate) fn set_parked(&self, is_parked: bool) {
         self.link.pending.lock().set_parked(self.id, is_parked);
     }
 
     /// Returns the last time at which the server was waiting for an answer to a server request.
-    pub fn waited_until(&self) -> Option<Instant> {
+    pub(crate) fn waited_until(&self) -> Option<Instant> {
         self.link.server_requests.lock().waited_until()
     }
 }

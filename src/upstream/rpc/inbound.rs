@@ -14,7 +14,7 @@ use crate::wire::{Frame, Json, Message, Method, Notification, Object, meta};
 
 impl Link {
     /// Parses one line, event or HTTP body, and routes its messages.
-    pub async fn receive(self: &Arc<Self>, text: &Bytes, source: Option<&SourceRequest>) {
+    pub(crate) async fn receive(self: &Arc<Self>, text: &Bytes, source: Option<&SourceRequest>) {
         self.received.fetch_add(1, Relaxed);
         let whole = text.clone();
         let parse = move || Frame::parse(&whole, usize::MAX);

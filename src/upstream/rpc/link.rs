@@ -25,7 +25,7 @@ const MAX_POSTS: usize = 1024;
 /// Carries a link's messages: a pipe, Streamable HTTP, or HTTP+SSE. A transport hands what it reads
 /// to [`Link::receive`].
 #[async_trait]
-pub trait Transport: Send + Sync {
+pub(crate) trait Transport: Send + Sync {
     /// Sends one message. If the message has its own HTTP response, this also reads that response.
     async fn send(self: Arc<Self>, link: Arc<Link>, outgoing: Outgoing) -> Result<(), Failure>;
 
@@ -48,7 +48,7 @@ pub trait Transport: Send + Sync {
     fn end_session(self: Arc<Self>) {}
 }
 
-pub struct Link {
+pub(crate) struct Link {
     pub context: Arc<LinkContext>,
     pub transport: Arc<dyn Transport>,
     pub throttle: Throttle,
@@ -62,7 +62,7 @@ pub struct Link {
 }
 
 /// A message to send, with what an HTTP transport needs to send it.
-pub struct Outgoing {
+pub(crate) struct Outgoing {
     pub message: Message,
     pub headers: HeaderMap,
     /// Set if the message is a request.
@@ -70,13 +70,13 @@ pub struct Outgoing {
 }
 
 /// The request on whose HTTP response a message arrived.
-pub struct SourceRequest {
+pub(crate) struct SourceRequest {
     pub id: u64,
     pub inbox: Arc<Queue>,
 }
 
 impl Link {
-    pub fn new(context: &Arc<LinkContext>, transport: Arc<dyn Transport>) -> Arc<Self> {
+    pub(crate) fn new(context: &Arc<LinkContext>, transport: Arc<dyn Transport>) -> Arc<Self> {
         Arc::new(Self {
             context: context.clone(),
             transport,
@@ -91,19 +91,22 @@ impl Link {
     }
 
     /// Sends a notification or a response.
-    pub fn send(self: &Arc<Self>, message: Message) -> BoxFuture<'static, Result<(), Failure>> {
+    pub(crate) fn send(
+        self: &Arc<Self>,
+        message: Message,
+    ) -> BoxFuture<'static, Result<(), Failure>> {
         self.pending.lock().record_post();
         let outgoing = Outgoing { message, headers: HeaderMap::new(), source: None };
         self.transport.clone().send(self.clone(), outgoing)
     }
 
     /// Whether the request still waits for its reply.
-    pub fn is_pending(&self, source: &SourceRequest) -> bool {
+    pub(crate) fn is_pending(&self, source: &SourceRequest) -> bool {
         self.pending.lock().contains(source.id)
     }
 
     /// Sends a notification or a response without waiting.
-    pub fn post(self: &Arc<Self>, message: Message) {
+    pub(crate) fn post(self: &Arc<Self>, message: Message) {
         let Ok(permit) = self.posts.clone().try_acquire_owned() else { return };
         let permit = (permit, self.context.share.reserve(message.size()));
         let link = self.clone();
@@ -115,17 +118,17 @@ impl Link {
     }
 
     /// Runs a task until it ends or the link closes.
-    pub fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
+    pub(crate) fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
         tokio::spawn(self.closed.clone().run_until_cancelled_owned(task));
     }
 
     /// Runs a future that reads from the server, with pauses if the server floods it.
-    pub async fn throttled<T>(&self, reader: impl Future<Output = T>) -> T {
+    pub(crate) async fn throttled<T>(&self, reader: impl Future<Output = T>) -> T {
         self.throttle.run(reader, || !self.pending.lock().is_empty()).await
     }
 
     /// Closes the link. If this is called several times, callers get the first failure.
-    pub fn close(&self, failure: Failure) {
+    pub(crate) fn close(&self, failure: Failure) {
         let failure = self.failure.get_or_init(|| failure);
         self.closed.cancel();
         if !self.transport.on_close(failure) {
@@ -134,12 +137,12 @@ impl Link {
     }
 
     /// The failure of a request that was in flight when the link closed. The request may have run.
-    pub fn failure_in_flight(&self) -> Failure {
+    pub(crate) fn failure_in_flight(&self) -> Failure {
         Failure::Broken(self.failure().to_string())
     }
 
     /// Returns the reason why the link has closed.
-    pub fn failure(&self) -> Failure {
+    pub(crate) fn failure(&self) -> Failure {
         self.failure.get().cloned().unwrap_or(Failure::Stopped)
     }
 }

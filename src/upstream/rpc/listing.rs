@@ -19,7 +19,7 @@ const UNDECLARED_TOOLS_TIMEOUT: Duration = Duration::from_millis(2500);
 type ListResult = Result<Vec<Json>, Failure>;
 
 /// Everything that a server offers, exactly as the server listed it.
-pub struct Listing {
+pub(crate) struct Listing {
     pub revision: Revision,
     pub capabilities: Object,
     pub instructions: Option<String>,
@@ -32,7 +32,7 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub fn from_document(document: Json) -> Option<Self> {
+    pub(crate) fn from_document(document: Json) -> Option<Self> {
         let object = document.object()?;
         Some(Self {
             revision: object.get("revision")?.decode()?,
@@ -45,13 +45,13 @@ impl Listing {
         })
     }
 
-    pub fn items(&self, kind: ListKind) -> &[Json] {
+    pub(crate) fn items(&self, kind: ListKind) -> &[Json] {
         &self.lists[kind as usize]
     }
 
     /// Fetches all lists. Only a failure of the tool list is an error. Any other list keeps its
     /// `previous` items if it fails or takes longer than `list_timeout`.
-    pub async fn fetch(
+    pub(crate) async fn fetch(
         connection: &Connection,
         limits: &Limits,
         previous: Option<&Self>,

@@ -19,7 +19,7 @@ mod server_request;
 mod tests;
 mod throttle;
 
-pub use self::{
+pub(crate) use self::{
     connection::{Connection, HOUSEKEEPING_TIMEOUT, modern_meta},
     context::LinkContext,
     exchange::{Exchange, ServerEvent},

@@ -65,33 +65,33 @@ pub(super) enum Ownership<'a> {
 }
 
 impl Pending {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         // A server may log the messages of its other connections, whose ids are small.
         let first_id = fastrand::u64(1_000_000..9_000_000);
         Self { first_id, last_id: first_id - 1, ..Self::default() }
     }
 
-    pub fn add(&mut self, inbox: Arc<Queue>, requester: Option<Requester>) -> u64 {
+    pub(crate) fn add(&mut self, inbox: Arc<Queue>, requester: Option<Requester>) -> u64 {
         self.last_id += 1;
         self.waiting.insert(self.last_id, Waiter { inbox, requester, ..Waiter::default() });
         self.last_id
     }
 
     /// Whether a request on this link has had this id.
-    pub fn has_used(&self, id: u64) -> bool {
+    pub(crate) fn has_used(&self, id: u64) -> bool {
         (self.first_id..=self.last_id).contains(&id)
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.waiting.is_empty()
     }
 
-    pub fn contains(&self, id: u64) -> bool {
+    pub(crate) fn contains(&self, id: u64) -> bool {
         self.waiting.contains_key(&id)
     }
 
     /// Records that the server has named this request in a notification, and returns its inbox.
-    pub fn acknowledge(&mut self, id: u64) -> Option<Arc<Queue>> {
+    pub(crate) fn acknowledge(&mut self, id: u64) -> Option<Arc<Queue>> {
         self.candidates.remove(&id);
         let waiter = self.waiting.get_mut(&id)?;
         waiter.is_acknowledged = true;
@@ -100,7 +100,7 @@ impl Pending {
 
     /// Sets the request's fallback reply, and returns whether it had none. An error never replaces
     /// an earlier fallback.
-    pub fn set_fallback(&mut self, id: u64, reply: Reply) -> bool {
+    pub(crate) fn set_fallback(&mut self, id: u64, reply: Reply) -> bool {
         let Some(Waiter { fallback, .. }) = self.waiting.get_mut(&id) else { return false };
         let is_first = fallback.is_none();
         if is_first || reply.is_ok() {
@@ -109,12 +109,12 @@ impl Pending {
         is_first
     }
 
-    pub fn take_fallback(&mut self, id: u64) -> Option<Reply> {
+    pub(crate) fn take_fallback(&mut self, id: u64) -> Option<Reply> {
         self.waiting.get_mut(&id)?.fallback.take()
     }
 
     /// Gives each request its fallback, if it has one, and then closes its inbox.
-    pub fn close_inboxes(&mut self) {
+    pub(crate) fn close_inboxes(&mut self) {
         for (&id, Waiter { inbox, fallback, .. }) in &mut self.waiting {
             if let Some(reply) = fallback.take() {
                 inbox.push(Message::Response { id: id.into(), reply });
@@ -125,13 +125,13 @@ impl Pending {
 
     /// Records that a notification or a response was sent. Some servers answer those with an error
     /// that has no id.
-    pub fn record_post(&mut self) {
+    pub(crate) fn record_post(&mut self) {
         self.posted_after = Some(self.last_id);
     }
 
     /// Records an error without an id, if it can only refer to a request that the server could not
     /// parse.
-    pub fn record_unmatched(&mut self, error: RpcError) {
+    pub(crate) fn record_unmatched(&mut self, error: RpcError) {
         let is_about_request = self.posted_after.is_none()
             && (error.is(ErrorCode::PARSE_ERROR) || error.is(ErrorCode::INVALID_REQUEST));
         if is_about_request && self.unmatched.len() < self.waiting.len() {
@@ -142,23 +142,23 @@ impl Pending {
     }
 
     /// Pairs the unmatched errors with their requests, once all other candidates are ruled out.
-    pub fn take_matched(&mut self) -> Vec<(u64, RpcError)> {
+    pub(crate) fn take_matched(&mut self) -> Vec<(u64, RpcError)> {
         if self.unmatched.is_empty() || self.candidates.len() > self.unmatched.len() {
             return Vec::new();
         }
         take(&mut self.candidates).into_iter().zip(take(&mut self.unmatched)).collect()
     }
 
-    pub fn set_parked(&mut self, id: u64, is_parked: bool) {
+    pub(crate) fn set_parked(&mut self, id: u64, is_parked: bool) {
         self.waiting.entry(id).and_modify(|waiter| waiter.parked_at = is_parked.then(Instant::now));
     }
 
-    pub fn has_requester(&self, id: u64) -> bool {
+    pub(crate) fn has_requester(&self, id: u64) -> bool {
         self.waiting.get(&id).is_some_and(|waiter| waiter.requester.is_some())
     }
 
     /// Removes a request whose reply has arrived, and returns its inbox.
-    pub fn finish(&mut self, id: u64) -> Option<Arc<Queue>> {
+    pub(crate) fn finish(&mut self, id: u64) -> Option<Arc<Queue>> {
         self.abandoned.remove(&id);
         self.candidates.remove(&id);
         self.posted_after.take_if(|before| *before < id);
@@ -167,7 +167,7 @@ impl Pending {
 
     /// Removes a request that its caller no longer waits for. Returns false if the request was
     /// already answered.
-    pub fn abandon(&mut self, id: u64) -> bool {
+    pub(crate) fn abandon(&mut self, id: u64) -> bool {
         let Some(waiter) = self.waiting.remove(&id) else { return false };
         // An unmatched error may refer to this request, and must then not fail another one.
         if self.candidates.remove(&id) {
@@ -185,7 +185,7 @@ impl Pending {
     /// A wrong guess would show one client's elicitation to another client. So there must be a
     /// single call in flight, or only calls of one legacy session, because such a session receives
     /// server requests independently of its calls.
-    pub fn ownership(&mut self) -> Ownership<'_> {
+    pub(crate) fn ownership(&mut self) -> Ownership<'_> {
         self.abandoned.retain(|_, (_, since)| since.elapsed() < OWNERSHIP_TIMEOUT);
         let calls = self.waiting.values().filter_map(|waiter| Some((waiter.requester?, waiter)));
         // Prefer a running call, and otherwise the one that was parked last.
@@ -211,24 +211,24 @@ pub(super) struct OpenRequests {
 
 impl OpenRequests {
     /// Adds a request, and returns whether the number of open requests is within the limit.
-    pub fn insert(&mut self, id: Json, cancelled: CancellationToken) -> bool {
+    pub(crate) fn insert(&mut self, id: Json, cancelled: CancellationToken) -> bool {
         self.open.insert(id, cancelled);
         self.open.len() <= MAX_OPEN_REQUESTS
     }
 
-    pub fn remove(&mut self, id: &Json) {
+    pub(crate) fn remove(&mut self, id: &Json) {
         self.open.remove(id);
         self.last_closed = Some(Instant::now());
     }
 
-    pub fn cancel(&self, id: &Json) {
+    pub(crate) fn cancel(&self, id: &Json) {
         if let Some(cancelled) = self.open.get(id) {
             cancelled.cancel();
         }
     }
 
     /// Returns the last time at which the server was waiting for an answer, which may be now.
-    pub fn waited_until(&self) -> Option<Instant> {
+    pub(crate) fn waited_until(&self) -> Option<Instant> {
         if self.open.is_empty() { self.last_closed } else { Some(Instant::now()) }
     }
 }

@@ -14,19 +14,19 @@ use crate::{
     wire::{LineReader, Queue, write_lines},
 };
 
-pub struct Pipe {
+pub(crate) struct Pipe {
     outbox: Queue,
     /// Whether the reader is processing a line, as opposed to waiting for one.
     pub is_handling_line: AtomicBool,
 }
 
 impl Pipe {
-    pub fn new(outbox: Queue) -> Arc<Self> {
+    pub(crate) fn new(outbox: Queue) -> Arc<Self> {
         Arc::new(Self { outbox, is_handling_line: AtomicBool::new(false) })
     }
 
     /// Connects to a server in this process, which reads and writes the returned stream.
-    pub fn in_memory(context: &Arc<LinkContext>) -> (Connection, DuplexStream) {
+    pub(crate) fn in_memory(context: &Arc<LinkContext>) -> (Connection, DuplexStream) {
         let (ours, theirs) = tokio::io::duplex(64 * 1024);
         let pipe = Self::new(Queue::default());
         let link = Link::new(context, pipe.clone());
@@ -40,7 +40,7 @@ impl Pipe {
     }
 
     /// Carries messages both ways until the server closes its `output`.
-    pub async fn run(
+    pub(crate) async fn run(
         self: &Arc<Self>,
         link: &Arc<Link>,
         output: impl AsyncRead + Unpin,

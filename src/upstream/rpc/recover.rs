@@ -55,7 +55,7 @@ impl Link {
     }
 
     /// Drops a malformed message. If it is a reply with an id, only that request fails.
-    pub fn discard(self: &Arc<Self>, malformed: Malformed, source: Option<&SourceRequest>) {
+    pub(crate) fn discard(self: &Arc<Self>, malformed: Malformed, source: Option<&SourceRequest>) {
         if let Malformed { id: Some(id), is_response: true, error } = malformed {
             let reply = Err(self.unusable(&error.message()));
             self.route(Message::Response { id, reply }, source);

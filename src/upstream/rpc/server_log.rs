@@ -10,7 +10,7 @@ const WINDOW: Duration = Duration::from_secs(10);
 
 /// The kinds of log lines. Each kind has its own limit, so a flood of output cannot hide a failure.
 #[derive(Clone, Copy)]
-pub enum LogKind {
+pub(crate) enum LogKind {
     /// Text that is not MCP, and log messages outside any call.
     Output,
     Stderr,
@@ -18,7 +18,7 @@ pub enum LogKind {
 }
 
 /// The log rate limits of one server.
-pub struct ServerLog {
+pub(crate) struct ServerLog {
     server: Arc<str>,
     windows: [Mutex<Window>; 3],
     tasks: TaskTracker,
@@ -33,13 +33,17 @@ struct Window {
 }
 
 impl ServerLog {
-    pub fn new(server: &Arc<str>, tasks: &TaskTracker, stopping: &CancellationToken) -> Arc<Self> {
+    pub(crate) fn new(
+        server: &Arc<str>,
+        tasks: &TaskTracker,
+        stopping: &CancellationToken,
+    ) -> Arc<Self> {
         let (server, tasks, stopping) = (server.clone(), tasks.clone(), stopping.clone());
         Arc::new(Self { server, windows: Default::default(), tasks, stopping })
     }
 
     /// Whether one more line may be logged. If not, it is counted, and the count is logged later.
-    pub fn allows(self: &Arc<Self>, kind: LogKind) -> bool {
+    pub(crate) fn allows(self: &Arc<Self>, kind: LogKind) -> bool {
         let (mut window, now) = (self.windows[kind as usize].lock(), Instant::now());
         let ends = window.ends.filter(|ends| now < *ends).unwrap_or_else(|| {
             window.logged = 0;

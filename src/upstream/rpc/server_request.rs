@@ -9,7 +9,7 @@ use crate::wire::{Json, Message, Method, Object, Reply, Request, RpcError};
 
 /// A server request that awaits its answer. Dropping it without an answer sends an error, so the
 /// server never waits for an answer that cannot come.
-pub struct ServerRequest {
+pub(crate) struct ServerRequest {
     pub method: Method,
     pub params: Object,
     id: Json,
@@ -29,12 +29,12 @@ impl ServerRequest {
         fits.then_some(request)
     }
 
-    pub fn answer(mut self, reply: Reply) {
+    pub(crate) fn answer(mut self, reply: Reply) {
         self.answer = Some(reply);
     }
 
     /// Completes when the server has cancelled the request, or the link has closed.
-    pub async fn cancelled(&self) {
+    pub(crate) async fn cancelled(&self) {
         self.cancelled.cancelled().await;
     }
 }

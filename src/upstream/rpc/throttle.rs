@@ -33,24 +33,24 @@ const NANOS_PER_REPLY: u64 = 200_000;
 const NANOS_PER_BYTE: u64 = 10;
 
 #[derive(Default)]
-pub struct Throttle {
+pub(crate) struct Throttle {
     /// The estimated nanoseconds spent on reading replies so far. They are not charged.
     credit: AtomicU64,
     disabled: CancellationToken,
 }
 
 impl Throttle {
-    pub fn credit_reply(&self, bytes: usize) {
+    pub(crate) fn credit_reply(&self, bytes: usize) {
         self.credit.fetch_add(NANOS_PER_REPLY + NANOS_PER_BYTE * bytes as u64, Relaxed);
     }
 
     /// Ends the current pause, and turns off all later ones.
-    pub fn disable(&self) {
+    pub(crate) fn disable(&self) {
         self.disabled.cancel();
     }
 
     /// Runs a future that reads from the server, with pauses whenever it has used up its allowance.
-    pub async fn run<T>(
+    pub(crate) async fn run<T>(
         &self,
         reader: impl Future<Output = T>,
         has_request: impl Fn() -> bool,

@@ -23,14 +23,14 @@ const USUAL_DELAY: Duration = Duration::from_secs(3 * 24 * 3600);
 
 /// Delete the days that are older than `keep` by today's date
 #[derive(clap::Args)]
-pub struct Expire {
+pub(crate) struct Expire {
     /// Delete without asking
     #[arg(long, short)]
     yes: bool,
 }
 
 impl Expire {
-    pub async fn run(self, state: &State, config: &Config) -> Result<ExitCode> {
+    pub(crate) async fn run(self, state: &State, config: &Config) -> Result<ExitCode> {
         let keep =
             config.audit.keep.context("nothing expires until `keep` is set under [audit]")?;
         let old = Index::new(state).older_than(keep.0).await?;
@@ -57,7 +57,7 @@ impl Expire {
 }
 
 /// Returns a warning for `mcpbay check` if records have stayed longer than they do in daily use.
-pub async fn overdue_warning(state: &State, settings: &Audit) -> Option<String> {
+pub(crate) async fn overdue_warning(state: &State, settings: &Audit) -> Option<String> {
     let age = settings.keep?.0.saturating_add(USUAL_DELAY);
     let days = describe_days(&Index::new(state).older_than(age).await.ok()?)?;
     Some(format!(

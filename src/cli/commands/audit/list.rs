@@ -17,7 +17,7 @@ use crate::audit::{CALL_COLUMNS, Event, Filter, Index, LoggedCall, Outcome, form
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
-pub struct List {
+pub(crate) struct List {
     /// Show the newest N
     #[arg(long, value_name = "N", default_value_t = 50)]
     limit: u32,
@@ -42,7 +42,7 @@ pub struct List {
 }
 
 impl List {
-    pub async fn run(self, index: &Index) -> Result<()> {
+    pub(crate) async fn run(self, index: &Index) -> Result<()> {
         catch_up(index).await?;
         let (mut filter, newest) = (Filter::from(self.filters), (!self.all).then_some(self.limit));
         if self.events {

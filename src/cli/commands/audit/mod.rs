@@ -27,7 +27,7 @@ const PROGRESS_DELAY: Duration = Duration::from_millis(300);
 /// Show who called what, and what came of it
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
-pub struct Audit {
+pub(crate) struct Audit {
     #[command(subcommand)]
     command: Option<Command>,
 
@@ -46,7 +46,7 @@ enum Command {
 }
 
 impl Audit {
-    pub async fn run(self, location: Location) -> Result<ExitCode> {
+    pub(crate) async fn run(self, location: Location) -> Result<ExitCode> {
         let state = open_state(location.load_store()?.as_ref()).await?;
         let index = Index::new(&state);
         match self.command {

@@ -11,7 +11,7 @@ use crate::{audit::csv_cells, cli::table::Table, escape::printable};
 const MAX_CELL_WIDTH: usize = 72;
 
 #[derive(Clone, Copy, clap::Args)]
-pub struct Format {
+pub(crate) struct Format {
     /// Print one JSON object a line
     #[arg(long, conflicts_with = "csv")]
     json: bool,
@@ -21,13 +21,13 @@ pub struct Format {
 }
 
 impl Format {
-    pub fn is_table(self) -> bool {
+    pub(crate) fn is_table(self) -> bool {
         !self.json && !self.csv
     }
 }
 
 /// A row that can be printed in each format.
-pub trait Row: Serialize {
+pub(crate) trait Row: Serialize {
     const TABLE_HEADER: &[&str];
     /// The names of the serialized fields that become the CSV columns.
     const CSV_HEADER: &[&str];
@@ -35,11 +35,11 @@ pub trait Row: Serialize {
     fn table_cells(&self) -> Vec<String>;
 }
 
-pub fn or_blank(cell: Option<impl ToString>) -> String {
+pub(crate) fn or_blank(cell: Option<impl ToString>) -> String {
     cell.map(|cell| cell.to_string()).unwrap_or_default()
 }
 
-pub enum Printer {
+pub(crate) enum Printer {
     Table(Table),
     Json(BufWriter<Stdout>),
     Csv(Box<csv::Writer<Stdout>>),
@@ -47,7 +47,7 @@ pub enum Printer {
 
 impl Printer {
     /// Creates a printer for rows of type `R`, and adds their header if the format has one.
-    pub fn new<R: Row>(format: Format) -> Result<Self> {
+    pub(crate) fn new<R: Row>(format: Format) -> Result<Self> {
         Ok(if format.json {
             Self::Json(BufWriter::new(io::stdout()))
         } else if format.csv {
@@ -61,7 +61,7 @@ impl Printer {
         })
     }
 
-    pub fn print<R: Row>(&mut self, row: &R) -> io::Result<()> {
+    pub(crate) fn print<R: Row>(&mut self, row: &R) -> io::Result<()> {
         match self {
             Self::Table(table) => table.add(row.table_cells().iter().map(|it| table_cell(it))),
             Self::Json(out) => writeln!(out, "{}", printable(&serde_json::to_string(row)?)),
@@ -69,7 +69,7 @@ impl Printer {
         }
     }
 
-    pub fn flush(&mut self) -> io::Result<()> {
+    pub(crate) fn flush(&mut self) -> io::Result<()> {
         match self {
             Self::Table(table) => table.flush(),
             Self::Json(out) => out.flush(),

@@ -19,7 +19,7 @@ use crate::{
 
 /// Sum up calls, errors and latency, and name the tools that nobody called
 #[derive(clap::Args)]
-pub struct Stats {
+pub(crate) struct Stats {
     /// What each row is
     #[arg(long, value_enum, default_value = "tool")]
     by: By,
@@ -52,7 +52,7 @@ struct Usage {
 }
 
 impl Stats {
-    pub async fn run(self, index: &Index, location: Location) -> Result<()> {
+    pub(crate) async fn run(self, index: &Index, location: Location) -> Result<()> {
         catch_up(index).await?;
         let filter = Filter::from(self.filters);
         let dimension = match self.by {

@@ -13,7 +13,7 @@ use crate::{
     cli::terminal::escape,
 };
 
-pub async fn run(index: &Index) -> Result<ExitCode> {
+pub(crate) async fn run(index: &Index) -> Result<ExitCode> {
     let local = index.verify(progress("Verifying")).await?;
     let is_intact = match index.verify_copy(progress("Verifying the store")).await? {
         None => report("The audit log", "", local),

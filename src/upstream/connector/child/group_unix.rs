@@ -15,7 +15,7 @@ use super::{StdStreams, sweep};
 const GUARD: &str =
     "trap '' HUP INT TERM; read -r _; kill -TERM 0; command -p sleep 1; kill -KILL 0";
 
-pub struct ProcessGroup {
+pub(crate) struct ProcessGroup {
     child: Child,
     guard: Child,
     group: Pid,
@@ -30,26 +30,26 @@ impl ProcessGroup {
         Ok((Self { child, guard, group }, pipes))
     }
 
-    pub fn pid(&self) -> Option<u32> {
+    pub(crate) fn pid(&self) -> Option<u32> {
         self.child.id()
     }
 
-    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+    pub(crate) async fn wait(&mut self) -> io::Result<ExitStatus> {
         self.child.wait().await
     }
 
     /// Waits until the child and all its descendants have ended.
-    pub async fn wait_for_all(&mut self) {
+    pub(crate) async fn wait_for_all(&mut self) {
         let _ = self.wait().await;
         sweep::wait(self.group).await;
     }
 
-    pub async fn terminate(&self) {
+    pub(crate) async fn terminate(&self) {
         let _ = kill_process_group(self.group, Signal::TERM);
         sweep::terminate(self.group).await;
     }
 
-    pub async fn kill(mut self) {
+    pub(crate) async fn kill(mut self) {
         let _ = kill_process_group(self.group, Signal::KILL);
         // The child itself may have left the group.
         let _ = self.child.kill().await;

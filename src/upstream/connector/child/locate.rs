@@ -34,14 +34,14 @@ const SYSTEM_WIDE: &[&str] =
 #[cfg(windows)]
 const SYSTEM_WIDE: &[&str] = &[r"C:\Program Files\nodejs"];
 
-pub struct Program {
+pub(crate) struct Program {
     pub path: PathBuf,
     /// Arguments that go before the configured ones.
     pub leading_args: &'static [&'static str],
 }
 
 /// Returns `path`, followed by the usual install folders that exist.
-pub fn search_path(path: Option<&OsString>) -> OsString {
+pub(crate) fn search_path(path: Option<&OsString>) -> OsString {
     let mut folders: Vec<_> = path.into_iter().flat_map(env::split_paths).collect();
     for usual in usual_folders().into_iter().filter(|folder| folder.is_dir()) {
         if !folders.contains(&usual) {
@@ -69,7 +69,11 @@ fn newest_nvm_node(home: &Path) -> Option<PathBuf> {
 
 /// Finds `command` on the search path. A command that contains a slash is instead looked up
 /// relative to each of `bases`.
-pub fn program(command: &str, search_path: &OsString, bases: &[&Path]) -> anyhow::Result<Program> {
+pub(crate) fn program(
+    command: &str,
+    search_path: &OsString,
+    bases: &[&Path],
+) -> anyhow::Result<Program> {
     let find = |name: &str, leading_args| {
         let find_in = |base| which::which_in(name, Some(search_path), base).ok();
         Some(Program { path: bases.iter().find_map(find_in)?, leading_args })

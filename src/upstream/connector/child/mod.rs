@@ -6,7 +6,7 @@ mod group;
 mod locate;
 mod stderr;
 #[cfg(unix)]
-pub mod sweep;
+pub(crate) mod sweep;
 #[cfg(test)]
 mod tests;
 

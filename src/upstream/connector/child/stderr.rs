@@ -25,7 +25,7 @@ const MAX_READ_BYTES: u64 = 80 * 1024;
 
 /// The last lines of one child's stderr. They are rarely shown, so they are masked only when read.
 #[derive(Default)]
-pub struct StderrTail(Mutex<VecDeque<Vec<u8>>>);
+pub(crate) struct StderrTail(Mutex<VecDeque<Vec<u8>>>);
 
 impl StderrTail {
     pub(super) async fn drain(self: Arc<Self>, stderr: ChildStderr, context: &LinkContext) {

@@ -55,7 +55,7 @@ fn tag_for(group: Pid) -> u64 {
 
 /// Returns the command for a shell with its own process group and a pipe as its stdin. Its
 /// environment is empty, so it holds no secret.
-pub fn shell(script: &str, name: &str) -> Command {
+pub(crate) fn shell(script: &str, name: &str) -> Command {
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", script, name]).env_clear().current_dir("/").process_group(0);
     shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
@@ -64,14 +64,17 @@ pub fn shell(script: &str, name: &str) -> Command {
 
 /// Returns a guard that keeps children from starting. Hold it while starting any other program,
 /// which could otherwise get a child's tag and be killed with that child.
-pub fn pause_starts() -> impl Sized {
+pub(crate) fn pause_starts() -> impl Sized {
     SWEEPER.lock()
 }
 
 /// Starts `leader`, and then `command` in its group and with its tag. This blocks.
 ///
 /// The shells get no tag. If this gateway is another one's child, they must outlive it.
-pub fn spawn(leader: &mut Command, command: &mut Command) -> io::Result<(Child, Pid, Child)> {
+pub(crate) fn spawn(
+    leader: &mut Command,
+    command: &mut Command,
+) -> io::Result<(Child, Pid, Child)> {
     let mut sweeper = SWEEPER.lock();
     // Without `/proc` there is no program to run, and no process to find either.
     if !sweeper.as_mut().is_some_and(|it| matches!(it.try_wait(), Ok(None)))
@@ -88,25 +91,25 @@ pub fn spawn(leader: &mut Command, command: &mut Command) -> io::Result<(Child, 
 }
 
 /// Sends SIGTERM to the processes that started in `group` and have left it.
-pub async fn terminate(group: Pid) {
+pub(crate) async fn terminate(group: Pid) {
     terminate_where(|tag| tag == tag_for(group)).await;
 }
 
 /// Waits until all processes that started in `group` have ended.
-pub async fn wait(group: Pid) {
+pub(crate) async fn wait(group: Pid) {
     while !scan(|tag| tag == tag_for(group)).await.is_empty() {
         sleep(SCAN_INTERVAL).await;
     }
 }
 
 /// Kills all processes that started in `group`.
-pub async fn kill(group: Pid) {
+pub(crate) async fn kill(group: Pid) {
     kill_where(|tag| tag == tag_for(group)).await;
 }
 
 /// If the sweeper has started this process, kills the processes that the dead gateway left behind
 /// and returns true.
-pub fn run_if_requested() -> bool {
+pub(crate) fn run_if_requested() -> bool {
     let mut arguments = env::args_os().skip(1);
     let is_asked = arguments.next().is_some_and(|first| first == ARGUMENT);
     let gateway = arguments.next().and_then(|it| it.to_str()?.parse::<u64>().ok());

@@ -13,7 +13,7 @@ use tokio::process::{Child, Command};
 
 /// Starts a process with a tag. The limit is briefly set on the gateway itself, so the caller must
 /// make sure that no other process starts at the same time.
-pub fn spawn(command: &mut Command, tag: Option<u64>) -> io::Result<Child> {
+pub(crate) fn spawn(command: &mut Command, tag: Option<u64>) -> io::Result<Child> {
     let usual = getrlimit(Resource::Locks);
     // This fails under a hard limit. Only the child's process group can then be ended.
     let _ = setrlimit(Resource::Locks, Rlimit { current: tag, ..usual });
@@ -23,7 +23,7 @@ pub fn spawn(command: &mut Command, tag: Option<u64>) -> io::Result<Child> {
 }
 
 /// Returns every process that has a tag.
-pub fn scan() -> Vec<(Pid, u64)> {
+pub(crate) fn scan() -> Vec<(Pid, u64)> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
     pids.filter_map(|pid| Some((pid, tag_of(pid)?))).collect()
@@ -31,7 +31,7 @@ pub fn scan() -> Vec<(Pid, u64)> {
 
 /// Signals the process only if it has this tag. The descriptor keeps naming the same process, even
 /// if its id is reused.
-pub fn signal(pid: Pid, tag: u64, signal: Signal) {
+pub(crate) fn signal(pid: Pid, tag: u64, signal: Signal) {
     if let Ok(process) = pidfd_open(pid, PidfdFlags::empty())
         && tag_of(pid) == Some(tag)
     {
@@ -41,7 +41,7 @@ pub fn signal(pid: Pid, tag: u64, signal: Signal) {
 
 /// Returns the path by which the sweeper runs this program, and the sweeper's stdout. The stdout
 /// keeps the program's file open, in case the file is replaced or deleted.
-pub fn own_program() -> io::Result<(std::path::PathBuf, Stdio)> {
+pub(crate) fn own_program() -> io::Result<(std::path::PathBuf, Stdio)> {
     Ok(("/proc/self/fd/1".into(), fs::File::open("/proc/self/exe")?.into()))
 }
 

@@ -20,7 +20,7 @@ use crate::{
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
-pub struct RemoteClient {
+pub(crate) struct RemoteClient {
     pub url: Url,
     headers: HeaderMap,
     client: Client,
@@ -29,7 +29,7 @@ pub struct RemoteClient {
 }
 
 impl RemoteClient {
-    pub async fn new(
+    pub(crate) async fn new(
         remote: &RemoteConnector,
         context: &Arc<LinkContext>,
     ) -> Result<Self, Failure> {
@@ -44,7 +44,7 @@ impl RemoteClient {
         Ok(Self { url, headers, client, bearer: bearer.clone(), context: context.clone() })
     }
 
-    pub async fn send(
+    pub(crate) async fn send(
         &self,
         method: Method,
         url: &Url,
@@ -67,7 +67,7 @@ impl RemoteClient {
         }
     }
 
-    pub fn failure(&self, error: reqwest::Error) -> Failure {
+    pub(crate) fn failure(&self, error: reqwest::Error) -> Failure {
         let origin = self.url.origin().ascii_serialization();
         if error.is_connect() {
             Failure::Unreachable(format!("cannot connect to {origin}: {}", root_cause(error)))
@@ -78,7 +78,7 @@ impl RemoteClient {
 
     /// Reads the whole body, up to the message limit. The bytes count against `share` while they
     /// are read.
-    pub async fn body(
+    pub(crate) async fn body(
         &self,
         mut response: Response,
         share: Option<&Share>,
@@ -101,7 +101,7 @@ impl RemoteClient {
     }
 
     /// Converts a response with an unexpected status to a failure.
-    pub fn refusal(&self, status: StatusCode, body: &[u8]) -> Failure {
+    pub(crate) fn refusal(&self, status: StatusCode, body: &[u8]) -> Failure {
         let detail = match status.as_u16() {
             300..=399 => "; put the address that it redirects to in `url`".into(),
             401 if self.bearer.is_some() => {
@@ -119,10 +119,10 @@ impl RemoteClient {
     }
 }
 
-pub fn too_large(limit: bytesize::ByteSize) -> Failure {
+pub(crate) fn too_large(limit: bytesize::ByteSize) -> Failure {
     Failure::Broken(format!("its reply is unusable. {}", RpcError::too_large(limit).message()))
 }
 
-pub fn over_quota(error: OverQuota) -> Failure {
+pub(crate) fn over_quota(error: OverQuota) -> Failure {
     Failure::Broken(format!("the call has run, but its reply was not taken. {error}"))
 }

@@ -23,7 +23,7 @@ use crate::{
     upstream::Failure,
 };
 
-pub struct Events {
+pub(crate) struct Events {
     blocks: BoxStream<'static, Result<Sse, sse_stream::Error>>,
     /// The bytes read since the last complete event. The decoder itself has no limit on its buffer.
     unfinished: Arc<AtomicU64>,
@@ -34,13 +34,13 @@ pub struct Events {
 
 /// The state for resuming a stream: its last event id, and the delay that the server asked for.
 #[derive(Default)]
-pub struct Position {
+pub(crate) struct Position {
     pub last_id: Option<HeaderValue>,
     pub retry: Option<Duration>,
 }
 
 impl Position {
-    pub fn resume_headers(&self) -> HeaderMap {
+    pub(crate) fn resume_headers(&self) -> HeaderMap {
         let mut headers = HeaderMap::from_iter([(header::ACCEPT, EVENT_STREAM)]);
         if let Some(id) = &self.last_id {
             headers.insert("last-event-id", id.clone());
@@ -50,7 +50,7 @@ impl Position {
 }
 
 impl Events {
-    pub fn new(response: Response, limit: ByteSize, share: Option<&Share>) -> Self {
+    pub(crate) fn new(response: Response, limit: ByteSize, share: Option<&Share>) -> Self {
         let unfinished = Arc::new(AtomicU64::new(0));
         let reservation = share.map(|share| Arc::new(share.reserve(0)));
         let (counted, reserved) = (unfinished.clone(), reservation.clone());
@@ -72,7 +72,7 @@ impl Events {
 
     /// Returns the name and the data of the next event that has data. Returns `None` when the
     /// stream ends or breaks. It may then be resumed from `position`.
-    pub async fn next(
+    pub(crate) async fn next(
         &mut self,
         position: &mut Position,
     ) -> Result<Option<(String, Bytes)>, Failure> {

@@ -18,14 +18,14 @@ use crate::{
     },
 };
 
-pub struct Sse {
+pub(crate) struct Sse {
     remote: RemoteClient,
     endpoint: Url,
 }
 
 impl Sse {
     /// Opens the stream, and reads the address to post to from its first event.
-    pub async fn open(remote: RemoteClient) -> Result<Arc<Link>, Failure> {
+    pub(crate) async fn open(remote: RemoteClient) -> Result<Arc<Link>, Failure> {
         let mut position = Position::default();
         let response = remote.send(Verb::GET, &remote.url, position.resume_headers(), None).await?;
         if !is_event_stream(&response) {

@@ -32,7 +32,7 @@ const DELETE_TIMEOUT: Duration = Duration::from_millis(500);
 /// fails.
 const MAX_EMPTY_RESUMES: u32 = 5;
 
-pub struct Streamable {
+pub(crate) struct Streamable {
     remote: RemoteClient,
     /// The agreed revision, once a legacy handshake has succeeded.
     legacy: OnceLock<Revision>,
@@ -121,7 +121,7 @@ impl Transport for Streamable {
 }
 
 impl Streamable {
-    pub fn new(remote: RemoteClient) -> Self {
+    pub(crate) fn new(remote: RemoteClient) -> Self {
         Self { remote, legacy: OnceLock::new(), session: OnceLock::new() }
     }
 
