@@ -79,7 +79,6 @@ pub struct Peer {
 /// A request that the test must answer. If it is dropped, the request stays unanswered.
 pub struct TestRequest {
     pub id: Json,
-    pub method: Method,
     pub params: Object,
     pub peer: Peer,
 }
@@ -140,8 +139,8 @@ impl TestServer {
     /// Waits for the next request that the server does not answer by itself.
     pub async fn next_request(&self) -> TestRequest {
         self.take(|peer, message| {
-            let Message::Request(Request { id, method, params }) = message else { return None };
-            Some(TestRequest { id, method, params, peer })
+            let Message::Request(Request { id, params, .. }) = message else { return None };
+            Some(TestRequest { id, params, peer })
         })
         .await
     }
