@@ -21,10 +21,23 @@ const INHERITED: &str = "
     REQUESTS_CA_BUNDLE CURL_CA_BUNDLE
     UV_* PIP_* NPM_CONFIG_* BUN_* COREPACK_* NVM_* FNM_* VOLTA_HOME PNPM_HOME PYENV_* ASDF_* MISE_*
     PYTHONUTF8 PYTHONIOENCODING JAVA_HOME DOTNET_ROOT GOPROXY HF_ENDPOINT PLAYWRIGHT_BROWSERS_PATH
-    DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG
+    PLAYWRIGHT_DOWNLOAD_HOST PLAYWRIGHT_*_DOWNLOAD_HOST PUPPETEER_DOWNLOAD_BASE_URL
     APPDATA LOCALAPPDATA PROGRAMDATA PROGRAMFILES* PROGRAMW6432 COMMONPROGRAM* ALLUSERSPROFILE
     PUBLIC USERPROFILE USERNAME USERDOMAIN HOMEDRIVE HOMEPATH COMPUTERNAME OS PROCESSOR_*
     NUMBER_OF_PROCESSORS SYSTEMROOT SYSTEMDRIVE WINDIR COMSPEC PATHEXT PSMODULEPATH";
+
+/// Inherited names that choose an account, a cluster or a set of packages. Hosts that differ in one
+/// of them do not share a child.
+const SELECTING: &str = "
+    VIRTUAL_ENV CONDA_PREFIX CONDA_DEFAULT_ENV KUBECONFIG AWS_PROFILE AWS_REGION AWS_DEFAULT_REGION
+    AWS_CONFIG_FILE CLOUDSDK_CONFIG AZURE_CONFIG_DIR CLAUDE_PROJECT_DIR
+    DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG DOCKER_TLS DOCKER_TLS_VERIFY DOCKER_CERT_PATH";
+
+/// The way to the SSH keys of whoever started the gateway. The members of a team must not get it.
+pub(crate) const SSH_AGENT: &str = "SSH_AUTH_SOCK";
+
+/// A process's variables, by their [`key`].
+pub(crate) type Variables = BTreeMap<String, OsString>;
 
 const PROXY_VARIABLES: [&str; 6] =
     ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy"];
@@ -37,28 +50,41 @@ pub(crate) fn key(name: &str) -> String {
 /// Whether every child inherits the variable of this name.
 pub(crate) fn is_public(name: &str) -> bool {
     static PATTERNS: LazyLock<Vec<WildMatch>> = LazyLock::new(|| {
-        INHERITED.split_whitespace().map(WildMatch::new_case_insensitive).collect()
+        let names = INHERITED.split_whitespace().chain(SELECTING.split_whitespace());
+        names.map(WildMatch::new_case_insensitive).collect()
     });
     PATTERNS.iter().any(|pattern| pattern.matches(name)) && !looks_secret(name)
 }
 
-/// The gateway's variables that a child with this `inherit_env` gets.
-pub(crate) fn inherited(inherit_env: &[String]) -> BTreeMap<String, OsString> {
-    let asked_for: Vec<_> = inherit_env.iter().map(|name| WildMatch::new(&key(name))).collect();
-    let is_inherited = |name: &str| {
-        // The gateway's own variables include its master key, so not even `*` matches them.
-        is_public(name)
-            || asked_for.iter().any(|pattern| pattern.matches(name)) && !name.starts_with("MCPBAY_")
-    };
-    env::vars_os()
-        .filter_map(|(name, value)| Some((key(name.to_str()?), value)))
-        .filter(|(name, _)| is_inherited(name))
-        .collect()
+/// The variables of this process.
+pub(crate) fn current() -> Variables {
+    env::vars_os().filter_map(|(name, value)| Some((key(name.to_str()?), value))).collect()
 }
 
-/// Returns a child's whole environment: the inherited variables, its proxy, and its `env`.
-pub(crate) fn for_child(launch: &ChildLaunch<String>) -> BTreeMap<String, OsString> {
-    let mut environment = inherited(&launch.inherit_env);
+/// Those of `variables` that a child with this `inherit_env` gets.
+pub(crate) fn inherited(variables: &Variables, inherit_env: &[String]) -> Variables {
+    select(variables, inherit_env, is_public)
+}
+
+/// Those of `variables` that must be equal for two hosts to share a child with this `inherit_env`.
+pub(crate) fn selecting(variables: &Variables, inherit_env: &[String]) -> Variables {
+    select(variables, inherit_env, |name| SELECTING.split_whitespace().any(|it| it == name))
+}
+
+fn select(variables: &Variables, inherit_env: &[String], always: fn(&str) -> bool) -> Variables {
+    let asked_for: Vec<_> = inherit_env.iter().map(|name| WildMatch::new(&key(name))).collect();
+    let is_selected = |name: &str| {
+        // The gateway's own variables include its master key, so not even `*` matches them.
+        always(name)
+            || asked_for.iter().any(|pattern| pattern.matches(name)) && !name.starts_with("MCPBAY_")
+    };
+    let selected = variables.iter().filter(|(name, _)| is_selected(name));
+    selected.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+/// Returns a child's whole environment: what it has `inherited`, its proxy, and its `env`.
+pub(crate) fn for_child(launch: &ChildLaunch<String>, inherited: Variables) -> Variables {
+    let mut environment = inherited;
     if let Some(proxy) = &launch.proxy {
         environment.retain(|name, _| !PROXY_VARIABLES.contains(&name.as_str()));
         if proxy != NO_PROXY {

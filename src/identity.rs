@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use crate::{
     config::{Account, Config, LOCAL_USER, Rate},
     wire::{ClientFeatures, Era},
+    workspace::Workspace,
 };
 
 /// A person who uses the gateway.
@@ -46,11 +47,18 @@ impl From<&Account> for User {
 pub(crate) struct Access {
     pub user: User,
     pub profile: Option<Arc<str>>,
+    /// Present for a host over stdio, and for a command.
+    pub workspace: Option<Arc<Workspace>>,
 }
 
 impl Access {
-    pub(crate) fn local(profile: Option<&str>) -> Self {
-        Self { user: User::local(), profile: profile.map(Arc::from) }
+    pub(crate) fn local(profile: Option<&str>, workspace: Option<Arc<Workspace>>) -> Self {
+        Self { user: User::local(), profile: profile.map(Arc::from), workspace }
+    }
+
+    /// Whether this is the access of a host that has left.
+    pub(crate) fn is_detached(&self) -> bool {
+        self.workspace.as_ref().is_some_and(|workspace| workspace.detached.is_cancelled())
     }
 
     /// The rate limits of the user and of the profile.

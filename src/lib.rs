@@ -21,6 +21,8 @@ mod hosts;
 mod http_client;
 mod identity;
 mod live_config;
+mod local;
+mod logging;
 mod policy;
 mod quota;
 mod redact;
@@ -30,6 +32,7 @@ mod telemetry;
 mod upstream;
 mod weak_map;
 mod wire;
+mod workspace;
 
 pub use cli::main;
 

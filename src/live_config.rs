@@ -29,8 +29,8 @@ impl LiveConfig {
     }
 
     /// Puts `config` in force, runs `apply`, and then notifies the subscribers.
-    pub(crate) fn replace(&self, config: Config, apply: impl FnOnce()) {
-        self.current.store(Arc::new(config));
+    pub(crate) fn replace(&self, config: Arc<Config>, apply: impl FnOnce()) {
+        self.current.store(config);
         apply();
         self.reloads.send_replace(());
     }

@@ -1,6 +1,7 @@
 //! Builds the gateway from its parts, keeps it up to date, and stops it.
 
 mod credentials;
+mod hosts;
 pub(crate) mod key;
 mod pins;
 mod reload;
@@ -122,7 +123,12 @@ impl App {
                 OptionFuture::from(status).map(|it| it.flatten().unwrap_or_default()).boxed()
             });
             let http_clients = Arc::default();
-            let factory = factory(Connectors { http_clients, monitor: monitor.clone(), status });
+            let factory = factory(Connectors {
+                http_clients,
+                monitor: monitor.clone(),
+                status,
+                state: state.clone(),
+            });
             let pool = Pool::new(
                 &config,
                 factory,

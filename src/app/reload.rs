@@ -13,11 +13,15 @@ use crate::{
     gateway::Gateway,
     quota::blocking,
     redact::Secrets,
+    workspace::{Origin, Workspace},
 };
 
 /// The minimum time between two reads of the file, because other files in its folder may change
 /// often.
 const REREAD_WAIT: Duration = Duration::from_millis(50);
+
+/// A workspace, and the next config with its variables.
+type HostConfig = (Arc<Workspace>, Arc<Config>);
 
 /// Puts a changed config file in force. Nothing else replaces the config.
 pub(crate) struct Reloader {
@@ -38,6 +42,8 @@ struct ConfigFile {
     /// The text that was last refused, if the last reload failed. The inner value is `None` for a
     /// file that could not be read.
     refused: Option<Option<String>>,
+    /// The workspaces that have their own copy of the config, which each reload replaces too.
+    workspaces: Vec<Arc<Workspace>>,
 }
 
 impl Reloader {
@@ -84,21 +90,48 @@ impl Reloader {
             file.refused = Some(self.location().read().ok().map(|source| source.text));
         }
         loop {
-            if let Some(source) = self.read(&mut file, false).await {
-                let text = source.as_ref().ok().map(|source| &source.text);
-                let is_known = match &file.refused {
-                    Some(refused) => text == refused.as_ref(),
-                    None => text == Some(&self.gateway.config.get().source.text),
-                };
-                if !is_known {
-                    self.apply(&mut file, source).await;
-                }
-            }
+            self.reload_if_changed(&mut file).await;
             drop(file);
             sleep(REREAD_WAIT).await;
             watcher::changed(&mut changes).await;
             file = self.file.lock().await;
         }
+    }
+
+    /// Reloads if the file has changed and this has not been noticed yet. A host that starts just
+    /// after an edit expects the new config.
+    pub(crate) async fn catch_up(self: &Arc<Self>) {
+        self.reload_if_changed(&mut *self.file.lock().await).await;
+    }
+
+    /// Makes a workspace, and keeps its config current until it is detached.
+    pub(crate) async fn attach(&self, origin: Origin) -> anyhow::Result<Arc<Workspace>> {
+        let mut file = self.file.lock().await;
+        let in_force = self.gateway.config.get().clone();
+        let workspace = Arc::new(Workspace::new(origin, &in_force).map_err(anyhow::Error::msg)?);
+        let config = workspace.config.load_full();
+        anyhow::ensure!(config.store == in_force.store, "its variables name another [store]");
+        self.prepare(&config).await;
+        file.workspaces.retain(|it| !it.detached.is_cancelled());
+        Ok(file.workspaces.push_mut(workspace).clone())
+    }
+
+    async fn reload_if_changed(self: &Arc<Self>, file: &mut ConfigFile) {
+        let Some(source) = self.read(file, false).await else { return };
+        let text = source.as_ref().ok().map(|source| &source.text);
+        let is_known = match &file.refused {
+            Some(refused) => text == refused.as_ref(),
+            None => text == Some(&self.gateway.config.get().source.text),
+        };
+        if !is_known {
+            self.apply(file, source).await;
+        }
+    }
+
+    /// Makes ready what the servers of `config` need: their credentials, and masks for their secrets.
+    async fn prepare(&self, config: &Config) {
+        self.secrets.add_configured(&config.secrets);
+        self.credentials.prepare(config).await;
     }
 
     async fn read(
@@ -119,10 +152,11 @@ impl Reloader {
         match blocking(move || source?.parse_for(profile.as_deref())).await {
             Ok(config) => {
                 file.refused = None;
-                self.credentials.prepare(&config).await;
+                let config = Arc::new(config);
+                self.prepare(&config).await;
                 self.pins.read(&config).await;
-                let this = self.clone();
-                blocking(move || this.install(config)).await;
+                let (this, copies) = (self.clone(), self.copies_for_hosts(file, &config).await);
+                blocking(move || this.install(config, copies)).await;
             }
             Err(problems) => {
                 file.refused = Some(text);
@@ -132,23 +166,36 @@ impl Reloader {
         }
     }
 
+    /// Returns `config` as each workspace has it. A host whose variables make it invalid is detached.
+    async fn copies_for_hosts(&self, file: &ConfigFile, config: &Arc<Config>) -> Vec<HostConfig> {
+        let mut copies = Vec::new();
+        for workspace in file.workspaces.iter().filter(|it| !it.detached.is_cancelled()) {
+            match workspace.adapt(config) {
+                Ok(copy) => self.prepare(&copies.push_mut((workspace.clone(), copy)).1).await,
+                Err(_) => workspace.detached.cancel(),
+            }
+        }
+        copies
+    }
+
     pub(crate) fn report_broken_config(&self, problems: &Problems) {
         tracing::error!("{problems}");
         *self.error.lock() = Some(problems.to_string());
     }
 
     /// Puts `config` in force. Only the instances whose own settings have changed are retired.
-    fn install(&self, config: Config) {
+    fn install(&self, config: Arc<Config>, copies: Vec<HostConfig>) {
         let Gateway { state, journal, pool, quota, catalog, .. } = &*self.gateway;
         *self.error.lock() = None;
         if config.store.as_ref() != state.store() {
             tracing::warn!("the change under [store] takes a restart");
         }
-        self.secrets.add_configured(&config.secrets);
         journal.event("reload", None, &config.source.path.display().to_string());
         journal.configure(&config.audit);
         self.reset_folders_of_new_users(&config);
-        let no_new_instances = pool.retire_changed(&config);
+        let in_use: Vec<_> = copies.iter().map(|(_, copy)| &**copy).chain([&*config]).collect();
+        let no_new_instances = pool.retire_changed(&in_use);
+        copies.into_iter().for_each(|(workspace, copy)| workspace.config.store(copy));
         quota.set_limits(config.limits.calls_per_user, config.limits.bytes_per_user);
         self.gateway.config.replace(config, || catalog.config_changed());
         drop(no_new_instances);

@@ -37,6 +37,8 @@ struct Inputs {
     profile: Option<Arc<Profile>>,
     era: Era,
     listings: Vec<Option<Arc<Listing>>>,
+    /// For each server, whether its `projects` let the caller have it.
+    offered: Vec<bool>,
 }
 
 /// Identifies a set of [`Inputs`]. A view holds the values at these addresses, so the addresses
@@ -46,6 +48,7 @@ pub(super) struct ViewKey {
     addresses: [usize; 3],
     era: Era,
     digests: Vec<Option<blake3::Hash>>,
+    offered: Vec<bool>,
 }
 
 impl Catalog {
@@ -98,9 +101,9 @@ impl Catalog {
     }
 
     fn has_current_listing(&self, bound: &BoundView, mount: usize) -> bool {
-        let instance = &bound.instances[mount];
+        let (mount, instance) = (&bound.view.mounts[mount], &bound.instances[mount]);
         !instance.is_retired()
-            && bound.view.mounts[mount].is_from(self.listing(instance).as_deref())
+            && (!mount.is_offered || mount.is_from(self.listing(instance).as_deref()))
     }
 
     /// Returns the session that a bound view belongs to. A user's sessions share one bound view,
@@ -168,18 +171,34 @@ impl Catalog {
         }
         let profile = config.profile(selector.access.profile.as_deref());
         let profile = profile.map_err(RpcError::invalid_request)?.cloned();
-        let instances =
-            config.servers.iter().map(|server| self.pool.instance(&server.backend, selector));
+        // A host's servers have that host's variables. All else in its config is the same.
+        let workspace = selector.access.workspace.as_ref();
+        let own = workspace.map_or_else(|| config.clone(), |it| it.config.load_full());
+        if workspace.is_some_and(|it| it.detached.is_cancelled()) {
+            return Err(RpcError::invalid_request("The session has ended"));
+        }
+        let instances = own.servers.iter().map(|it| self.pool.instance(&it.backend, selector));
         let instances: Vec<_> = instances.collect();
+        let is_offered = |server: &Arc<Server>| {
+            let is_in = |folders: &Vec<_>| {
+                workspace.is_some_and(|it| it.is_in(folders, config.source.folder()))
+            };
+            server.projects.as_ref().is_none_or(is_in)
+        };
+        let offered: Vec<_> = config.servers.iter().map(is_offered).collect();
         self.check_session(selector)?;
         instances.iter().for_each(|instance| self.listings.load(instance));
-        let listings = instances.iter().map(|instance| self.listing(instance)).collect();
-        Ok((instances, Inputs { config, pins, profile, era: selector.handshake.era, listings }))
+        let listings = instances.iter().zip(&offered);
+        let listings =
+            listings.map(|(it, offered)| self.listing(it).filter(|_| *offered)).collect();
+        let era = selector.handshake.era;
+        Ok((instances, Inputs { config, pins, profile, era, listings, offered }))
     }
 
-    fn merge(&self, Inputs { config, pins, profile, era, listings }: Inputs) -> Arc<View> {
-        let validated = listings.into_iter().map(|listing| Some(self.validate(listing?))).collect();
-        let view = merge(config, profile, era, validated, pins);
+    fn merge(&self, inputs: Inputs) -> Arc<View> {
+        let Inputs { config, pins, profile, era, listings, offered } = inputs;
+        let validated = listings.into_iter().map(|listing| Some(self.validate(listing?)));
+        let view = merge(config, profile, era, validated.zip(offered), pins);
         self.warnings.log_new(&view);
         Arc::new(view)
     }
@@ -191,6 +210,7 @@ impl Inputs {
         ViewKey {
             addresses: [Arc::as_ptr(&self.config).addr(), Arc::as_ptr(&self.pins).addr(), profile],
             era: self.era,
+            offered: self.offered.clone(),
             digests: self.listings.iter().map(|listing| Some(listing.as_ref()?.digest)).collect(),
         }
     }
@@ -199,8 +219,12 @@ impl Inputs {
 impl BoundView {
     /// Whether this is the bound view for `selector`, among those of the same user or session.
     fn is_for(&self, selector: &ViewSelector) -> bool {
-        self.selector.handshake == selector.handshake
-            && self.selector.access.profile == selector.access.profile
+        self.selector.handshake == selector.handshake && self.selector.access == selector.access
+    }
+
+    /// Whether this is the view of a host that has left.
+    pub(super) fn is_detached(&self) -> bool {
+        self.selector.access.is_detached()
     }
 
     /// Returns each mount with the caller's instance of its server.

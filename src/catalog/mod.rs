@@ -118,6 +118,11 @@ impl Catalog {
         self.bound_views.retain(|(user, _), _| keep(user));
     }
 
+    /// Drops the bound views of the hosts that have left.
+    pub(crate) fn drop_detached(&self) {
+        self.bound_views.iter_mut().for_each(|mut own| own.retain(|bound| !bound.is_detached()));
+    }
+
     /// Records an instance's new listing, and returns the one that was cached before.
     pub(crate) fn listed(
         &self,

@@ -65,6 +65,8 @@ pub(crate) struct Mount {
     pub namespace: Namespace,
     /// The server's listing. It is `None` until the server has been listed.
     pub validated: Option<Arc<ValidatedListing>>,
+    /// Whether the server's `projects` include the caller's. Otherwise it has no listing here.
+    pub is_offered: bool,
     /// Whether the profile may show something of this server.
     pub is_reachable: bool,
     /// Whether the profile does show something of this server.

@@ -1,7 +1,6 @@
 //! The command line. Data goes to stdout, and everything else to stderr.
 
 mod commands;
-mod logging;
 mod process;
 mod table;
 mod terminal;
@@ -18,6 +17,9 @@ use crate::{
     config::{Location, paths},
     gateway::{Caller, Gateway},
     identity::Access,
+    local,
+    logging::{self, Log},
+    workspace::Origin,
 };
 
 const EXAMPLES: &str = "\
@@ -45,8 +47,11 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let cli = Cli::parse();
+    if matches!(&cli.command, Command::Serve(serve) if serve.launch) {
+        return if local::launch().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    }
     let log = logging::start(matches!(cli.command, Command::Serve(_)));
-    let outcome = run(cli);
+    let outcome = run(cli, log);
     log.flush();
     match outcome {
         Ok(code) => code,
@@ -63,7 +68,7 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe)
 }
 
-fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
+fn run(Cli { config, command }: Cli, log: &'static Log) -> anyhow::Result<ExitCode> {
     process::disable_dumping()?;
     let location = Location::find(config)?;
     // One client, or one core, is served fastest by one thread.
@@ -82,7 +87,7 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
             let store = location.load_store().ok().flatten();
             key::check(paths::state_dir()?, store.as_ref()).await?;
         }
-        command.run(location).await
+        command.run(location, log).await
     });
     // A blocking read of stdin cannot be cancelled, and must not be waited for.
     runtime.shutdown_background();
@@ -99,7 +104,8 @@ async fn with_gateway<T>(
     let state = key::open_state(config.store.as_ref()).await?;
     let options = Options { location, mode: RunMode::Personal, profile: profile.map(Arc::from) };
     let app = App::start(options, config, state).await;
-    let caller = app.gateway.internal_caller(Access::local(profile), "mcpbay");
+    let workspace = app.reloader.attach(Origin::current()).await?;
+    let caller = app.gateway.internal_caller(Access::local(profile, Some(workspace)), "mcpbay");
     let outcome = tokio::select! {
         outcome = command(&app.gateway, caller) => outcome,
         () = process::stop_signal()? => Err(anyhow!("interrupted")),

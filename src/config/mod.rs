@@ -18,7 +18,7 @@ mod sections;
 mod tests;
 mod values;
 
-use std::sync::Arc;
+use std::{cell::RefCell, sync::Arc};
 
 use anyhow::Context;
 use indexmap::IndexMap;
@@ -49,7 +49,7 @@ pub(crate) use self::{
         period::Period,
         rate::Rate,
         spanned::Spanned,
-        template::{Template, UserValue},
+        template::{PROJECT_MARKER, Template, UserValue},
     },
 };
 use self::{
@@ -83,6 +83,8 @@ pub struct Config {
     pub limits: Limits,
     /// The values in the config that must never be shown.
     pub secrets: Vec<String>,
+    /// The environment variables that the file names, each with the value that was filled in.
+    pub variables: Vec<(String, Option<String>)>,
 }
 
 // The whole file as it is written, before validation.
@@ -113,7 +115,11 @@ impl Source {
 impl Config {
     /// Parses and validates the config. The error lists every mistake, not only the first.
     pub fn parse(source: Source, environment: Environment) -> Result<Self, Problems> {
-        let mut loader = Loader::new(&source, environment);
+        let variables = RefCell::new(Vec::new());
+        let lookup = |name: &str| {
+            variables.borrow_mut().push_mut((name.to_owned(), environment(name))).1.clone()
+        };
+        let mut loader = Loader::new(&source, &lookup);
         let mut file: File = parse::deserialize_leniently(&mut loader);
 
         let mut servers = Vec::from_iter(file.sysmon.resolve());
@@ -142,7 +148,20 @@ impl Config {
 
         let File { http, audit, limits, .. } = file;
         let servers = servers.into_iter().map(Arc::new).collect();
-        Ok(Self { source, servers, profiles, users, http, oidc, audit, store, limits, secrets })
+        let variables = variables.into_inner();
+        Ok(Self {
+            source,
+            variables,
+            servers,
+            profiles,
+            users,
+            http,
+            oidc,
+            audit,
+            store,
+            limits,
+            secrets,
+        })
     }
 
     /// Generates the file's JSON Schema in draft 7, which is the version that TOML editors support.

@@ -16,7 +16,9 @@ use tokio::{
 };
 
 use self::web::Sessions;
-use crate::{app::App, audit::Index, endpoint::http::Socket, weak_map::WeakMap};
+use crate::{
+    app::App, audit::Index, endpoint::http::Socket, weak_map::WeakMap, workspace::Workspace,
+};
 
 /// How long a page waits for the index before it shows what is indexed so far.
 const INDEX_WAIT: Duration = Duration::from_millis(500);
@@ -25,8 +27,8 @@ const INDEX_WAIT: Duration = Duration::from_millis(500);
 pub(crate) enum Role {
     /// The console is served beside `/mcp`. If `profile` is set, no other profile is served.
     Endpoint { profile: Option<Arc<str>> },
-    /// The console has a gateway of its own, because the user's hosts start theirs over stdio.
-    Standalone,
+    /// `mcpbay console` has asked for the console, from this workspace.
+    Standalone(Arc<Workspace>),
 }
 
 /// The state that all pages share.
@@ -80,13 +82,17 @@ impl Console {
     }
 
     fn is_standalone(&self) -> bool {
-        matches!(self.role, Role::Standalone)
+        matches!(self.role, Role::Standalone(_))
+    }
+
+    fn workspace(&self) -> Option<&Arc<Workspace>> {
+        if let Role::Standalone(workspace) = &self.role { Some(workspace) } else { None }
     }
 
     fn only_profile(&self) -> Option<&str> {
         match &self.role {
             Role::Endpoint { profile } => profile.as_deref(),
-            Role::Standalone => None,
+            Role::Standalone(_) => None,
         }
     }
 

@@ -11,13 +11,12 @@ use tokio::{
 use super::dispatch::{self, Dispatcher};
 use crate::{
     gateway::{ClientSink, Gateway, Session},
-    identity::{Access, SessionId},
     wire::{Frame, LineReader, Malformed, Message, RpcError, write_lines},
 };
 
 /// How long requests may still run after the input has ended. In a shell pipeline, the input ends
 /// before the first reply is ready.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 
 type Streams = (Box<dyn AsyncRead + Unpin>, Box<dyn AsyncWrite + Unpin>);
 
@@ -40,14 +39,15 @@ fn as_socket(stream: impl std::os::fd::AsFd) -> std::io::Result<tokio::net::Unix
     tokio::net::UnixStream::from_std(socket)
 }
 
-/// Serves until the input ends, the output closes, or `stop` resolves.
+/// Serves until the input ends, the output closes, or `stop` resolves. When the input ends, the
+/// requests in flight may go on until `drain` resolves.
 pub(crate) async fn serve(
     gateway: &Arc<Gateway>,
-    access: Access,
+    session: Arc<Session>,
     (input, output): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
+    drain: impl Future<Output = ()>,
     stop: impl Future<Output = ()>,
 ) {
-    let session = gateway.sessions.open(SessionId::random(), access);
     let max_message = Some(gateway.config.get().limits.stdio_message);
     let sink = ClientSink { max_message, ..ClientSink::new(session.share()) };
     let reading = async {
@@ -64,7 +64,7 @@ pub(crate) async fn serve(
             sink.queue.wait_for_space().await;
             tokio::task::coop::consume_budget().await;
         }
-        gateway.drain(DRAIN_TIMEOUT).await;
+        drain.await;
         sink.queue.close();
     };
     let mut writing = pin!(write_lines(&sink.queue, output));

@@ -115,7 +115,13 @@ impl Gateway {
     pub(crate) fn retain_users(&self, keep: impl Fn(&User) -> bool) {
         self.pool.retain_users(&keep);
         self.catalog.retain_users(&keep);
-        self.paused.retain_users(&keep);
+        self.paused.retain(|access| keep(&access.user));
+    }
+
+    /// Drops the views, and cancels the parked calls, of the hosts that have left.
+    pub(crate) fn drop_detached(&self) {
+        self.catalog.drop_detached();
+        self.paused.retain(|access| !access.is_detached());
     }
 
     /// Replaces the chosen instances, and returns whether there were any. Calls in flight finish

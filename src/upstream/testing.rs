@@ -365,7 +365,7 @@ impl TestInstance {
             Arc::<UnsolicitedEvents>::downgrade(&unsolicited),
         );
         let handshake = Handshake { era, features: ClientFeatures::default() };
-        let selector = ViewSelector { access: Access::local(None), handshake, session: None };
+        let selector = ViewSelector { access: Access::local(None, None), handshake, session: None };
         Self { instance: pool.instance(&backend, &selector), unsolicited, _folder: folder }
     }
 

@@ -65,7 +65,8 @@ impl Fixture {
 
     /// A legacy client with a session, as over stdio.
     fn legacy_client(&self) -> TestClient {
-        let session = self.app.gateway.sessions.open(SessionId::random(), Access::local(None));
+        let session =
+            self.app.gateway.sessions.open(SessionId::random(), Access::local(None, None));
         let client = session.initialize(client_of(Revision::NEWEST_LEGACY)).clone();
         let caller = session.caller(client, ClientSink::default(), None);
         TestClient { app: self.app.clone(), caller: caller.into() }
@@ -78,7 +79,8 @@ impl Fixture {
 
     fn modern_client_of(&self, user: User) -> TestClient {
         let share = self.app.gateway.quota.share(&user.name);
-        let (access, client) = (Access { user, profile: None }, client_of(Revision::MODERN));
+        let (access, client) =
+            (Access { user, profile: None, workspace: None }, client_of(Revision::MODERN));
         let caller = Caller::new(access, client.into(), None, share, ClientSink::default());
         TestClient { app: self.app.clone(), caller: caller.into() }
     }

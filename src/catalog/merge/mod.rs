@@ -23,11 +23,12 @@ use crate::{
     wire::{Era, Json, ListKind, Object},
 };
 
+/// `servers` has the listing of each configured server, and whether the caller is offered it.
 pub(super) fn merge(
     config: Arc<Config>,
     profile: Option<Arc<Profile>>,
     era: Era,
-    validated: Vec<Option<Arc<ValidatedListing>>>,
+    servers: impl Iterator<Item = (Option<Arc<ValidatedListing>>, bool)>,
     pins: Arc<Pins>,
 ) -> View {
     let view = View {
@@ -51,8 +52,8 @@ pub(super) fn merge(
     let filter = profile.map(Profile::filter).unwrap_or_default();
     let rules = profile.map_or(&[][..], |profile| &profile.rules);
     let mut merger = Merger { view, profile, filter, rules, era, labels, namers, uris, candidates };
-    for (server, validated) in config.servers.iter().zip(validated) {
-        merger.mount(server, validated);
+    for (server, (validated, is_offered)) in config.servers.iter().zip(servers) {
+        merger.mount(server, validated, is_offered);
     }
     merger.finish()
 }
@@ -94,17 +95,25 @@ impl Merger<'_> {
         view
     }
 
-    fn mount(&mut self, server: &Arc<Server>, validated: Option<Arc<ValidatedListing>>) {
+    fn mount(
+        &mut self,
+        server: &Arc<Server>,
+        validated: Option<Arc<ValidatedListing>>,
+        is_offered: bool,
+    ) {
         let is_granted =
             self.profile.is_some_and(|profile| profile.grants_resources_of(server.name()));
         let mut mount = Mount {
             server: server.clone(),
             namespace: Namespace::new(server, &mut self.labels),
             validated: validated.clone(),
-            is_reachable: is_granted || self.filter.may_allow_prefix(&names::qualified(server, "")),
+            is_offered,
+            is_reachable: is_offered
+                && (is_granted || self.filter.may_allow_prefix(&names::qualified(server, ""))),
             is_visible: false,
             is_provisional: self.view.mounts.iter().any(|earlier| {
-                earlier.validated.is_none()
+                earlier.is_offered
+                    && earlier.validated.is_none()
                     && names::preferred(&earlier.server, "") == names::preferred(server, "")
             }),
             tool_count: 0,

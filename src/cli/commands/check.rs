@@ -42,7 +42,8 @@ impl Check {
         with_gateway(location, None, async |gateway, caller| {
             let name = self.user.name(&gateway.config.get())?.into();
             let user = User { name, ..caller.user().clone() };
-            let access = |profile| Access { user: user.clone(), profile };
+            let access =
+                |profile| Access { user: user.clone(), profile, ..caller.access().clone() };
             let selector = |profile| ViewSelector { access: access(profile), ..caller.selector };
             let bound = gateway.catalog.bind(&selector(None)).await?;
             // Each row is printed as soon as its server is ready, so the width must be known first.
@@ -129,10 +130,13 @@ fn missed_variables(instance: &Instance) -> Vec<String> {
         words.contains(&name)
             || name.contains('_') && words.iter().any(|word| word.eq_ignore_ascii_case(name))
     };
-    let passed = environment::inherited(&child.inherit_env);
+    let passed = environment::inherited(&environment::current(), &child.inherit_env);
     let is_missed = |name: &String| {
         let is_set = child.env.iter().any(|(set, _)| environment::key(set) == *name);
         name.len() > 3 && is_named(name) && !is_set && !passed.contains_key(name)
     };
-    environment::inherited(&["*".into()]).into_keys().filter(is_missed).collect()
+    environment::inherited(&environment::current(), &["*".into()])
+        .into_keys()
+        .filter(is_missed)
+        .collect()
 }

@@ -9,8 +9,8 @@ use crate::{
     app::{App, Options, RunMode},
     cli::process,
     config::Location,
-    console::{self, Role},
-    endpoint::http::{self, Socket},
+    local::{Background, OpenConsole, Request},
+    workspace::Origin,
 };
 
 /// Open the web console: see the servers, try a tool, read the audit log
@@ -26,23 +26,35 @@ pub(crate) struct Console {
 
 impl Console {
     pub(crate) async fn run(self, location: Location) -> anyhow::Result<()> {
-        let config = location.load()?;
-        let (socket, listener) = Socket::loopback(self.port.unwrap_or_default()).listen().await?;
-        let options = Options { location, mode: RunMode::Personal, profile: None };
-        let app = App::open(options, config).await?;
-        let console = console::Console::new(&app, &socket, Role::Standalone);
+        let (config, port, stop) =
+            (location.load()?, self.port.unwrap_or_default(), process::stop_signal()?);
+        let Ok(mut gateway) = async { Background::of(&location)?.connect_or_start().await }.await
+        else {
+            // Hosts have private gateways here, and the console has one too.
+            let app =
+                App::open(Options { location, mode: RunMode::Personal, profile: None }, config)
+                    .await?;
+            let console = OpenConsole::new(&app, Origin::current(), port).await?;
+            self.show(&console.link)?;
+            return run_until(&app, console.serve(stop)).await;
+        };
+        let link: String =
+            gateway.request(&Request::Console { origin: Origin::current(), port }).await?;
+        self.show(&link)?;
+        tokio::select! {
+            () = stop => Ok(()),
+            () = gateway.closed() => anyhow::bail!("the gateway has ended; run `mcpbay console` again"),
+        }
+    }
 
-        let (link, stop) = (console.create_sign_in_link(), process::stop_signal()?);
+    fn show(&self, link: &str) -> io::Result<()> {
         eprintln!("This link opens the console once. Ctrl+C stops it.");
         writeln!(io::stdout(), "{link}")?;
         if !self.no_browser {
             #[cfg(unix)]
             let _paused = crate::upstream::sweep::pause_starts();
-            let _ = open::that_detached(&link);
+            let _ = open::that_detached(link);
         }
-        // Only the console is served: a user of stdio has not asked for MCP on a port.
-        let routes = |_mcp, auth| console.routes(auth);
-        let serving = http::serve(&app.gateway, (socket, listener), None, routes, stop);
-        run_until(&app, serving).await
+        Ok(())
     }
 }

@@ -24,7 +24,7 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 
-use crate::config::Location;
+use crate::{config::Location, logging::Log};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -50,7 +50,11 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
+    pub(crate) async fn run(
+        self,
+        location: Location,
+        log: &'static Log,
+    ) -> anyhow::Result<ExitCode> {
         match self {
             // These commands can also fail without an error, after they have printed a report.
             Self::Call(call) => return call.run(location).await,
@@ -59,7 +63,7 @@ impl Command {
             Self::Audit(audit) => return audit.run(location).await,
             Self::Key(key) => return key.run(location).await,
 
-            Self::Serve(serve) => serve.run(location).await?,
+            Self::Serve(serve) => serve.run(location, log).await?,
             Self::Console(console) => console.run(location).await?,
             Self::Tools(tools) => tools.run(location).await?,
             Self::Import(import) => import.run(location).await?,

@@ -1,21 +1,32 @@
 //! `mcpbay serve`
 
-use std::sync::Arc;
+use std::{
+    future::pending,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    pin::pin,
+    sync::Arc,
+};
 
 use anyhow::{Result, anyhow};
 use axum::Router;
 use clap::Args;
+use futures_util::{FutureExt, future::select};
+use tokio::net::TcpListener;
 
 use crate::{
     app::{App, Options, RunMode},
-    cli::{logging::ALWAYS, process},
+    cli::process,
     config::{Address, Config, Location},
     console::{Console, Role},
-    endpoint::{self, http::Socket},
+    endpoint::{self, http::Socket, stdio},
     gateway::Gateway,
-    identity::Access,
+    identity::{Access, SessionId},
+    local::{self, Background, Kind, Server},
+    logging::{ALWAYS, Log},
     policy,
     store::{Database, is_outage},
+    workspace::Origin,
 };
 
 /// Serve MCP over stdio, or over HTTP at /mcp
@@ -30,6 +41,18 @@ pub(crate) struct Serve {
     /// Serve this profile and no other
     #[arg(long)]
     profile: Option<String>,
+
+    /// Share no servers with other hosts, and start no gateway in the background
+    #[arg(long, overrides_with = "private")]
+    private: bool,
+
+    /// Be the background gateway, with its record at this path
+    #[arg(long, hide = true)]
+    background: Option<PathBuf>,
+
+    /// Only start the background gateway
+    #[arg(long, hide = true, requires = "background")]
+    pub launch: bool,
 }
 
 impl Serve {
@@ -37,7 +60,103 @@ impl Serve {
         self.http.is_some()
     }
 
-    pub(crate) async fn run(self, location: Location) -> Result<()> {
+    pub(crate) async fn run(self, location: Location, log: &'static Log) -> Result<()> {
+        if let Some(record) = &self.background {
+            return self.run_in_background(location, record, log).await;
+        }
+        let (profile, stop) = (self.profile.as_deref(), process::stop_signal()?);
+        if !self.is_http() && !self.private {
+            let attaching = async {
+                let background = Background::of(&location)?;
+                anyhow::Ok((background.attach(profile, log).await?, background))
+            };
+            match attaching.await {
+                Ok((attachment, background)) => {
+                    let reload = async || drop(background.reload().await);
+                    let streams = stdio::standard_streams();
+                    return tokio::select! {
+                        biased;
+                        relayed = local::relay(&background, attachment, (profile, log), streams, stop) => relayed,
+                        () = process::on_hangup(reload)? => Ok(()),
+                    };
+                }
+                Err(error) => tracing::info!("this host gets a private gateway: {error:#}"),
+            }
+        }
+        self.run_here(location, log, stop).await
+    }
+
+    /// Serves HTTP, or one host of its own.
+    async fn run_here(
+        &self,
+        location: Location,
+        log: &'static Log,
+        stop: impl Future<Output = ()>,
+    ) -> Result<()> {
+        let profile = self.profile.as_deref();
+        let (app, listener) = self.open(location).await?;
+        let gateway = &app.gateway;
+        let server =
+            Server::new(&app, if self.is_http() { Kind::Http } else { Kind::Private }, log, None);
+        let local = server.listen(None);
+        let commands = async {
+            match local {
+                Ok(listener) => server.serve(listener).await,
+                Err(error) => {
+                    tracing::warn!("`mcpbay status` cannot reach this gateway: {error:#}")
+                }
+            }
+            pending::<()>().await
+        };
+        let workspace = match listener {
+            Some(_) => None,
+            None => Some(app.reloader.attach(Origin::current()).await?),
+        };
+        let serving = async {
+            if let Some(listener) = listener {
+                let role = Role::Endpoint { profile: profile.map(Arc::from) };
+                let console = Console::new(&app, &listener.0, role);
+                log_addresses(gateway, &listener.0, &console);
+                let routes = |mcp: Router, auth| mcp.merge(console.routes(auth));
+                endpoint::http::serve(gateway, listener, profile, routes, stop).await;
+            } else {
+                let session =
+                    gateway.sessions.open(SessionId::random(), Access::local(profile, workspace));
+                let drain = gateway.drain(stdio::DRAIN_TIMEOUT);
+                stdio::serve(gateway, session, stdio::standard_streams(), drain, stop).await;
+            }
+        };
+        run_until(&app, select(pin!(serving), pin!(commands)).map(drop)).await
+    }
+
+    /// Serves the hosts that attach, until the last has left. It prints one line for the process
+    /// that has started it: an empty one once it listens, or else the reason why it cannot.
+    async fn run_in_background(
+        &self,
+        location: Location,
+        record: &Path,
+        log: &'static Log,
+    ) -> Result<()> {
+        let (first_log, stop) = (log.subscribe(), process::stop_signal()?);
+        let starting = async {
+            let (app, _) = self.open(location).await?;
+            let server = Server::new(&app, Kind::Background, log, Some(first_log));
+            anyhow::Ok((server.listen(Some(record))?, server, app))
+        };
+        let started = starting.await;
+        let error = started.as_ref().err().map(|error| format!("{error:#}"));
+        let _ = writeln!(io::stdout(), "{}", error.unwrap_or_default());
+        let (listener, server, app) = started?;
+        let serving = async {
+            select(pin!(server.serve(listener)), pin!(stop)).await;
+        };
+        run_until(&app, serving).await?;
+        server.finish().await;
+        Ok(())
+    }
+
+    /// Loads the config, binds the HTTP socket if there is to be one, and starts the app.
+    async fn open(&self, location: Location) -> Result<(Arc<App>, Option<(Socket, TcpListener)>)> {
         let profile = self.profile.as_deref();
         let (config, problems) = match location.load_for(profile) {
             Ok(config) => (config, None),
@@ -60,21 +179,7 @@ impl Serve {
         }
         app.reloader.reset_folders_of_new_users(&gateway.config.get());
         problems.inspect(|problems| app.reloader.report_broken_config(problems));
-
-        let stop = process::stop_signal()?;
-        let serving = async {
-            if let Some(listener) = listener {
-                let role = Role::Endpoint { profile: profile.map(Arc::from) };
-                let console = Console::new(&app, &listener.0, role);
-                log_addresses(gateway, &listener.0, &console);
-                let routes = |mcp: Router, auth| mcp.merge(console.routes(auth));
-                endpoint::http::serve(gateway, listener, profile, routes, stop).await;
-            } else {
-                let streams = endpoint::stdio::standard_streams();
-                endpoint::stdio::serve(gateway, Access::local(profile), streams, stop).await;
-            }
-        };
-        run_until(&app, serving).await
+        Ok((app, listener))
     }
 }
 

@@ -1,6 +1,9 @@
 //! The settings for starting a server or connecting to it.
 
-use std::{convert::Infallible, path::PathBuf};
+use std::{
+    convert::Infallible,
+    path::{Component, Path, PathBuf, is_separator},
+};
 
 use anyhow::{Context, Result};
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
@@ -8,7 +11,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::config::{Mistake, OAuth, Scope, Template, looks_secret, safe_to_quote};
+use crate::config::{
+    Mistake, OAuth, PROJECT_MARKER, Scope, Template, looks_secret, paths::expand_home,
+    safe_to_quote,
+};
 
 /// How to start a server or connect to it.
 ///
@@ -109,13 +115,21 @@ impl Launch<Template> {
         self.values().into_iter().flat_map(Template::user_secrets)
     }
 
-    /// Looks for a mistake in the use of credentials.
+    /// Whether some value has `${project}`.
+    pub fn uses_project(&self) -> bool {
+        self.values().iter().any(|value| value.fill_with("").contains(PROJECT_MARKER))
+    }
+
+    /// Looks for a mistake in the use of credentials or of `${project}`.
     pub(super) fn find_mistake(&self, scope: Scope) -> Option<Mistake> {
         let destinations = match self {
             Self::Child(child) => [Some(&child.command), child.cwd.as_ref(), child.proxy.as_ref()],
             Self::Remote(remote) => [Some(&remote.url), remote.proxy.as_ref(), None],
             Self::Sysmon => return None,
         };
+        if matches!(self, Self::Remote(_)) && self.uses_project() {
+            return Some(("is remote, so ${project} does not apply", "remove it"));
+        }
         if destinations.into_iter().flatten().any(|value| value.user_secrets().next().is_some()) {
             return Some((
                 "has ${user:…} where a user could choose with it what runs, or where requests go",
@@ -177,6 +191,32 @@ pub(crate) fn secrets_in_url(value: &str) -> Vec<String> {
     let parts = url.path().split('/').chain([url.username()]).filter(|part| is_random(part));
     let query = url.query_pairs().filter(|(key, value)| looks_secret(key) || is_random(value));
     parts.chain(url.password()).map(str::to_owned).chain(query.map(|pair| pair.1.into())).collect()
+}
+
+impl ChildLaunch<String> {
+    /// The folder that the config makes the child run in: its `cwd`, or the config's own folder if
+    /// it names a file there. Otherwise the child runs in its caller's folder. This reads the disk.
+    pub fn configured_folder(&self) -> Option<PathBuf> {
+        if let Some(cwd) = &self.cwd {
+            return Some(self.base.join(expand_home(cwd)));
+        }
+        let is_beside_config = |word: &str| {
+            let path = Path::new(word);
+            // `.` and `..` exist everywhere, and mean the caller's folder.
+            let has_name = path.components().any(|it| matches!(it, Component::Normal(_)));
+            !path.has_root() && has_name && self.base.join(path).exists()
+        };
+        let command = Some(self.command.as_str()).filter(|it| it.contains(is_separator));
+        let args = self.args.iter().map(|arg| match arg.split_once('=') {
+            Some((option, value)) if option.starts_with('-') => value,
+            _ => arg,
+        });
+        // `python -m NAME` runs `NAME.py` from its working folder.
+        let mut modules = self.args.windows(2).filter(|pair| pair[0] == "-m");
+        let names_file = command.into_iter().chain(args).any(is_beside_config)
+            || modules.any(|pair| is_beside_config(&format!("{}.py", pair[1])));
+        names_file.then(|| self.base.clone())
+    }
 }
 
 impl RemoteLaunch<String> {

@@ -23,6 +23,8 @@ pub struct Server {
     /// The byte offset of the server's table in the config file.
     pub offset: usize,
     pub prefix: Option<String>,
+    /// The folders of the hosts that are offered the server. `None` means all clients.
+    pub projects: Option<Vec<String>>,
     pub(super) allow: Option<Spanned<Vec<Pattern>>>,
     pub(super) deny: Vec<Pattern>,
     /// The tools for which `install` tells the host to ask the user before each call.

@@ -8,9 +8,9 @@ use serde::Deserialize;
 
 use crate::{
     config::{
-        BUILTIN_SERVER, Backend, ChildLaunch, Launch, LaunchError, Loader, Mistake, OAuth, Pattern,
-        Period, RemoteLaunch, Scalar, Scope, Server, Spanned, Template, ToolOverride, Transport,
-        looks_secret,
+        BUILTIN_SERVER, Backend, ChildLaunch, Launch, LaunchError, Loader, Mistake, OAuth,
+        PROJECT_MARKER, Pattern, Period, RemoteLaunch, Scalar, Scope, Server, Spanned, Template,
+        ToolOverride, Transport, looks_secret,
     },
     wire::Revision,
 };
@@ -40,6 +40,8 @@ pub(crate) struct ServerEntry {
     pin: bool,
     scope: Scope,
     roots: bool,
+    /// Offer the server only to hosts in or below these folders, such as "~/code/*".
+    projects: Option<Vec<String>>,
     protocol: Option<Revision>,
     prefix: Option<String>,
     allow: Option<Spanned<Vec<Pattern>>>,
@@ -88,7 +90,7 @@ impl ServerEntry {
         let variables: Vec<_> = launch.values().into_iter().flat_map(Template::variables).collect();
         let secret_variables = variables.iter().filter(|(name, _)| looks_secret(name));
         loader.secrets.extend(secret_variables.map(|(_, value)| value.to_string()));
-        let sample = launch.map(|template| template.fill_with(""));
+        let sample = launch.map(|it| it.fill_with("").replace(PROJECT_MARKER, ""));
         loader.secrets.extend(sample.secrets());
         if let (Launch::Remote(remote), Some(url)) = (&sample, &self.url)
             && let Err(why) = remote.request_parts()
@@ -162,6 +164,7 @@ impl ServerEntry {
             }),
             offset,
             prefix: self.prefix.clone(),
+            projects: self.projects.clone(),
             allow: self.allow.clone(),
             deny: self.deny.clone(),
             confirm: self.confirm.clone(),

@@ -11,6 +11,10 @@ use crate::config::{
 /// The value that `Source::parse_allowing_unset` gives to an unset variable.
 pub(crate) const UNSET_VALUE: &str = "-unset-";
 
+/// Stands for `${project}` in a filled value until the child starts. The value is therefore the same
+/// in every project, and so is the server's cached list. No real path or variable has this character.
+pub(crate) const PROJECT_MARKER: &str = "\0";
+
 /// A value whose environment variables are filled in, but whose per-user values are not yet.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template(Vec<Part>);
@@ -156,6 +160,9 @@ impl Part {
     }
 
     fn parse(expression: &str, environment: Environment) -> Result<Self, ParseError> {
+        if expression == "project" {
+            return Ok(Self::Text(PROJECT_MARKER.into()));
+        }
         if expression == "user_dir" {
             return Ok(Self::User(UserValue::Folder));
         }

@@ -111,7 +111,11 @@ impl UserRequest {
     pub(crate) fn caller(&self) -> PageResult<Caller> {
         let asked = self.non_empty("profile");
         let may_view = self.is_admin() && self.config.profile(asked).is_ok();
-        let as_admin = || Access { user: self.member.user.clone(), profile: asked.map(Arc::from) };
+        let as_admin = || Access {
+            user: self.member.user.clone(),
+            profile: asked.map(Arc::from),
+            workspace: None,
+        };
         let access = self.own_access(asked).or_else(|| may_view.then(as_admin));
         Ok(self.caller_with(access.ok_or_else(|| self.not_found())?))
     }
@@ -133,7 +137,8 @@ impl UserRequest {
 
     /// The caller for requests that the console itself makes to the gateway.
     pub(crate) fn caller_with(&self, access: Access) -> Caller {
-        self.gateway().internal_caller(access, "mcpbay console")
+        let workspace = self.console.workspace().cloned();
+        self.gateway().internal_caller(Access { workspace, ..access }, "mcpbay console")
     }
 
     pub(crate) fn forbidden(&self) -> PageError {

@@ -141,6 +141,10 @@ impl Member {
                 allowed.into_iter().find(|name| requested.is_none_or(|it| it == &**name)).map(Some)
             }
         };
-        Ok(Access { user: self.user, profile: profile.ok_or(AuthError::UnknownProfile)? })
+        Ok(Access {
+            user: self.user,
+            profile: profile.ok_or(AuthError::UnknownProfile)?,
+            workspace: None,
+        })
     }
 }

@@ -35,10 +35,6 @@ use crate::quota::descriptors;
 
 /// How long shutdown waits for the last responses to be written.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
-/// A replica that is stopping rejects calls for at least this long, so that the load balancer has
-/// stopped using it before the socket closes. If the socket closed during a request, the balancer
-/// could not know whether that request had run.
-const MIN_REPLICA_DRAIN: Duration = Duration::from_secs(1);
 const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The limit on the request line and headers together. A token with many groups takes a quarter.
 const MAX_HEAD_SIZE: usize = 64 * 1024;
@@ -47,18 +43,13 @@ pub(super) async fn serve(
     endpoint: &Arc<Endpoint>,
     listener: TcpListener,
     router: Router,
-    stop: impl Future<Output = ()>,
+    drained: impl Future<Output = ()>,
 ) {
     let (graceful, connections) = (GracefulShutdown::new(), Connections::default());
     let gateway = &endpoint.gateway;
     // Connections are still accepted while calls drain, because a call may be waiting for the
     // client's response to a server request.
-    let mut drained = pin!(async {
-        stop.await;
-        let max_drain = gateway.config.get().http.drain.0;
-        let min_drain = if gateway.state.is_replica() { MIN_REPLICA_DRAIN } else { Duration::ZERO };
-        tokio::join!(gateway.drain(max_drain), sleep(min_drain));
-    });
+    let mut drained = pin!(drained);
     loop {
         let (stream, peer) = tokio::select! {
             () = &mut drained => break,

@@ -15,14 +15,15 @@ mod socket;
 mod sse;
 mod streamable;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
     routing::{get, post},
 };
 use dashmap::DashMap;
-use tokio::net::TcpListener;
+use futures_util::FutureExt;
+use tokio::{net::TcpListener, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use self::rejection::{HttpResult, Rejection};
@@ -33,6 +34,10 @@ use crate::{
     identity::SessionId,
 };
 
+/// A replica that is stopping rejects calls for at least this long, so that the load balancer has
+/// stopped using it before the socket closes. If the socket closed during a request, the balancer
+/// could not know whether that request had run.
+const MIN_REPLICA_DRAIN: Duration = Duration::from_secs(1);
 const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 
 /// The state that all HTTP handlers share.
@@ -58,16 +63,7 @@ pub(crate) async fn serve(
     routes: impl FnOnce(Router, Arc<Authenticator>) -> Router,
     stop: impl Future<Output = ()>,
 ) {
-    let requires_auth = !socket.is_loopback() || gateway.config.get().requires_auth();
-    let endpoint = Arc::new(Endpoint {
-        gateway: gateway.clone(),
-        socket,
-        auth: Arc::new(Authenticator::new(requires_auth)),
-        profile: profile.map(Arc::from),
-        sessions: sessions::Sessions::new(gateway),
-        streams: DashMap::new(),
-        closing: CancellationToken::new(),
-    });
+    let endpoint = Endpoint::new(gateway, socket, profile);
     let mcp = post(streamable::post).get(streamable::get).delete(streamable::delete);
     let sse = get(sse::open).post(sse::post);
     let router = Router::new()
@@ -84,14 +80,45 @@ pub(crate) async fn serve(
         .with_state(endpoint.clone());
     let router = routes(router, endpoint.auth.clone());
     tokio::select! {
-        () = listener::serve(&endpoint, listener, router, stop) => {}
+        () = listener::serve(&endpoint, listener, router, stop.then(|()| drain(gateway))) => {}
         () = endpoint.sessions.expire_idle() => {}
         () = endpoint.apply_reloads() => {}
     }
     endpoint.sessions.end_all();
 }
 
+/// Serves only `routes`, and no MCP, until `stop` resolves. The gateway is not drained then.
+pub(crate) async fn serve_only(
+    gateway: &Arc<Gateway>,
+    (socket, listener): (Socket, TcpListener),
+    routes: impl FnOnce(Arc<Authenticator>) -> Router,
+    stop: impl Future<Output = ()>,
+) {
+    let endpoint = Endpoint::new(gateway, socket, None);
+    listener::serve(&endpoint, listener, routes(endpoint.auth.clone()), stop).await;
+}
+
+/// Waits until the calls in flight have finished, or `http.drain` has passed.
+async fn drain(gateway: &Gateway) {
+    let max_drain = gateway.config.get().http.drain.0;
+    let min_drain = if gateway.state.is_replica() { MIN_REPLICA_DRAIN } else { Duration::ZERO };
+    tokio::join!(gateway.drain(max_drain), sleep(min_drain));
+}
+
 impl Endpoint {
+    fn new(gateway: &Arc<Gateway>, socket: Socket, profile: Option<&str>) -> Arc<Self> {
+        let requires_auth = !socket.is_loopback() || gateway.config.get().requires_auth();
+        Arc::new(Self {
+            gateway: gateway.clone(),
+            socket,
+            auth: Arc::new(Authenticator::new(requires_auth)),
+            profile: profile.map(Arc::from),
+            sessions: sessions::Sessions::new(gateway),
+            streams: DashMap::new(),
+            closing: CancellationToken::new(),
+        })
+    }
+
     /// After each reload, reads the certificate again, and ends the sessions and server instances
     /// of users who have lost access. Requests and streams check their own access.
     async fn apply_reloads(&self) {

@@ -9,7 +9,7 @@ use super::{Pause, UpstreamCall};
 use crate::{
     audit::{CallId, Journal, Outcome},
     gateway::Caller,
-    identity::User,
+    identity::Access,
     quota::Reservation,
     upstream::ServerRequest,
     wire::{Json, Object, Reply, RpcError},
@@ -27,7 +27,7 @@ pub(crate) struct Parking {
 /// A parked call, with the server request that it waits on.
 pub(crate) struct Parked {
     pub call: CallId,
-    user: User,
+    access: Access,
     /// The arguments that the server got. A retry cannot change them.
     arguments: Option<Json>,
     upstream: UpstreamCall,
@@ -75,15 +75,15 @@ impl Parking {
                 parking.end_parked(&expired, Outcome::Timeout, Err(error));
             }
         }));
-        let user = caller.user().clone();
-        let parked = Parked { call, user, arguments, upstream, request, _reservation, _expiry };
+        let access = caller.access().clone();
+        let parked = Parked { call, access, arguments, upstream, request, _reservation, _expiry };
         calls.insert(key, Box::new(parked));
         key
     }
 
-    pub(crate) fn retain_users(&self, keep: impl Fn(&User) -> bool) {
+    pub(crate) fn retain(&self, keep: impl Fn(&Access) -> bool) {
         let cancelled: Vec<_> =
-            self.calls.lock().extract_if(|_, parked| !keep(&parked.user)).collect();
+            self.calls.lock().extract_if(|_, parked| !keep(&parked.access)).collect();
         for (_, parked) in cancelled {
             self.end_parked(&parked, Outcome::Cancelled, Ok(Object::new()));
         }
@@ -91,7 +91,8 @@ impl Parking {
 
     /// Records the outcome of a call that will not be resumed.
     fn end_parked(&self, parked: &Parked, outcome: Outcome, reply: Reply) {
-        let (journal, user, call) = (self.journal.clone(), parked.user.name.clone(), parked.call);
+        let (journal, user, call) =
+            (self.journal.clone(), parked.access.user.name.clone(), parked.call);
         tokio::spawn(async move { journal.finish_paused(&user, call, outcome, &reply).await });
     }
 }

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     audit::{CallId, Journal},
     gateway::{Caller, RecentMap, content},
-    identity::User,
+    identity::Access,
     live_config::LiveConfig,
     upstream::ServerRequest,
     wire::{Json, Method, Object, Revision, RpcError},
@@ -109,9 +109,9 @@ impl PausedCalls {
         Self { config: config.clone(), sealer, parking, awaited_retries }
     }
 
-    /// Cancels the parked calls of every user for whom `keep` is false.
-    pub(crate) fn retain_users(&self, keep: impl Fn(&User) -> bool) {
-        self.parking.retain_users(keep);
+    /// Cancels the parked calls of every caller for whom `keep` is false.
+    pub(crate) fn retain(&self, keep: impl Fn(&Access) -> bool) {
+        self.parking.retain(keep);
     }
 
     /// Drops all parked calls.

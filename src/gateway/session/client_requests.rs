@@ -1,6 +1,9 @@
 //! Sends server requests to a legacy client, and receives its responses.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, LazyLock},
+};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -15,6 +18,8 @@ use crate::{
     upstream::ServerRequest,
     wire::{Json, Message, Method, Object, Reply, Request, RpcError},
 };
+
+static FIRST_ID: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..1 << 30));
 
 /// The requests that a session's client has been sent and has not answered yet.
 #[derive(Default)]
@@ -52,7 +57,8 @@ impl Session {
     ) -> impl Future<Output = Reply> + use<> {
         let (sender, response) = oneshot::channel();
         let mut requests = self.client_requests.lock();
-        requests.last_id += 1;
+        // The first id is random, so that a late answer to a gateway that has ended matches nothing.
+        requests.last_id = requests.last_id.max(*FIRST_ID) + 1;
         let id = Json::from(requests.last_id);
         let client = self.client().filter(|client| client.features.supports(&method, &params));
         let sent = client.and_then(|client| {

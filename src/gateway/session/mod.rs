@@ -18,6 +18,7 @@ use futures_util::{
     future::{AbortHandle, Abortable},
 };
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::{
     caller::Caller,
@@ -51,6 +52,8 @@ pub(crate) struct Sessions {
 pub(crate) struct Session {
     pub id: SessionId,
     pub access: Access,
+    /// Set once all of its calls have ended, and the session has been dropped.
+    pub dropped: CancellationToken,
     sessions: Arc<Sessions>,
     /// Set when a legacy client sends `initialize`.
     listener: OnceLock<Arc<Listener>>,
@@ -73,9 +76,15 @@ impl Sessions {
 
     /// Opens a session, which lasts until it is dropped.
     pub(crate) fn open(self: &Arc<Self>, id: SessionId, access: Access) -> Arc<Session> {
+        // Hosts are all the same user, but one that misbehaves must not use up the others' quota.
+        let share = match access.workspace {
+            Some(_) => self.quota.share(&format!("host {}", id.0).into()),
+            None => self.quota.share(&access.user.name),
+        };
         let session = Arc::new(Session {
             id,
-            reservation: self.quota.share(&access.user.name).reserve(SESSION_BYTES),
+            reservation: share.reserve(SESSION_BYTES),
+            dropped: CancellationToken::new(),
             access,
             sessions: self.clone(),
             listener: OnceLock::new(),
@@ -241,6 +250,7 @@ impl Drop for Session {
         if open.remove_if(&self.id, |_, session| session.strong_count() == 0).is_some() {
             catalog.end_session(&self.access.user, self.id);
         }
+        self.dropped.cancel();
     }
 }
 

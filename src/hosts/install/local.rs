@@ -14,7 +14,7 @@ use tempfile::NamedTempFile;
 use super::{EntryTransport, Variable};
 use crate::{
     config::{Config, Location, paths},
-    environment::inherited,
+    environment::{self, inherited},
 };
 
 /// Parts of the names of variables that downloads may need, such as proxy settings. Some hosts pass
@@ -57,12 +57,16 @@ fn variables(location: &Location) -> anyhow::Result<IndexSet<String>> {
         names.borrow_mut().insert(name.to_owned());
         env::var(name).ok().or(Some(String::new()))
     })?;
-    let (mut names, usual) = (names.into_inner(), inherited(&[]));
+    let (mut names, usual) = (names.into_inner(), inherited(&environment::current(), &[]));
     for child in config.servers.iter().filter_map(|server| server.backend.child()) {
         names.extend(child.inherit_env.iter().filter(|it| !it.contains(['*', '?'])).cloned());
         // `*` is skipped, because it would put this terminal's whole environment into the entry.
         let patterns: Vec<_> = child.inherit_env.iter().filter(|it| *it != "*").cloned().collect();
-        names.extend(inherited(&patterns).into_keys().filter(|it| !usual.contains_key(it)));
+        names.extend(
+            inherited(&environment::current(), &patterns)
+                .into_keys()
+                .filter(|it| !usual.contains_key(it)),
+        );
     }
     let is_network = |name: &String| NETWORK.iter().any(|part| name.to_uppercase().contains(part));
     names.extend(usual.into_keys().filter(is_network));

@@ -12,7 +12,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub(crate) use self::builtin::StatusSource;
-use self::{builtin::BuiltinConnector, child::ChildConnector, remote::RemoteConnector};
+use self::{
+    builtin::BuiltinConnector,
+    child::{ChildConnector, ChildSettings},
+    remote::RemoteConnector,
+};
 use super::{
     Failure,
     rpc::{Connection, LinkContext},
@@ -22,6 +26,7 @@ use crate::{
     credentials::{BearerAuth, ResolveError},
     http_client::HttpClients,
     identity::ViewSelector,
+    store::State,
     sysmon::Monitor,
 };
 
@@ -79,6 +84,7 @@ pub(crate) struct Connectors {
     pub http_clients: Arc<HttpClients>,
     pub monitor: Arc<Monitor>,
     pub status: StatusSource,
+    pub state: State,
 }
 
 impl ConnectorFactory for Connectors {
@@ -88,9 +94,13 @@ impl ConnectorFactory for Connectors {
         bearer: Option<Arc<BearerAuth>>,
         selector: &ViewSelector,
     ) -> Box<dyn Connector> {
-        let Self { http_clients, monitor, status } = self;
+        let Self { http_clients, monitor, status, state } = self;
         match launch {
-            Launch::Child(launch) => Box::new(ChildConnector { launch, stderr: Arc::default() }),
+            Launch::Child(launch) => {
+                let (access, state) = (selector.access.clone(), state.clone());
+                let settings = ChildSettings { launch, access, state };
+                Box::new(ChildConnector { settings, stderr: Arc::default() })
+            }
             Launch::Remote(launch) => {
                 Box::new(RemoteConnector { launch, bearer, clients: http_clients.clone() })
             }

@@ -43,7 +43,11 @@ impl Instance {
     /// Returns a lease, and starts the server if necessary. Concurrent callers share one start.
     pub(crate) async fn lease(self: &Arc<Self>, requester: Requester) -> Result<Lease, Failure> {
         self.add_requester(requester);
-        self.status.lock().leases += 1;
+        {
+            let mut status = self.status.lock();
+            status.leases += 1;
+            status.hosts.add_user(requester.session);
+        }
         let usage = Usage { instance: self.clone(), is_subscription: false };
         let mut has_seen_start = false;
         loop {

@@ -1,7 +1,9 @@
 //! An instance is one owner's child process or remote session of a server. It is started on demand.
 
+use crate::workspace::Placement;
 mod capacity;
 mod eras;
+mod hosts;
 mod lease;
 mod pool;
 mod start_slots;
@@ -51,7 +53,9 @@ const MAX_UNWATCHED_AGE: Duration = Duration::from_secs(10);
 pub(crate) struct Instance {
     pub backend: Arc<Backend>,
     pub handshake: Handshake,
-    /// A hash that is equal for all instances with the same launch settings and credentials.
+    pub placement: Placement,
+    /// A hash that is equal for all instances with the same launch settings and credentials, in
+    /// whatever project they run.
     pub fingerprint: String,
     pub connector: Box<dyn Connector>,
     context: Arc<LinkContext>,
@@ -85,6 +89,7 @@ impl Instance {
         backend: &Arc<Backend>,
         selector: &ViewSelector,
         handshake: Handshake,
+        placement: Placement,
     ) -> Arc<Self> {
         let user = &selector.access.user;
         let ResolvedLaunch { launch, account, login, secrets } =
@@ -123,6 +128,7 @@ impl Instance {
             Self {
                 backend: backend.clone(),
                 handshake,
+                placement,
                 fingerprint,
                 connector,
                 context: Arc::new(context),

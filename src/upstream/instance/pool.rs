@@ -132,8 +132,12 @@ impl Pool {
         if backend.scope == Scope::Shared || is_per_view {
             handshake.features = ClientFeatures::default();
         }
+        let workspace = selector.access.workspace.as_ref();
+        let placement = workspace.map(|it| it.placement(backend)).unwrap_or_default();
         let is_candidate = |instance: &&Arc<Instance>| {
-            instance.backend == *backend && (!is_per_view || instance.selector == *selector)
+            instance.backend == *backend
+                && instance.placement == placement
+                && (!is_per_view || instance.selector == *selector)
         };
         let exact = |all: &[Arc<Instance>]| {
             all.iter().filter(is_candidate).find(|it| it.handshake == handshake).cloned()
@@ -141,12 +145,15 @@ impl Pool {
         let known = self.instances.get(&key).map(|all| all.clone()).unwrap_or_default();
         let suitable =
             || known.iter().filter(is_candidate).find(|it| it.is_compatible(handshake)).cloned();
-        exact(&known).or_else(suitable).unwrap_or_else(|| {
-            let created = Instance::new(&self.context, backend, selector, handshake);
+        let instance = exact(&known).or_else(suitable).unwrap_or_else(|| {
+            let created =
+                Instance::new(&self.context, backend, selector, handshake, placement.clone());
             let mut all = self.instances.entry(key).or_default();
             // Another user may have created a shared instance in the meantime.
             exact(&all).unwrap_or_else(|| all.push_mut(created).clone())
-        })
+        });
+        workspace.inspect(|workspace| instance.status.lock().hosts.bind(workspace));
+        instance
     }
 
     /// Returns the approximate number of running children.
@@ -158,13 +165,18 @@ impl Pool {
         self.instances.iter().flat_map(|entry| entry.value().clone()).collect()
     }
 
-    /// Retires the instances whose server settings differ in `config`. No instance is created until
-    /// the guard is dropped, so hold it until `config` is in force. This blocks.
-    pub(crate) fn retire_changed(&self, config: &Config) -> impl Sized + use<'_> {
+    /// Retires the instances whose server settings are in none of the `configs`: the next config,
+    /// and each host's copy of it. No instance is created until the guard is dropped, so hold it
+    /// until they are in force. This blocks.
+    pub(crate) fn retire_changed(&self, configs: &[&Config]) -> impl Sized + use<'_> {
         let guard = self.settings.write();
-        let backends: HashMap<_, _> =
-            config.servers.iter().map(|server| (server.name(), &server.backend)).collect();
-        self.retain(|_, it| backends.get(&*it.backend.name) == Some(&&it.backend));
+        let mut backends = HashMap::<_, Vec<_>>::new();
+        for server in configs.iter().flat_map(|config| &config.servers) {
+            backends.entry(server.name()).or_default().push(&server.backend);
+        }
+        self.retain(|_, it| {
+            backends.get(&*it.backend.name).is_some_and(|all| all.contains(&&it.backend))
+        });
         guard
     }
 
@@ -200,7 +212,8 @@ impl Pool {
     pub(crate) fn end_session(&self, user: &User, session: SessionId) {
         let own = self.instances.remove(&(Some(user.clone()), Some(session)));
         own.iter().flat_map(|(_, instances)| instances).for_each(|instance| instance.retire());
-        if let Some(instances) = self.instances.get(&(Some(user.clone()), None)) {
+        for key in [(Some(user.clone()), None), (None, None)] {
+            let Some(instances) = self.instances.get(&key) else { continue };
             instances.iter().for_each(|instance| instance.remove_requester(session));
         }
     }

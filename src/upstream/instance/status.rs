@@ -4,7 +4,10 @@ use std::{collections::HashSet, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::state_loss::{Callers, StateLoss};
+use super::{
+    hosts::Hosts,
+    state_loss::{Callers, StateLoss},
+};
 use crate::{
     identity::Requester,
     upstream::{Failure, Listing, rpc::Connection},
@@ -54,6 +57,7 @@ pub(super) struct Status {
     pub tools_announced_at: Option<Instant>,
     /// The clients that use the instance. Unsolicited messages may be meant for any of them.
     pub requesters: HashSet<Requester>,
+    pub hosts: Hosts,
 }
 
 impl Status {

@@ -20,9 +20,10 @@ impl Instance {
     }
 
     pub(super) fn remove_requester(&self, session: SessionId) {
-        let requesters = &mut self.status.lock().requesters;
+        let mut status = self.status.lock();
+        status.hosts.remove_user(session);
         for era in [Era::Legacy, Era::Modern] {
-            requesters.remove(&Requester { session: Some(session), era });
+            status.requesters.remove(&Requester { session: Some(session), era });
         }
     }
 

@@ -40,9 +40,11 @@ pub(crate) struct Program {
     pub leading_args: &'static [&'static str],
 }
 
-/// Returns `path`, followed by the usual install folders that exist.
-pub(crate) fn search_path(path: Option<&OsString>) -> OsString {
-    let mut folders: Vec<_> = path.into_iter().flat_map(env::split_paths).collect();
+/// Returns `path`, followed by the usual install folders that exist. A relative folder in `path`
+/// starts at `base`, or it would find a launcher's helpers in the project.
+pub(crate) fn search_path(path: Option<&OsString>, base: &Path) -> OsString {
+    let folders = path.into_iter().flat_map(env::split_paths);
+    let mut folders: Vec<_> = folders.map(|folder| base.join(folder)).collect();
     for usual in usual_folders().into_iter().filter(|folder| folder.is_dir()) {
         if !folders.contains(&usual) {
             folders.push(usual);

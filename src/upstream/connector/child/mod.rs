@@ -1,5 +1,6 @@
 //! The connector for servers that run as child processes of the gateway.
 
+mod command;
 #[cfg_attr(unix, path = "group_unix.rs")]
 #[cfg_attr(windows, path = "group_windows.rs")]
 mod group;
@@ -11,28 +12,25 @@ pub(crate) mod sweep;
 mod tests;
 
 use std::{
-    process::Stdio,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use async_trait::async_trait;
 use futures_util::{FutureExt, future::join};
 use tokio::{
-    process::{ChildStderr, ChildStdin, ChildStdout, Command},
+    process::{ChildStderr, ChildStdin, ChildStdout},
     sync::Semaphore,
     task::spawn_blocking,
     time::timeout,
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
+pub(super) use self::command::ChildSettings;
 use self::{group::ProcessGroup, stderr::StderrTail};
 use super::Connector;
 use crate::{
-    config::{ChildLaunch, looks_secret, paths::expand_home, secrets_in_url},
-    environment,
-    redact::Secrets,
     upstream::{
         Failure,
         rpc::{Connection, Link, LinkContext, Pipe},
@@ -52,7 +50,7 @@ type StdStreams = (Option<ChildStdin>, Option<ChildStdout>, Option<ChildStderr>)
 
 #[derive(Clone)]
 pub(super) struct ChildConnector {
-    pub launch: ChildLaunch<String>,
+    pub settings: ChildSettings,
     pub stderr: Arc<StderrTail>,
 }
 
@@ -83,8 +81,8 @@ impl Connector for ChildConnector {
 
 impl ChildConnector {
     fn start(self, context: &Arc<LinkContext>) -> anyhow::Result<Connection> {
-        let (group, streams) = ProcessGroup::spawn(command(&self.launch, &context.secrets.all)?)
-            .with_context(|| format!("cannot run `{}`", self.launch.command))?;
+        let (group, streams) = ProcessGroup::spawn(self.settings.command(context)?)
+            .with_context(|| format!("cannot run `{}`", self.settings.launch.command))?;
         self.stderr.clear();
         let pipe = Pipe::new(Queue::with_share(&context.share));
         let (link, ended) = (Link::new(context, pipe.clone()), CancellationToken::new());
@@ -93,29 +91,6 @@ impl ChildConnector {
         context.tasks.spawn(running.map(|()| drop(ended)));
         Ok(connection)
     }
-}
-
-fn command(launch: &ChildLaunch<String>, secrets: &Secrets) -> anyhow::Result<Command> {
-    let cwd = launch.base.join(expand_home(launch.cwd.as_deref().unwrap_or(".")));
-    ensure!(cwd.is_dir(), "its `cwd`, {}, is not a folder", cwd.display());
-    // Inherited secrets are not in the config, but the child may still print them to stderr.
-    for (name, value) in environment::inherited(&launch.inherit_env) {
-        let Some(value) = value.to_str() else { continue };
-        let whole = looks_secret(&name).then(|| value.to_owned());
-        secrets.add_configured(secrets_in_url(value).into_iter().chain(whole));
-    }
-    let mut environment = environment::for_child(launch);
-    let search_path = locate::search_path(environment.get(&environment::key("PATH")));
-    let program =
-        locate::program(&expand_home(&launch.command), &search_path, &[&launch.base, &cwd])?;
-    // A launcher must find its own helpers. For example, `npx` needs `node`.
-    environment.insert(environment::key("PATH"), search_path);
-
-    let mut command = Command::new(program.path);
-    command.args(program.leading_args).args(launch.args.iter().map(|arg| expand_home(arg)));
-    command.env_clear().envs(environment).current_dir(cwd);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    Ok(command)
 }
 
 /// Reads and writes the child's pipes until the link closes, and then ends the child and all its

@@ -164,3 +164,8 @@ async fn scan(is_wanted: impl Fn(u64) -> bool) -> Vec<(Pid, u64)> {
     let own = getpid();
     tagged.copied().filter(|&(pid, tag)| pid != own && is_wanted(tag)).collect()
 }
+
+/// Whether this process descends from another gateway's child, and will be ended with that child.
+pub(crate) fn is_tagged() -> bool {
+    tag::is_own_process_tagged()
+}

@@ -49,3 +49,7 @@ fn tag_of(pid: Pid) -> Option<u64> {
     let limits = fs::read_to_string(format!("/proc/{}/limits", pid.as_raw_pid())).ok()?;
     limits.split_once("Max file locks")?.1.split_whitespace().next()?.parse().ok()
 }
+
+pub(crate) fn is_own_process_tagged() -> bool {
+    getrlimit(Resource::Locks).current.is_some_and(|limit| limit > u32::MAX.into())
+}

@@ -41,3 +41,7 @@ fn tagged(which: ProcessesToUpdate) -> Vec<(Pid, u64)> {
     });
     tags.collect()
 }
+
+pub fn is_own_process_tagged() -> bool {
+    env::var_os(VARIABLE).is_some()
+}

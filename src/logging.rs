@@ -8,7 +8,9 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
+use tokio::sync::broadcast;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
@@ -18,11 +20,14 @@ const FORMAT_VARIABLE: &str = "MCPBAY_LOG_FORMAT";
 pub(crate) const ALWAYS: &str = "mcpbay::always";
 /// When this much is waiting to be written, further lines are dropped and counted.
 const MAX_BUFFERED_BYTES: usize = 4 * 1024 * 1024;
+/// A subscriber that is further behind than this misses batches.
+const MAX_UNSENT_BATCHES: usize = 64;
 /// How long lines are collected before they are written.
 const BATCH_DELAY: Duration = Duration::from_millis(20);
 
-#[derive(Default)]
-pub struct Log {
+pub(crate) struct Log {
+    /// Gets each batch too, for the hosts of a background gateway.
+    batches: broadcast::Sender<Bytes>,
     buffer: Mutex<Buffer>,
     changed: Condvar,
 }
@@ -32,13 +37,15 @@ struct Buffer {
     text: Vec<u8>,
     dropped: usize,
     is_being_written: bool,
-    is_closing: bool,
+    is_flushing: bool,
 }
 
 /// Installs the logger. Commands other than `serve` report their own errors, so by default they log
 /// very little.
 pub(crate) fn start(is_serving: bool) -> &'static Log {
-    let log: &'static Log = Box::leak(Box::default());
+    let (batches, (buffer, changed)) =
+        (broadcast::Sender::new(MAX_UNSENT_BATCHES), Default::default());
+    let log: &'static Log = Box::leak(Box::new(Log { batches, buffer, changed }));
     let asked = env::var(FILTER_VARIABLE).or_else(|_| env::var("RUST_LOG"));
     let asked = asked.ok().and_then(|filter| filter.parse().ok());
     let default = if is_serving { "info" } else { "error,mcpbay::upstream::rpc::context=warn" };
@@ -59,15 +66,21 @@ pub(crate) fn start(is_serving: bool) -> &'static Log {
 }
 
 impl Log {
+    /// Returns a receiver of the text that is logged from now on.
+    pub(crate) fn subscribe(&self) -> broadcast::Receiver<Bytes> {
+        self.batches.subscribe()
+    }
+
     fn write_batches(&self) {
         let mut buffer = self.buffer.lock();
         loop {
             self.changed.wait_while(&mut buffer, |buffer| buffer.text.is_empty());
-            self.changed.wait_while_for(&mut buffer, |buffer| !buffer.is_closing, BATCH_DELAY);
+            self.changed.wait_while_for(&mut buffer, |buffer| !buffer.is_flushing, BATCH_DELAY);
             let Buffer { text, dropped, .. } = std::mem::take(&mut *buffer);
             buffer.is_being_written = true;
             parking_lot::MutexGuard::unlocked(&mut buffer, || {
                 let _ = io::stderr().write_all(&text);
+                let _ = self.batches.send(text.into());
                 if dropped > 0 {
                     tracing::warn!("{dropped} log lines were dropped, because stderr was not read");
                 }
@@ -77,10 +90,10 @@ impl Log {
         }
     }
 
-    /// Waits briefly for the last lines to be written.
-    pub fn flush(&self) {
+    /// Waits briefly for the lines so far to be written. This blocks.
+    pub(crate) fn flush(&self) {
         let mut buffer = self.buffer.lock();
-        buffer.is_closing = true;
+        buffer.is_flushing = true;
         self.changed.notify_all();
         let is_busy = |buffer: &mut Buffer| buffer.is_being_written || !buffer.text.is_empty();
         self.changed.wait_while_for(&mut buffer, is_busy, 10 * BATCH_DELAY);

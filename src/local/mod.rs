@@ -1,0 +1,22 @@
+//! The local socket, through which hosts and commands reach a gateway that is running.
+//!
+//! Every gateway listens on one, which only its OS user can open, and puts a [`Record`] of it in
+//! the state folder. `mcpbay serve` finds the background gateway of its config there, or starts
+//! it, and then only relays its host's messages.
+
+mod background;
+mod console;
+mod relay;
+mod request;
+mod server;
+mod socket;
+mod tracker;
+
+pub(crate) use self::{
+    background::{Background, launch},
+    console::OpenConsole,
+    relay::relay,
+    request::{Kind, Request},
+    server::Server,
+    socket::{Connection, Record},
+};

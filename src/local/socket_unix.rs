@@ -1,0 +1,57 @@
+//! A Unix socket, in a folder that only its owner can enter.
+
+use std::{
+    fs::Permissions,
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use tempfile::{TempDir, TempPath};
+use tokio::net::UnixListener;
+pub(crate) use tokio::net::UnixStream as Stream;
+
+/// The longest path of a socket that every Unix takes.
+const MAX_PATH_LEN: usize = 100;
+
+pub(crate) struct Listener {
+    listener: UnixListener,
+    _file: TempPath,
+    _folder: Option<TempDir>,
+}
+
+impl Listener {
+    /// Listens in `folder`, or in a new temporary folder if its path is too long for a socket.
+    pub(crate) fn bind(folder: &Path, name: &str) -> io::Result<(Self, PathBuf)> {
+        let (mut path, mut _folder) = (folder.join(name).with_extension("sock"), None);
+        if path.as_os_str().len() > MAX_PATH_LEN {
+            let mut builder = tempfile::Builder::new();
+            builder.prefix("mcpbay-").permissions(Permissions::from_mode(0o700));
+            path = _folder.insert(builder.tempdir_in("/tmp")?).path().join("sock");
+        }
+        let (listener, _file) = (UnixListener::bind(&path)?, TempPath::try_from_path(&path)?);
+        Ok((Self { listener, _file, _folder }, path))
+    }
+
+    /// Other users are turned away here too, in case someone has opened up the state folder.
+    pub(crate) async fn accept(&self) -> io::Result<Stream> {
+        loop {
+            let (stream, _) = self.listener.accept().await?;
+            if stream
+                .peer_cred()
+                .is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw())
+            {
+                return Ok(stream);
+            }
+        }
+    }
+}
+
+pub(crate) async fn connect(address: &Path) -> io::Result<Stream> {
+    Stream::connect(address).await
+}
+
+/// A path to the file that this process runs. On Linux it still works after an upgrade.
+pub(crate) fn own_program() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}

@@ -1,0 +1,103 @@
+//! Builds a child's command: its program, its folder and its environment.
+
+use std::{path::Path, process::Stdio};
+
+use anyhow::{Context, Result, ensure};
+use tokio::process::Command;
+
+use super::locate;
+use crate::{
+    config::{
+        ChildLaunch, Launch, PROJECT_MARKER, Scope, looks_secret, paths::expand_home,
+        secrets_in_url,
+    },
+    environment::{self, SSH_AGENT, Variables},
+    identity::Access,
+    redact::EVERYONE,
+    store::State,
+    upstream::rpc::LinkContext,
+};
+
+/// All that a child's command is built from.
+#[derive(Clone)]
+pub(crate) struct ChildSettings {
+    pub launch: ChildLaunch<String>,
+    /// That of the caller for whom the instance was created.
+    pub access: Access,
+    pub state: State,
+}
+
+impl ChildSettings {
+    /// This reads the disk.
+    pub(super) fn command(&self, context: &LinkContext) -> Result<Command> {
+        let launch = self.with_project()?;
+        let cwd = match (
+            self.launch.configured_folder().and(launch.configured_folder()),
+            &self.access.workspace,
+        ) {
+            (Some(configured), _) => configured,
+            (None, Some(workspace)) => workspace.project.clone(),
+            (None, None) if context.backend.scope == Scope::Shared => {
+                self.state.user_folder(EVERYONE)?
+            }
+            (None, None) => self.state.user_folder(&self.access.user.name)?,
+        };
+        let what = if launch.cwd.is_some() { "`cwd`" } else { "working folder" };
+        ensure!(cwd.is_dir(), "its {what}, {}, is not a folder", cwd.display());
+
+        // A project may be an untrusted checkout, so no program is looked up in it.
+        let has_own_cwd = self.launch.cwd.as_ref().is_some_and(|it| !it.contains(PROJECT_MARKER));
+        let bases: &[&Path] = if has_own_cwd { &[&launch.base, &cwd] } else { &[&launch.base] };
+        let mut environment = environment::for_child(&launch, self.inherited(context));
+        let search_path =
+            locate::search_path(environment.get(&environment::key("PATH")), &launch.base);
+        let program = locate::program(&expand_home(&launch.command), &search_path, bases)?;
+        // A launcher must find its own helpers. For example, `npx` needs `node`.
+        environment.insert(environment::key("PATH"), search_path);
+
+        let mut command = Command::new(program.path);
+        command.args(program.leading_args).args(launch.args.iter().map(|arg| expand_home(arg)));
+        command.env_clear().envs(environment).current_dir(cwd);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Ok(command)
+    }
+
+    /// Returns the launch settings with `${project}` filled in.
+    fn with_project(&self) -> Result<ChildLaunch<String>> {
+        let fill = |value: &String| {
+            if !value.contains(PROJECT_MARKER) {
+                return Ok(value.clone());
+            }
+            let workspace = self.access.workspace.as_ref();
+            let workspace =
+                workspace.context("it uses ${project}, and a client over HTTP has none")?;
+            let project =
+                workspace.project.to_str().context("the path of the project is not Unicode")?;
+            anyhow::Ok(value.replace(PROJECT_MARKER, project))
+        };
+        let Launch::Child(launch) = Launch::Child(self.launch.clone()).try_map(fill)? else {
+            unreachable!("filling in values keeps the kind of launch")
+        };
+        Ok(launch)
+    }
+
+    /// Returns what the child inherits from its host, or over HTTP from the gateway.
+    fn inherited(&self, context: &LinkContext) -> Variables {
+        let all = self
+            .access
+            .workspace
+            .as_ref()
+            .map_or_else(environment::current, |it| it.variables.clone());
+        let mut names = self.launch.inherit_env.clone();
+        names.extend((!context.config.get().requires_auth()).then(|| SSH_AGENT.into()));
+        let inherited = environment::inherited(&all, &names);
+        // Inherited secrets are not in the config, but the child may still print them to stderr.
+        for (name, value) in
+            inherited.iter().filter_map(|(name, value)| Some((name, value.to_str()?)))
+        {
+            let whole = looks_secret(name).then(|| value.to_owned());
+            context.secrets.all.add_configured(secrets_in_url(value).into_iter().chain(whole));
+        }
+        inherited
+    }
+}

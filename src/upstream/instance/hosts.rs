@@ -1,0 +1,54 @@
+//! Which of the attached hosts an instance serves, so that it stops when they have left.
+
+use std::{collections::HashSet, sync::Arc};
+
+use super::{Instance, RunState};
+use crate::{identity::SessionId, workspace::Workspace};
+
+#[derive(Default)]
+pub(super) struct Hosts {
+    /// The workspaces whose views have the instance. It is empty for a client over HTTP.
+    bound: Vec<Arc<Workspace>>,
+    /// The sessions that have called the instance or subscribed to it, and are still open.
+    users: HashSet<SessionId>,
+    has_had_users: bool,
+}
+
+impl Hosts {
+    pub(super) fn bind(&mut self, workspace: &Arc<Workspace>) {
+        self.bound.retain(|it| it != workspace && !it.detached.is_cancelled());
+        self.bound.push(workspace.clone());
+    }
+
+    pub(super) fn add_user(&mut self, session: Option<SessionId>) {
+        if let Some(session) = session.filter(|_| !self.bound.is_empty()) {
+            self.users.insert(session);
+            self.has_had_users = true;
+        }
+    }
+
+    pub(super) fn remove_user(&mut self, session: SessionId) {
+        self.users.remove(&session);
+    }
+}
+
+impl Instance {
+    /// Whether every host that has used the instance has left, or every host that could use it.
+    pub(crate) fn is_abandoned(&self) -> bool {
+        let Hosts { bound, users, has_had_users } = &self.status.lock().hosts;
+        !bound.is_empty()
+            && (*has_had_users && users.is_empty()
+                || bound.iter().all(|it| it.detached.is_cancelled()))
+    }
+
+    /// Waits until the server has started, has failed to, or is not being started.
+    pub(crate) async fn wait_until_started(&self) {
+        self.wait_until(|status| !matches!(status.run_state, RunState::Starting)).await;
+    }
+
+    /// Waits until the server and its descendants have ended.
+    pub(crate) async fn wait_until_stopped(&self) {
+        self.wait_until(|it| matches!(it.run_state, RunState::Stopped | RunState::Down { .. }))
+            .await;
+    }
+}
