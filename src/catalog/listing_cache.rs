@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::TaskTracker;
 
+use crate::wire::Era;
 use crate::{
     config::Period,
     identity::Handshake,
@@ -218,7 +219,9 @@ fn key(instance: &Instance) -> (String, Handshake) {
 impl FileNames {
     fn of(instance: &Instance) -> Self {
         let fingerprint = &instance.fingerprint;
-        let handshake = blake3::hash(format!("{:?}", instance.handshake).as_bytes()).to_hex();
+        let Handshake { era, features } = instance.handshake;
+        let handshake = format!("{} {}", era == Era::Modern, features.to_capabilities().to_json());
+        let handshake = blake3::hash(handshake.as_bytes()).to_hex();
         Self {
             exact: format!("{fingerprint}-{}.list", &handshake[..8]),
             latest: format!("{fingerprint}.list"),

@@ -110,12 +110,12 @@ impl Catalog {
         let unlisted = first.servers().enumerate().filter(|(_, (mount, instance))| {
             mount.is_reachable
                 && may_have(&first.view, mount)
-                && (!self.listings.is_fresh(instance) || instance.has_announced_tools())
+                && (!self.listings.is_fresh(instance) || instance.has_unfetched_tool_change())
         });
         let list = async |mount: usize| {
             let instance = &first.instances[mount];
             let started = instance.lease(selector.requester()).await;
-            if instance.has_announced_tools() {
+            if instance.has_unfetched_tool_change() {
                 let _ = timeout(REFRESH_WAIT, instance.refresh()).await;
             }
             (mount, started)

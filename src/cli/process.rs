@@ -66,6 +66,6 @@ pub(crate) fn on_hangup(reload: impl AsyncFn()) -> io::Result<impl Future<Output
 }
 
 #[cfg(windows)]
-pub fn on_hangup(_: impl AsyncFn()) -> io::Result<impl Future<Output = ()>> {
+pub(crate) fn on_hangup(_: impl AsyncFn()) -> io::Result<impl Future<Output = ()>> {
     Ok(std::future::pending())
 }

@@ -22,8 +22,12 @@ impl Table {
         Self { rows: Vec::new(), widths: min_widths.into(), right_aligned: None }
     }
 
-    pub(crate) fn add(&mut self, cells: impl IntoIterator<Item: Into<String>>) -> io::Result<()> {
+    pub(crate) fn add(&mut self, cells: impl IntoIterator<Item: Into<String>>) {
         self.rows.push(cells.into_iter().map(Into::into).collect());
+    }
+
+    /// Prints the rows so far if there are many. A table without end must call this after each row.
+    pub(crate) fn flush_if_full(&mut self) -> io::Result<()> {
         if self.rows.len() < MAX_BUFFERED_ROWS { Ok(()) } else { self.flush() }
     }
 

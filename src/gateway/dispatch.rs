@@ -130,7 +130,9 @@ impl Gateway {
         let subject = reference.text(key).unwrap_or_default().into_owned();
         let target = self.router.locate_or_refuse(caller, &method, &subject).await?;
         let rates = caller.access().rates(&self.config.get());
-        self.rate_limiter.admit(&caller.user().name, rates).map_err(RpcError::invalid_params)?;
+        self.rate_limiter
+            .check_and_count(&caller.user().name, rates)
+            .map_err(RpcError::invalid_params)?;
         reference.set(key, target.original.clone());
         params.set("ref", reference);
         match request_once(&self.router, caller, &target, Method::Complete, params).await {

@@ -22,7 +22,7 @@ use std::{sync::Arc, time::Duration};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{
-    bridge::{PausedCalls, Sealer, Tasks},
+    bridge::{PausedCalls, Signer, Tasks},
     router::Router,
     session::Sessions,
     subscriptions::Subscriptions,
@@ -74,11 +74,11 @@ impl Gateway {
         journal: Arc<Journal>,
         quota: Arc<Quota>,
     ) -> Arc<Self> {
-        let (router, sealer) = (Router::new(&catalog), Sealer::new(&state));
+        let (router, signer) = (Router::new(&catalog), Signer::new(&state));
         let sessions = Sessions::new(config.clone(), catalog.clone(), quota.clone());
-        let tasks = Tasks::new(&router, &sealer, &journal);
+        let tasks = Tasks::new(&router, &signer, &journal);
         Arc::new(Self {
-            paused: PausedCalls::new(&config, sealer, &journal),
+            paused: PausedCalls::new(&config, signer, &journal),
             subscriptions: Subscriptions::new(&config, &router, &tasks, &sessions),
             draining: CancellationToken::new(),
             requests: TaskTracker::new(),

@@ -39,18 +39,18 @@ pub(crate) struct Router {
     pub catalog: Arc<Catalog>,
     /// For each URI without a prefix, the server that last sent it to the user as a link. The key
     /// is the digest of the URI.
-    links: RecentMap<blake3::Hash, Arc<str>>,
+    uri_servers: RecentMap<blake3::Hash, Arc<str>>,
 }
 
 impl Router {
     pub(crate) fn new(catalog: &Arc<Catalog>) -> Arc<Self> {
-        Arc::new(Self { catalog: catalog.clone(), links: RecentMap::default() })
+        Arc::new(Self { catalog: catalog.clone(), uri_servers: RecentMap::default() })
     }
 
     /// Remembers which server sent this URI, so that a later read of it goes to that server.
     pub(crate) fn remember_link(&self, caller: &Caller, uri: &str, mount: &Mount) {
         let server = mount.server.backend.name.clone();
-        self.links.insert(caller.user(), blake3::hash(uri.as_bytes()), server);
+        self.uri_servers.insert(caller.user(), blake3::hash(uri.as_bytes()), server);
     }
 
     /// Like [`Self::locate`], but fails with the error for the client.
@@ -73,7 +73,7 @@ impl Router {
     ) -> Result<Target, LookupError> {
         let selector = &caller.selector;
         if *method == Method::ReadResource {
-            let linked_by = self.links.get(caller.user(), &blake3::hash(subject.as_bytes()));
+            let linked_by = self.uri_servers.get(caller.user(), &blake3::hash(subject.as_bytes()));
             let lookup = |view: &View| view.resource(subject, linked_by.as_deref());
             let may_have = |view: &View, mount: &Mount| {
                 mount.namespace.original(subject).is_some()

@@ -153,7 +153,7 @@ impl<W: AsyncWrite + Unpin> Host<W> {
     async fn pass_on_output(&self, gateway: impl AsyncRead + Unpin) -> io::Result<()> {
         let mut lines = LineReader::new(gateway);
         while let Some(Ok(line)) = lines.next(ByteSize(u64::MAX)).await {
-            if self.tracker.borrow_mut().from_gateway(&line) {
+            if self.tracker.borrow_mut().record_gateway_line(&line) {
                 self.send(&line).await?;
                 self.answered.notify_waiters();
             }
@@ -192,7 +192,7 @@ impl<W: AsyncWrite + Unpin> Host<W> {
                     continue;
                 }
             };
-            self.tracker.borrow_mut().from_host(&line);
+            self.tracker.borrow_mut().record_host_line(&line);
             forward(&line).await;
         }
         let draining = async {

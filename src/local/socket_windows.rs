@@ -5,16 +5,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use interprocess::local_socket::tokio::Stream;
+pub(crate) use interprocess::local_socket::tokio::Stream;
 use interprocess::{
     local_socket::{GenericFilePath, ListenerOptions, tokio::prelude::*},
     os::windows::{local_socket::ListenerOptionsExt, security_descriptor::SecurityDescriptor},
 };
 
-pub struct Listener(LocalSocketListener);
+pub(crate) struct Listener(LocalSocketListener);
 
 impl Listener {
-    pub fn bind(_folder: &Path, name: &str) -> io::Result<(Self, PathBuf)> {
+    pub(crate) fn bind(_folder: &Path, name: &str) -> io::Result<(Self, PathBuf)> {
         let path = PathBuf::from(format!(r"\\.\pipe\mcpbay-{name}"));
         // All access for the owner, and none for anyone else. The default lets everyone read.
         let owner_only = SecurityDescriptor::deserialize(widestring::u16cstr!("D:P(A;;GA;;;OW)"))?;
@@ -22,15 +22,15 @@ impl Listener {
         Ok((Self(options.security_descriptor(owner_only).create_tokio()?), path))
     }
 
-    pub async fn accept(&self) -> io::Result<Stream> {
+    pub(crate) async fn accept(&self) -> io::Result<Stream> {
         self.0.accept().await
     }
 }
 
-pub async fn connect(address: &Path) -> io::Result<Stream> {
+pub(crate) async fn connect(address: &Path) -> io::Result<Stream> {
     Stream::connect(address.to_fs_name::<GenericFilePath>()?).await
 }
 
-pub fn own_program() -> io::Result<PathBuf> {
+pub(crate) fn own_program() -> io::Result<PathBuf> {
     std::env::current_exe()
 }

@@ -36,7 +36,7 @@ impl Tracker {
     }
 
     /// Records a line that the host has sent. The gateway answers what is malformed.
-    pub(crate) fn from_host(&mut self, line: &Bytes) {
+    pub(crate) fn record_host_line(&mut self, line: &Bytes) {
         let Ok(frame) = Frame::parse(line, usize::MAX) else { return };
         let whole = matches!(frame, Frame::Single(_)).then_some(line);
         for message in frame.into_messages().flatten() {
@@ -52,7 +52,7 @@ impl Tracker {
     }
 
     /// Records a line that the gateway has sent, and returns whether the host is to get it.
-    pub(crate) fn from_gateway(&mut self, line: &Bytes) -> bool {
+    pub(crate) fn record_gateway_line(&mut self, line: &Bytes) -> bool {
         // The last line of a gateway that was killed may be incomplete.
         let Ok(frame) = Frame::parse(line, usize::MAX) else {
             return Json::parse(line.clone()).is_ok();

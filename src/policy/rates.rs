@@ -50,7 +50,7 @@ struct Batch {
 }
 
 impl RateLimiter {
-    /// Returns what [`Self::admit`] would return now, without counting a call.
+    /// Returns what [`Self::check_and_count`] would return now, without counting a call.
     pub(crate) fn check(
         &self,
         user: &Arc<str>,
@@ -63,7 +63,7 @@ impl RateLimiter {
 
     /// Counts a call against all of `rates`. If one of them is used up, nothing is counted, and the
     /// error says when to retry.
-    pub(crate) fn admit(
+    pub(crate) fn check_and_count(
         &self,
         user: &Arc<str>,
         rates: impl Iterator<Item = Rate> + Clone,
@@ -154,7 +154,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_call_frees_its_place_one_period_later() {
         let (rate_limiter, user) = (RateLimiter::default(), "ada".into());
-        let call = || rate_limiter.admit(&user, [rate(1, 2, 60)].into_iter());
+        let call = || rate_limiter.check_and_count(&user, [rate(1, 2, 60)].into_iter());
         call().unwrap();
         advance(Duration::from_secs(45)).await;
         call().unwrap();
@@ -171,17 +171,19 @@ mod tests {
     async fn a_refused_call_counts_against_no_limit() {
         let (rate_limiter, user) = (RateLimiter::default(), "ada".into());
         let (wide, narrow) = (rate(1, 2, 60), rate(2, 1, 60));
-        rate_limiter.admit(&user, [wide, narrow].into_iter()).unwrap();
-        rate_limiter.admit(&user, [wide, narrow].into_iter()).unwrap_err();
-        rate_limiter.admit(&user, [wide].into_iter()).unwrap();
+        rate_limiter.check_and_count(&user, [wide, narrow].into_iter()).unwrap();
+        rate_limiter.check_and_count(&user, [wide, narrow].into_iter()).unwrap_err();
+        rate_limiter.check_and_count(&user, [wide].into_iter()).unwrap();
     }
 
     #[tokio::test(start_paused = true)]
     async fn memory_is_bounded_however_many_call() {
         let (rate_limiter, busy) = (RateLimiter::default(), "busy".into());
         for n in 0..10_000 {
-            rate_limiter.admit(&busy, [rate(1, u64::MAX, 60)].into_iter()).unwrap();
-            rate_limiter.admit(&n.to_string().into(), [rate(2, 1, 1)].into_iter()).unwrap();
+            rate_limiter.check_and_count(&busy, [rate(1, u64::MAX, 60)].into_iter()).unwrap();
+            rate_limiter
+                .check_and_count(&n.to_string().into(), [rate(2, 1, 1)].into_iter())
+                .unwrap();
             advance(Duration::from_millis(10)).await;
         }
         assert!(rate_limiter.users.len() <= MIN_USERS_TO_SWEEP);

@@ -115,7 +115,7 @@ impl State {
     }
 
     /// Gives a newly added user an empty folder, by renaming the folder of an earlier user with the
-    /// same name. Returns the new path of the old files. It acts only once for each time `added`.
+    /// same name. Returns the new path of the old files. It runs once for each value of `added`.
     pub fn reset_user_folder(&self, user: &str, added: Timestamp) -> io::Result<Option<PathBuf>> {
         let folder = self.user_folder(user)?;
         let marker = folder.with_extension("added");

@@ -26,7 +26,7 @@ struct Module {
 }
 
 #[cfg(windows)]
-pub fn read() -> Option<Vec<Slot>> {
+pub(crate) fn read() -> Option<Vec<Slot>> {
     let table = smbioslib::table_load_from_device().ok()?;
     Some(table.defined_struct_iter().map(|device| from_smbios(&device)).collect())
 }

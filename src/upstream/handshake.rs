@@ -81,21 +81,25 @@ impl Negotiation<'_> {
         if self.connector.is_legacy_only() {
             return self.connect_legacy(self.connector).await;
         }
-        let (pin, began) = (self.context.backend.protocol, Instant::now());
+        let (configured, began) = (self.context.backend.protocol, Instant::now());
         let mut connection = self.connector.connect(self.context).await?;
 
-        let probes_first = pin.map_or_else(|| self.probes_first(), Revision::is_modern);
+        let probes_first = configured.map_or_else(|| self.probes_first(), Revision::is_modern);
         if probes_first {
             match self.discover(&connection, self.probe_wait()).await {
                 Ok(agreement) => return Ok(self.agree(connection, agreement)),
                 // The unknown method may cause a 5xx status in an old server, but so may a
                 // temporary fault in any server. Try `initialize`, and record nothing.
                 Err(HandshakeError::Failure(Failure::Refused { status, .. }))
-                    if status.is_server_error() && pin.is_none() && self.eras.modern.is_none() => {}
+                    if status.is_server_error()
+                        && configured.is_none()
+                        && self.eras.modern.is_none() => {}
                 Err(HandshakeError::Failure(failure)) if failure.is_inconclusive() => {
                     return Err(failure);
                 }
-                Err(error) if pin.is_some() => return Err(error.into_failure(Method::Discover)),
+                Err(error) if configured.is_some() => {
+                    return Err(error.into_failure(Method::Discover));
+                }
                 Err(error) => {
                     self.eras.modern = Some(false);
                     // Some servers crash on an unknown method, at once or on the next message.
@@ -114,7 +118,7 @@ impl Negotiation<'_> {
                 } else if !self.connector.is_remote() {
                     self.eras.modern = Some(false);
                 }
-                if pin.is_none() && self.must_restart_as_modern(&connection).await {
+                if configured.is_none() && self.must_restart_as_modern(&connection).await {
                     connection.close().await;
                     return Box::pin(self.connect()).await;
                 }
@@ -128,7 +132,7 @@ impl Negotiation<'_> {
             Err(error) => error,
         };
 
-        if pin.is_none()
+        if configured.is_none()
             && !probes_first
             && let Ok(agreement) = self.discover(&connection, HOUSEKEEPING_TIMEOUT).await
         {
@@ -202,9 +206,9 @@ impl Negotiation<'_> {
     }
 
     async fn initialize(&self, connection: &Connection) -> Result<Agreement, HandshakeError> {
-        let pin = self.context.backend.protocol.filter(|pin| !pin.is_modern());
+        let configured = self.context.backend.protocol.filter(|configured| !configured.is_modern());
         let params = Object::new()
-            .with("protocolVersion", pin.unwrap_or(Revision::NEWEST_LEGACY).as_str())
+            .with("protocolVersion", configured.unwrap_or(Revision::NEWEST_LEGACY).as_str())
             .with("capabilities", self.offered())
             .with("clientInfo", meta::GATEWAY_INFO.clone());
         let server_info =

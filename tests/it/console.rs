@@ -256,3 +256,15 @@ async fn the_console_command_serves_no_mcp_and_admits_its_operator_on_a_team() {
     assert_contains(browser.read("audit").await, "This is a second gateway");
     assert_eq!(browser.post("../mcp", "{}").await.status(), 404);
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_member_is_told_that_a_server_has_failed_but_not_shown_its_stderr() {
+    let server =
+        "[servers.shared]\ncommand = 'sh'\nargs = ['-c', 'read _; echo my-diary >&2; exit 3']";
+    let sandbox = team(server);
+    let gateway = sandbox.http().await;
+    let page = Browser::signed_in(&gateway.origin, "bob").await.read("tools").await;
+    assert_contains(&page, "exit status: 3");
+    assert!(!page.contains("my-diary"), "{page}");
+}

@@ -67,7 +67,7 @@ impl Check {
                         ("failed", failure.to_string())
                     }
                 };
-                table.add([state, &instance.backend.name, &detail].map(escape_indented))?;
+                table.add([state, &instance.backend.name, &detail].map(escape_indented));
                 table.flush()?;
                 let missed = missed_variables(instance);
                 if !missed.is_empty() {

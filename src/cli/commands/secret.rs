@@ -144,7 +144,7 @@ async fn list(config: &Config, keyring: &Keyring, user: &str, json: bool) -> Res
     }
     let mut table = Table::new(&[0, "unreadable".len(), 0]);
     for Row { name, state, servers, .. } in rows {
-        table.add([&name, state, &servers.join(", ")].map(terminal::escape_indented))?;
+        table.add([&name, state, &servers.join(", ")].map(terminal::escape_indented));
     }
     Ok(table.flush()?)
 }

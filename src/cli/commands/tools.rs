@@ -74,7 +74,7 @@ async fn start_servers(bound: &BoundView, requester: Requester, include_hidden: 
 fn print_table(tools: &[Json]) -> io::Result<()> {
     let mut table = Table::new(&[10, 0, 0]);
     table.right_aligned = Some(1);
-    table.add(["TOOL", "TOKENS", "DESCRIPTION"])?;
+    table.add(["TOOL", "TOKENS", "DESCRIPTION"]);
     let mut total = 0;
     for tool in tools.iter().filter_map(Json::object) {
         let [name, description] =
@@ -84,9 +84,9 @@ fn print_table(tools: &[Json]) -> io::Result<()> {
         let line = description.trim().lines().next().unwrap_or_default();
         let cut = line.char_indices().nth(72).map(|(end, _)| format!("{}…", &line[..end]));
         let summary = cut.as_deref().unwrap_or(line);
-        table.add([&*name, &tokens.to_string(), summary].map(terminal::escape))?;
+        table.add([&*name, &tokens.to_string(), summary].map(terminal::escape));
     }
-    table.add([format!("{} in all", tools.len()), total.to_string(), String::new()])?;
+    table.add([format!("{} in all", tools.len()), total.to_string(), String::new()]);
     table.flush()?;
     for (limit, hosts) in HOST_LIMITS.into_iter().filter(|(limit, _)| tools.len() > *limit) {
         eprintln!(

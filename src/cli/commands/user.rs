@@ -119,7 +119,7 @@ fn list(config: &Config, json: bool) -> io::Result<()> {
             None if has_default => DEFAULT_PROFILE.into(),
             None => "(all tools)".into(),
         };
-        table.add([&**name, role, &expiry, &profiles])?;
+        table.add([&**name, role, &expiry, &profiles]);
     }
     table.flush()
 }

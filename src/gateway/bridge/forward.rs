@@ -37,7 +37,7 @@ pub(crate) trait SendChecks: Sync {
     ) -> impl Future<Output = Result<Option<Target>, CallResult>> + Send;
 
     /// Makes the last check, on the target that will get the request.
-    fn check_state(&self, target: &Target) -> Result<(), CallResult>;
+    fn refuse_after_eviction(&self, target: &Target) -> Result<(), CallResult>;
 }
 
 /// A request that is not a call has no such checks.
@@ -46,7 +46,7 @@ impl SendChecks for () {
         Ok(None)
     }
 
-    fn check_state(&self, _: &Target) -> Result<(), CallResult> {
+    fn refuse_after_eviction(&self, _: &Target) -> Result<(), CallResult> {
         Ok(())
     }
 }
@@ -176,7 +176,7 @@ impl UpstreamCall {
             // The new target is not checked again. Otherwise a server whose lists keep changing
             // could never be called.
             if Arc::ptr_eq(self.target.instance(), lease.instance()) {
-                return checks.check_state(&self.target).map(|()| lease);
+                return checks.refuse_after_eviction(&self.target).map(|()| lease);
             }
         }
     }

@@ -9,7 +9,7 @@ mod parking;
 mod pause;
 mod progress;
 mod result_filter;
-mod sealer;
+mod signer;
 mod tasks;
 pub(crate) mod translate;
 mod upstream_call;
@@ -20,7 +20,7 @@ pub(crate) use self::{
     forward::{SendChecks, request_once},
     pause::{PausedCalls, ResumeToken, Resumed},
     result_filter::ServerReply,
-    sealer::Sealer,
+    signer::Signer,
     tasks::{Task, Tasks},
     upstream_call::UpstreamCall,
 };

@@ -15,7 +15,7 @@ use rmcp::model::SealOptions;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Pause, Sealer,
+    Pause, Signer,
     parking::{INPUT_KEY, Parked, Parking, answer_in},
     translate::{self, URLS_REQUIRED},
 };
@@ -31,7 +31,7 @@ use crate::{
 /// Issues resume tokens, and matches each retry with the call that it continues.
 pub(crate) struct PausedCalls {
     config: Arc<LiveConfig>,
-    sealer: Sealer,
+    signer: Signer,
     parking: Arc<Parking>,
     /// The retries that may join the audit row of their call, by their digest.
     awaited_retries: RecentMap<blake3::Hash, ()>,
@@ -104,9 +104,9 @@ fn input_required(requests: impl IntoIterator<Item = (String, Method, Object)>) 
 }
 
 impl PausedCalls {
-    pub(crate) fn new(config: &Arc<LiveConfig>, sealer: Sealer, journal: &Arc<Journal>) -> Self {
+    pub(crate) fn new(config: &Arc<LiveConfig>, signer: Signer, journal: &Arc<Journal>) -> Self {
         let (parking, awaited_retries) = (Parking::new(journal), RecentMap::default());
-        Self { config: config.clone(), sealer, parking, awaited_retries }
+        Self { config: config.clone(), signer, parking, awaited_retries }
     }
 
     /// Cancels the parked calls of every caller for whom `keep` is false.
@@ -140,7 +140,7 @@ impl PausedCalls {
         let token =
             ResumeToken { call, state: result.get("requestState").map(Json::to_string), parked };
         let lifetime = SealOptions::new().ttl(self.config.get().limits.call_time.0);
-        let sealed = self.sealer.seal(caller.user(), &[method.as_str(), subject], lifetime, &token);
+        let sealed = self.signer.seal(caller.user(), &[method.as_str(), subject], lifetime, &token);
         if parked.is_none() {
             self.awaited_retries.insert(caller.user(), retry_digest(caller, params, &sealed), ());
         }
@@ -160,7 +160,7 @@ impl PausedCalls {
             return Ok(None);
         };
         let unseal =
-            |sealed: &str| self.sealer.open(caller.user(), &[method.as_str(), subject], sealed);
+            |sealed: &str| self.signer.open(caller.user(), &[method.as_str(), subject], sealed);
         let token: ResumeToken = (state.text().as_deref().and_then(unseal))
             .ok_or_else(|| RpcError::invalid_params("`requestState` is invalid or has expired"))?;
         match token.parked {

@@ -1,4 +1,5 @@
-//! Turns a server's reply into the client's. No reply reaches a client in any other way.
+//! Turns a server's final reply into the client's. Interim results and notifications do not pass
+//! here.
 //!
 //! URIs get the server's prefix, and content that the client's revision does not support is
 //! replaced. Everything else keeps its exact bytes.
@@ -40,14 +41,15 @@ impl ServerReply {
         method: &Method,
         params: &Object,
     ) -> (Outcome, Reply, Target) {
-        let Self { reply, target, revision: server } = self;
+        let Self { reply, target, revision: server_revision } = self;
         let outcome = match &reply {
             Ok(result) if result.flag("isError") => Outcome::ToolError,
             Ok(_) => Outcome::Ok,
             Err(_) => Outcome::Error,
         };
         let requested_uri = params.get("uri").filter(|_| *method == Method::ReadResource);
-        let filter = ResultFilter { router, caller, target: &target, requested_uri, server };
+        let filter =
+            ResultFilter { router, caller, target: &target, requested_uri, server_revision };
         let reply =
             reply.map(|result| filter.result(method, result)).map_err(|it| filter.error(it));
         (outcome, reply, target)
@@ -56,8 +58,13 @@ impl ServerReply {
 
 /// Filters the tool's result within the status of a task.
 pub(super) fn filter_task(router: &Router, caller: &Caller, target: &Target, status: &mut Object) {
-    let filter =
-        ResultFilter { router, caller, target, requested_uri: None, server: Revision::MODERN };
+    let filter = ResultFilter {
+        router,
+        caller,
+        target,
+        requested_uri: None,
+        server_revision: Revision::MODERN,
+    };
     status.edit("result", |result| filter.content(result));
 }
 
@@ -68,7 +75,7 @@ struct ResultFilter<'a> {
     target: &'a Target,
     /// In a read, the URI as the client spelled it.
     requested_uri: Option<&'a Json>,
-    server: Revision,
+    server_revision: Revision,
 }
 
 impl ResultFilter<'_> {
@@ -84,7 +91,7 @@ impl ResultFilter<'_> {
             _ => {}
         }
         let is_read = *method == Method::ReadResource;
-        match (self.server.is_modern(), self.caller.is_modern()) {
+        match (self.server_revision.is_modern(), self.caller.is_modern()) {
             (false, false) => result,
             (false, true) => {
                 result.set("resultType", "complete");
@@ -113,7 +120,7 @@ impl ResultFilter<'_> {
     fn content(&self, result: &mut Object) {
         static URI_KEY: LazyLock<Finder> = LazyLock::new(|| Finder::new(br#""uri""#));
         let client = self.caller.client.revision;
-        let lacks_block_types = client < self.server.min(Revision::V2025_06_18);
+        let lacks_block_types = client < self.server_revision.min(Revision::V2025_06_18);
         // Searching is many times faster than parsing, and most results hold no URI.
         let may_hold_uri = || {
             result.get("content").is_some_and(|content| URI_KEY.find(content.as_bytes()).is_some())
@@ -122,9 +129,9 @@ impl ResultFilter<'_> {
             result.edit_each("content", |block| self.block(block));
         }
 
-        let structured = result.get("structuredContent").filter(|_| client < self.server);
+        let structured = result.get("structuredContent").filter(|_| client < self.server_revision);
         let Some(structured) = structured.cloned() else { return };
-        let is_invalid = !structured.is_object() && self.server.is_modern();
+        let is_invalid = !structured.is_object() && self.server_revision.is_modern();
         if is_invalid {
             result.remove("structuredContent");
         }
@@ -139,7 +146,7 @@ impl ResultFilter<'_> {
             Some("resource") => block.edit("resource", |resource| self.expose_uri(resource)),
             _ => {}
         }
-        if self.caller.client.revision < self.server {
+        if self.caller.client.revision < self.server_revision {
             fit_block(block, self.caller.client.revision);
         }
     }
@@ -166,7 +173,7 @@ impl ResultFilter<'_> {
             self.requested_uri.is_some()
                 && error.0.object("data").is_some_and(|data| data.has("uri"))
         };
-        let code = match (error.code(), self.server.is_modern(), self.caller.is_modern()) {
+        let code = match (error.code(), self.server_revision.is_modern(), self.caller.is_modern()) {
             (Some(ErrorCode::RESOURCE_NOT_FOUND), false, true) => ErrorCode::INVALID_PARAMS,
             (Some(ErrorCode::INVALID_PARAMS), true, false) if names_resource() => {
                 ErrorCode::RESOURCE_NOT_FOUND

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rmcp::model::SealOptions;
 use serde::{Deserialize, Serialize};
 
-use super::{Sealer, request_once, result_filter::filter_task};
+use super::{Signer, request_once, result_filter::filter_task};
 use crate::{
     audit::{CallId, Journal, Outcome},
     gateway::{
@@ -32,16 +32,16 @@ pub(crate) struct Task {
 /// Relays requests about tasks, and records the end of each task in the audit log.
 pub(crate) struct Tasks {
     router: Arc<Router>,
-    sealer: Sealer,
+    signer: Signer,
     journal: Arc<Journal>,
     /// The tasks whose end is in the audit log, so that asking about them again writes nothing.
     ended: RecentMap<CallId, ()>,
 }
 
 impl Tasks {
-    pub(crate) fn new(router: &Arc<Router>, sealer: &Sealer, journal: &Arc<Journal>) -> Arc<Self> {
-        let (router, sealer, journal) = (router.clone(), sealer.clone(), journal.clone());
-        Arc::new(Self { router, sealer, journal, ended: RecentMap::default() })
+    pub(crate) fn new(router: &Arc<Router>, signer: &Signer, journal: &Arc<Journal>) -> Arc<Self> {
+        let (router, signer, journal) = (router.clone(), signer.clone(), journal.clone());
+        Arc::new(Self { router, signer, journal, ended: RecentMap::default() })
     }
 
     /// Replaces the server's id in the result that begins a task with a sealed one.
@@ -55,7 +55,7 @@ impl Tasks {
     ) -> Object {
         let id = result.text("taskId").unwrap_or_default().into_owned();
         let task = Task { id, server: server.to_owned(), tool: tool.to_owned(), call };
-        result.with("taskId", &*self.sealer.seal(caller.user(), PURPOSE, SealOptions::new(), &task))
+        result.with("taskId", &*self.signer.seal(caller.user(), PURPOSE, SealOptions::new(), &task))
     }
 
     /// Opens a sealed task id, and finds the task's server in the caller's view.
@@ -66,7 +66,7 @@ impl Tasks {
     ) -> Result<(Task, Target), RpcError> {
         caller.client.require_tasks()?;
         let unknown = || RpcError::invalid_params("Unknown task");
-        let task: Task = self.sealer.open(caller.user(), PURPOSE, sealed).ok_or_else(unknown)?;
+        let task: Task = self.signer.open(caller.user(), PURPOSE, sealed).ok_or_else(unknown)?;
         let target = self.router.locate(caller, &Method::CallTool, &task.tool).await.ok();
         let target = target.filter(|target| target.mount().server.name() == task.server);
         let target = target.ok_or_else(unknown)?;

@@ -74,8 +74,8 @@ impl UpstreamCall {
                 return Err(NoReply::CallTimeExceeded);
             }
             if progress_deadline.has_passed(now) {
-                // Time spent waiting for the user does not count. That needs both an open request
-                // of this server and an open request to this client.
+                // The timeout is extended while the server waits for an answer, and this client owes
+                // one.
                 let client_wait = relayed.session.and_then(Session::waited_until);
                 if let Some(waited_until) = client_wait.min(exchange.waited_until()) {
                     progress_deadline.renew(waited_until);

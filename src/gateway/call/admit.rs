@@ -16,7 +16,10 @@ const LEVELS_ABOVE_ARGUMENTS: usize = 2;
 impl Call<'_> {
     pub(super) fn admit(&self, route: &Route) -> Result<(), CallResult> {
         let user = &self.caller.user().name;
-        self.gateway.rate_limiter.check(user, self.rates(route)).map_err(|why| self.refuse(why))?;
+        self.gateway
+            .rate_limiter
+            .check(user, self.rates(route))
+            .map_err(|why| self.deny_as_tool_error(why))?;
         check_keys(&self.params).and_then(|()| self.check_size()).map_err(CallResult::denied)
     }
 
@@ -27,7 +30,7 @@ impl Call<'_> {
             Route::Search | Route::Unknown => &[],
         };
         let overall = self.caller.access().rates(&self.gateway.config.get());
-        let is_counted = !self.is_answer;
+        let is_counted = !self.answers_parked_call;
         overall.chain(rules.iter().filter_map(|rule| rule.rate_limit)).filter(move |_| is_counted)
     }
 

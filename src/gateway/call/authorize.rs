@@ -39,12 +39,13 @@ impl Call<'_> {
             Route::Search => {}
             Route::Unknown => {
                 let advice = search::suggest(&self.gateway.catalog, self.caller, &self.subject);
-                return Err(self.refuse(Box::pin(advice).await));
+                return Err(self.deny_as_tool_error(Box::pin(advice).await));
             }
         }
         // The call is counted only now, because a refused call must not count against any limit.
-        let counted = self.gateway.rate_limiter.admit(&self.caller.user().name, self.rates(&route));
-        counted.map_err(|why| self.refuse(why))?;
+        let counted =
+            self.gateway.rate_limiter.check_and_count(&self.caller.user().name, self.rates(&route));
+        counted.map_err(|why| self.deny_as_tool_error(why))?;
         let Route::Server(target) = route else { return Ok(Plan::Search) };
         let resumed = self.gateway.paused.resume(self.caller, &mut self.params, self.token.take());
         Ok(Plan::Forward { target, headers, resumed: resumed.map_err(CallResult::denied)? })
@@ -80,7 +81,7 @@ impl Call<'_> {
         // The client's headers are not compared in two cases. For a meta tool they mirror that
         // tool's arguments and not the real tool's. For a parked call they mirror arguments that
         // are not sent.
-        let are_mirrored = self.meta_tool.is_none() && !self.is_answer;
+        let are_mirrored = self.meta_tool.is_none() && !self.answers_parked_call;
         let mirrored = self.caller.mirrored.as_ref().filter(|_| are_mirrored);
         headers::for_call(annotated, &self.params, mirrored)
     }
@@ -89,10 +90,11 @@ impl Call<'_> {
     async fn check_access(&self, target: &Target) -> Result<(), CallResult> {
         let (Some(item), name) = (&target.item, &self.subject) else { return Ok(()) };
         if self.meta_tool == Some(MetaTool::ReadOnly) && !item.is_read_only {
-            return Err(self.refuse(format_args!("{name} is not read-only: call it with {CALL}")));
+            return Err(self
+                .deny_as_tool_error(format_args!("{name} is not read-only: call it with {CALL}")));
         }
         if let Some(Rule { argument, .. }) = item.unmeetable_rule.as_deref() {
-            return Err(self.refuse(format_args!(
+            return Err(self.deny_as_tool_error(format_args!(
                 "Refused by a rule: it is about `{argument}`, which {name} does not take. \
                  No call of {name} is allowed"
             )));
@@ -110,7 +112,7 @@ impl Call<'_> {
                 let check = move || target.check_rules(&state, &user, &params);
                 Box::pin(self.caller.share.run_blocking(check)).await
             };
-        checked.map_err(|why| self.refuse(why))
+        checked.map_err(|why| self.deny_as_tool_error(why))
     }
 }
 
@@ -137,7 +139,7 @@ impl SendChecks for Call<'_> {
     }
 
     /// Refuses a user's first call after their state on the server was evicted.
-    fn check_state(&self, target: &Target) -> Result<(), CallResult> {
+    fn refuse_after_eviction(&self, target: &Target) -> Result<(), CallResult> {
         target.instance().admit_caller(&self.caller.user().name).map_err(|loss| {
             let server = target.mount().server.name();
             let why = format_args!("Server `{server}` {loss}. It is running again now");

@@ -34,7 +34,7 @@ struct Call<'a> {
     gateway: &'a Gateway,
     caller: &'a Caller,
     method: Method,
-    /// The `params` to send to the server. Only the name or URI is still to be replaced.
+    /// The `params` to send. `UpstreamCall::send` later replaces the name or URI with the server's own.
     params: Object,
     /// The exposed name, or the URI.
     subject: String,
@@ -44,7 +44,7 @@ struct Call<'a> {
     token: Option<ResumeToken>,
     /// Whether the request answers a parked call. That call already has a permit, and has already
     /// counted against the rate limits.
-    is_answer: bool,
+    answers_parked_call: bool,
     permit: Option<CallPermit>,
     server: Option<Arc<str>>,
     began: Instant,
@@ -103,7 +103,7 @@ impl<'a> Call<'a> {
             params,
             meta_tool: None,
             token: None,
-            is_answer: false,
+            answers_parked_call: false,
             permit: None,
             server: None,
             began,
@@ -115,7 +115,7 @@ impl<'a> Call<'a> {
     }
 
     /// Makes a refusal that the model can read, so that it can correct its call.
-    fn refuse(&self, why: impl std::fmt::Display) -> CallResult {
+    fn deny_as_tool_error(&self, why: impl std::fmt::Display) -> CallResult {
         CallResult::failed(&self.method, Outcome::Denied, RpcError::invalid_params(why))
     }
 

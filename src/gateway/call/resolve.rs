@@ -18,9 +18,10 @@ impl Call<'_> {
         let token =
             gateway.paused.open_token(caller, &self.method, &self.subject, &mut self.params);
         self.token = token.map_err(CallResult::denied)?;
-        self.is_answer = self.token.as_ref().is_some_and(|it| it.is_answered_by(&self.params));
+        self.answers_parked_call =
+            self.token.as_ref().is_some_and(|it| it.is_answered_by(&self.params));
         // The permit is taken before any wait, such as the wait for a server to start.
-        if !self.is_answer {
+        if !self.answers_parked_call {
             self.permit = Some(caller.share.begin_call().map_err(CallResult::denied)?);
         }
         if self.meta_tool == Some(MetaTool::Search) {

@@ -49,10 +49,11 @@ impl Capacity {
         let deadline = retry_until + child.backend.start_timeout.0;
         // The machine's limits do not apply to the local user, who could also start the server
         // without a gateway.
-        let is_member = !child.selector.access.user.is_local();
+        let is_remote_user = !child.selector.access.user.is_local();
         loop {
-            let lacks_memory = is_member && blocking(sysmon::is_short_of_memory).await;
-            let max_by_files = if is_member { descriptors::max_children() } else { usize::MAX };
+            let lacks_memory = is_remote_user && blocking(sysmon::is_short_of_memory).await;
+            let max_by_files =
+                if is_remote_user { descriptors::max_children() } else { usize::MAX };
             let admitted = self.try_admit(child, limits, max_by_files, lacks_memory);
             let Err(Full { shortage, some_are_starting }) = admitted else { return Ok(()) };
             if some_are_starting {

@@ -11,11 +11,12 @@ impl Instance {
     /// Whether a caller with this other handshake would negotiate the same connection as this
     /// instance has, and so can use it.
     pub(super) fn is_compatible(&self, handshake: Handshake) -> bool {
-        let pin = self.backend.protocol.map(Revision::era);
-        let Some(era) = pin.or(self.status.lock().last_era) else { return false };
+        let configured_era = self.backend.protocol.map(Revision::era);
+        let Some(era) = configured_era.or(self.status.lock().last_era) else { return false };
         let has_no_other_era = || {
             let KnownEras { legacy, modern, .. } = self.known_eras();
-            pin.is_some() || Some(false) == if era == Era::Modern { legacy } else { modern }
+            configured_era.is_some()
+                || Some(false) == if era == Era::Modern { legacy } else { modern }
         };
         (era == Era::Modern || self.handshake.features == handshake.features)
             && (era == handshake.era || has_no_other_era())

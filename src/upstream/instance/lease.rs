@@ -33,7 +33,7 @@ struct Usage {
 enum Step {
     Use(Arc<Connection>),
     Fail(Failure),
-    Pause(Instant),
+    SleepUntil(Instant),
     /// Wait for the status to change. If the server keeps failing, this holds its last failure, and
     /// the wait is limited.
     Wait(Option<Failure>),
@@ -55,7 +55,7 @@ impl Instance {
             match self.step(&mut has_seen_start) {
                 Step::Use(connection) => return Ok(Lease { connection, usage }),
                 Step::Fail(failure) => return Err(failure),
-                Step::Pause(until) => sleep_until(until).await,
+                Step::SleepUntil(until) => sleep_until(until).await,
                 Step::Wait(None) => changed.await,
                 Step::Wait(Some(failure)) => {
                     let max_wait = self.pool.config.get().limits.list_wait.0;
@@ -81,7 +81,7 @@ impl Instance {
                 return Step::Fail(status.failure());
             }
             RunState::Down { retry_at } if retry_at > Instant::now() => {
-                return Step::Pause(retry_at);
+                return Step::SleepUntil(retry_at);
             }
             RunState::Down { .. } | RunState::Stopped => supervisor::start(self, &mut status),
         }

@@ -1,4 +1,4 @@
-//! An instance is one owner's child process or remote session of a server. It is started on demand.
+//! An instance is one server as one owner has it. It is started on demand, and outlives restarts.
 
 use crate::workspace::Placement;
 mod capacity;
@@ -228,7 +228,7 @@ impl Instance {
     }
 
     /// Whether the server has announced a change of its tools since the listing was requested.
-    pub(crate) fn has_announced_tools(&self) -> bool {
+    pub(crate) fn has_unfetched_tool_change(&self) -> bool {
         let status = self.status.lock();
         let is_listed =
             |at| status.listing.as_ref().is_none_or(|(_, requested_at)| *requested_at > at);
@@ -238,7 +238,7 @@ impl Instance {
     /// Whether the tool list may be outdated. A remote server can be upgraded without notice,
     /// whereas a child has to restart.
     pub(crate) fn may_have_changed_tools(&self) -> bool {
-        self.has_announced_tools()
+        self.has_unfetched_tool_change()
             || self.connector.is_remote() && self.has_stale_list(ListKind::Tools)
     }
 

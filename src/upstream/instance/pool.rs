@@ -22,7 +22,7 @@ use crate::{
     wire::{ClientFeatures, ListKind},
 };
 
-/// Receives the events of instances that belong to no call.
+/// Receives the events of instances, except those that are part of a call.
 pub(crate) trait Observer: Send + Sync {
     /// The instance has fetched its lists. `announced` names the lists whose change the server had
     /// announced. If it `has_served` a call, its lists may contain its owner's private data.

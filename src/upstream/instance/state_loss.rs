@@ -35,7 +35,7 @@ pub(crate) enum Shortage {
 
 /// The users whose state a child holds, or has lost. Only a shared child has more than one.
 #[derive(Default)]
-pub(super) struct Callers {
+pub(super) struct UsersWithState {
     /// The users who have called the running child.
     pub served: HashSet<Arc<str>>,
     /// The users who have not been notified of a loss yet.
@@ -44,7 +44,7 @@ pub(super) struct Callers {
     pub unrecorded: Option<StateLoss>,
 }
 
-impl Callers {
+impl UsersWithState {
     pub(crate) fn lose_state(&mut self, loss: StateLoss) {
         self.unnotified.extend(self.served.drain().map(|user| (user, loss)));
     }
@@ -54,25 +54,25 @@ impl Instance {
     /// Records that a user's call is about to be sent. This fails once after an eviction, because
     /// the call may continue some work whose state was lost.
     pub(crate) fn admit_caller(&self, user: &Arc<str>) -> Result<(), StateLoss> {
-        let callers = &mut self.status.lock().callers;
-        if let Some(&loss @ StateLoss::Evicted(_)) = callers.unnotified.get(user) {
-            callers.unnotified.remove(user);
+        let users = &mut self.status.lock().users;
+        if let Some(&loss @ StateLoss::Evicted(_)) = users.unnotified.get(user) {
+            users.unnotified.remove(user);
             return Err(loss);
         }
-        if self.connector.is_child() && !callers.served.contains(user) {
-            callers.served.insert(user.clone());
+        if self.connector.is_child() && !users.served.contains(user) {
+            users.served.insert(user.clone());
         }
         Ok(())
     }
 
     /// Takes the loss that this user has not been notified of yet, if there is one.
     pub(crate) fn take_state_loss(&self, user: &str) -> Option<StateLoss> {
-        let unnotified = &mut self.status.lock().callers.unnotified;
+        let unnotified = &mut self.status.lock().users.unnotified;
         if unnotified.is_empty() { None } else { unnotified.remove(user) }
     }
 
     pub(super) fn record_state_loss(&self) {
-        let loss = self.status.lock().callers.unrecorded.take();
+        let loss = self.status.lock().users.unrecorded.take();
         if let Some((loss, observer)) = loss.zip(self.pool.observer.upgrade()) {
             let owner = (self.backend.scope != Scope::Shared).then_some(&*self.owner);
             observer.lost_state(&self.backend.name, owner, &loss);

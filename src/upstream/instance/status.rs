@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{
     hosts::Hosts,
-    state_loss::{Callers, StateLoss},
+    state_loss::{StateLoss, UsersWithState},
 };
 use crate::{
     identity::Requester,
@@ -40,7 +40,7 @@ pub(super) struct Status {
     /// Whether the child was stopped to make room. Its subscriptions wait until it is started
     /// again.
     pub is_evicted: bool,
-    pub callers: Callers,
+    pub users: UsersWithState,
     /// The number of starts. A supervisor uses it to detect that a newer one has started.
     pub starts: u32,
     pub consecutive_failures: u32,
@@ -78,7 +78,7 @@ impl Status {
 
     /// Whether stopping the child would lose a user's state or interrupt a subscription.
     pub(crate) fn has_state(&self) -> bool {
-        !self.callers.served.is_empty() || self.subscriptions > 0
+        !self.users.served.is_empty() || self.subscriptions > 0
     }
 
     /// Stops the server. This runs under the status lock, so no caller can get a connection that is
@@ -88,8 +88,8 @@ impl Status {
             connection.link.close(Failure::Stopped);
         }
         self.is_evicted = matches!(cause, StateLoss::Evicted(_));
-        self.callers.unrecorded = self.has_state().then_some(cause);
-        self.callers.lose_state(cause);
+        self.users.unrecorded = self.has_state().then_some(cause);
+        self.users.lose_state(cause);
     }
 }
 

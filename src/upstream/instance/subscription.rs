@@ -38,7 +38,7 @@ pub(crate) enum Topic {
 
 type Subscriber = dyn Fn(&Notification) + Send + Sync;
 /// The outcome of the latest attempt to subscribe, or `None` before the first outcome.
-type Outcome = Option<Result<(), RpcError>>;
+type SubscribeResult = Option<Result<(), RpcError>>;
 
 /// One client's subscription. Dropping the last one for a topic ends the gateway's subscription at
 /// the server.
@@ -53,7 +53,7 @@ pub(super) struct SharedSubscriptions(Mutex<HashMap<Topic, Weak<SharedSubscripti
 /// The gateway's subscription to one topic.
 struct SharedSubscription {
     subscribers: WeakSet<Subscriber>,
-    outcome: watch::Receiver<Outcome>,
+    outcome: watch::Receiver<SubscribeResult>,
     ended: CancellationToken,
     _end_on_drop: DropGuard,
 }
@@ -154,7 +154,7 @@ async fn run_subscription(
     instance: &Arc<Instance>,
     topic: &Topic,
     requester: Requester,
-    report: &watch::Sender<Outcome>,
+    report: &watch::Sender<SubscribeResult>,
 ) -> Result<(), RpcError> {
     let failed = |failure| instance.unavailable(&failure);
     let timed_out = |_| failed(Failure::Broken("it did not confirm the subscription".into()));

@@ -234,12 +234,12 @@ impl Supervisor {
             std::mem::take(&mut status.has_served) || !was_running || instance.backend.keep_alive;
         status.listing = None;
         if failure.is_some() {
-            status.callers.lose_state(StateLoss::Failed);
+            status.users.lose_state(StateLoss::Failed);
             status.run_state = RunState::Down { retry_at: Instant::now() + on_demand };
             status.consecutive_failures += 1;
         } else {
             // An idle stop or an eviction has recorded its loss already. A reload reports none.
-            status.callers.served.clear();
+            status.users.served.clear();
             status.run_state = RunState::Stopped;
             status.consecutive_failures = 0;
         }

@@ -104,7 +104,7 @@ impl Connection {
     }
 
     pub(crate) fn notify(&self, method: Method, params: Object) {
-        self.link.post(Message::notification(method, params));
+        self.link.send_in_background(Message::notification(method, params));
     }
 
     /// Lowers a legacy server's log level to `level`. Such a server has one level for all its

@@ -138,7 +138,7 @@ impl Drop for Exchange {
         }
         if self.is_cancellable && self.link.transport.needs_cancellation(self.sending.is_none()) {
             let params = Object::new().with("requestId", self.id);
-            self.link.post(Message::notification(Method::Cancelled, params));
+            self.link.send_in_background(Message::notification(Method::Cancelled, params));
         }
     }
 }

@@ -49,9 +49,10 @@ impl Link {
                 matched.into_iter().for_each(|(id, error)| self.fall_back(id, Err(error)));
             }
             Message::Request(request) => match request.method {
-                Method::Ping => {
-                    self.post(Message::Response { id: request.id, reply: Ok(Object::new()) })
-                }
+                Method::Ping => self.send_in_background(Message::Response {
+                    id: request.id,
+                    reply: Ok(Object::new()),
+                }),
                 _ if !self.context.backend.may_request(&request.method) => self.refuse(request.id),
                 _ => self.route_by_owner(Message::Request(request), source),
             },
@@ -113,7 +114,7 @@ impl Link {
     }
 
     fn refuse(self: &Arc<Self>, id: Json) {
-        self.post(Message::Response { id, reply: Err(no_owner_error()) });
+        self.send_in_background(Message::Response { id, reply: Err(no_owner_error()) });
     }
 }
 

@@ -106,7 +106,7 @@ impl Link {
     }
 
     /// Sends a notification or a response without waiting.
-    pub(crate) fn post(self: &Arc<Self>, message: Message) {
+    pub(crate) fn send_in_background(self: &Arc<Self>, message: Message) {
         let Ok(permit) = self.posts.clone().try_acquire_owned() else { return };
         let permit = (permit, self.context.share.reserve(message.size()));
         let link = self.clone();
@@ -138,7 +138,9 @@ impl Link {
 
     /// The failure of a request that was in flight when the link closed. The request may have run.
     pub(crate) fn failure_in_flight(&self) -> Failure {
-        Failure::Broken(self.failure().to_string())
+        let failure = self.failure();
+        let (reason, stderr) = failure.parts();
+        Failure::Server { reason, stderr: stderr.into() }
     }
 
     /// Returns the reason why the link has closed.

@@ -51,7 +51,7 @@ impl Drop for ServerRequest {
         self.link.server_requests.lock().remove(&self.id);
         if !self.cancelled.is_cancelled() {
             let reply = self.answer.take().unwrap_or_else(|| Err(no_owner_error()));
-            self.link.post(Message::Response { id: self.id.clone(), reply });
+            self.link.send_in_background(Message::Response { id: self.id.clone(), reply });
         }
     }
 }

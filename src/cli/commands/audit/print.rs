@@ -56,14 +56,17 @@ impl Printer {
             Self::Csv(csv.into())
         } else {
             let mut table = Table::new(&vec![0; R::TABLE_HEADER.len()]);
-            table.add(R::TABLE_HEADER.iter().copied())?;
+            table.add(R::TABLE_HEADER.iter().copied());
             Self::Table(table)
         })
     }
 
     pub(crate) fn print<R: Row>(&mut self, row: &R) -> io::Result<()> {
         match self {
-            Self::Table(table) => table.add(row.table_cells().iter().map(|it| table_cell(it))),
+            Self::Table(table) => {
+                table.add(row.table_cells().iter().map(|it| table_cell(it)));
+                table.flush_if_full()
+            }
             Self::Json(out) => writeln!(out, "{}", printable(&serde_json::to_string(row)?)),
             Self::Csv(csv) => csv.write_record(csv_cells(row, R::CSV_HEADER)).map_err(io_error),
         }

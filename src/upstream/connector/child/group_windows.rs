@@ -11,7 +11,7 @@ use super::StdStreams;
 /// Without this flag, each child opens a console window when a desktop app runs the gateway.
 const CREATE_NO_WINDOW: u32 = 0x0800_0000;
 
-pub struct ProcessGroup(Box<dyn ChildWrapper>);
+pub(crate) struct ProcessGroup(Box<dyn ChildWrapper>);
 
 impl ProcessGroup {
     pub(super) fn spawn(command: Command) -> io::Result<(Self, StdStreams)> {
@@ -22,25 +22,25 @@ impl ProcessGroup {
         Ok((Self(child), pipes))
     }
 
-    pub fn pid(&self) -> Option<u32> {
+    pub(crate) fn pid(&self) -> Option<u32> {
         self.0.id()
     }
 
     /// Waits for the child alone, not for the whole job.
-    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+    pub(crate) async fn wait(&mut self) -> io::Result<ExitStatus> {
         self.0.inner_mut().wait().await
     }
 
     /// Descendants cannot be asked to stop, so only the child is waited for.
-    pub async fn wait_for_all(&mut self) {
+    pub(crate) async fn wait_for_all(&mut self) {
         let _ = self.wait().await;
     }
 
     /// Does nothing. Windows has no signal that asks a process without a console to stop, so
     /// closing its stdin is the only request.
-    pub async fn terminate(&self) {}
+    pub(crate) async fn terminate(&self) {}
 
-    pub async fn kill(mut self) {
+    pub(crate) async fn kill(mut self) {
         let _ = self.0.start_kill();
         let _ = self.wait().await;
     }

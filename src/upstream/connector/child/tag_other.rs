@@ -8,17 +8,17 @@ use tokio::process::{Child, Command};
 
 const VARIABLE: &str = "MCPBAY_CHILD";
 
-pub fn spawn(command: &mut Command, tag: Option<u64>) -> io::Result<Child> {
+pub(crate) fn spawn(command: &mut Command, tag: Option<u64>) -> io::Result<Child> {
     command.envs(tag.map(|tag| (VARIABLE, tag.to_string()))).spawn()
 }
 
 /// Returns every process that has a tag.
-pub fn scan() -> Vec<(Pid, u64)> {
+pub(crate) fn scan() -> Vec<(Pid, u64)> {
     tagged(ProcessesToUpdate::All)
 }
 
 /// Signals the process only if it still has this tag, since its id may have been reused.
-pub fn signal(pid: Pid, tag: u64, signal: Signal) {
+pub(crate) fn signal(pid: Pid, tag: u64, signal: Signal) {
     let only = [sysinfo::Pid::from_u32(pid.as_raw_pid().cast_unsigned())];
     if tagged(ProcessesToUpdate::Some(&only)).contains(&(pid, tag)) {
         let _ = kill_process(pid, signal);
@@ -26,7 +26,7 @@ pub fn signal(pid: Pid, tag: u64, signal: Signal) {
 }
 
 /// Returns the path by which the sweeper runs this program, and the sweeper's stdout.
-pub fn own_program() -> io::Result<(PathBuf, Stdio)> {
+pub(crate) fn own_program() -> io::Result<(PathBuf, Stdio)> {
     Ok((env::current_exe()?, Stdio::null()))
 }
 
@@ -42,6 +42,6 @@ fn tagged(which: ProcessesToUpdate) -> Vec<(Pid, u64)> {
     tags.collect()
 }
 
-pub fn is_own_process_tagged() -> bool {
+pub(crate) fn is_own_process_tagged() -> bool {
     env::var_os(VARIABLE).is_some()
 }

@@ -9,9 +9,9 @@ use crate::{identity::User, store::State, wire::Json};
 
 /// Signs and verifies resume tokens and task ids with a key derived from the master key.
 #[derive(Clone)]
-pub(crate) struct Sealer(Arc<RequestStateCodec>);
+pub(crate) struct Signer(Arc<RequestStateCodec>);
 
-impl Sealer {
+impl Signer {
     pub(crate) fn new(state: &State) -> Self {
         Self(Arc::new(RequestStateCodec::new_unchecked(state.key("mcpbay sealed state"))))
     }
