@@ -62,6 +62,17 @@ pub(crate) trait Connector: Send + Sync {
         None
     }
 
+    /// Lets the server's launcher fetch what it would run today. A running child is left alone.
+    async fn update(&self, _context: &Arc<LinkContext>) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// The version of the package that the server's launcher has installed, if that is known. This
+    /// reads the disk.
+    fn version(&self) -> Option<String> {
+        None
+    }
+
     /// The last lines of the server's stderr, with secrets masked.
     fn stderr(&self, _context: &LinkContext) -> Vec<String> {
         Vec::new()

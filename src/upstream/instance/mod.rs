@@ -154,6 +154,18 @@ impl Instance {
         self.connector.stderr(&self.context)
     }
 
+    /// Lets the server's launcher fetch what it would run today. The next start uses it.
+    #[allow(dead_code)]
+    pub(crate) async fn update(&self) -> Result<(), Failure> {
+        self.connector.update(&self.context).await
+    }
+
+    /// The version of the server's package, if that is known. This reads the disk.
+    #[allow(dead_code)]
+    pub(crate) fn version(&self) -> Option<String> {
+        self.connector.version()
+    }
+
     /// Whether the owner's secrets or login have changed since the instance was created.
     pub(crate) fn is_outdated(&self) -> bool {
         self.backend.may_need_credentials() && {
