@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use wildmatch::WildMatch;
 
 use super::{
-    Connection, Record, Request,
+    Connection, Record, Request, records,
     socket::{self, Unresponsive},
 };
 use crate::{
@@ -46,7 +46,7 @@ impl Background {
         let namespaces = namespaces.map(|it| fs::read_link(format!("/proc/self/ns/{it}")).ok());
         let identity = format!("{:?}", (socket::build()?, &location.path, variables, namespaces));
         let name = blake3::hash(identity.as_bytes()).to_hex();
-        let record = socket::record_path(&paths::state_dir()?, &name[..16])?;
+        let record = records::path(&paths::state_dir()?, &name[..16])?;
         Ok(Self { location: location.clone(), record })
     }
 

@@ -6,10 +6,13 @@
 
 mod background;
 mod console;
+mod records;
 mod relay;
 mod request;
+mod running;
 mod server;
 mod socket;
+mod status;
 mod tracker;
 
 pub(crate) use self::{
@@ -17,6 +20,8 @@ pub(crate) use self::{
     console::OpenConsole,
     relay::relay,
     request::{Kind, Request},
+    running::RunningGateway,
     server::Server,
     socket::{Connection, Record},
+    status::{HostStatus, InstanceStatus, Status},
 };

@@ -38,6 +38,8 @@ pub(crate) enum Request {
         port: u16,
     },
     Reload,
+    /// The answer is a [`Status`](super::Status).
+    Status,
 }
 
 /// The gateway will not do what was asked. This is the reason.

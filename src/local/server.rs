@@ -1,6 +1,11 @@
 //! The gateway's side of the local socket.
 
-use std::{future::ready, path::Path, sync::Arc, time::Duration};
+use std::{
+    future::ready,
+    path::Path,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use anyhow::{Result, anyhow, bail};
 use bytes::Bytes;
@@ -17,7 +22,7 @@ use tokio_util::{
 };
 
 use super::{
-    Connection, Kind, OpenConsole, Request,
+    Connection, Kind, OpenConsole, Request, Status, records,
     socket::{self, Listener},
 };
 use crate::{
@@ -38,11 +43,15 @@ const CLEANUP_TIMEOUT: Duration = Duration::from_secs(1);
 pub(crate) struct Server {
     pub(super) app: Arc<App>,
     kind: Kind,
+    /// The URL of the MCP endpoint, if the gateway serves HTTP.
+    pub http: OnceLock<String>,
     log: &'static Log,
     /// The log from the start, for the host that has started the gateway.
     first_log: Mutex<Option<Receiver<Bytes>>>,
     /// What keeps a background gateway running: hosts, consoles, and requests not yet read.
     users: TaskTracker,
+    /// Cancelled by the first host or console. A command that only looks does not count.
+    awaiting_first_user: CancellationToken,
     /// The tasks that send the log to hosts.
     log_senders: TaskTracker,
     /// For each attached host, by its id: set when its log connection is to be closed.
@@ -65,9 +74,11 @@ impl Server {
         Arc::new(Self {
             app,
             kind,
+            http: OnceLock::new(),
             log,
             first_log,
             users,
+            awaiting_first_user: CancellationToken::new(),
             log_senders,
             finished,
             stopping,
@@ -79,7 +90,7 @@ impl Server {
     pub(crate) fn listen(&self, record: Option<&Path>) -> Result<Listener> {
         let state = &self.app.gateway.state;
         state.check_unlocked()?;
-        let own = || socket::record_path(state.dir(), &socket::random_token());
+        let own = || records::path(state.dir(), &socket::random_token());
         let record = record.map_or_else(own, |path| Ok(path.into()))?;
         Listener::bind(&record, self.kind, &self.app.reloader.location().path)
     }
@@ -87,7 +98,8 @@ impl Server {
     /// Serves connections. This returns only in a background gateway, once nobody uses it.
     pub(crate) async fn serve(self: &Arc<Self>, listener: Listener) {
         let _stopping = self.stopping.clone().drop_guard();
-        let mut first = Some(self.users.token());
+        let first_user = self.awaiting_first_user.clone().cancelled_owned();
+        self.users.spawn(timeout(FIRST_CONNECTION_TIMEOUT, first_user));
         self.users.close();
         loop {
             tokio::select! {
@@ -98,10 +110,9 @@ impl Server {
                         sleep(CLEANUP_TIMEOUT / 4).await;
                         continue;
                     };
-                    let (server, user) = (self.clone(), first.take().unwrap_or_else(|| self.users.token()));
+                    let (server, user) = (self.clone(), self.users.token());
                     tokio::spawn(async move { server.handle(opening.await?, user).await });
                 }
-                () = sleep(FIRST_CONNECTION_TIMEOUT), if first.is_some() => first = None,
                 () = self.users.wait(), if self.kind == Kind::Background => return,
             }
         }
@@ -119,6 +130,10 @@ impl Server {
         (mut connection, request): (Connection, Request),
         user: TaskTrackerToken,
     ) -> Result<()> {
+        if matches!(request, Request::Attach { .. } | Request::Log { .. } | Request::Console { .. })
+        {
+            self.awaiting_first_user.cancel();
+        }
         match request {
             Request::Attach { id, origin, profile } => {
                 let finished = self.finished(id);
@@ -142,6 +157,11 @@ impl Server {
                 let stop = self.stopping.run_until_cancelled(connection.closed()).map(drop);
                 opened?.serve(stop).await;
                 Ok(())
+            }
+            Request::Status => {
+                drop(user);
+                let (app, http) = (self.app.clone(), self.http.get().cloned());
+                connection.answer(Ok(blocking(move || Status::of(&app, http)).await)).await
             }
             Request::Reload => {
                 self.app.reloader.reload().await;

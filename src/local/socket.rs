@@ -8,25 +8,22 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tempfile::TempPath;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
-use super::{Kind, Request, request::Refusal};
-use crate::{clock::timeout, config::paths::create_private_dir, identity::SessionId};
+use super::{Kind, Request, records::RecordFile, request::Refusal};
+use crate::{clock::timeout, identity::SessionId};
 
 #[cfg_attr(unix, path = "socket_unix.rs")]
 #[cfg_attr(windows, path = "socket_windows.rs")]
 mod os;
 
-/// The folder of the records, within the state folder.
-const FOLDER: &str = "run";
 /// How long a gateway may take to accept a connection. A suspended one never does.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest request, which holds a process's variables.
 const MAX_REQUEST_BYTES: u64 = 16 << 20;
 
 /// Says where a gateway listens. Other versions read it too, so its fields keep their names.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub version: String,
     /// Tells apart two builds of one version. A process talks only to a gateway of its own build.
@@ -42,7 +39,7 @@ pub(crate) struct Record {
 
 /// Dropping it removes the record first, so that a gateway that starts later keeps its own.
 pub(crate) struct Listener {
-    _record: TempPath,
+    _record: RecordFile,
     socket: os::Listener,
     token: String,
 }
@@ -55,12 +52,6 @@ pub(crate) fn build() -> io::Result<String> {
     Ok(format!("{} {} {:?}", env!("CARGO_PKG_VERSION"), file.len(), file.modified()?))
 }
 
-/// The path of a gateway's record, which the other files of that name are beside.
-pub(crate) fn record_path(state: &Path, name: &str) -> io::Result<PathBuf> {
-    let folder = state.join(FOLDER);
-    create_private_dir(&folder).map(|()| folder.join(name).with_extension("json"))
-}
-
 pub(crate) fn random_token() -> String {
     format!("{:032x}", SessionId::random().0)
 }
@@ -68,6 +59,11 @@ pub(crate) fn random_token() -> String {
 impl Record {
     pub(crate) fn read(path: &Path) -> Result<Self> {
         Ok(serde_json::from_slice(&fs::read(path)?)?)
+    }
+
+    /// Removes the socket of a gateway that is dead.
+    pub(super) fn remove_socket(&self) {
+        os::remove(&self.address);
     }
 
     /// Connects, and makes sure that the gateway is the one that wrote this record.
@@ -84,7 +80,7 @@ impl Record {
 
 #[derive(Debug, thiserror::Error)]
 #[error("the gateway with process id {0} does not answer")]
-pub(crate) struct Unresponsive(u32);
+pub(crate) struct Unresponsive(pub u32);
 
 impl Listener {
     /// Listens, and writes the record to `path`.
@@ -94,10 +90,7 @@ impl Listener {
         let (version, pid) = (env!("CARGO_PKG_VERSION").into(), std::process::id());
         let (config, token) = (config.into(), random_token());
         let record = Record { version, build: build()?, kind, pid, config, address, token };
-        let file = tempfile::NamedTempFile::new_in(folder)?;
-        fs::write(&file, serde_json::to_vec(&record)?)?;
-        file.persist(path)?;
-        Ok(Self { _record: TempPath::try_from_path(path)?, socket, token: record.token })
+        Ok(Self { _record: RecordFile::write(path, &record)?, socket, token: record.token })
     }
 
     /// Waits for a connection. The returned future reads its request.

@@ -1,9 +1,9 @@
 //! A Unix socket, in a folder that only its owner can enter.
 
 use std::{
-    fs::Permissions,
+    fs::{self, Permissions},
     io,
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{FileTypeExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -13,6 +13,8 @@ pub(crate) use tokio::net::UnixStream as Stream;
 
 /// The longest path of a socket that every Unix takes.
 const MAX_PATH_LEN: usize = 100;
+/// The name of a socket that has a temporary folder to itself.
+const NAME_IN_OWN_FOLDER: &str = "sock";
 
 pub(crate) struct Listener {
     listener: UnixListener,
@@ -27,7 +29,7 @@ impl Listener {
         if path.as_os_str().len() > MAX_PATH_LEN {
             let mut builder = tempfile::Builder::new();
             builder.prefix("mcpbay-").permissions(Permissions::from_mode(0o700));
-            path = _folder.insert(builder.tempdir_in("/tmp")?).path().join("sock");
+            path = _folder.insert(builder.tempdir_in("/tmp")?).path().join(NAME_IN_OWN_FOLDER);
         }
         let (listener, _file) = (UnixListener::bind(&path)?, TempPath::try_from_path(&path)?);
         Ok((Self { listener, _file, _folder }, path))
@@ -49,6 +51,15 @@ impl Listener {
 
 pub(crate) async fn connect(address: &Path) -> io::Result<Stream> {
     Stream::connect(address).await
+}
+
+/// Removes a socket that nobody listens on, and its temporary folder if it has one.
+pub(crate) fn remove(address: &Path) {
+    if fs::symlink_metadata(address).is_ok_and(|it| it.file_type().is_socket()) {
+        let _ = fs::remove_file(address);
+        let _ =
+            address.parent().filter(|_| address.ends_with(NAME_IN_OWN_FOLDER)).map(fs::remove_dir);
+    }
 }
 
 /// A path to the file that this process runs. On Linux it still works after an upgrade.

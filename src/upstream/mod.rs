@@ -18,6 +18,8 @@ pub(crate) use self::connector::child::sweep;
 pub(crate) use self::{
     connector::{Connector, ConnectorFactory, Connectors},
     failure::Failure,
-    instance::{Instance, Lease, Observer, Pool, ServerState, StateLoss, Subscription, Topic},
+    instance::{
+        Health, Instance, Lease, Observer, Pool, ServerState, StateLoss, Subscription, Topic,
+    },
     rpc::{Exchange, Listing, ServerEvent, ServerRequest},
 };

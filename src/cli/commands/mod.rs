@@ -16,6 +16,7 @@ mod reference;
 mod remove;
 mod secret;
 mod serve;
+mod status;
 mod store;
 mod tools;
 mod user;
@@ -29,6 +30,7 @@ use crate::{config::Location, logging::Log};
 #[derive(Subcommand)]
 pub(crate) enum Command {
     Serve(serve::Serve),
+    Status(status::Status),
     Console(console::Console),
     Tools(tools::Tools),
     Call(call::Call),
@@ -64,6 +66,7 @@ impl Command {
             Self::Key(key) => return key.run(location).await,
 
             Self::Serve(serve) => serve.run(location, log).await?,
+            Self::Status(status) => status.run(location).await?,
             Self::Console(console) => console.run(location).await?,
             Self::Tools(tools) => tools.run(location).await?,
             Self::Import(import) => import.run(location).await?,

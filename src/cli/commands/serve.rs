@@ -116,6 +116,7 @@ impl Serve {
             if let Some(listener) = listener {
                 let role = Role::Endpoint { profile: profile.map(Arc::from) };
                 let console = Console::new(&app, &listener.0, role);
+                server.http.get_or_init(|| mcp_url(&listener.0));
                 log_addresses(gateway, &listener.0, &console);
                 let routes = |mcp: Router, auth| mcp.merge(console.routes(auth));
                 endpoint::http::serve(gateway, listener, profile, routes, stop).await;
@@ -226,5 +227,9 @@ fn log_addresses(gateway: &Gateway, socket: &Socket, console: &Console) {
         let link = console.create_sign_in_link();
         tracing::info!(target: ALWAYS, "the console opens once with {link}");
     }
-    tracing::info!(target: ALWAYS, "listening on {}://{}/mcp", socket.scheme(), socket.address);
+    tracing::info!(target: ALWAYS, "listening on {}", mcp_url(socket));
+}
+
+fn mcp_url(socket: &Socket) -> String {
+    format!("{}://{}/mcp", socket.scheme(), socket.address)
 }

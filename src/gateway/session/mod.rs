@@ -38,6 +38,7 @@ use crate::{
 
 /// The memory that an idle session uses, without its client's info and capabilities.
 const SESSION_BYTES: usize = 2048;
+const MAX_HOST_NAME_CHARS: usize = 64;
 
 /// The open sessions, and all clients that are notified of changes.
 pub(crate) struct Sessions {
@@ -57,6 +58,8 @@ pub(crate) struct Session {
     sessions: Arc<Sessions>,
     /// Set when a legacy client sends `initialize`.
     listener: OnceLock<Arc<Listener>>,
+    /// The name in a host's first request. A modern host has no `initialize` to keep it.
+    host_name: OnceLock<String>,
     log_level: Mutex<Option<LogLevel>>,
     /// The requests in flight, by id.
     calls: Mutex<HashMap<Json, AbortHandle>>,
@@ -88,6 +91,7 @@ impl Sessions {
             access,
             sessions: self.clone(),
             listener: OnceLock::new(),
+            host_name: OnceLock::new(),
             log_level: Mutex::default(),
             calls: Mutex::default(),
             client_requests: Arc::default(),
@@ -98,6 +102,10 @@ impl Sessions {
 
     pub(crate) fn get(&self, id: SessionId) -> Option<Arc<Session>> {
         self.open.get(&id)?.upgrade()
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<Session>> {
+        self.open.iter().filter_map(|session| session.upgrade()).collect()
     }
 
     pub(crate) fn contains(&self, id: SessionId) -> bool {
@@ -136,12 +144,19 @@ impl Session {
         self.listener.get().map(|listener| &listener.client)
     }
 
+    pub(crate) fn host_name(&self) -> Option<&str> {
+        self.host_name.get().map(String::as_str)
+    }
+
     pub(crate) fn caller(
         self: &Arc<Self>,
         client: Arc<Client>,
         sink: ClientSink,
         reservation: Option<Arc<Reservation>>,
     ) -> Caller {
+        if self.access.workspace.is_some() {
+            self.host_name.get_or_init(|| client.name.chars().take(MAX_HOST_NAME_CHARS).collect());
+        }
         let (access, share) = (self.access.clone(), self.share().clone());
         Caller { reservation, ..Caller::new(access, client, Some(self.clone()), share, sink) }
     }

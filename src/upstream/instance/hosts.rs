@@ -3,7 +3,11 @@
 use std::{collections::HashSet, sync::Arc};
 
 use super::{Instance, RunState};
-use crate::{identity::SessionId, workspace::Workspace};
+use crate::{
+    config::Scope,
+    identity::{SessionId, User},
+    workspace::Workspace,
+};
 
 #[derive(Default)]
 pub(super) struct Hosts {
@@ -39,6 +43,16 @@ impl Instance {
         !bound.is_empty()
             && (*has_had_users && users.is_empty()
                 || bound.iter().all(|it| it.detached.is_cancelled()))
+    }
+
+    /// The user whose instance this is. A shared instance has none.
+    pub(crate) fn user(&self) -> Option<&User> {
+        (self.backend.scope != Scope::Shared).then_some(&self.selector.access.user)
+    }
+
+    /// How many of the attached hosts have used the instance.
+    pub(crate) fn host_count(&self) -> usize {
+        self.status.lock().hosts.users.len()
     }
 
     /// Waits until the server has started, has failed to, or is not being started.

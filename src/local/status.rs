@@ -1,0 +1,93 @@
+//! What a gateway reports to `mcpbay status`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    app::App,
+    gateway::{Gateway, Session},
+    upstream::Instance,
+    wire::ListKind,
+};
+
+/// Its fields are also those of `status --json`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Status {
+    /// The URL of the MCP endpoint.
+    pub http: Option<String>,
+    pub config_error: Option<String>,
+    pub hosts: Vec<HostStatus>,
+    pub instances: Vec<InstanceStatus>,
+}
+
+#[derive(Serialize, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct HostStatus {
+    /// The name that the host gives itself, once it has sent a request.
+    pub client: Option<String>,
+    pub project: String,
+    pub profile: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct InstanceStatus {
+    pub server: String,
+    pub state: String,
+    pub pid: Option<u32>,
+    /// Absent if the server is the same in every project.
+    pub project: Option<String>,
+    /// Absent if all users share the instance.
+    pub user: Option<String>,
+    /// How many of the attached hosts have used it.
+    pub hosts: usize,
+    pub tools: Option<usize>,
+    pub restarts: u32,
+    pub last_error: Option<String>,
+    /// The version of the package that a launcher has installed.
+    pub version: Option<String>,
+}
+
+impl Status {
+    pub(super) fn of(app: &App, http: Option<String>) -> Self {
+        let sessions = app.gateway.sessions.all();
+        let mut hosts: Vec<_> = sessions.iter().filter_map(|it| HostStatus::of(it)).collect();
+        hosts.sort();
+        let instances = InstanceStatus::all(&app.gateway);
+        Self { http, config_error: app.reloader.error(), hosts, instances }
+    }
+}
+
+impl HostStatus {
+    fn of(session: &Session) -> Option<Self> {
+        let workspace = session.access.workspace.as_ref()?;
+        (!session.access.is_detached()).then(|| Self {
+            client: session.host_name().map(String::from),
+            project: workspace.project.display().to_string(),
+            profile: session.access.profile.as_deref().map(String::from),
+        })
+    }
+}
+
+impl InstanceStatus {
+    /// Reports on every instance, in the order of their servers' names.
+    pub(crate) fn all(gateway: &Gateway) -> Vec<Self> {
+        let mut all: Vec<_> =
+            gateway.pool.instances().iter().map(|it| Self::of(gateway, it)).collect();
+        all.sort_by_cached_key(|it| (it.server.clone(), it.user.clone(), it.project.clone()));
+        all
+    }
+
+    fn of(gateway: &Gateway, instance: &Instance) -> Self {
+        let health = App::health(gateway, instance);
+        Self {
+            server: instance.backend.name.to_string(),
+            state: health.state.as_str().into(),
+            pid: health.pid,
+            project: instance.placement.project.as_ref().map(|it| it.display().to_string()),
+            user: instance.user().map(|user| user.name.to_string()),
+            hosts: instance.host_count(),
+            tools: gateway.catalog.listing(instance).map(|it| it.items(ListKind::Tools).len()),
+            restarts: health.restarts,
+            last_error: health.last_error.map(|failure| failure.parts().0),
+            version: instance.version(),
+        }
+    }
+}
