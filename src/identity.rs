@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use crate::config::{Backend, Scope};
 use crate::{
     config::{Account, Config, LOCAL_USER, Rate},
     wire::{ClientFeatures, Era},
@@ -98,6 +99,14 @@ pub(crate) struct ViewSelector {
 }
 
 impl ViewSelector {
+    /// Whether the session must not share this server with the user's other sessions. That is so
+    /// for a host that can be asked for its roots, which may differ from those of another host.
+    pub(crate) fn needs_own_instance(&self, backend: &Backend) -> bool {
+        let Handshake { era, features } = self.handshake;
+        let has_own_roots = self.access.workspace.is_some() && era == Era::Legacy && features.roots;
+        backend.scope == Scope::Session || backend.roots && has_own_roots
+    }
+
     pub(crate) fn requester(&self) -> Requester {
         Requester { session: self.session, era: self.handshake.era }
     }

@@ -14,10 +14,12 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use wildmatch::WildMatch;
 
+use crate::wire::{Json, Object};
 use crate::{
     config::{Backend, Config, Launch, PROJECT_MARKER, Problems, paths::expand_home},
     environment::{self, Variables},
 };
+use url::Url;
 
 /// The folder and the variables that a process was started with.
 #[derive(Serialize, Deserialize)]
@@ -41,6 +43,8 @@ pub(crate) struct Workspace {
     /// The value of `${project}`, and the default folder of the host's servers.
     pub project: PathBuf,
     pub variables: Variables,
+    /// The profile that the host is served under. A reload must not take it away.
+    pub profile: Option<String>,
     /// The config in force, with this workspace's variables filled in.
     pub config: ArcSwap<Config>,
     /// Set when the host has left, or when the gateway can no longer serve it.
@@ -58,10 +62,17 @@ pub(crate) struct Placement {
 impl Workspace {
     pub(crate) fn new(
         Origin { project, variables }: Origin,
+        profile: Option<&str>,
         config: &Arc<Config>,
     ) -> Result<Self, Problems> {
         let config = ArcSwap::new(with_variables(config, &variables)?);
-        Ok(Self { project: project.into(), variables, config, detached: CancellationToken::new() })
+        Ok(Self {
+            project: project.into(),
+            variables,
+            profile: profile.map(String::from),
+            config,
+            detached: CancellationToken::new(),
+        })
     }
 
     /// Whether the project is in or below one of these folders, which may have wildcards. A relative
@@ -85,6 +96,14 @@ impl Workspace {
             };
             self.project.ancestors().any(|it| pattern.matches(&it.to_string_lossy()))
         })
+    }
+
+    /// The result of `roots/list` that names the project. A desktop app starts the gateway in `/`,
+    /// which is no project, and would give a server the whole disk.
+    pub(crate) fn roots(&self) -> Option<Object> {
+        let (name, uri) = (self.project.file_name()?, Url::from_file_path(&self.project).ok()?);
+        let root = Object::new().with("uri", uri.as_str()).with("name", &*name.to_string_lossy());
+        Some(Object::new().with("roots", Json::array([root])))
     }
 
     /// Returns the part of this workspace that a server depends on. This reads the disk.

@@ -105,10 +105,16 @@ impl Reloader {
     }
 
     /// Makes a workspace, and keeps its config current until it is detached.
-    pub(crate) async fn attach(&self, origin: Origin) -> anyhow::Result<Arc<Workspace>> {
+    pub(crate) async fn attach(
+        &self,
+        origin: Origin,
+        profile: Option<&str>,
+    ) -> anyhow::Result<Arc<Workspace>> {
         let mut file = self.file.lock().await;
         let in_force = self.gateway.config.get().clone();
-        let workspace = Arc::new(Workspace::new(origin, &in_force).map_err(anyhow::Error::msg)?);
+        in_force.profile(profile)?;
+        let workspace =
+            Arc::new(Workspace::new(origin, profile, &in_force).map_err(anyhow::Error::msg)?);
         let config = workspace.config.load_full();
         anyhow::ensure!(config.store == in_force.store, "its variables name another [store]");
         self.prepare(&config).await;
@@ -148,8 +154,11 @@ impl Reloader {
 
     async fn apply(self: &Arc<Self>, file: &mut ConfigFile, source: Result<Source, Problems>) {
         let text = source.as_ref().ok().map(|source| source.text.clone());
-        let profile = self.options.profile.clone();
-        match blocking(move || source?.parse_for(profile.as_deref())).await {
+        file.workspaces.retain(|it| !it.detached.is_cancelled());
+        let profiles = file.workspaces.iter().filter_map(|it| it.profile.clone());
+        let profiles: Vec<_> =
+            profiles.chain(self.options.profile.as_deref().map(String::from)).collect();
+        match blocking(move || source?.parse_for(profiles.iter().map(String::as_str))).await {
             Ok(config) => {
                 file.refused = None;
                 let config = Arc::new(config);
@@ -169,7 +178,7 @@ impl Reloader {
     /// Returns `config` as each workspace has it. A host whose variables make it invalid is detached.
     async fn copies_for_hosts(&self, file: &ConfigFile, config: &Arc<Config>) -> Vec<HostConfig> {
         let mut copies = Vec::new();
-        for workspace in file.workspaces.iter().filter(|it| !it.detached.is_cancelled()) {
+        for workspace in &file.workspaces {
             match workspace.adapt(config) {
                 Ok(copy) => self.prepare(&copies.push_mut((workspace.clone(), copy)).1).await,
                 Err(_) => workspace.detached.cancel(),

@@ -12,7 +12,7 @@ use tokio::{sync::Mutex, task::spawn_blocking};
 
 use super::{Catalog, Mount, Pins, View, merge::merge};
 use crate::{
-    config::{Config, Profile, Scope, Server},
+    config::{Config, Profile, Server},
     identity::{SessionId, ViewSelector},
     upstream::{Instance, Listing},
     wire::{Era, RpcError},
@@ -109,7 +109,7 @@ impl Catalog {
     /// Returns the session that a bound view belongs to. A user's sessions share one bound view,
     /// unless some server has an instance for each session.
     fn binding_session(&self, selector: &ViewSelector) -> Option<SessionId> {
-        let is_per_session = |server: &Arc<Server>| server.backend.scope == Scope::Session;
+        let is_per_session = |server: &Arc<Server>| selector.needs_own_instance(&server.backend);
         selector.session.filter(|_| self.config.get().servers.iter().any(is_per_session))
     }
 

@@ -104,7 +104,7 @@ async fn with_gateway<T>(
     let state = key::open_state(config.store.as_ref()).await?;
     let options = Options { location, mode: RunMode::Personal, profile: profile.map(Arc::from) };
     let app = App::start(options, config, state).await;
-    let workspace = app.reloader.attach(Origin::current()).await?;
+    let workspace = app.reloader.attach(Origin::current(), profile).await?;
     let caller = app.gateway.internal_caller(Access::local(profile, Some(workspace)), "mcpbay");
     let outcome = tokio::select! {
         outcome = command(&app.gateway, caller) => outcome,

@@ -102,12 +102,18 @@ struct File {
 }
 
 impl Source {
-    /// Parses the config with the process's environment. It is an error if the config lacks the
-    /// `profile` that is to be served.
-    pub fn parse_for(self, profile: Option<&str>) -> Result<Config, Problems> {
+    /// Parses the config with the process's environment. It is an error if the config lacks one
+    /// of the `profiles` that are to be served.
+    pub fn parse_for<'p>(
+        self,
+        profiles: impl IntoIterator<Item = &'p str>,
+    ) -> Result<Config, Problems> {
         let config = Config::parse(self, &|name| std::env::var(name).ok())?;
         let problem = |unknown| Problems(vec![Problem::in_file(&config.source.path, unknown)]);
-        config.profile(profile).map_err(problem)?;
+        profiles
+            .into_iter()
+            .try_for_each(|it| config.profile(Some(it)).map(drop))
+            .map_err(problem)?;
         Ok(config)
     }
 }

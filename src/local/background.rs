@@ -11,6 +11,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use wildmatch::WildMatch;
 
+use super::request::Refusal;
 use super::{
     Connection, Record, Request, records,
     socket::{self, Unresponsive},
@@ -21,6 +22,7 @@ use crate::{
     environment,
     quota::blocking,
 };
+use tempfile::TempPath;
 
 /// The variables that the gateway itself acts on, in any case. Hosts that differ in one of them get
 /// different gateways.
@@ -62,7 +64,9 @@ impl Background {
         let mut found = self.connect().await;
         if is_missing(&found) {
             let starting = async {
-                let lock = File::create(self.record.with_extension("lock"))?;
+                // Those who wait keep the file open, and those who come later find the gateway.
+                let path = TempPath::try_from_path(self.record.with_extension("lock"))?;
+                let lock = File::create(&path)?;
                 let _lock = blocking(move || lock.lock().map(|()| lock)).await?;
                 let found = self.connect().await;
                 if !is_missing(&found) {
@@ -101,7 +105,7 @@ impl Background {
             let length = BufReader::new(output).read_line(&mut error)?;
             launcher.wait()?;
             ensure!(length > 0, "it ended as it started");
-            ensure!(error.trim().is_empty(), "{}", error.trim());
+            ensure!(error.trim().is_empty(), Refusal(error.trim().into()));
             Ok(())
         })
         .await
@@ -115,7 +119,11 @@ pub(crate) fn launch() -> Result<()> {
     let mut command = Command::new(env::current_exe()?);
     command.args(arguments);
     #[cfg(unix)]
-    rustix::process::setsid()?;
+    {
+        rustix::process::setsid()?;
+        // Whoever reads a pipe that the host has left open to us would wait for the gateway's end.
+        close_fds::set_fds_cloexec(3, &[]);
+    }
     #[cfg(windows)]
     std::os::windows::process::CommandExt::creation_flags(&mut command, DETACHED_PROCESS);
     Ok(command.spawn().map(drop)?)

@@ -25,7 +25,7 @@ impl OpenConsole {
     /// Listens for a browser on this port of 127.0.0.1.
     pub(crate) async fn new(app: &Arc<App>, origin: Origin, port: u16) -> Result<Self> {
         let listener = Socket::loopback(port).listen().await?;
-        let workspace = app.reloader.attach(origin).await?;
+        let workspace = app.reloader.attach(origin, None).await?;
         let console = Console::new(app, &listener.0, Role::Standalone(workspace.clone()));
         Ok(Self {
             link: console.create_sign_in_link(),

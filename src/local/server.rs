@@ -195,7 +195,12 @@ impl Server {
         let stop = self.stopping.run_until_cancelled(workspace.detached.cancelled()).map(drop);
         stdio::serve(gateway, session, tokio::io::split(connection.0), ready(()), stop).await;
         let _ = timeout(CLEANUP_TIMEOUT, dropped.cancelled()).await;
-        if app.detach(&workspace).await {
+        let is_listing = app.detach(&workspace).await;
+        // The file may have been refused only because it lacks this host's profile.
+        if profile.is_some() && app.reloader.error().is_some() && self.users.len() > 1 {
+            app.reloader.reload().await;
+        }
+        if is_listing {
             finished.cancel();
             app.finish_first_listings().await;
         }
@@ -206,8 +211,7 @@ impl Server {
             bail!("this gateway takes no other hosts");
         }
         self.app.reloader.catch_up().await;
-        self.app.gateway.config.get().profile(profile)?;
-        self.app.reloader.attach(origin).await
+        self.app.reloader.attach(origin, profile).await
     }
 
     async fn send_log(&self, mut connection: Connection, id: u64) -> Result<()> {

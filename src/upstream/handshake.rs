@@ -122,6 +122,9 @@ impl Negotiation<'_> {
                     connection.close().await;
                     return Box::pin(self.connect()).await;
                 }
+                if self.handshake.features.roots {
+                    connection.wait_for_roots().await;
+                }
                 return Ok(self.agree(connection, (revision, server_info)));
             }
             Err(HandshakeError::Failure(failure))

@@ -130,7 +130,7 @@ async fn a_gateway_behind_a_gateway_leaves_nothing_running() {
         let client = outer.stdio(LEGACY).await;
         let processes = started(&inner, &client).await;
         if is_killed {
-            let pid = fs::read_to_string(outer.path("pid")).unwrap();
+            let pid = fs::read_to_string(outer.path("logs/pid")).unwrap();
             signal(pid.trim().parse().unwrap(), Signal::KILL);
         } else {
             client.close().await;

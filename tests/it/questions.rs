@@ -259,3 +259,66 @@ async fn cancelling_one_call_leaves_the_question_of_another() {
     };
     assert_contains(text(&tokio::join!(client.call("p__ask", json!({})), user).0), "accept");
 }
+
+/// Starts a call of `p__sleep` that ends on the cue `go`.
+async fn start_waiting(sandbox: &Sandbox, client: &Client) {
+    let call = json!({ "name": "p__sleep", "arguments": { "until": "go" } });
+    client.send(client.compose("tools/call", call)).await;
+    sandbox.until_received("p", "tools/call", 1).await;
+}
+
+#[tokio::test]
+async fn a_request_during_another_hosts_call_reaches_only_the_host_that_caused_it() {
+    for revision in [LEGACY, MODERN] {
+        let sandbox = Sandbox::with_puppet(server_of(LEGACY), "");
+        let asked = sandbox.stdio(answering(revision)).await;
+        let other = sandbox.stdio(answering(revision)).await;
+        start_waiting(&sandbox, &other).await;
+        let release = async {
+            sandbox.until_received("p", "tools/call", 2).await;
+            sandbox.cue("go");
+        };
+        let (seen, ()) = tokio::join!(converse(&asked, json!({ "text": "for me" })), release);
+        assert_contains(seen, "for me");
+        assert_eq!(other.event().await["result"]["content"][0]["type"], "text");
+        assert_eq!(other.events().await, [] as [Value; 0]);
+        assert_eq!(asked.ask("p__pid").await, other.ask("p__pid").await);
+    }
+}
+
+#[tokio::test]
+async fn a_late_request_of_a_host_that_has_left_reaches_no_other() {
+    let sandbox = Sandbox::with_puppet(json!({}), "");
+    let (leaving, other) =
+        tokio::join!(sandbox.stdio(answering(LEGACY)), sandbox.stdio(answering(LEGACY)));
+    other.ask("p__pid").await;
+    let call = json!({ "name": "p__ask", "arguments": { "until": "go" } });
+    leaving.send(leaving.compose("tools/call", call)).await;
+    sandbox.until_received("p", "tools/call", 2).await;
+    drop(leaving);
+    sandbox.until_received("p", "notifications/cancelled", 1).await;
+    sandbox.cue("go");
+    sandbox.until_received("p", "answered", 1).await;
+    assert_eq!(other.events().await, [] as [Value; 0]);
+}
+
+#[tokio::test]
+async fn a_server_with_roots_gets_the_project_where_the_client_has_none() {
+    for (client, server) in [(LEGACY, LEGACY), (LEGACY, MODERN), (MODERN, LEGACY), (MODERN, MODERN)]
+    {
+        let sandbox = Sandbox::with_puppet(server_of(server), "roots = true");
+        let host = sandbox.stdio(client).await;
+        let answer = host.call("p__ask", json!({ "method": "roots/list", "params": {} })).await;
+        let project = url::Url::from_file_path(sandbox.path("logs")).unwrap();
+        assert_contains(text(&answer), &format!(r#""uri":"{project}""#));
+        assert_eq!(host.events().await, [] as [Value; 0]);
+    }
+}
+
+#[tokio::test]
+async fn hosts_that_can_be_asked_for_their_roots_share_no_server_that_takes_them() {
+    let sandbox = Sandbox::with_puppet(json!({}), "roots = true");
+    let (one, other) =
+        tokio::join!(sandbox.stdio(answering(LEGACY)), sandbox.stdio(answering(LEGACY)));
+    assert_ne!(one.ask("p__pid").await, other.ask("p__pid").await);
+}

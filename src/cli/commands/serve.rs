@@ -110,7 +110,7 @@ impl Serve {
         };
         let workspace = match listener {
             Some(_) => None,
-            None => Some(app.reloader.attach(Origin::current()).await?),
+            None => Some(app.reloader.attach(Origin::current(), profile).await?),
         };
         let serving = async {
             if let Some(listener) = listener {

@@ -97,7 +97,7 @@ impl UpstreamCall {
                     Err(_) => return self.failed(NoReply::CallTimeExceeded),
                 }
             }
-            let reply = match self.receive(caller, &mut progress).await {
+            let mut reply = match self.receive(caller, &mut progress).await {
                 Ok(RoundEnd::Replied(reply)) => reply,
                 Ok(RoundEnd::InputRequested(request)) => {
                     return CallResult::Paused(Pause::Parked(Box::new((self, request))));
@@ -112,6 +112,13 @@ impl UpstreamCall {
             let Some((_, lease)) = self.round.take() else { unreachable!("a reply ends a round") };
             if let Err(error) = accept_reply(caller, &reply, &lease).await {
                 return self.error(error);
+            }
+            if let (Ok(result), Some(roots)) = (&mut reply, &lease.link.context.project_roots)
+                && !caller.client.features.roots
+                && is_interim(result, &lease, "input_required")
+                && translate::answer_roots(result, &mut params, roots)
+            {
+                continue;
             }
             match reply {
                 // A request that was refused for its headers or its version has not run either.

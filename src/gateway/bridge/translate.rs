@@ -56,6 +56,8 @@ fn relayable_capabilities(caller: &Caller, server: &Lease) -> Object {
     let mut capabilities = caller.client.capabilities.clone();
     if !backend.roots {
         capabilities.remove("roots");
+    } else if server.link.context.project_roots.is_some() {
+        capabilities.set_default("roots", Object::new());
     }
     if !caller.is_modern() {
         capabilities.remove("tasks");
@@ -69,6 +71,28 @@ fn relayable_capabilities(caller: &Caller, server: &Lease) -> Object {
 pub(crate) fn next_round(params: &mut Object, answers: Object, state: Option<&Json>) {
     params.set_or_remove("inputResponses", (!answers.is_empty()).then(|| answers.into()));
     params.set_or_remove("requestState", state.cloned());
+}
+
+/// Answers the requests for roots in an `input_required` result, for a client that has none. Returns
+/// whether they were the only requests: `params` are then those of the retry. Otherwise they are
+/// removed from `result`, and the server asks again once the client has answered the others.
+pub(crate) fn answer_roots(result: &mut Object, params: &mut Object, roots: &Object) -> bool {
+    let requests = result.object("inputRequests").unwrap_or_default();
+    let (mut answers, mut others) =
+        (params.object("inputResponses").unwrap_or_default(), Object::new());
+    for (key, request) in requests.iter() {
+        match unpack_input_request(request).0 {
+            Method::ListRoots => answers.set(&key, roots.clone()),
+            _ => others.set(&key, request.clone()),
+        }
+    }
+    let is_answered = others.is_empty() && !requests.is_empty();
+    if is_answered {
+        next_round(params, answers, result.get("requestState"));
+    } else if !others.is_empty() {
+        result.set("inputRequests", others);
+    }
+    is_answered
 }
 
 /// Refuses a modern result with an input request that this server is not allowed to make.

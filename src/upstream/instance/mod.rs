@@ -1,5 +1,6 @@
 //! An instance is one server as one owner has it. It is started on demand, and outlives restarts.
 
+use crate::wire::Method;
 use crate::workspace::Placement;
 mod capacity;
 mod eras;
@@ -91,7 +92,7 @@ impl Instance {
         handshake: Handshake,
         placement: Placement,
     ) -> Arc<Self> {
-        let user = &selector.access.user;
+        let (user, workspace) = (&selector.access.user, selector.access.workspace.as_ref());
         let ResolvedLaunch { launch, account, login, secrets } =
             pool.keyring.resolve(backend, &user.name);
         let login_id = login.as_ref().map(|login| login.id.clone());
@@ -120,6 +121,10 @@ impl Instance {
                 secrets,
                 log: pool.log_of(&backend.name),
                 share,
+                project_roots: workspace
+                    .filter(|_| backend.may_request(&Method::ListRoots))
+                    .and_then(|it| it.roots()),
+                serves_hosts: workspace.is_some(),
                 tasks: pool.tasks.clone(),
                 on_unsolicited: Box::new(move |event| {
                     instance.upgrade().map_or((), |instance| instance.handle_unsolicited(event))

@@ -122,17 +122,18 @@ impl Pool {
     ) -> Arc<Instance> {
         // sysmon reports on its caller's view, so no other view may share its instance.
         let is_per_view = backend.is_builtin();
-        let is_per_session = is_per_view || backend.scope == Scope::Session;
+        let workspace = selector.access.workspace.as_ref();
+        let is_per_session = is_per_view || selector.needs_own_instance(backend);
         let key = match backend.scope {
             Scope::Shared => (None, None),
             _ => (Some(selector.access.user.clone()), selector.session.filter(|_| is_per_session)),
         };
         let mut handshake = selector.handshake;
+        handshake.features.roots |= workspace.is_some_and(|it| it.roots().is_some());
         handshake.features.roots &= backend.roots;
         if backend.scope == Scope::Shared || is_per_view {
             handshake.features = ClientFeatures::default();
         }
-        let workspace = selector.access.workspace.as_ref();
         let placement = workspace.map(|it| it.placement(backend)).unwrap_or_default();
         let is_candidate = |instance: &&Arc<Instance>| {
             instance.backend == *backend

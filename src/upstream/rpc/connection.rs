@@ -16,9 +16,14 @@ use crate::{
     upstream::Failure,
     wire::{Json, LogLevel, Message, Method, Object, Reply, Revision, meta},
 };
+use tokio::time::sleep;
 
 /// How long a server may take to answer a request that the gateway makes for its own purposes.
 pub(crate) const HOUSEKEEPING_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long a server is given to apply its roots, and how long it is waited for in all.
+const ROOTS_SETTLING: Duration = Duration::from_millis(100);
+const ROOTS_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The owner of a link. Dropping it closes the link and ends the child.
 pub(crate) struct Connection {
@@ -77,6 +82,20 @@ impl Connection {
 
     pub(crate) fn is_closed(&self) -> bool {
         self.link.closed.is_cancelled()
+    }
+
+    /// Lets a legacy server that has just started get its roots. Otherwise the first call could
+    /// reach it before they do, and be refused.
+    pub(crate) async fn wait_for_roots(&self) {
+        let asked = async {
+            // A server asks as soon as it has read `notifications/initialized`, before the ping.
+            let _ = self.request(Method::Ping, Object::new()).await;
+            let last_wait = || self.link.server_requests.lock().waited_until();
+            while last_wait().is_some_and(|until| until.elapsed() < ROOTS_SETTLING) {
+                sleep(ROOTS_SETTLING / 4).await;
+            }
+        };
+        let _ = timeout(ROOTS_TIMEOUT, asked).await;
     }
 
     /// Closes the link, and waits until the child has ended. The next child may need its ports and

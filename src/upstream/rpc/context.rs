@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 use tokio_util::task::TaskTracker;
 
 use super::{LogKind, ServerEvent, ServerLog};
+use crate::wire::Object;
 use crate::{
     config::{Backend, Scope},
     credentials::ServerSecrets,
@@ -24,6 +25,10 @@ pub(crate) struct LinkContext {
     pub log: Arc<ServerLog>,
     /// The quota that the server's messages count against, unless they belong to a call.
     pub share: Share,
+    /// The answer to `roots/list` that names the host's project, if the server may have one.
+    pub project_roots: Option<Object>,
+    /// Whether the server's callers are hosts on this desktop, and not clients over HTTP.
+    pub serves_hosts: bool,
     /// The tasks that the gateway waits for when it stops.
     pub tasks: TaskTracker,
     /// Receives the server's messages that belong to no call.

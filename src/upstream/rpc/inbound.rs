@@ -1,16 +1,24 @@
 //! Routes each message from a server to the call that owns it, or to the instance if it is
-//! unsolicited. A message whose owner is uncertain is dropped or refused.
+//! unsolicited. A message is never delivered if its owner is uncertain.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use bytes::Bytes;
+use tokio::time::{sleep, timeout};
 
 use super::{
-    Link, ServerEvent, SourceRequest,
+    Link, LogKind, ServerEvent, ServerRequest, SourceRequest,
     pending::{Ownership, own_id},
-    server_request::no_owner_error,
 };
-use crate::wire::{Frame, Json, Message, Method, Notification, Object, meta};
+use crate::wire::{Frame, Message, Method, Notification, Object, Queue, Request, meta};
+
+/// How long a server request waits for its owner to become clear. It is shorter than the time for
+/// which a cancelled call counts as a possible owner, and than a server waits for an answer.
+const OWNER_WAIT: Duration = Duration::from_secs(20);
+const OWNER_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 impl Link {
     /// Parses one line, event or HTTP body, and routes its messages.
@@ -53,7 +61,9 @@ impl Link {
                     id: request.id,
                     reply: Ok(Object::new()),
                 }),
-                _ if !self.context.backend.may_request(&request.method) => self.refuse(request.id),
+                _ if !self.context.backend.may_request(&request.method) => {
+                    self.respond(request.id, &request.method, None)
+                }
                 _ => self.route_by_owner(Message::Request(request), source),
             },
             Message::Notification(notification) => self.route_notification(notification, source),
@@ -89,32 +99,76 @@ impl Link {
     /// Routes a message that names no request. A server request that cannot be delivered is
     /// refused.
     fn route_by_owner(self: &Arc<Self>, message: Message, source: Option<&SourceRequest>) {
-        let request_id = match &message {
-            Message::Request(request) => Some(request.id.clone()),
-            _ => None,
-        };
         let mut pending = self.pending.lock();
-        let call_source = source.filter(|source| pending.has_requester(source.id));
-        let ownership = match call_source {
-            Some(source) => Ownership::Call(&source.inbox),
-            None => pending.ownership(),
+        let last_id = pending.last_id();
+        let ownership = match source.filter(|source| pending.has_requester(source.id)) {
+            Some(source) => Ownership::Call(source.inbox.clone()),
+            None => pending.ownership(last_id),
         };
-        let delivered = match ownership {
-            Ownership::Call(inbox) => inbox.try_send(message),
-            Ownership::Uncertain => false,
-            Ownership::NoCall => {
-                drop(pending);
-                let event = ServerEvent::from_message(self, message);
-                return event.map_or((), &self.context.on_unsolicited);
+        drop(pending);
+        match (ownership, message) {
+            (Ownership::Call(inbox), message) => self.deliver(&inbox, message),
+            (Ownership::NoCall, message)
+            | (Ownership::Cancelled, message @ Message::Notification(_)) => {
+                ServerEvent::from_message(self, message).map_or((), &self.context.on_unsolicited)
             }
-        };
-        if let Some(id) = request_id.filter(|_| !delivered) {
-            self.refuse(id);
+            (Ownership::Uncertain, Message::Request(request))
+                if self.may_wait_for_owner(&request) =>
+            {
+                if let Some(request) = ServerRequest::open(self, request) {
+                    self.spawn(self.clone().wait_for_owner(request, last_id));
+                }
+            }
+            (_, Message::Request(request)) => self.respond(request.id, &request.method, None),
+            _ => {}
         }
     }
 
-    fn refuse(self: &Arc<Self>, id: Json) {
-        self.send_in_background(Message::Response { id, reply: Err(no_owner_error()) });
+    fn deliver(self: &Arc<Self>, inbox: &Queue, message: Message) {
+        let request = match &message {
+            Message::Request(request) => Some((request.id.clone(), request.method.clone())),
+            _ => None,
+        };
+        if !inbox.try_send(message)
+            && let Some((id, method)) = request
+        {
+            self.respond(id, &method, None);
+        }
+    }
+
+    /// Hosts that share a server must be asked as if each had its own. Roots need no owner.
+    fn may_wait_for_owner(&self, request: &Request) -> bool {
+        self.context.serves_hosts && request.method != Method::ListRoots
+    }
+
+    /// Delivers a request once only one of the calls up to `last_id` is left. The call that has
+    /// caused the request cannot end without the answer, whereas the others can.
+    async fn wait_for_owner(self: Arc<Self>, request: ServerRequest, last_id: u64) {
+        let owner = async {
+            loop {
+                sleep(OWNER_CHECK_INTERVAL).await;
+                match self.pending.lock().ownership(last_id) {
+                    Ownership::Call(inbox) => return Some(inbox),
+                    Ownership::NoCall | Ownership::Cancelled => return None,
+                    Ownership::Uncertain => {}
+                }
+            }
+        };
+        let owner = tokio::select! {
+            biased;
+            () = request.cancelled() => return,
+            owner = timeout(OWNER_WAIT, owner) => owner,
+        };
+        match owner {
+            Ok(Some(inbox)) => self.deliver(&inbox, request.into_message()),
+            Err(_) if self.context.log.allows(LogKind::Failures) => tracing::warn!(
+                "server `{}` asked for {} during several calls, and was refused because it is not \
+                 known whose request that is; scope = \"session\" gives each host its own server",
+                self.context.backend.name,
+                request.method
+            ),
+            _ => {}
+        }
     }
 }
 

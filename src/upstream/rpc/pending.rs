@@ -55,11 +55,13 @@ struct Waiter {
 }
 
 /// The owner of a server message that names no request.
-pub(super) enum Ownership<'a> {
+pub(super) enum Ownership {
     /// The message belongs to the call with this inbox.
-    Call(&'a Arc<Queue>),
+    Call(Arc<Queue>),
     /// No call is in flight, so the message is unsolicited.
     NoCall,
+    /// No call is in flight, but one that was cancelled may still be running.
+    Cancelled,
     /// The message may belong to more than one client or call.
     Uncertain,
 }
@@ -80,6 +82,10 @@ impl Pending {
     /// Whether a request on this link has had this id.
     pub(crate) fn has_used(&self, id: u64) -> bool {
         (self.first_id..=self.last_id).contains(&id)
+    }
+
+    pub(crate) fn last_id(&self) -> u64 {
+        self.last_id
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -180,25 +186,29 @@ impl Pending {
         true
     }
 
-    /// Decides which call owns a server message that names no request.
+    /// Decides which call owns a server message that names no request. Only the calls up to
+    /// `last_id` were sent before it came.
     ///
     /// A wrong guess would show one client's elicitation to another client. So there must be a
     /// single call in flight, or only calls of one legacy session, because such a session receives
     /// server requests independently of its calls.
-    pub(crate) fn ownership(&mut self) -> Ownership<'_> {
+    pub(crate) fn ownership(&mut self, last_id: u64) -> Ownership {
         self.abandoned.retain(|_, (_, since)| since.elapsed() < OWNERSHIP_TIMEOUT);
-        let calls = self.waiting.values().filter_map(|waiter| Some((waiter.requester?, waiter)));
+        let mut abandoned = self.abandoned.range(..=last_id).map(|(_, (requester, _))| *requester);
+        let calls = self.waiting.range(..=last_id);
+        let calls = calls.filter_map(|(_, waiter)| Some((waiter.requester?, waiter)));
         // Prefer a running call, and otherwise the one that was parked last.
         let likeliest = calls.clone().min_by_key(|(_, call)| call.parked_at.map(Reverse));
-        let Some((requester, chosen)) = likeliest else { return Ownership::NoCall };
+        let Some((requester, chosen)) = likeliest else {
+            return abandoned.next().map_or(Ownership::NoCall, |_| Ownership::Cancelled);
+        };
         let mut others = calls.filter(|(_, call)| !std::ptr::eq(*call, chosen));
         let is_only_owner = others.all(|(other, call)| match call.parked_at {
             Some(since) => requester.is_same_client(other) || since.elapsed() >= OWNERSHIP_TIMEOUT,
             None => requester.is_same_client(other) && requester.era == Era::Legacy,
         });
-        let is_certain = is_only_owner
-            && self.abandoned.values().all(|(other, _)| requester.is_same_client(*other));
-        if is_certain { Ownership::Call(&chosen.inbox) } else { Ownership::Uncertain }
+        let is_certain = is_only_owner && abandoned.all(|other| requester.is_same_client(other));
+        if is_certain { Ownership::Call(chosen.inbox.clone()) } else { Ownership::Uncertain }
     }
 }
 

@@ -7,6 +7,9 @@ use tokio_util::sync::CancellationToken;
 use super::link::Link;
 use crate::wire::{Json, Message, Method, Object, Reply, Request, RpcError};
 
+const NO_OWNER: &str =
+    "The gateway has no client that is known to own this request and can answer it";
+
 /// A server request that awaits its answer. Dropping it without an answer sends an error, so the
 /// server never waits for an answer that cannot come.
 pub(crate) struct ServerRequest {
@@ -29,6 +32,13 @@ impl ServerRequest {
         fits.then_some(request)
     }
 
+    /// Gives up the request without a response, so that it can be opened again for its owner.
+    pub(super) fn into_message(self) -> Message {
+        self.cancelled.cancel();
+        let (id, method, params) = (self.id.clone(), self.method.clone(), self.params.clone());
+        Message::Request(Request { id, method, params })
+    }
+
     pub(crate) fn answer(mut self, reply: Reply) {
         self.answer = Some(reply);
     }
@@ -39,19 +49,26 @@ impl ServerRequest {
     }
 }
 
-/// The error for a server request that cannot be delivered to any client.
-pub(super) fn no_owner_error() -> RpcError {
-    RpcError::internal(
-        "The gateway has no client that is known to own this request and can answer it",
-    )
+impl Link {
+    /// Sends the `answer` to a server request. If no client has given one, a request for roots gets
+    /// the project, and any other gets an error.
+    pub(super) fn respond(self: &Arc<Self>, id: Json, method: &Method, answer: Option<Reply>) {
+        let roots = self.context.project_roots.as_ref().filter(|_| *method == Method::ListRoots);
+        let reply = match (answer, roots) {
+            (Some(Ok(answer)), _) => Ok(answer),
+            (_, Some(roots)) => Ok(roots.clone()),
+            (Some(Err(error)), None) => Err(error),
+            (None, None) => Err(RpcError::internal(NO_OWNER)),
+        };
+        self.send_in_background(Message::Response { id, reply });
+    }
 }
 
 impl Drop for ServerRequest {
     fn drop(&mut self) {
         self.link.server_requests.lock().remove(&self.id);
         if !self.cancelled.is_cancelled() {
-            let reply = self.answer.take().unwrap_or_else(|| Err(no_owner_error()));
-            self.link.send_in_background(Message::Response { id: self.id.clone(), reply });
+            self.link.respond(self.id.clone(), &self.method, self.answer.take());
         }
     }
 }

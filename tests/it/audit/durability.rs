@@ -20,7 +20,7 @@ async fn kill_under_load(rounds: usize) {
     let mut random = fastrand::Rng::with_seed(6);
     let (sent, answered) = (RefCell::new(0..), RefCell::new(Vec::new()));
     for round in 0..rounds {
-        let mut client = sandbox.stdio(LEGACY).await;
+        let mut client = sandbox.private(LEGACY).await;
         let mut gateway = client.process.take().unwrap();
         let (enough, last) =
             (tokio::sync::Notify::new(), answered.borrow().len() + random.usize(1..200));
@@ -70,7 +70,7 @@ async fn killing_the_gateway_many_times_loses_nothing() {
 #[tokio::test]
 async fn a_call_is_interrupted_once_its_gateway_is_dead() {
     let sandbox = sandbox("");
-    let mut client = sandbox.stdio(LEGACY).await;
+    let mut client = sandbox.private(LEGACY).await;
     let slow = json!({ "name": "p__sleep", "arguments": { "n": 0, "ms": 600_000 } });
     client.send(client.compose("tools/call", slow)).await;
     sandbox.until_received("p", "tools/call", 1).await;
@@ -106,7 +106,7 @@ async fn a_full_disk_refuses_calls_until_there_is_room() {
     use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
     let sandbox = sandbox("");
-    let client = sandbox.stdio(LEGACY).await;
+    let client = sandbox.private(LEGACY).await;
     let leave_room = |bytes: Option<u64>| {
         let size = fs::metadata(&sandbox.segments()[0]).unwrap().len();
         let limit =

@@ -30,8 +30,10 @@ async fn use_it(sandbox: &Sandbox) {
 }
 
 fn contents(sandbox: &Sandbox) -> BTreeMap<PathBuf, Vec<u8>> {
-    let files =
-        files_under(sandbox.path("state")).into_iter().chain([sandbox.path("gateway.toml")]);
+    let files = files_under(sandbox.path("state"))
+        .into_iter()
+        .filter(|file| file.is_file())
+        .chain([sandbox.path("gateway.toml")]);
     files.map(|file| (file.clone(), fs::read(file).unwrap())).collect()
 }
 

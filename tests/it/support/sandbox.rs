@@ -192,9 +192,15 @@ impl Sandbox {
         }
     }
 
-    /// Starts a gateway over stdio. It is killed when the client is dropped.
+    /// Starts `mcpbay serve`, which attaches to the background gateway. It is killed when the client
+    /// is dropped.
     pub async fn stdio(&self, options: impl Into<Options>) -> Client {
         Client::stdio(self.command(&["serve"]), options.into()).await
+    }
+
+    /// Starts a gateway over stdio that is the client's own process.
+    pub async fn private(&self, options: impl Into<Options>) -> Client {
+        Client::stdio(self.command(&["serve", "--private"]), options.into()).await
     }
 
     pub async fn http(&self) -> Endpoint {
@@ -215,6 +221,19 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
+        // A background gateway that is still listing a server would outlast the test.
+        #[cfg(unix)]
+        for file in fs::read_dir(self.path("state/run")).into_iter().flatten().flatten() {
+            use rustix::process::{Pid, Signal, kill_process};
+            let text = fs::read(file.path()).unwrap_or_default();
+            let record: Value = serde_json::from_slice(&text).unwrap_or_default();
+            // The socket shows that the process id is still the gateway's.
+            let address = record["address"].as_str().filter(|_| record["kind"] == "background");
+            if address.is_some_and(|it| std::os::unix::net::UnixStream::connect(it).is_ok()) {
+                let pid = Pid::from_raw(record["pid"].as_i64().unwrap() as i32).unwrap();
+                let _ = kill_process(pid, Signal::KILL);
+            }
+        }
         if std::thread::panicking() {
             let stderr = self.stderr();
             eprintln!(
