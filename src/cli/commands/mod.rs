@@ -19,6 +19,7 @@ mod serve;
 mod status;
 mod store;
 mod tools;
+mod upgrade;
 mod user;
 
 use std::process::ExitCode;
@@ -35,6 +36,7 @@ pub(crate) enum Command {
     Tools(tools::Tools),
     Call(call::Call),
     Check(check::Check),
+    Upgrade(upgrade::Upgrade),
     Import(import::Import),
     Install(install::Install),
     Add(add::Add),
@@ -61,6 +63,7 @@ impl Command {
             // These commands can also fail without an error, after they have printed a report.
             Self::Call(call) => return call.run(location).await,
             Self::Check(check) => return check.run(location).await,
+            Self::Upgrade(upgrade) => return upgrade.run(location).await,
             Self::Approve(approve) => return approve.run(location).await,
             Self::Audit(audit) => return audit.run(location).await,
             Self::Key(key) => return key.run(location).await,

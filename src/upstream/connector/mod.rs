@@ -67,9 +67,14 @@ pub(crate) trait Connector: Send + Sync {
         Ok(())
     }
 
+    /// Whether the server is a package that [`Self::update`] can update. This reads the disk.
+    fn has_package(&self, _context: &LinkContext) -> bool {
+        false
+    }
+
     /// The version of the package that the server's launcher has installed, if that is known. This
     /// reads the disk.
-    fn version(&self) -> Option<String> {
+    fn version(&self, _context: &LinkContext) -> Option<String> {
         None
     }
 

@@ -160,15 +160,18 @@ impl Instance {
     }
 
     /// Lets the server's launcher fetch what it would run today. The next start uses it.
-    #[allow(dead_code)]
     pub(crate) async fn update(&self) -> Result<(), Failure> {
         self.connector.update(&self.context).await
     }
 
+    /// Whether [`Self::update`] can update the server. This reads the disk.
+    pub(crate) fn has_package(&self) -> bool {
+        self.connector.has_package(&self.context)
+    }
+
     /// The version of the server's package, if that is known. This reads the disk.
-    #[allow(dead_code)]
     pub(crate) fn version(&self) -> Option<String> {
-        self.connector.version()
+        self.connector.version(&self.context)
     }
 
     /// Whether the owner's secrets or login have changed since the instance was created.

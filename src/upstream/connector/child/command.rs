@@ -1,6 +1,9 @@
 //! Builds a child's command: its program, its folder and its environment.
 
-use std::{path::Path, process::Stdio};
+use std::{
+    path::{Path, PathBuf},
+    process::Stdio,
+};
 
 use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
@@ -27,9 +30,27 @@ pub(crate) struct ChildSettings {
     pub state: State,
 }
 
+/// A program, and all that it is started with.
+#[derive(Clone)]
+pub(super) struct Invocation {
+    pub program: PathBuf,
+    pub args: Vec<String>,
+    pub environment: Variables,
+    pub cwd: PathBuf,
+}
+
+impl Invocation {
+    pub(super) fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(&self.args).env_clear().envs(&self.environment).current_dir(&self.cwd);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+}
+
 impl ChildSettings {
     /// This reads the disk.
-    pub(super) fn command(&self, context: &LinkContext) -> Result<Command> {
+    pub(super) fn invocation(&self, context: &LinkContext) -> Result<Invocation> {
         let launch = self.with_project()?;
         let cwd = match (
             self.launch.configured_folder().and(launch.configured_folder()),
@@ -55,11 +76,9 @@ impl ChildSettings {
         // A launcher must find its own helpers. For example, `npx` needs `node`.
         environment.insert(environment::key("PATH"), search_path);
 
-        let mut command = Command::new(program.path);
-        command.args(program.leading_args).args(launch.args.iter().map(|arg| expand_home(arg)));
-        command.env_clear().envs(environment).current_dir(cwd);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        Ok(command)
+        let leading_args = program.leading_args.iter().map(ToString::to_string);
+        let args = leading_args.chain(launch.args.iter().map(|arg| expand_home(arg))).collect();
+        Ok(Invocation { program: program.path, args, environment, cwd })
     }
 
     /// Returns the launch settings with `${project}` filled in.

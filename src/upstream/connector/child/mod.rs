@@ -4,6 +4,7 @@ mod command;
 #[cfg_attr(unix, path = "group_unix.rs")]
 #[cfg_attr(windows, path = "group_windows.rs")]
 mod group;
+mod launcher;
 mod locate;
 mod stderr;
 #[cfg(unix)]
@@ -23,14 +24,16 @@ use tokio::{
     process::{ChildStderr, ChildStdin, ChildStdout},
     sync::Semaphore,
     task::spawn_blocking,
-    time::timeout,
+    time::{sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 pub(super) use self::command::ChildSettings;
-use self::{group::ProcessGroup, stderr::StderrTail};
+use self::{group::ProcessGroup, launcher::Launcher, stderr::StderrTail};
 use super::Connector;
 use crate::{
+    clock,
+    quota::blocking,
     upstream::{
         Failure,
         rpc::{Connection, Link, LinkContext, Pipe},
@@ -44,6 +47,8 @@ const EXIT_WAIT: Duration = Duration::from_millis(200);
 const TERMINATE_WAIT: Duration = Duration::from_secs(1);
 /// How long output is read after the exit, if descendants keep adding to it.
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often a child that uses a launcher is checked for its first message.
+const FIRST_MESSAGE_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The pipes that were taken from a child that has just started.
 type StdStreams = (Option<ChildStdin>, Option<ChildStdout>, Option<ChildStderr>);
@@ -74,22 +79,69 @@ impl Connector for ChildConnector {
         true
     }
 
+    async fn update(&self, context: &Arc<LinkContext>) -> Result<(), Failure> {
+        let (connector, own_context) = (self.clone(), context.clone());
+        let Some(launcher) = blocking(move || connector.launcher(&own_context)).await else {
+            return Ok(());
+        };
+        let limit = context.backend.start_timeout;
+        clock::timeout(limit.0, Arc::new(launcher).update(context)).await.map_err(|_| {
+            Failure::unreachable(format!("it was not updated within its start_timeout ({limit})"))
+        })?
+    }
+
+    fn has_package(&self, context: &LinkContext) -> bool {
+        self.launcher(context).is_some()
+    }
+
+    fn version(&self, context: &LinkContext) -> Option<String> {
+        self.launcher(context)?.version()
+    }
+
     fn stderr(&self, context: &LinkContext) -> Vec<String> {
         self.stderr.lines(&context.secrets)
     }
 }
 
 impl ChildConnector {
+    /// This reads the disk.
+    fn launcher(&self, context: &LinkContext) -> Option<Launcher> {
+        Launcher::recognize(&self.settings, &self.settings.invocation(context).ok()?)
+    }
+
     fn start(self, context: &Arc<LinkContext>) -> anyhow::Result<Connection> {
-        let (group, streams) = ProcessGroup::spawn(self.settings.command(context)?)
+        let configured = self.settings.invocation(context)?;
+        let launcher = Launcher::recognize(&self.settings, &configured);
+        let direct = launcher.as_ref().and_then(Launcher::direct);
+        let direct = direct.and_then(|direct| ProcessGroup::spawn(direct.command()).ok());
+        let is_direct = direct.is_some();
+        let (group, streams) = direct
+            .map_or_else(|| ProcessGroup::spawn(configured.command()), Ok)
             .with_context(|| format!("cannot run `{}`", self.settings.launch.command))?;
         self.stderr.clear();
         let pipe = Pipe::new(Queue::with_share(&context.share));
         let (link, ended) = (Link::new(context, pipe.clone()), CancellationToken::new());
         let connection = Connection::with_process(group.pid(), ended.clone(), link.clone());
+        if let Some(launcher) = launcher {
+            context.tasks.spawn(learn_from_start(Arc::new(launcher), link.clone(), is_direct));
+        }
         let (running, ended) = (run(link, pipe, group, streams, self.stderr), ended.drop_guard());
         context.tasks.spawn(running.map(|()| drop(ended)));
         Ok(connection)
+    }
+}
+
+/// Waits for a child's first message, which shows that its package is installed and works.
+async fn learn_from_start(launcher: Arc<Launcher>, link: Arc<Link>, is_direct: bool) {
+    let has_answered = || link.received.load(Relaxed) > 0;
+    while !has_answered() && !link.closed.is_cancelled() {
+        link.closed.run_until_cancelled(sleep(FIRST_MESSAGE_INTERVAL)).await;
+    }
+    if has_answered() && !is_direct {
+        launcher.learn(&link.context).await;
+    } else if !has_answered() && is_direct && matches!(link.failure(), Failure::Server { .. }) {
+        // The copy may be damaged in a way that the launcher can repair.
+        blocking(move || launcher.forget()).await;
     }
 }
 
