@@ -116,6 +116,7 @@ async fn record(
                     is_refused: false,
                     is_hidden: false,
                     user: &users[random.usize(..users.len())],
+                    user_added: jiff::Timestamp::UNIX_EPOCH,
                     client: "bench/1.0",
                     profile: None,
                     server: Some(&servers[tool % servers.len()]),

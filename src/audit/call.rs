@@ -18,6 +18,9 @@ pub struct CallDetails<'a> {
     /// Whether the call names a tool or prompt that exists but is hidden by the caller's profile.
     pub is_hidden: bool,
     pub user: &'a str,
+    /// When the user was added, or the Unix epoch if the config does not say. This tells apart
+    /// users who have had the same name.
+    pub user_added: Timestamp,
     pub client: &'a str,
     pub profile: Option<&'a str>,
     pub server: Option<&'a str>,

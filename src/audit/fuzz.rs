@@ -105,6 +105,7 @@ fn records(rng: &mut Rng, redactor: &Redactor) -> (String, [Record; 2]) {
         is_refused: false,
         is_hidden: false,
         user: &user,
+        user_added: Timestamp::UNIX_EPOCH,
         client: &client,
         profile: None,
         server: Some(""),

@@ -23,6 +23,7 @@ const CALL: CallDetails = CallDetails {
     is_refused: false,
     is_hidden: false,
     user: "ann",
+    user_added: Timestamp::UNIX_EPOCH,
     client: "test",
     profile: None,
     server: Some("files"),

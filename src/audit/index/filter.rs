@@ -16,6 +16,9 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub user: Option<String>,
+    /// Selects the calls of the user who was added at this time, and not those of another user of
+    /// the same name. Records of release 0.1.0 do not have the time, and always match.
+    pub user_added: Option<Timestamp>,
     pub server: Option<String>,
     /// A pattern for the tool's name, in which `*` matches any characters and `?` matches one.
     pub tool: Option<String>,
@@ -39,10 +42,21 @@ pub struct IndexRevision(pub(super) i64);
 impl Filter {
     /// Whether the filter restricts only the time of a call.
     pub(super) fn is_time_only(&self) -> bool {
-        let Self { user, server, tool, outcomes, text, since: _, until: _, before, changed_after } =
-            self;
+        let Self {
+            user,
+            user_added,
+            server,
+            tool,
+            outcomes,
+            text,
+            before,
+            changed_after,
+            since: _,
+            until: _,
+        } = self;
         [user, server, tool, text].iter().all(|part| part.is_none())
-            && (outcomes.is_empty() && before.is_none() && changed_after.is_none())
+            && (user_added.is_none() && outcomes.is_empty())
+            && (before.is_none() && changed_after.is_none())
     }
 
     /// The selected period, in microseconds.
@@ -97,6 +111,10 @@ impl Filter {
                 let name = all.bind(name.as_str());
                 all.require_indexed(column, format!("= {name}"));
             }
+        }
+        if let Some(added) = self.user_added {
+            let added = all.bind(added.as_microsecond());
+            all.require(format_args!("COALESCE(user_added, {added}) = {added}"));
         }
         if let Some(id) = self.before {
             let (began, serial) = (all.bind(id.micros), all.bind(id.serial));

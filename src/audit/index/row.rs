@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// The names of the columns of `audit_calls`, in the order of [`LoggedCall::columns`].
-pub(crate) static COLUMNS: LazyLock<[&str; 20]> =
+pub(crate) static COLUMNS: LazyLock<[&str; 21]> =
     LazyLock::new(|| LoggedCall::default().columns(0).map(|(name, _)| name));
 
 /// A call as the index stores it: all of its records combined.
@@ -41,6 +41,9 @@ pub struct LoggedCall {
     pub arguments: Option<Box<RawValue>>,
     pub error: Option<String>,
     pub result: Option<Box<RawValue>>,
+    /// When the user was added, in microseconds. Records of release 0.1.0 do not say.
+    #[serde(skip)]
+    pub user_added_us: Option<i64>,
     /// When the latest round began, in microseconds.
     #[serde(skip)]
     resumed: i64,
@@ -93,6 +96,7 @@ impl LoggedCall {
                 }
                 (self.resumed, self.writer) = (time, writer.0 as i64);
                 self.user = line.user.unwrap_or_default();
+                self.user_added_us = line.user_added_us;
                 (self.client, self.profile) = (line.client, line.profile);
                 (self.server, self.method, self.tool) = (line.server, line.method, line.tool);
                 (self.arguments, self.bytes_in) = (line.arguments, line.bytes_in);
@@ -134,6 +138,7 @@ impl LoggedCall {
             outcome: row.string("outcome")?.parse()?,
             duration_us: row.integer_or_null("duration")?,
             user: row.string("user_name")?.to_owned(),
+            user_added_us: row.integer_or_null("user_added")?,
             server: text("server")?,
             tool: text("tool")?.unwrap_or_default(),
             client: row.string("client")?.to_owned(),
@@ -149,7 +154,7 @@ impl LoggedCall {
     }
 
     /// The name and value of each column of `audit_calls`.
-    pub(super) fn columns(&self, revision: i64) -> [(&'static str, Value<'_>); 20] {
+    pub(super) fn columns(&self, revision: i64) -> [(&'static str, Value<'_>); 21] {
         [
             ("began", self.id.micros.into()),
             ("serial", self.id.serial.into()),
@@ -159,6 +164,7 @@ impl LoggedCall {
             ("outcome", self.outcome.as_str().into()),
             ("duration", self.duration_us.into()),
             ("user_name", self.user.as_str().into()),
+            ("user_added", self.user_added_us.into()),
             ("server", self.server.as_deref().into()),
             ("tool", self.has_begun().then_some(self.tool.as_str()).into()),
             ("client", self.client.as_str().into()),

@@ -34,6 +34,8 @@ pub(crate) struct Line {
     #[serde(default)]
     pub id: CallId,
     pub user: Option<String>,
+    /// Release 0.1.0 did not write this member.
+    pub user_added_us: Option<i64>,
     #[serde(default)]
     pub client: String,
     pub profile: Option<String>,

@@ -50,6 +50,7 @@ impl Record {
     ) -> Self {
         let mut record = Self::for_call("call", time, id);
         record.name("user", Some(call.user));
+        record.number("user_added_us", call.user_added.as_microsecond());
         copy_text(masker, call.client, Place::Name, MAX_NAME_BYTES, record.member("client"));
         record.name("profile", call.profile);
         record.name("server", call.server);

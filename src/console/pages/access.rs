@@ -14,7 +14,8 @@ const LATEST_CALLS: u32 = 5;
 
 pub(crate) async fn page(req: UserRequest) -> PageResult {
     let is_complete = req.console.update_index().await?;
-    let (calls, _) = req.console.index.page(req.own_calls_filter(), LATEST_CALLS).await?;
+    let own = req.own_calls_filter(Default::default());
+    let (calls, _) = req.console.index.page(own, LATEST_CALLS).await?;
     let (entry, credentials) = (entry(&req).await?, credentials::sections(&req).await?);
     let content = html! {
         (entry)

@@ -15,8 +15,7 @@ pub(crate) async fn all_calls(req: AdminRequest) -> PageResult {
 }
 
 pub(crate) async fn own_calls(req: UserRequest) -> PageResult {
-    let (own, asked) = (req.own_calls_filter(), filters::read(&req)?);
-    let filter = Filter { user: own.user, since: own.since.max(asked.since), ..asked };
+    let filter = req.own_calls_filter(filters::read(&req)?);
     let content = calls(&req, filter, true).await?;
     Ok(layout::page(&req, Section::Access, req.t("My calls", "我的调用"), html! {}, content))
 }

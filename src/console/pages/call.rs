@@ -4,18 +4,12 @@ use bytesize::ByteSize;
 use maud::html;
 
 use super::{PageResult, Section, UserRequest, layout, ui};
-use crate::{
-    audit::{LoggedCall, format_duration},
-    escape::printable,
-};
+use crate::{audit::format_duration, escape::printable};
 
 pub(crate) async fn page(req: UserRequest) -> PageResult {
     let id = req.field("id").parse().map_err(|_| req.not_found())?;
     req.console.update_index().await?;
-    let own = req.own_calls_filter();
-    let is_own =
-        |call: &LoggedCall| own.user.as_ref() == Some(&call.user) && own.since <= Some(call.time);
-    let call = req.console.index.call(id).await?.filter(|call| req.is_admin() || is_own(call));
+    let call = req.console.index.call(id).await?.filter(|call| req.is_admin() || req.is_own(call));
     let call = call.ok_or_else(|| req.not_found())?;
 
     let size = |bytes: i64| ByteSize(bytes as u64).to_string();

@@ -13,18 +13,18 @@ pub(crate) const FIELDS: [&str; 7] =
 /// Reads the filter from the request. A user who is no administrator gets only their own calls.
 pub(crate) fn read(req: &UserRequest) -> PageResult<Filter> {
     let text = |name| req.non_empty(name).map(String::from);
-    let visible = if req.is_admin() { Filter::default() } else { req.own_calls_filter() };
-    Ok(Filter {
-        user: visible.user.or(text("user")),
+    let asked = Filter {
+        user: text("user"),
         server: text("server"),
         tool: text("tool"),
         text: text("text"),
         outcomes: parse(req, "outcome", str::parse)?.into_iter().collect(),
-        since: parse(req, "since", parse_time)?.max(visible.since),
+        since: parse(req, "since", parse_time)?,
         until: parse(req, "until", parse_time)?,
         before: parse(req, "before", str::parse)?,
-        changed_after: None,
-    })
+        ..Filter::default()
+    };
+    Ok(if req.is_admin() { asked } else { req.own_calls_filter(asked) })
 }
 
 /// Parses the field `name` of the request, if it is not empty.

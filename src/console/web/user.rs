@@ -9,7 +9,7 @@ use super::{
     sessions::{self, SessionCredential},
 };
 use crate::{
-    audit::Filter,
+    audit::{Filter, LoggedCall},
     catalog::BoundView,
     config::DEFAULT_PROFILE,
     endpoint::auth::{AuthError, Credential, Member},
@@ -85,10 +85,24 @@ impl UserRequest {
         self.member.user.is_admin
     }
 
-    /// Selects the user's own calls, without those of an earlier user of the same name.
-    pub(crate) fn own_calls_filter(&self) -> Filter {
-        let (user, since) = (Some(self.user().into()), self.member.user.added);
-        Filter { user, since, ..Filter::default() }
+    /// Narrows a filter to the user's own calls, without those of an earlier user of the same name.
+    /// The time alone is not enough, because the earlier user can call until the gateway reloads.
+    pub(crate) fn own_calls_filter(&self, asked: Filter) -> Filter {
+        let added = self.member.user.added;
+        Filter {
+            user: Some(self.user().into()),
+            user_added: Some(added.unwrap_or_default()),
+            since: asked.since.max(added),
+            ..asked
+        }
+    }
+
+    /// Whether [`Self::own_calls_filter`] selects this call.
+    pub(crate) fn is_own(&self, call: &LoggedCall) -> bool {
+        let added = self.member.user.added.unwrap_or_default();
+        call.user == self.user()
+            && call.time >= added
+            && call.user_added_us.is_none_or(|micros| micros == added.as_microsecond())
     }
 
     /// Returns the access that `/mcp` would grant the user under the profile that is asked for.

@@ -20,6 +20,7 @@ impl Call<'_> {
             is_refused,
             is_hidden: is_refused && self.is_hidden(),
             user: &self.caller.user().name,
+            user_added: self.caller.user().added.unwrap_or_default(),
             client: &self.caller.client.name,
             profile: self.caller.access().profile.as_deref(),
             server: self.server.as_deref(),

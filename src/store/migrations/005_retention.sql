@@ -10,3 +10,6 @@ CREATE TABLE audit_expired (name TEXT PRIMARY KEY, number BIGINT NOT NULL);
 -- One row: the last revision that was given to calls. It outlasts them, so that it never falls.
 CREATE TABLE audit_revision (revision BIGINT NOT NULL);
 INSERT INTO audit_revision SELECT COALESCE(MAX(revision), 0) FROM audit_calls;
+
+-- When the user was added, which tells apart users of the same name. It is NULL for older records.
+ALTER TABLE audit_calls ADD COLUMN user_added BIGINT;

@@ -6,6 +6,7 @@ mod endpoint;
 mod isolation;
 mod limits;
 mod oidc;
+mod own_calls;
 mod replays;
 mod revocation;
 mod rules;
