@@ -87,7 +87,7 @@ fn varied(random: &mut Rng) -> Json {
     json!({"query": words.join(" "), "order": random.u32(..)}).into()
 }
 
-/// Records calls by 20 users to 1,000 tools on 20 servers, of which one in 50 fails.
+/// Records calls by 20 users, hosts and projects to 1,000 tools on 20 servers. One in 50 fails.
 async fn record(
     state: &State,
     clients: u32,
@@ -99,6 +99,7 @@ async fn record(
     let journal = Arc::new(Journal::open(state, &Audit::default(), secrets));
     let names = |prefix| (0..20).map(|n| format!("{prefix}{n}")).collect::<Arc<[_]>>();
     let (users, servers) = (names("user"), names("server"));
+    let (hosts, projects) = (names("host"), names("/home/ann/code/project"));
     let tools: Arc<[_]> = (0..1000).map(|n| format!("server{}__tool{n}", n % 20)).collect();
 
     let started = Instant::now();
@@ -106,6 +107,7 @@ async fn record(
     for _ in 0..clients {
         let (journal, arguments) = (journal.clone(), arguments.clone());
         let (users, servers, tools) = (users.clone(), servers.clone(), tools.clone());
+        let (hosts, projects) = (hosts.clone(), projects.clone());
         tasks.spawn(async move {
             let mut random = Rng::with_seed(SEEDS.fetch_add(1, Relaxed));
             let reply = Ok(Object::new().with("content", json!([{"type": "text", "text": "ok"}])));
@@ -117,7 +119,8 @@ async fn record(
                     is_hidden: false,
                     user: &users[random.usize(..users.len())],
                     user_added: jiff::Timestamp::UNIX_EPOCH,
-                    client: "bench/1.0",
+                    client: &hosts[random.usize(..hosts.len())],
+                    project: Some(projects[random.usize(..projects.len())].as_ref()),
                     profile: None,
                     server: Some(&servers[tool % servers.len()]),
                     method: &Method::CallTool,
@@ -152,6 +155,10 @@ async fn query(index: &Index) -> Result<()> {
     for (label, filter) in [
         ("all", all()),
         ("a user", Filter { user: some("user7"), ..all() }),
+        ("a host", Filter { host: some("host7"), ..all() }),
+        ("a project", Filter { project: Some("/home/ann/code/project7".into()), ..all() }),
+        ("all projects", Filter { project: Some("/home/ann".into()), ..all() }),
+        ("a host and nobody", Filter { host: some("host7"), user: some("nobody"), ..all() }),
         ("a server and nobody", Filter { server: some("server3"), user: some("nobody"), ..all() }),
         ("a tool pattern", Filter { tool: some("server1*"), ..all() }),
         ("a user's failures", Filter { user: some("user7"), outcomes: failed, ..all() }),

@@ -16,7 +16,10 @@ use wildmatch::WildMatch;
 
 use crate::wire::{Json, Object};
 use crate::{
-    config::{Backend, Config, Launch, PROJECT_MARKER, Problems, paths::expand_home},
+    config::{
+        Backend, Config, Launch, PROJECT_MARKER, Problems,
+        paths::{expand_home, resolve_links},
+    },
     environment::{self, Variables},
 };
 use url::Url;
@@ -81,15 +84,7 @@ impl Workspace {
         folders.iter().any(|folder| {
             let folder: PathBuf = base.join(expand_home(folder)).components().collect();
             // The project's path has no links, so those before the first wildcard are resolved.
-            let resolve = |start: &Path| {
-                Some(dunce::canonicalize(start).ok()?.join(folder.strip_prefix(start).ok()?))
-            };
-            let real: PathBuf = folder
-                .ancestors()
-                .find_map(resolve)
-                .iter()
-                .flat_map(|it| it.components())
-                .collect();
+            let real = resolve_links(&folder);
             let pattern = match cfg!(target_os = "linux") {
                 true => WildMatch::new(&real.to_string_lossy()),
                 false => WildMatch::new_case_insensitive(&real.to_string_lossy()),

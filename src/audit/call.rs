@@ -1,6 +1,6 @@
 //! The description, the id and the outcome of a call.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, path::Path, str::FromStr};
 
 use anyhow::anyhow;
 use jiff::Timestamp;
@@ -21,7 +21,10 @@ pub struct CallDetails<'a> {
     /// When the user was added, or the Unix epoch if the config does not say. This tells apart
     /// users who have had the same name.
     pub user_added: Timestamp,
+    /// The host's name, as its client gives it.
     pub client: &'a str,
+    /// The folder that the host was started in. A client over HTTP has none.
+    pub project: Option<&'a Path>,
     pub profile: Option<&'a str>,
     pub server: Option<&'a str>,
     pub method: &'a Method,

@@ -22,6 +22,7 @@ pub(crate) const CALL_COLUMNS: &[&str] = &[
     "arguments",
     "error",
     "result",
+    "project",
 ];
 
 /// Returns one cell for each member of `row` that `columns` names.

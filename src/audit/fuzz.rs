@@ -107,6 +107,7 @@ fn records(rng: &mut Rng, redactor: &Redactor) -> (String, [Record; 2]) {
         user: &user,
         user_added: Timestamp::UNIX_EPOCH,
         client: &client,
+        project: Some(tool.as_ref()),
         profile: None,
         server: Some(""),
         method: &Method::CallTool,

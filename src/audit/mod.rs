@@ -14,6 +14,7 @@ mod fuzz;
 mod index;
 mod journal;
 mod limits;
+mod project;
 mod redact;
 mod segment;
 #[cfg(test)]
@@ -27,6 +28,7 @@ pub(crate) use self::{
     index::{CallStats, Event, LoggedCall, Progress, parse_time},
     journal::Entry,
     limits::Source,
+    project::shorten_project,
     segment::{Segment, Unwritable, utc_day},
     text::format_duration,
     verify::{AdoptionPlan, VerifyReport},

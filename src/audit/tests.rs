@@ -25,6 +25,7 @@ const CALL: CallDetails = CallDetails {
     user: "ann",
     user_added: Timestamp::UNIX_EPOCH,
     client: "test",
+    project: None,
     profile: None,
     server: Some("files"),
     method: &Method::CallTool,

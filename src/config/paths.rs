@@ -35,6 +35,13 @@ pub(crate) fn absolute(path: &Path) -> io::Result<PathBuf> {
     std::path::absolute(path.to_str().map_or(path.to_owned(), |text| expand_home(text).into()))
 }
 
+/// Resolves the links in an absolute path, as far as the path exists.
+pub(crate) fn resolve_links(path: &Path) -> PathBuf {
+    let resolve =
+        |start: &Path| Some(dunce::canonicalize(start).ok()?.join(path.strip_prefix(start).ok()?));
+    path.ancestors().find_map(resolve).as_deref().unwrap_or(path).components().collect()
+}
+
 /// Expands a leading `~`, as the shell would have.
 pub(crate) fn expand_home(path: &str) -> String {
     let rest = path.strip_prefix('~').filter(|it| it.is_empty() || it.starts_with(is_separator));

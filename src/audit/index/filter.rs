@@ -1,13 +1,19 @@
 //! Filters for calls and events, and their translation to SQL conditions.
 
-use std::{fmt, iter::zip, ops::Range};
+use std::{
+    fmt,
+    iter::zip,
+    ops::Range,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 
+use super::usage::DAY;
 use crate::{
-    audit::{CallId, Outcome, text::quote},
+    audit::{CallId, Outcome, project::project_name, text::quote},
     config::Period,
     store::{Value, storable},
 };
@@ -19,6 +25,10 @@ pub struct Filter {
     /// Selects the calls of the user who was added at this time, and not those of another user of
     /// the same name. Records of release 0.1.0 do not have the time, and always match.
     pub user_added: Option<Timestamp>,
+    /// The name of the client.
+    pub host: Option<String>,
+    /// An absolute path. It selects the projects in and below that folder.
+    pub project: Option<PathBuf>,
     pub server: Option<String>,
     /// A pattern for the tool's name, in which `*` matches any characters and `?` matches one.
     pub tool: Option<String>,
@@ -45,6 +55,8 @@ impl Filter {
         let Self {
             user,
             user_added,
+            host,
+            project,
             server,
             tool,
             outcomes,
@@ -54,8 +66,8 @@ impl Filter {
             since: _,
             until: _,
         } = self;
-        [user, server, tool, text].iter().all(|part| part.is_none())
-            && (user_added.is_none() && outcomes.is_empty())
+        [user, host, server, tool, text].iter().all(|part| part.is_none())
+            && (user_added.is_none() && project.is_none() && outcomes.is_empty())
             && (before.is_none() && changed_after.is_none())
     }
 
@@ -90,6 +102,16 @@ impl Filter {
             // `revision` instead of scanning by time.
             all.require(format_args!("revision > {revision} AND revision < {}", i64::MAX));
             all.has_index = true;
+        }
+        // The project and the host come first, because only their indexes hold all the columns.
+        if let Some(folder) = &self.project {
+            let projects = all.projects_in(folder);
+            all.require("project IS NOT NULL");
+            all.require_indexed("project", format!("IN ({projects})"));
+        }
+        if let Some(host) = &self.host {
+            let host = all.bind(host.as_str());
+            all.require_indexed("client", format!("= {host}"));
         }
         if !self.outcomes.is_empty() {
             let outcomes: Vec<_> = self.outcomes.iter().map(|it| all.bind(it.as_str())).collect();
@@ -192,6 +214,22 @@ impl<'a> Conditions<'a> {
 
     fn like(&mut self, pattern: String) -> String {
         format!(r"ILIKE {} ESCAPE '\'", self.bind(pattern))
+    }
+
+    /// Returns a query for the recorded projects in and below `folder`. The daily totals name each
+    /// project. With a list of names, a page reads only the newest calls of each.
+    fn projects_in(&mut self, folder: &Path) -> String {
+        let folder: PathBuf = folder.components().collect();
+        // Joining nothing appends a separator, unless the path ends with one.
+        let [name, prefix] = [&folder, &folder.join("")].map(|it| project_name(it).into_owned());
+        let length = prefix.chars().count();
+        let (name, prefix) = (self.bind(name), self.bind(prefix));
+        let fold_case = if cfg!(target_os = "linux") { "" } else { "LOWER" };
+        format!(
+            "SELECT name FROM audit_usage WHERE dimension = 'project' AND span = {DAY}
+             AND ({fold_case}(name) = {fold_case}({name})
+                 OR {fold_case}(SUBSTR(name, 1, {length})) = {fold_case}({prefix}))"
+        )
     }
 
     fn require(&mut self, condition: impl ToString) {

@@ -88,7 +88,7 @@ impl Index {
     /// from the shared copy. A local index is rebuilt by the next catch-up.
     pub async fn reset(&self, progress: impl Progress) -> Result<()> {
         const CLEAR: &str = "DELETE FROM audit_calls; DELETE FROM audit_tools;
-            DELETE FROM audit_usage; DELETE FROM audit_events";
+            DELETE FROM audit_usage; DELETE FROM audit_usage_start; DELETE FROM audit_events";
         let (is_shared, folder) = (self.is_shared, self.folder.clone());
         let reset = move |sql: &Sql| {
             sql.script(CLEAR)?;

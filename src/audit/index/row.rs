@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// The names of the columns of `audit_calls`, in the order of [`LoggedCall::columns`].
-pub(crate) static COLUMNS: LazyLock<[&str; 21]> =
+pub(crate) static COLUMNS: LazyLock<[&str; 22]> =
     LazyLock::new(|| LoggedCall::default().columns(0).map(|(name, _)| name));
 
 /// A call as the index stores it: all of its records combined.
@@ -41,6 +41,7 @@ pub struct LoggedCall {
     pub arguments: Option<Box<RawValue>>,
     pub error: Option<String>,
     pub result: Option<Box<RawValue>>,
+    pub project: Option<String>,
     /// When the user was added, in microseconds. Records of release 0.1.0 do not say.
     #[serde(skip)]
     pub user_added_us: Option<i64>,
@@ -97,7 +98,8 @@ impl LoggedCall {
                 (self.resumed, self.writer) = (time, writer.0 as i64);
                 self.user = line.user.unwrap_or_default();
                 self.user_added_us = line.user_added_us;
-                (self.client, self.profile) = (line.client, line.profile);
+                (self.client, self.project, self.profile) =
+                    (line.client, line.project, line.profile);
                 (self.server, self.method, self.tool) = (line.server, line.method, line.tool);
                 (self.arguments, self.bytes_in) = (line.arguments, line.bytes_in);
                 self.trace_id = line.trace_id;
@@ -142,6 +144,7 @@ impl LoggedCall {
             server: text("server")?,
             tool: text("tool")?.unwrap_or_default(),
             client: row.string("client")?.to_owned(),
+            project: text("project")?,
             profile: text("profile")?,
             method: row.string("method")?.to_owned(),
             trace_id: text("trace_id")?,
@@ -154,7 +157,7 @@ impl LoggedCall {
     }
 
     /// The name and value of each column of `audit_calls`.
-    pub(super) fn columns(&self, revision: i64) -> [(&'static str, Value<'_>); 21] {
+    pub(super) fn columns(&self, revision: i64) -> [(&'static str, Value<'_>); 22] {
         [
             ("began", self.id.micros.into()),
             ("serial", self.id.serial.into()),
@@ -168,6 +171,7 @@ impl LoggedCall {
             ("server", self.server.as_deref().into()),
             ("tool", self.has_begun().then_some(self.tool.as_str()).into()),
             ("client", self.client.as_str().into()),
+            ("project", self.project.as_deref().into()),
             ("profile", self.profile.as_deref().into()),
             ("method", self.method.as_str().into()),
             ("trace_id", self.trace_id.as_deref().into()),

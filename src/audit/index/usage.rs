@@ -1,4 +1,4 @@
-//! Usage statistics by tool, server or user, and over time.
+//! Usage statistics by tool, server, user, host or project, and over time.
 //!
 //! Daily and hourly totals are updated as calls are indexed. A query uses the daily totals for the
 //! whole days in its period, the hourly totals for the remaining whole hours, and single calls only
@@ -17,8 +17,9 @@ use super::{CallStats, Filter, Index, LoggedCall};
 use crate::store::{Sql, Value};
 
 const HOUR: i64 = 3600 * 1_000_000;
+pub(super) const DAY: i64 = 24 * HOUR;
 /// The lengths of the periods for which totals are stored, in microseconds, longest first.
-const SPANS: [i64; 2] = [24 * HOUR, HOUR];
+const SPANS: [i64; 2] = [DAY, HOUR];
 
 /// What calls are grouped by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,16 +27,20 @@ pub enum Dimension {
     Tool,
     Server,
     User,
+    Host,
+    Project,
 }
 
 impl Dimension {
-    const ALL: [Self; 3] = [Self::Tool, Self::Server, Self::User];
+    const ALL: [Self; 5] = [Self::Tool, Self::Server, Self::User, Self::Host, Self::Project];
 
     fn column(self) -> &'static str {
         match self {
             Self::Tool => "tool",
             Self::Server => "server",
             Self::User => "user_name",
+            Self::Host => "client",
+            Self::Project => "project",
         }
     }
 
@@ -44,16 +49,27 @@ impl Dimension {
             Self::Tool => &call.tool,
             Self::Server => call.server.as_deref().unwrap_or_default(),
             Self::User => &call.user,
+            Self::Host => &call.client,
+            Self::Project => call.project.as_deref().unwrap_or_default(),
         }
+    }
+
+    /// The time from which the stored totals are complete.
+    fn totals_start(self, sql: &Sql) -> Result<i64> {
+        let start = match self {
+            Self::Tool | Self::Server | Self::User => None,
+            Self::Host | Self::Project => sql.number("SELECT began FROM audit_usage_start", &[])?,
+        };
+        Ok(start.unwrap_or(0))
     }
 }
 
 impl Index {
-    /// Returns the statistics for each name, the most called first. Calls that reached no server
-    /// are listed under an empty server name.
+    /// Returns the statistics for each name, the most called first. Calls that have no server
+    /// or no project are listed under an empty name.
     pub async fn stats(&self, filter: Filter, by: Dimension) -> Result<Vec<(String, CallStats)>> {
         let sums = self.sum(filter, by, None).await?;
-        let mut stats: Vec<_> = sums.into_iter().collect();
+        let mut stats: Vec<_> = sums.into_iter().filter(|(_, stats)| stats.calls > 0).collect();
         stats.sort_by(|left, right| (right.1.calls, &left.0).cmp(&(left.1.calls, &right.0)));
         Ok(stats)
     }
@@ -82,7 +98,13 @@ impl Index {
         let spans: Vec<_> = SPANS.into_iter().filter(fits).collect();
         let period = filter.period();
         let mut sum = StatsQuery { filter, dimension, step, groups: HashMap::new() };
-        self.database.read(move |sql| sum.add(sql, period, &spans).map(|()| sum.groups)).await
+        let read = move |sql: &Sql| {
+            let start = dimension.totals_start(sql)?.max(period.start).min(period.end);
+            sum.add_calls(sql, period.start..start)?;
+            sum.add(sql, start..period.end, &spans)?;
+            Ok(sum.groups)
+        };
+        self.database.read(read).await
     }
 }
 
@@ -120,6 +142,9 @@ impl StatsQuery {
     }
 
     fn add_calls(&mut self, sql: &Sql, period: Range<i64>) -> Result<()> {
+        if period.is_empty() {
+            return Ok(());
+        }
         self.filter.since = Some(Timestamp::from_microsecond(period.start)?);
         self.filter.until = Timestamp::from_microsecond(period.end).ok();
         let label = self.group(self.dimension.column());

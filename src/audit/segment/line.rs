@@ -38,6 +38,7 @@ pub(crate) struct Line {
     pub user_added_us: Option<i64>,
     #[serde(default)]
     pub client: String,
+    pub project: Option<String>,
     pub profile: Option<String>,
     pub server: Option<String>,
     #[serde(default)]
@@ -75,7 +76,13 @@ impl Line {
 
     /// Converts the texts that the index groups by or searches to the form in which it stores them.
     pub(crate) fn storable(mut self) -> Self {
-        let optional = [&mut self.user, &mut self.server, &mut self.trace_id, &mut self.error];
+        let optional = [
+            &mut self.user,
+            &mut self.project,
+            &mut self.server,
+            &mut self.trace_id,
+            &mut self.error,
+        ];
         for text in optional.into_iter().flatten().chain([&mut self.tool, &mut self.client]) {
             *text = storable(mem::take(text)).into_owned();
         }

@@ -8,6 +8,7 @@ use super::{Checksum, Segment};
 use crate::{
     audit::{
         CallDetails, CallId, Outcome,
+        project::project_name,
         redact::{MAX_BYTES, Redactor, copy_json, copy_text},
         text::quote,
     },
@@ -52,6 +53,10 @@ impl Record {
         record.name("user", Some(call.user));
         record.number("user_added_us", call.user_added.as_microsecond());
         copy_text(masker, call.client, Place::Name, MAX_NAME_BYTES, record.member("client"));
+        // The path is empty if the folder had been deleted when the host started.
+        if let Some(project) = call.project.map(project_name).filter(|name| !name.is_empty()) {
+            quote(&project, true, usize::MAX, record.member("project"));
+        }
         record.name("profile", call.profile);
         record.name("server", call.server);
         record.name("method", Some(call.method.as_str()));

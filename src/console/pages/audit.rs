@@ -5,9 +5,13 @@ use std::sync::mpsc;
 use maud::{Markup, html};
 
 use super::{AdminRequest, PageResult, Section, UserRequest, filters, layout, ui};
-use crate::audit::{Filter, LoggedCall, format_duration};
+use crate::{
+    audit::{Filter, LoggedCall, format_duration, shorten_project},
+    escape::printable,
+};
 
 const PAGE_SIZE: usize = 50;
+const MAX_PROJECT_CHARS: usize = 24;
 
 pub(crate) async fn all_calls(req: AdminRequest) -> PageResult {
     let content = calls(&req, filters::read(&req)?, false).await?;
@@ -48,19 +52,32 @@ async fn calls(req: &UserRequest, filter: Filter, are_own: bool) -> PageResult<M
     })
 }
 
+/// The end of a project's path, with all of it as a tooltip.
+pub(crate) fn project(name: &str) -> Markup {
+    html! { span title=(printable(name)) { (printable(&shorten_project(name, MAX_PROJECT_CHARS))) } }
+}
+
+/// The table of calls. It has columns for the host and the project only if some call has them.
 pub(crate) fn table(req: &UserRequest, calls: &[LoggedCall]) -> Markup {
+    let has_host = calls.iter().any(|call| !call.client.is_empty());
+    let has_project = calls.iter().any(|call| call.project.is_some());
     let rows = html! { @for call in calls { tr {
         td { a id={ "call-" (call.id) } href={ "call?id=" (call.id) } { (ui::time(call.time)) } }
         td.short title=(call.user) { (ui::user_name(&call.user)) }
+        @if has_host { td.short { (ui::excerpt(&call.client)) } }
+        @if has_project { td.mono.short { (project(call.project.as_deref().unwrap_or(ui::NO_VALUE))) } }
         td.mono.short { (ui::excerpt(&call.tool)) }
         td { (ui::outcome(req, call.outcome)) }
         td.number { (call.duration_us.map_or(ui::NO_VALUE.into(), format_duration)) }
         td.mono.muted.rest { (ui::excerpt(call.arguments.as_ref().map_or("", |it| it.get()))) }
     } } };
-    let columns = req.t(
-        ["Time", "User", "Tool", "Outcome", "#Took", "Arguments"],
-        ["时间", "用户", "工具", "结果", "#耗时", "参数"],
-    );
+    let columns = [
+        req.t(&["Time", "User"][..], &["时间", "用户"]),
+        if has_host { req.t(&["Host"], &["客户端"]) } else { &[] },
+        if has_project { req.t(&["Project"], &["项目"]) } else { &[] },
+        req.t(&["Tool", "Outcome", "#Took", "Arguments"], &["工具", "结果", "#耗时", "参数"]),
+    ]
+    .concat();
     ui::table(&columns, rows, req.t("No calls to show.", "没有可显示的调用。"))
 }
 
@@ -79,7 +96,7 @@ pub(crate) async fn events(req: AdminRequest) -> PageResult {
     } } };
     let columns = req.t(["Time", "Event", "User", "Detail"], ["时间", "事件", "用户", "详情"]);
     let content = html! {
-        (filters::form(&req, &["server", "tool", "outcome"], html! {}))
+        (filters::form(&req, &["host", "project", "server", "tool", "outcome"], html! {}))
         @if req.non_empty("older").is_none() { div.row.pager { (ui::live_switch(&req)) } }
         div #events data-live {
             (ui::indexing_notice(&req, is_complete))

@@ -1,4 +1,4 @@
-//! The usage page: calls summed by tool, server or user.
+//! The usage page: calls summed by tool, server, user, host or project.
 
 use maud::html;
 
@@ -10,6 +10,8 @@ pub(crate) async fn page(req: AdminRequest) -> PageResult {
         ("tool", Dimension::Tool, req.t("Tool", "工具")),
         ("server", Dimension::Server, req.t("Server", "服务器")),
         ("user", Dimension::User, req.t("User", "用户")),
+        ("host", Dimension::Host, req.t("Host", "客户端")),
+        ("project", Dimension::Project, req.t("Project", "项目")),
     ];
     let (by, dimension, title) =
         dimensions.into_iter().find(|it| it.0 == req.field("by")).unwrap_or(dimensions[0]);
@@ -20,7 +22,10 @@ pub(crate) async fn page(req: AdminRequest) -> PageResult {
     let rows = html! { @for (name, stats) in &groups { tr {
         td.mono.short {
             @if name.is_empty() { (ui::NO_VALUE) } @else {
-                a href=(req.link("audit", &others, &[(by, name)])) { (ui::excerpt(name)) }
+                a href=(req.link("audit", &others, &[(by, name)])) {
+                    @if dimension == Dimension::Project { (audit::project(name)) }
+                    @else { (ui::excerpt(name)) }
+                }
             }
         }
         td.rest { progress max=(groups[0].1.calls) value=(stats.calls) aria-hidden="true" {} }

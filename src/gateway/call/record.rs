@@ -22,6 +22,7 @@ impl Call<'_> {
             user: &self.caller.user().name,
             user_added: self.caller.user().added.unwrap_or_default(),
             client: &self.caller.client.name,
+            project: self.caller.access().workspace.as_ref().map(|it| it.project.as_path()),
             profile: self.caller.access().profile.as_deref(),
             server: self.server.as_deref(),
             method: &self.method,

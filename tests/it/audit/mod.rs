@@ -8,6 +8,7 @@ mod disk;
 mod durability;
 mod floods;
 mod keys;
+mod projects;
 mod queries;
 mod records;
 mod tampering;

@@ -250,3 +250,12 @@ async fn tls_is_verified_and_a_refusal_stops_the_start() {
     postgres.ask("INSERT INTO migrations VALUES (1000)").await.unwrap();
     assert_contains(sandbox.run(&["check"]).await.stdout, "written by a newer mcpbay");
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and nginx"]
+async fn calls_are_selected_and_summed_by_host_and_project() {
+    let (mut sandbox, postgres) = (Sandbox::new(), Postgres::create().await);
+    sandbox.env("MCPBAY_KEY", KEY);
+    with_store(&sandbox, &postgres.url(), "");
+    sandbox.assert_hosts_and_projects_are_found().await;
+}

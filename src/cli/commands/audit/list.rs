@@ -12,9 +12,12 @@ use super::{
     filters::Filters,
     print::{Format, Printer, Row, or_blank},
 };
-use crate::audit::{CALL_COLUMNS, Event, Filter, Index, LoggedCall, Outcome, format_duration};
+use crate::audit::{
+    CALL_COLUMNS, Event, Filter, Index, LoggedCall, Outcome, format_duration, shorten_project,
+};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const MAX_PROJECT_CHARS: usize = 32;
 
 #[derive(clap::Args)]
 pub(crate) struct List {
@@ -31,7 +34,7 @@ pub(crate) struct List {
     follow: bool,
 
     /// Show reloads, administrative changes and refused logins in place of calls
-    #[arg(long, conflicts_with_all = ["follow", "server", "tool", "outcome"])]
+    #[arg(long, conflicts_with_all = ["follow", "host", "project", "server", "tool", "outcome"])]
     events: bool,
 
     #[command(flatten)]
@@ -82,13 +85,16 @@ fn local_time(time: Timestamp) -> String {
 
 impl Row for LoggedCall {
     const TABLE_HEADER: &[&str] =
-        &["TIME", "USER", "TOOL", "OUTCOME", "TOOK", "ARGUMENTS", "ERROR"];
+        &["TIME", "USER", "HOST", "PROJECT", "TOOL", "OUTCOME", "TOOK", "ARGUMENTS", "ERROR"];
+    const OPTIONAL_COLUMNS: &[&str] = &["HOST", "PROJECT"];
     const CSV_HEADER: &[&str] = CALL_COLUMNS;
 
     fn table_cells(&self) -> Vec<String> {
         vec![
             local_time(self.time),
             self.user.clone(),
+            self.client.clone(),
+            or_blank(self.project.as_ref().map(|it| shorten_project(it, MAX_PROJECT_CHARS))),
             self.tool.clone(),
             self.outcome.as_str().into(),
             or_blank(self.duration_us.map(format_duration)),

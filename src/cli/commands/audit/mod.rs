@@ -37,7 +37,7 @@ pub(crate) struct Audit {
 
 #[derive(Subcommand)]
 enum Command {
-    Stats(stats::Stats),
+    Stats(Box<stats::Stats>),
     /// Check that no record was changed, removed or reordered
     Verify,
     /// Fill the index anew from the journal

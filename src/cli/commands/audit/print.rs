@@ -29,6 +29,8 @@ impl Format {
 /// A row that can be printed in each format.
 pub(crate) trait Row: Serialize {
     const TABLE_HEADER: &[&str];
+    /// The columns of the table that are shown only if some row has a value in them.
+    const OPTIONAL_COLUMNS: &[&str] = &[];
     /// The names of the serialized fields that become the CSV columns.
     const CSV_HEADER: &[&str];
 
@@ -55,9 +57,7 @@ impl Printer {
             csv.write_record(R::CSV_HEADER)?;
             Self::Csv(csv.into())
         } else {
-            let mut table = Table::new(&vec![0; R::TABLE_HEADER.len()]);
-            table.add(R::TABLE_HEADER.iter().copied());
-            Self::Table(table)
+            Self::Table(Table::with_header(R::TABLE_HEADER, R::OPTIONAL_COLUMNS))
         })
     }
 

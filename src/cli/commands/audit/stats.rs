@@ -12,10 +12,12 @@ use super::{
     print::{Format, Printer, Row, or_blank},
 };
 use crate::{
-    audit::{CallStats, Dimension, Filter, Index, format_duration},
+    audit::{CallStats, Dimension, Filter, Index, format_duration, shorten_project},
     cli::{terminal, with_gateway},
     config::Location,
 };
+
+const MAX_PROJECT_CHARS: usize = 64;
 
 /// Sum up calls, errors and latency, and name the tools that nobody called
 #[derive(clap::Args)]
@@ -40,6 +42,8 @@ enum By {
     Tool,
     Server,
     User,
+    Host,
+    Project,
 }
 
 #[derive(Serialize)]
@@ -59,6 +63,8 @@ impl Stats {
             By::Tool => Dimension::Tool,
             By::Server => Dimension::Server,
             By::User => Dimension::User,
+            By::Host => Dimension::Host,
+            By::Project => Dimension::Project,
         };
         let mut rows = index.stats(filter.clone(), dimension).await?;
         // Uncalled tools are not listed under an outcome or text filter, which hides other calls.
@@ -75,7 +81,10 @@ impl Stats {
 
         let mut printer = Printer::new::<Usage>(self.format)?;
         let uncalled = rows.iter().filter(|(_, stats)| stats.calls == 0).count();
-        for (name, stats) in rows {
+        for (mut name, stats) in rows {
+            if dimension == Dimension::Project && self.format.is_table() {
+                name = shorten_project(&name, MAX_PROJECT_CHARS);
+            }
             let percentile = |p| stats.percentile(p).map(|time| time.as_micros() as i64);
             let (p50_us, p95_us) = (percentile(0.5), percentile(0.95));
             let (calls, errors) = (stats.calls, stats.errors);
