@@ -5,6 +5,7 @@ mod hosts;
 pub(crate) mod key;
 mod pins;
 mod reload;
+mod report;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use std::sync::{Arc, Weak};
 
 use futures_util::{FutureExt, future::OptionFuture};
 
+pub(crate) use self::report::{HostReport, InstanceReport, Report};
 use self::{credentials::CredentialSync, pins::PinSync, reload::Reloader};
 use crate::{
     audit::{Journal, Source},

@@ -1,17 +1,26 @@
 //! Finds settings that match nothing, which are most likely misspelled.
 
+use std::sync::Arc;
+
 use super::{Mount, names, validated::ValidatedListing};
 use crate::{
     config::{Filter, Pattern, Problem, Profile, Rule, Server, Source, near_miss},
     wire::ListKind,
 };
 
+/// A setting that matches nothing.
+pub(crate) struct Unmatched {
+    pub problem: Problem,
+    /// The servers whose tools the setting may have been meant for.
+    pub servers: Vec<Arc<str>>,
+}
+
 /// Returns the server's patterns and tool overrides that match none of its tools and prompts.
 pub(super) fn of_server(
     source: &Source,
     server: &Server,
     listing: &ValidatedListing,
-) -> Vec<Problem> {
+) -> Vec<Unmatched> {
     let own = |kind| listing.entries(kind).iter().map(|entry| entry.key.as_str());
     let names: Vec<_> =
         own(ListKind::Tools).chain(own(ListKind::Prompts)).map(|name| (name, name)).collect();
@@ -25,7 +34,10 @@ pub(super) fn of_server(
     let problem = |(typed, offset): (String, usize)| {
         let what = format!("`{typed}` matches no tool of server `{}`", server.name());
         let fix = suggestion(&typed, &names, "use the server's own names here, without a prefix");
-        source.problem(offset, what, fix)
+        Unmatched {
+            problem: source.problem(offset, what, fix),
+            servers: vec![server.backend.name.clone()],
+        }
     };
     unmatched.map(problem).collect()
 }
@@ -38,7 +50,7 @@ pub(super) fn of_profile(
     profile: &Profile,
     candidates: &[(String, String)],
     mounts: &[Mount],
-) -> (Vec<Problem>, Vec<Problem>) {
+) -> (Vec<Unmatched>, Vec<Unmatched>) {
     let names: Vec<_> =
         candidates.iter().map(|(qualified, exposed)| (&**qualified, &**exposed)).collect();
     let unlisted = mounts.iter().filter(|mount| mount.validated.is_none());
@@ -48,7 +60,12 @@ pub(super) fn of_profile(
         let otherwise = "write server__tool, with the names from before any `prefix` or rename";
         let fix = || suggestion(&pattern.to_string(), &names, otherwise);
         let what = format!("`{pattern}` matches no tool");
-        (!may_match_later).then(|| source.problem(pattern.offset, what, fix()))
+        let servers = mounts.iter().map(|mount| &mount.server);
+        let servers = servers.filter(|it| pattern.may_match_prefix(&names::qualified(it, "")));
+        (!may_match_later).then(|| Unmatched {
+            problem: source.problem(pattern.offset, what, fix()),
+            servers: servers.map(|server| server.backend.name.clone()).collect(),
+        })
     };
     let filters = [profile.filter(), Filter { allow: None, deny: &profile.listed }];
     let patterns = filters.into_iter().flat_map(|filter| filter.unmatched(&names));

@@ -8,9 +8,11 @@ use std::{
 use indexmap::IndexMap;
 use wildmatch::WildMatchPattern;
 
-use super::{Namespace, Pins, index::Index, names, validated::ValidatedListing};
+use super::{
+    Namespace, Pins, index::Index, names, unmatched::Unmatched, validated::ValidatedListing,
+};
 use crate::{
-    config::{Config, Filter, Mode, Problem, Profile, Rule, Server},
+    config::{Config, Filter, Mode, Profile, Rule, Server},
     upstream::Listing,
     wire::{Json, ListKind, headers::Param},
 };
@@ -30,9 +32,9 @@ pub(crate) struct View {
     pub prompts: IndexMap<String, Arc<Item>>,
     pub instructions: Option<String>,
     /// Settings that had no effect on anything that is listed.
-    pub unmatched_settings: Vec<Problem>,
+    pub unmatched_settings: Vec<Unmatched>,
     /// Rules that match nothing, and so guard nothing.
-    pub unmatched_rules: Vec<Problem>,
+    pub unmatched_rules: Vec<Unmatched>,
     pub hidden_tools: Vec<HiddenTool>,
     /// Tools by their original names, which is how an app's page calls them. A name that several
     /// servers have maps to `None`.
@@ -135,7 +137,7 @@ impl View {
                 .map(move |warning| (Some(name), format!("server `{name}`: {warning}")))
         });
         let unmatched = self.unmatched_settings.iter().chain(&self.unmatched_rules);
-        of_servers.chain(unmatched.map(|problem| (None, problem.to_string())))
+        of_servers.chain(unmatched.map(|it| (None, it.problem.to_string())))
     }
 
     /// Whether the view withholds a tool that awaits approval.

@@ -213,6 +213,13 @@ impl Config {
         servers
     }
 
+    pub fn server(&self, name: &str) -> anyhow::Result<&Arc<Server>> {
+        self.servers.iter().find(|server| server.name() == name).with_context(|| {
+            let hint = did_you_mean(name, self.servers.iter().map(|server| server.name()));
+            format!("there is no enabled server `{name}` in {}{hint}", self.source.path.display())
+        })
+    }
+
     /// Returns the named profile. Without a name, it returns the default profile if there is one.
     pub fn profile(&self, name: Option<&str>) -> anyhow::Result<Option<&Arc<Profile>>> {
         let Some(name) = name else { return Ok(self.profiles.get(DEFAULT_PROFILE)) };

@@ -6,22 +6,23 @@
 
 mod background;
 mod console;
+mod logs;
 mod records;
 mod relay;
 mod request;
+mod restart;
 mod running;
 mod server;
 mod socket;
-mod status;
 mod tracker;
 
 pub(crate) use self::{
     background::{Background, launch},
     console::OpenConsole,
+    logs::Chunk,
     relay::relay,
     request::{Kind, Request},
     running::RunningGateway,
     server::Server,
     socket::{Connection, Record},
-    status::{HostStatus, InstanceStatus, Status},
 };

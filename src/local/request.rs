@@ -38,8 +38,17 @@ pub(crate) enum Request {
         port: u16,
     },
     Reload,
-    /// The answer is a [`Status`](super::Status).
+    /// The answer is a [`Report`](crate::app::Report).
     Status,
+    /// The answer is a list of [`Chunk`](super::Chunk)s. With `follow`, more such lists come.
+    Logs {
+        server: String,
+        follow: bool,
+    },
+    /// The answer says whether the old instances have all stopped.
+    Restart {
+        server: String,
+    },
 }
 
 /// The gateway will not do what was asked. This is the reason.

@@ -18,6 +18,7 @@ use crate::{
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A gateway that was running when it was found.
+#[derive(Clone, PartialEq)]
 pub(crate) struct RunningGateway {
     pub record: Record,
     path: PathBuf,

@@ -22,11 +22,12 @@ use tokio_util::{
 };
 
 use super::{
-    Connection, Kind, OpenConsole, Request, Status, records,
+    Connection, Kind, OpenConsole, Request, logs, records,
+    restart::restart,
     socket::{self, Listener},
 };
 use crate::{
-    app::App,
+    app::{App, Report},
     endpoint::stdio,
     identity::{Access, SessionId},
     logging::Log,
@@ -52,7 +53,7 @@ pub(crate) struct Server {
     users: TaskTracker,
     /// Cancelled by the first host or console. A command that only looks does not count.
     awaiting_first_user: CancellationToken,
-    /// The tasks that send the log to hosts.
+    /// The tasks that send the log to hosts, or a server's stderr to `mcpbay logs`.
     log_senders: TaskTracker,
     /// For each attached host, by its id: set when its log connection is to be closed.
     finished: WeakMap<u64, CancellationToken>,
@@ -161,7 +162,15 @@ impl Server {
             Request::Status => {
                 drop(user);
                 let (app, http) = (self.app.clone(), self.http.get().cloned());
-                connection.answer(Ok(blocking(move || Status::of(&app, http)).await)).await
+                connection.answer(Ok(blocking(move || Report::of(&app, http)).await)).await
+            }
+            Request::Logs { server, follow } => {
+                drop(user);
+                let sending = logs::send(&self.app, connection, server, follow, &self.stopped);
+                self.log_senders.track_future(sending).await
+            }
+            Request::Restart { server } => {
+                connection.answer(restart(&self.app, &server).await).await
             }
             Request::Reload => {
                 self.app.reloader.reload().await;

@@ -129,7 +129,7 @@ impl Connection {
         Ok(self.0.write_all(&line).await?)
     }
 
-    pub(super) async fn receive<T: DeserializeOwned>(&mut self, max_bytes: u64) -> Result<T> {
+    pub(crate) async fn receive<T: DeserializeOwned>(&mut self, max_bytes: u64) -> Result<T> {
         let mut line = Vec::new();
         (&mut self.0).take(max_bytes).read_until(b'\n', &mut line).await?;
         ensure!(line.ends_with(b"\n"), "the connection was closed");

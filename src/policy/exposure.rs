@@ -10,9 +10,9 @@ use crate::config::{ChildLaunch, Config, Problem, Template, paths::expand_home};
 /// Replaces `${user_dir}` and `${user:NAME}` in a value. No real path contains this character.
 const USER_VALUE_MARKER: &str = "\0";
 
-/// Returns a problem for each child server that is given a path that contains the config, the state
-/// folder, the TLS key or all users' folders.
-pub(crate) fn exposures(config: &Config, state: &Path) -> Vec<Problem> {
+/// Returns the name and the problem of each child server that is given a path that contains the
+/// config, the state folder, the TLS key or all users' folders.
+pub(crate) fn exposures<'c>(config: &'c Config, state: &Path) -> Vec<(&'c str, Problem)> {
     let key = config.http.tls.as_ref().map(|tls| tls.files(&config.source).1);
     let protected = [
         (Some(&*config.source.path), "the config"),
@@ -48,7 +48,7 @@ pub(crate) fn exposures(config: &Config, state: &Path) -> Vec<Problem> {
     let problems = config.servers.iter().filter_map(|server| {
         let what = format!("server `{}` {}", server.name(), exposure(server.backend.child()?)?);
         let fix = "give it a folder of its own, or ${user_dir}";
-        Some(config.source.problem(server.offset, what, fix))
+        Some((server.name(), config.source.problem(server.offset, what, fix)))
     });
     problems.collect()
 }

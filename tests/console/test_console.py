@@ -181,7 +181,7 @@ def test_markup_from_a_server_is_displayed_and_not_run(tmp_path, page, look):
         expect(page.locator("main script, main [onerror]")).to_have_count(0)
 
     with companion(tmp_path, page) as console:
-        expect(page.get_by_text("This is a second gateway")).to_be_visible()
+        expect(page.get_by_text("No host is attached.")).to_be_visible()
         broken = page.get_by_role("article", name="broken")
         broken.get_by_text("stderr", exact=True).click()
         shows_markup(broken.locator("details"))

@@ -24,6 +24,7 @@ mod remote;
 mod replicas;
 mod resources;
 mod revisions;
+mod running;
 mod search;
 mod soak;
 mod supervision;

@@ -30,11 +30,20 @@ use crate::{
 /// Validate the config, start every server, and say what to fix. Exits with 1 if anything failed
 #[derive(Args, Default)]
 pub(crate) struct Check {
+    /// Check only these servers, and show only the warnings about them
+    #[arg(value_name = "SERVER")]
+    servers: Vec<String>,
     #[command(flatten)]
     user: UserOption,
 }
 
 impl Check {
+    /// Whether something that concerns these servers is to be checked.
+    fn covers(&self, servers: impl IntoIterator<Item: AsRef<str>>) -> bool {
+        let is_named = |server: &str| self.servers.iter().any(|name| name == server);
+        self.servers.is_empty() || servers.into_iter().any(|it| is_named(it.as_ref()))
+    }
+
     pub(crate) async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
         if !location.path.exists() && location.is_default {
             eprintln!("There is no {}, so sysmon alone is served.", location.path.display());
@@ -46,12 +55,14 @@ impl Check {
                 |profile| Access { user: user.clone(), profile, ..caller.access().clone() };
             let selector = |profile| ViewSelector { access: access(profile), ..caller.selector };
             let bound = gateway.catalog.bind(&selector(None)).await?;
+            self.servers.iter().try_for_each(|name| bound.view.config.server(name).map(drop))?;
+            let instances = || bound.instances.iter().filter(|it| self.covers([&*it.backend.name]));
             // Each row is printed as soon as its server is ready, so the width must be known first.
-            let widths = bound.instances.iter().map(|instance| instance.backend.name.width());
+            let widths = instances().map(|instance| instance.backend.name.width());
             let mut table = Table::new(&["failed".len(), widths.max().unwrap_or_default(), 0]);
             let (began, requester) = (Instant::now(), caller.requester());
             let start = async |instance| (instance, Instance::lease(instance, requester).await);
-            let mut starts: FuturesUnordered<_> = bound.instances.iter().map(start).collect();
+            let mut starts: FuturesUnordered<_> = instances().map(start).collect();
             let mut code = ExitCode::SUCCESS;
             while let Some((instance, started)) = starts.next().await {
                 let (state, detail) = match started {
@@ -78,17 +89,32 @@ impl Check {
                 }
             }
 
-            let (mut warnings, mut errors) = (IndexSet::new(), http_errors(gateway).await);
-            warnings.extend(gateway.state.has_store_to_move().then(|| NOT_MOVED.to_owned()));
-            // A store that cannot be read is already among the errors.
-            let needs_repair = key::needs_repair(&gateway.state).await.unwrap_or(false);
-            warnings.extend(needs_repair.then(|| NEEDS_REPAIR.to_owned()));
-            warnings.extend(overdue_warning(&gateway.state, &bound.view.config.audit).await);
+            let (mut warnings, mut errors) = (IndexSet::new(), IndexSet::new());
+            if self.servers.is_empty() {
+                errors = http_errors(gateway).await;
+                warnings.extend(gateway.state.has_store_to_move().then(|| NOT_MOVED.to_owned()));
+                // A store that cannot be read is already among the errors.
+                let needs_repair = key::needs_repair(&gateway.state).await.unwrap_or(false);
+                warnings.extend(needs_repair.then(|| NEEDS_REPAIR.to_owned()));
+                warnings.extend(overdue_warning(&gateway.state, &bound.view.config.audit).await);
+            }
+            if bound.view.config.requires_auth() {
+                let exposures = policy::exposures(&bound.view.config, gateway.state.dir());
+                let covered = exposures.iter().filter(|(server, _)| self.covers([server]));
+                errors.extend(covered.map(|(_, problem)| problem.to_string()));
+            }
             let profiles = bound.view.config.profiles.keys().map(|name| Some(name.as_str().into()));
             for profile in [None].into_iter().chain(profiles) {
                 let view = &gateway.catalog.bind(&selector(profile)).await?.view;
-                warnings.extend(view.warnings().map(|(_, warning)| warning));
-                errors.extend(view.unmatched_rules.iter().map(ToString::to_string));
+                let own = view.warnings().filter(|(server, _)| self.covers(*server));
+                warnings.extend(own.map(|(_, warning)| warning));
+                for (all, found) in [
+                    (&view.unmatched_settings, &mut warnings),
+                    (&view.unmatched_rules, &mut errors),
+                ] {
+                    let covered = all.iter().filter(|it| self.covers(&it.servers));
+                    found.extend(covered.map(|it| it.problem.to_string()));
+                }
             }
             let warnings = warnings.difference(&errors).map(|it| format!("warning {it}"));
             let failures = errors.iter().map(|error| format!("failed  {error}"));
@@ -99,7 +125,7 @@ impl Check {
     }
 }
 
-/// Finds what would keep `serve --http` from starting, from letting anyone in, or from being safe.
+/// Finds what would keep `serve --http` from starting, or from letting anyone in.
 async fn http_errors(gateway: &Gateway) -> IndexSet<String> {
     let config = gateway.config.get().clone();
     let socket = Socket::from_config(config.http.listen.0, &config);
@@ -111,10 +137,6 @@ async fn http_errors(gateway: &Gateway) -> IndexSet<String> {
     let (database, index) = (Database::new(&gateway.state), Index::new(&gateway.state));
     for checked in [database.check().await, index.check().await] {
         errors.extend(checked.err().map(|error| format!("[store] {error:#}")));
-    }
-    if config.requires_auth() {
-        let exposures = policy::exposures(&config, gateway.state.dir());
-        errors.extend(exposures.iter().map(ToString::to_string));
     }
     errors
 }

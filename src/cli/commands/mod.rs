@@ -12,8 +12,10 @@ mod import;
 mod install;
 mod key;
 mod login;
+mod logs;
 mod reference;
 mod remove;
+mod restart;
 mod secret;
 mod serve;
 mod status;
@@ -32,6 +34,8 @@ use crate::{config::Location, logging::Log};
 pub(crate) enum Command {
     Serve(serve::Serve),
     Status(status::Status),
+    Logs(logs::Logs),
+    Restart(restart::Restart),
     Console(console::Console),
     Tools(tools::Tools),
     Call(call::Call),
@@ -64,6 +68,8 @@ impl Command {
             Self::Call(call) => return call.run(location).await,
             Self::Check(check) => return check.run(location).await,
             Self::Upgrade(upgrade) => return upgrade.run(location).await,
+            Self::Logs(logs) => return logs.run(location).await,
+            Self::Restart(restart) => return restart.run(location).await,
             Self::Approve(approve) => return approve.run(location).await,
             Self::Audit(audit) => return audit.run(location).await,
             Self::Key(key) => return key.run(location).await,

@@ -127,7 +127,9 @@ impl Serve {
                 stdio::serve(gateway, session, stdio::standard_streams(), drain, stop).await;
             }
         };
-        run_until(&app, select(pin!(serving), pin!(commands)).map(drop)).await
+        run_until(&app, select(pin!(serving), pin!(commands)).map(drop)).await?;
+        server.finish().await;
+        Ok(())
     }
 
     /// Serves the hosts that attach, until the last has left. It prints one line for the process
@@ -219,7 +221,7 @@ fn log_addresses(gateway: &Gateway, socket: &Socket, console: &Console) {
         if config.users.is_empty() && config.oidc.is_none() {
             tracing::warn!("nobody can get in until `mcpbay user add NAME` has been run");
         }
-        for exposure in policy::exposures(&config, gateway.state.dir()) {
+        for (_, exposure) in policy::exposures(&config, gateway.state.dir()) {
             tracing::warn!("{exposure}");
         }
         tracing::info!("the console is at {}", console.address());

@@ -8,11 +8,11 @@ use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use serde::Serialize;
 
 use crate::{
+    app::{HostReport, InstanceReport, Report},
     cli::{table::Table, terminal::print_indented, with_gateway},
     config::Location,
     escape::{printable, readable},
-    identity::User,
-    local::{self, HostStatus, InstanceStatus, Kind, Request, RunningGateway},
+    local::{Kind, Record, Request, RunningGateway},
     upstream::ServerState,
 };
 
@@ -34,7 +34,7 @@ struct Entry<'a> {
     version: &'a str,
     error: Option<String>,
     #[serde(flatten)]
-    status: Option<local::Status>,
+    status: Option<Report>,
 }
 
 impl Status {
@@ -69,7 +69,7 @@ async fn ask(gateway: &RunningGateway) -> Option<(&RunningGateway, Entry<'_>)> {
         Ok((status, _)) => (Some(status), None),
         Err(error) => (None, Some(format!("{error:#}"))),
     };
-    let local::Record { kind, pid, ref version, .. } = gateway.record;
+    let Record { kind, pid, ref version, .. } = gateway.record;
     Some((gateway, Entry { kind, pid, version, error, status }))
 }
 
@@ -78,21 +78,21 @@ async fn print_configured(location: Location) -> Result<()> {
     print_indented(&format!("No gateway is running for {}.", location.path.display()))?;
     with_gateway(location, None, async |gateway, caller| {
         gateway.catalog.bind(&caller.selector).await?;
-        let rows = InstanceStatus::all(gateway);
+        let rows = InstanceReport::all(gateway);
         let rows = rows.into_iter().map(|it| [it.server, cell(it.tools), cell(it.version)]);
         Ok(print_table(["SERVER", "TOOLS", "VERSION"], rows)?)
     })
     .await
 }
 
-fn print_gateway(gateway: &RunningGateway, status: &local::Status) -> io::Result<()> {
+fn print_gateway(gateway: &RunningGateway, status: &Report) -> io::Result<()> {
     let address = status.http.as_ref().map(|url| format!(", at {url}")).unwrap_or_default();
     print_indented(&format!("{gateway}{address}"))?;
     if let Some(error) = &status.config_error {
         print_indented(&format!("  The config on disk is not in force:\n{error}"))?;
     }
     let host =
-        |it: &HostStatus| [cell(it.client.as_ref()), it.project.clone(), cell(it.profile.as_ref())];
+        |it: &HostReport| [cell(it.client.as_ref()), it.project.clone(), cell(it.profile.as_ref())];
     print_table(["HOST", "PROJECT", "PROFILE"], status.hosts.iter().map(host))?;
 
     let servers = status.instances.chunk_by(|a, b| a.server == b.server);
@@ -109,22 +109,24 @@ fn print_gateway(gateway: &RunningGateway, status: &local::Status) -> io::Result
 
 /// Returns a row for each instance that is not stopped, or one row if all are. Every project has a
 /// stopped instance of every server, and those would hide the others.
-fn rows_of_server(instances: &[InstanceStatus]) -> Vec<[String; 8]> {
-    let row = |it: &InstanceStatus, owner: Option<String>| {
+fn rows_of_server(instances: &[InstanceReport]) -> Vec<[String; 8]> {
+    let row = |it: &InstanceReport, owner: Option<String>| {
         let (hosts, restarts) = (it.hosts.to_string(), it.restarts.to_string());
         let (pid, tools, version) = (cell(it.pid), cell(it.tools), cell(it.version.as_ref()));
-        [it.server.clone(), it.state.clone(), pid, hosts, tools, restarts, version, cell(owner)]
+        [
+            it.server.clone(),
+            it.state.as_str().into(),
+            pid,
+            hosts,
+            tools,
+            restarts,
+            version,
+            cell(owner),
+        ]
     };
-    let active = instances.iter().filter(|it| it.state != ServerState::Stopped.as_str());
-    let rows: Vec<_> =
-        active.map(|it| row(it, owner(it.project.as_deref(), it.user.as_deref()))).collect();
+    let active = instances.iter().filter(|it| it.state != ServerState::Stopped);
+    let rows: Vec<_> = active.map(|it| row(it, it.owner())).collect();
     if rows.is_empty() { vec![row(&instances[0], None)] } else { rows }
-}
-
-/// Says whom an instance is for: a project, or a user of a team.
-pub(super) fn owner(project: Option<&str>, user: Option<&str>) -> Option<String> {
-    let user = user.filter(|name| *name != User::LOCAL).map(|name| format!("user {name}"));
-    project.map(String::from).or(user)
 }
 
 fn cell(value: Option<impl ToString>) -> String {

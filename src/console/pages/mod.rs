@@ -10,6 +10,7 @@ mod chart;
 pub(crate) mod credentials;
 pub(crate) mod export;
 mod filters;
+mod hosts;
 mod machine;
 pub(crate) mod overview;
 pub(crate) mod servers;

@@ -1,11 +1,13 @@
-//! The overview, which is an administrator's start page: traffic, servers and the machine.
+//! The overview, which is an administrator's start page: traffic, servers, hosts and the machine.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use super::{AdminRequest, PageResult, Section, UserRequest, chart, layout, machine, servers, ui};
+use super::{
+    AdminRequest, PageResult, Section, UserRequest, chart, hosts, layout, machine, servers, ui,
+};
 use crate::{
     audit::{CallStats, Filter},
     sysmon::DashboardStats,
@@ -60,6 +62,7 @@ pub(crate) async fn page(req: AdminRequest) -> PageResult {
         }
         h2 { (req.t("Servers", "服务器")) }
         div #servers data-live { (servers::list(&req, &bound, stats.as_ref())) }
+        @if req.console.is_standalone() { (hosts::tables(&req).await) }
         h2 { (req.t("This machine", "本机")) }
         div #machine .tiles data-live { (machine::tiles(&req, stats.as_ref())) }
     };

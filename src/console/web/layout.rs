@@ -66,13 +66,6 @@ pub(crate) fn page(
             }
         }
         main #content {
-            @if req.console.is_standalone() {
-                p.notice { (req.t(
-                    "This is a second gateway on the same config and audit log. The servers here \
-                     are its own instances, not those inside your hosts.",
-                    "这是使用同一配置和审计日志的第二个网关。这里的服务器是它自己的实例，而不是你客户端中运行的实例。",
-                )) }
-            }
             p #offline .notice.bad role="alert" hidden {
                 (req.t(
                     "The gateway does not answer. What you see may be out of date.",

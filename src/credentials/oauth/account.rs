@@ -10,7 +10,7 @@ use url::Url;
 
 use super::{Login, challenge::Requirements};
 use crate::{
-    config::{Backend, Config, Grant, OAuth, RemoteLaunch, near_miss},
+    config::{Backend, Config, Grant, OAuth, RemoteLaunch},
     credentials::{Keyring, ResolvedLaunch, ServerSecrets, keyring, server_secrets::one_line},
     redact::EVERYONE,
     store::Slot,
@@ -124,7 +124,7 @@ impl Keyring {
         server: &str,
         user: &str,
     ) -> Result<OAuthAccount> {
-        let backend = backend(config, server)?;
+        let backend = &*config.server(server)?.backend;
         self.secrets.add_configured(&config.secrets);
         self.read().await?;
         let ResolvedLaunch { launch, account, .. } = self.resolve(backend, user);
@@ -148,7 +148,7 @@ impl Keyring {
     /// Removes a login, and returns whether it existed. The server need not be in the config any
     /// more.
     pub(crate) async fn log_out(&self, config: &Config, server: &str, user: &str) -> Result<bool> {
-        let owner = backend(config, server).map_or(user, |backend| keyring::owner(backend, user));
+        let owner = config.server(server).map_or(user, |it| keyring::owner(&it.backend, user));
         let is_for_server =
             |slot: &Slot| slot.name.rsplit_once(' ').is_some_and(|it| it.0 == server);
         let mut existed = false;
@@ -160,13 +160,4 @@ impl Keyring {
         }
         self.vault.announce().await.map(|()| existed)
     }
-}
-
-fn backend<'c>(config: &'c Config, name: &str) -> Result<&'c Backend> {
-    let found = config.servers.iter().find(|server| server.name() == name);
-    found.map(|server| &*server.backend).with_context(|| {
-        let hint = near_miss(name, config.servers.iter().map(|server| server.name()))
-            .map_or_else(String::new, |near| format!("; did you mean `{near}`?"));
-        format!("there is no enabled server `{name}` in {}{hint}", config.source.path.display())
-    })
 }

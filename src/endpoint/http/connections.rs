@@ -36,6 +36,11 @@ pub(super) struct Registration {
 }
 
 impl Connections {
+    /// Closes every connection, which cancels its requests.
+    pub(crate) fn close_all(&self) {
+        self.0.lock().by_owner.values().flat_map(BTreeMap::values).for_each(AbortHandle::abort);
+    }
+
     /// Registers a new connection, and closes others if the limit is reached. The caller must make
     /// the connection's task abortable with the returned [`AbortRegistration`].
     pub(crate) fn add(&self, limit: usize) -> (Registration, AbortRegistration) {

@@ -81,6 +81,8 @@ pub(super) async fn serve(
     drop(listener);
     endpoint.closing.cancel();
     let _ = timeout(FLUSH_TIMEOUT, graceful.shutdown()).await;
+    // The process goes on when only a console has ended.
+    connections.close_all();
 }
 
 struct Connection {

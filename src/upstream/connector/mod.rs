@@ -78,6 +78,12 @@ pub(crate) trait Connector: Send + Sync {
         None
     }
 
+    /// The masked lines of stderr from the number `start` on, over all restarts, and the number of
+    /// the first. That is higher than `start` if some lines are no longer kept.
+    fn stderr_from(&self, start: u64, _context: &LinkContext) -> (u64, Vec<String>) {
+        (start, Vec::new())
+    }
+
     /// The last lines of the server's stderr, with secrets masked.
     fn stderr(&self, _context: &LinkContext) -> Vec<String> {
         Vec::new()

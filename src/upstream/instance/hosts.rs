@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use super::{Instance, RunState};
 use crate::{
     config::Scope,
-    identity::{SessionId, User},
+    identity::{SessionId, User, ViewSelector},
     workspace::Workspace,
 };
 
@@ -48,6 +48,17 @@ impl Instance {
     /// The user whose instance this is. A shared instance has none.
     pub(crate) fn user(&self) -> Option<&User> {
         (self.backend.scope != Scope::Shared).then_some(&self.selector.access.user)
+    }
+
+    /// Returns a selector, without a session, whose view has this instance or its replacement. There
+    /// is none once all of its hosts have left.
+    pub(crate) fn current_selector(&self) -> Option<ViewSelector> {
+        let mut selector = ViewSelector { session: None, ..self.selector.clone() };
+        if let Some(workspace) = &mut selector.access.workspace {
+            let Hosts { bound, .. } = &self.status.lock().hosts;
+            *workspace = bound.iter().find(|it| !it.detached.is_cancelled())?.clone();
+        }
+        Some(selector)
     }
 
     /// How many of the attached hosts have used the instance.

@@ -174,6 +174,11 @@ impl Instance {
         self.connector.version(&self.context)
     }
 
+    /// See [`Connector::stderr_from`].
+    pub(crate) fn stderr_from(&self, start: u64) -> (u64, Vec<String>) {
+        self.connector.stderr_from(start, &self.context)
+    }
+
     /// Whether the owner's secrets or login have changed since the instance was created.
     pub(crate) fn is_outdated(&self) -> bool {
         self.backend.may_need_credentials() && {

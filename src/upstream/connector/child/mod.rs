@@ -101,6 +101,10 @@ impl Connector for ChildConnector {
     fn stderr(&self, context: &LinkContext) -> Vec<String> {
         self.stderr.lines(&context.secrets)
     }
+
+    fn stderr_from(&self, start: u64, context: &LinkContext) -> (u64, Vec<String>) {
+        self.stderr.lines_from(start, &context.secrets)
+    }
 }
 
 impl ChildConnector {
@@ -118,7 +122,7 @@ impl ChildConnector {
         let (group, streams) = direct
             .map_or_else(|| ProcessGroup::spawn(configured.command()), Ok)
             .with_context(|| format!("cannot run `{}`", self.settings.launch.command))?;
-        self.stderr.clear();
+        self.stderr.begin_child();
         let pipe = Pipe::new(Queue::with_share(&context.share));
         let (link, ended) = (Link::new(context, pipe.clone()), CancellationToken::new());
         let connection = Connection::with_process(group.pid(), ended.clone(), link.clone());

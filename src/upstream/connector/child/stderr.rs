@@ -18,14 +18,28 @@ use crate::{
     upstream::rpc::{LinkContext, LogKind},
 };
 
-const MAX_LINES: usize = 40;
+/// How many lines are kept for `mcpbay logs`.
+const MAX_LINES: usize = 200;
+/// How many of them explain the state of the latest child.
+const RECENT_LINES: u64 = 40;
 const MAX_LINE_CHARS: usize = 400;
 /// The limit on one read. It is far above what is kept, so a secret is complete when it is masked.
 const MAX_READ_BYTES: u64 = 80 * 1024;
 
-/// The last lines of one child's stderr. They are rarely shown, so they are masked only when read.
+/// The last lines of the stderr of one instance's children. They are rarely shown, so they are
+/// masked only when read.
 #[derive(Default)]
-pub(crate) struct StderrTail(Mutex<VecDeque<Vec<u8>>>);
+pub(crate) struct StderrTail(Mutex<Lines>);
+
+/// Lines are numbered from 0, and the numbers go on when the server restarts.
+#[derive(Default)]
+struct Lines {
+    kept: VecDeque<Vec<u8>>,
+    /// The number of the next line.
+    end: u64,
+    /// The number of the latest child's first line.
+    child_start: u64,
+}
 
 impl StderrTail {
     pub(super) async fn drain(self: Arc<Self>, stderr: ChildStderr, context: &LinkContext) {
@@ -44,10 +58,11 @@ impl StderrTail {
                     tracing::debug!(server = %context.backend.name, "stderr: {line}");
                 }
                 let mut lines = self.0.lock();
-                if lines.len() == MAX_LINES {
-                    lines.pop_front();
+                if lines.kept.len() == MAX_LINES {
+                    lines.kept.pop_front();
                 }
-                lines.push_back(line.to_vec());
+                lines.kept.push_back(line.to_vec());
+                lines.end += 1;
             }
             starts_a_line = piece.ends_with(b"\n");
             tokio::task::coop::consume_budget().await;
@@ -56,12 +71,26 @@ impl StderrTail {
         }
     }
 
-    /// Forgets the previous child's lines.
-    pub(super) fn clear(&self) {
-        self.0.lock().clear();
+    /// Marks the start of another child.
+    pub(super) fn begin_child(&self) {
+        let mut lines = self.0.lock();
+        lines.child_start = lines.end;
     }
 
+    /// Returns the last lines of the latest child.
     pub(super) fn lines(&self, secrets: &ServerSecrets) -> Vec<String> {
-        self.0.lock().iter().map(|line| secrets.excerpt(line, MAX_LINE_CHARS)).collect()
+        let Lines { end, child_start, .. } = *self.0.lock();
+        self.lines_from(child_start.max(end.saturating_sub(RECENT_LINES)), secrets).1
+    }
+
+    /// Returns the lines that are kept from the number `start` on, and the number of the first.
+    pub(super) fn lines_from(&self, start: u64, secrets: &ServerSecrets) -> (u64, Vec<String>) {
+        // The lines are copied, so that masking does not hold up the reading of the pipe.
+        let (first, raw): (_, Vec<_>) = {
+            let Lines { kept, end, .. } = &*self.0.lock();
+            let count = end.saturating_sub(start).min(kept.len() as u64);
+            (end - count, kept.range(kept.len() - count as usize..).cloned().collect())
+        };
+        (first, raw.iter().map(|line| secrets.excerpt(line, MAX_LINE_CHARS)).collect())
     }
 }

@@ -1,26 +1,27 @@
-//! What a gateway reports to `mcpbay status`.
+//! The report on all hosts and instances, for `mcpbay status` and the console.
 
 use serde::{Deserialize, Serialize};
 
+use super::App;
 use crate::{
-    app::App,
     gateway::{Gateway, Session},
-    upstream::Instance,
+    identity::User,
+    upstream::{Instance, ServerState},
     wire::ListKind,
 };
 
 /// Its fields are also those of `status --json`.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Status {
+pub(crate) struct Report {
     /// The URL of the MCP endpoint.
     pub http: Option<String>,
     pub config_error: Option<String>,
-    pub hosts: Vec<HostStatus>,
-    pub instances: Vec<InstanceStatus>,
+    pub hosts: Vec<HostReport>,
+    pub instances: Vec<InstanceReport>,
 }
 
 #[derive(Serialize, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct HostStatus {
+pub(crate) struct HostReport {
     /// The name that the host gives itself, once it has sent a request.
     pub client: Option<String>,
     pub project: String,
@@ -28,9 +29,9 @@ pub(crate) struct HostStatus {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct InstanceStatus {
+pub(crate) struct InstanceReport {
     pub server: String,
-    pub state: String,
+    pub state: ServerState,
     pub pid: Option<u32>,
     /// Absent if the server is the same in every project.
     pub project: Option<String>,
@@ -45,17 +46,18 @@ pub(crate) struct InstanceStatus {
     pub version: Option<String>,
 }
 
-impl Status {
-    pub(super) fn of(app: &App, http: Option<String>) -> Self {
+impl Report {
+    /// This reads the disk.
+    pub(crate) fn of(app: &App, http: Option<String>) -> Self {
         let sessions = app.gateway.sessions.all();
-        let mut hosts: Vec<_> = sessions.iter().filter_map(|it| HostStatus::of(it)).collect();
+        let mut hosts: Vec<_> = sessions.iter().filter_map(|it| HostReport::of(it)).collect();
         hosts.sort();
-        let instances = InstanceStatus::all(&app.gateway);
+        let instances = InstanceReport::all(&app.gateway);
         Self { http, config_error: app.reloader.error(), hosts, instances }
     }
 }
 
-impl HostStatus {
+impl HostReport {
     fn of(session: &Session) -> Option<Self> {
         let workspace = session.access.workspace.as_ref()?;
         (!session.access.is_detached()).then(|| Self {
@@ -66,7 +68,7 @@ impl HostStatus {
     }
 }
 
-impl InstanceStatus {
+impl InstanceReport {
     /// Reports on every instance, in the order of their servers' names.
     pub(crate) fn all(gateway: &Gateway) -> Vec<Self> {
         let mut all: Vec<_> =
@@ -75,11 +77,17 @@ impl InstanceStatus {
         all
     }
 
-    fn of(gateway: &Gateway, instance: &Instance) -> Self {
+    /// Says whom the instance is for: a project, or a user of a team.
+    pub(crate) fn owner(&self) -> Option<String> {
+        let user = self.user.as_ref().filter(|name| *name != User::LOCAL);
+        self.project.clone().or(user.map(|name| format!("user {name}")))
+    }
+
+    pub(crate) fn of(gateway: &Gateway, instance: &Instance) -> Self {
         let health = App::health(gateway, instance);
         Self {
             server: instance.backend.name.to_string(),
-            state: health.state.as_str().into(),
+            state: health.state,
             pid: health.pid,
             project: instance.placement.project.as_ref().map(|it| it.display().to_string()),
             user: instance.user().map(|user| user.name.to_string()),
