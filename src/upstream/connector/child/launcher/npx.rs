@@ -57,8 +57,9 @@ pub(super) fn parse_args(args: &[String]) -> Option<(&str, Request)> {
     let request = Request {
         options,
         // `npx NAME` may have run a global program of that name. The package of that name may then
-        // be a stranger's, and must not be installed.
-        no_install: &["--no-install", "--prefer-offline"],
+        // be a stranger's, and must not be installed. `--no-install` would also refuse a copy that is
+        // there, whenever npm cannot tell where that came from.
+        no_install: &["--dry-run", "--ignore-scripts", "--no-audit", "--prefer-offline"],
         probe: ["--", "node", "-", name].into_iter().chain(command).map(String::from).collect(),
         script: include_str!("npx.cjs"),
         server_args: arguments.server_args.into(),
@@ -77,14 +78,19 @@ fn package_name(spec: &str) -> Option<&str> {
     SPEC.captures(spec).filter(|_| !is_archive).map(|it| it.extract::<1>().1[0])
 }
 
-/// Whether this is npm's own program. A wrapper of the same name may do more than to launch.
+/// Whether this is npm's own program, in version 8 or later. A wrapper of the same name may do more
+/// than to launch.
 fn is_npx(program: &Path) -> bool {
-    if cfg!(windows) {
-        program.file_name().is_some_and(|name| name.eq_ignore_ascii_case("npx.cmd"))
-            && program.with_file_name("node_modules/npm/bin/npx-cli.js").is_file()
+    let script = if cfg!(windows)
+        && program.file_name().is_some_and(|it| it.eq_ignore_ascii_case("npx.cmd"))
+    {
+        Ok(program.with_file_name(r"node_modules\npm\bin\npx-cli.js"))
     } else {
-        fs::canonicalize(program).is_ok_and(|real| real.ends_with("bin/npx-cli.js"))
-    }
+        fs::canonicalize(program)
+    };
+    script.is_ok_and(|it| {
+        it.ends_with("bin/npx-cli.js") && it.with_file_name("../lib/commands/exec.js").is_file()
+    })
 }
 
 /// Whether npx might take the package, a program of its name, or Node.js from this folder.
