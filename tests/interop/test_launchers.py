@@ -163,6 +163,16 @@ def test_a_cleaned_cache_is_filled_again_by_the_launcher(desktop):
     assert [desktop.report()["is_direct"] for _ in range(2)] == [False, True]
 
 
+@uvx_only
+def test_a_copy_that_fails_is_left_to_the_launcher_until_it_works(desktop):
+    code = Path(desktop.report()["file"])
+    working = code.read_text()
+    code.write_text("import missing")
+    desktop.run(GATEWAY, "call", "s__report", status=1)
+    code.write_text(working)
+    assert [desktop.report()["is_direct"] for _ in range(2)] == [False, True]
+
+
 @both
 def test_other_settings_get_their_own_copy(desktop):
     first = desktop.report()
@@ -190,6 +200,7 @@ def test_upgrade_reaches_every_host_and_a_failed_one_keeps_the_old_copy(desktop)
     assert "1.0.0 -> 2.0.0, 1 tool" in desktop.run(GATEWAY, "upgrade", "s")
     assert desktop.report(**other_host)["version"] == "2.0.0"
     assert desktop.run(GATEWAY, "upgrade").split()[:3] == ["current", "s", "2.0.0,"]
+    assert desktop.report()["starts"] == 2
     desktop.run(GATEWAY, "upgrade", "unknown", status=1)
 
     shutil.rmtree(desktop.registry.folder)
@@ -205,7 +216,7 @@ def test_a_wrapper_with_the_launchers_name_is_never_skipped(desktop):
     wrapper.chmod(0o755)
     desktop.configure([str(wrapper), "reporter"])
     assert all("WRAPPED" in desktop.report()["env"] for _ in range(2))
-    assert desktop.run(GATEWAY, "upgrade").startswith("skipped")
+    assert desktop.run(GATEWAY, "upgrade", "s").startswith("skipped")
 
 
 @npx_only

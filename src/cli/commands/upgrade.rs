@@ -22,7 +22,7 @@ use crate::{
 /// Fetch what npx or uvx would run today, and list those servers again. Exits with 1 if one failed
 #[derive(Args)]
 pub(crate) struct Upgrade {
-    /// The servers to upgrade [default: all]
+    /// The servers to upgrade [default: all that use npx or uvx]
     #[arg(value_name = "SERVER")]
     servers: Vec<String>,
     #[command(flatten)]
@@ -45,6 +45,7 @@ impl Upgrade {
             let width = names.iter().map(|name| name.width()).max().unwrap_or_default();
             let mut table = Table::new(&["upgraded".len(), width, 0]);
             let (mut code, mut upgraded) = (ExitCode::SUCCESS, Vec::new());
+            let mut is_empty = true;
             for (instance, name) in bound.instances.iter().zip(names) {
                 if !self.servers.is_empty() && !self.servers.iter().any(|it| it == name) {
                     continue;
@@ -55,6 +56,7 @@ impl Upgrade {
                         ("upgraded", detail)
                     }
                     Ok(Outcome::Current(detail)) => ("current", detail),
+                    Ok(Outcome::Skipped) if self.servers.is_empty() => continue,
                     Ok(Outcome::Skipped) => ("skipped", NOT_MANAGED.into()),
                     Err(failure) => {
                         code = ExitCode::FAILURE;
@@ -63,6 +65,10 @@ impl Upgrade {
                 };
                 table.add([state, name, &detail].map(escape_indented));
                 table.flush()?;
+                is_empty = false;
+            }
+            if is_empty {
+                notify("No server here has a plain npx or uvx command, so there is nothing to upgrade.");
             }
             for name in upgraded {
                 notify(&format!(
