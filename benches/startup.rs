@@ -1,7 +1,9 @@
-//! Measures the time from launch to the tool list with a warm cache, and the processes and memory
-//! that remain once unused servers have stopped:
+//! Measures the time from launch to the tool list with a warm cache, and then the processes,
+//! memory and CPU time of an idle host, with the background gateway:
 //!
 //!     cargo bench --bench startup -- CONFIG
+
+mod support;
 
 use std::{
     io::{BufRead, BufReader, Write},
@@ -37,14 +39,15 @@ fn main() -> Result<()> {
     println!("launch to a list of {tools} tools: median {median:.1?}, slowest {slowest:.1?}");
 
     let (mut gateway, ..) = list(mcpbay("serve"))?;
-    let mut cpu_before = 0;
-    for (wait, when) in [(15, "all running"), (60, "unused ones stopped"), (15, "15 s later")] {
+    let background = support::background_gateway(state.path()).context("no background gateway")?;
+    let (roots, mut cpu_before) = ([gateway.id(), background].map(Pid::from_u32), 0);
+    for (wait, when) in [(15, "after 15 s"), (60, "after 75 s"), (15, "after 90 s")] {
         sleep(Duration::from_secs(wait));
-        let (processes, memory, cpu) = tree(Pid::from_u32(gateway.id()))?;
+        let (processes, memory, cpu) = tree(&roots)?;
         let (mib, spent) =
             (memory as f64 / f64::from(1 << 20), cpu - std::mem::replace(&mut cpu_before, cpu));
         println!(
-            "{when}: {processes} processes, {mib:.1} MiB resident; {spent} ms more of the gateway's CPU"
+            "{when}: {processes} processes, {mib:.1} MiB resident; {spent} ms more of mcpbay's CPU"
         );
     }
     gateway.wait()?;
@@ -80,8 +83,8 @@ fn list(mut serve: Command) -> Result<(Child, Duration, usize)> {
     Ok((gateway, time, tools))
 }
 
-/// Returns the number and the memory of `root` and its descendants, and `root`'s own CPU time.
-fn tree(root: Pid) -> Result<(usize, u64, u64)> {
+/// Returns the number and the memory of `roots` and their descendants, and the roots' own CPU time.
+fn tree(roots: &[Pid]) -> Result<(usize, u64, u64)> {
     let mut system = System::new()?;
     system.refresh_processes_specifics(
         ProcessesToUpdate::All,
@@ -90,13 +93,10 @@ fn tree(root: Pid) -> Result<(usize, u64, u64)> {
     );
     let descends = |process: &&Process| {
         std::iter::successors(Some(process.pid()), |pid| system.process(*pid)?.parent())
-            .any(|pid| pid == root)
+            .any(|pid| roots.contains(&pid))
     };
     let family: Vec<_> =
         system.processes().values().filter(descends).map(Process::memory).collect();
-    Ok((
-        family.len(),
-        family.iter().sum(),
-        system.process(root).context("it ended")?.accumulated_cpu_time(),
-    ))
+    let cpu = roots.iter().map(|root| system.process(*root).map(Process::accumulated_cpu_time));
+    Ok((family.len(), family.iter().sum(), cpu.sum::<Option<_>>().context("it ended")?))
 }

@@ -18,6 +18,7 @@ use url::Url;
 use crate::{
     load::{Load, Setup},
     secure::Secure,
+    support::background_gateway,
 };
 
 const GATEWAY_CORE: &str = "0";
@@ -29,6 +30,8 @@ pub enum Contender {
     Defaults,
     /// mcpbay with a token, a profile and a rule.
     Team,
+    /// Another build of mcpbay, at its defaults.
+    Baseline(PathBuf),
     Peer(PathBuf),
     Nginx(PathBuf),
     Given(Url, Option<u32>),
@@ -36,13 +39,23 @@ pub enum Contender {
 
 pub struct Running {
     pub url: Url,
-    pub pid: Option<u32>,
+    pid: Option<u32>,
     /// The prefix that this gateway gives to tool names.
     pub prefix: String,
     pub headers: String,
     pub pipes: Option<(ChildStdin, ChildStdout)>,
     pub secure: Option<Secure>,
-    _processes: Option<([Child; 2], TempDir)>,
+    /// The gateway, the HTTP server and their folder, unless the endpoint was given.
+    started: Option<([Child; 2], TempDir)>,
+}
+
+impl Running {
+    /// Adds up a figure of the process that was started and of its background gateway, if any.
+    pub fn total(&self, figure: impl Fn(Option<u32>) -> f64) -> f64 {
+        let state = self.started.as_ref().map(|(_, dir)| dir.path().join("state"));
+        let background = state.and_then(|state| background_gateway(&state));
+        figure(self.pid) + background.map_or(0.0, |pid| figure(Some(pid)))
+    }
 }
 
 impl Contender {
@@ -50,6 +63,7 @@ impl Contender {
         match self {
             Self::Defaults => "mcpbay",
             Self::Team => "mcpbay, team",
+            Self::Baseline(_) => "mcpbay, baseline",
             Self::Peer(_) => "mcp-proxy",
             Self::Nginx(_) => "nginx",
             Self::Given(..) => "given",
@@ -58,7 +72,7 @@ impl Contender {
 
     pub fn serves(&self, load: &Load) -> bool {
         match self {
-            Self::Defaults => true,
+            Self::Defaults | Self::Baseline(_) => true,
             _ if load.setup != Setup::Usual || load.is_modern || load.has_modern_server => false,
             Self::Team | Self::Given(..) => true,
             Self::Peer(_) => !matches!(load.subject, "read" | "progress"),
@@ -97,10 +111,10 @@ impl Contender {
                     headers,
                     pipes: None,
                     secure,
-                    _processes: None,
+                    started: None,
                 });
             }
-            Self::Defaults | Self::Team => {
+            Self::Defaults | Self::Team | Self::Baseline(_) => {
                 let protocol = if load.has_modern_server { "2026-07-28" } else { "2025-11-25" };
                 let mut text = format!(
                     "[servers.pipe]\n{pipe}\nprotocol = '{protocol}'\n[servers.web]\nurl = 'http://127.0.0.1:{web}/mcp'\n"
@@ -119,9 +133,15 @@ impl Contender {
                 if matches!(self, Self::Team) {
                     headers = format!("authorization: Bearer {}\r\n", make_a_team(&config).await?);
                 }
-                command.args([MCPBAY, "serve", "--config"]).arg(&config);
-                if load.setup != Setup::Stdio {
+                let program =
+                    if let Self::Baseline(path) = self { path } else { Path::new(MCPBAY) };
+                command.arg(program).args(["serve", "--config"]).arg(&config);
+                if !matches!(load.setup, Setup::Stdio { .. }) {
                     command.args(["--http", &port.to_string()]);
+                } else if load.setup == (Setup::Stdio { is_private: true })
+                    && has_private_option(program).await?
+                {
+                    command.arg("--private");
                 }
             }
             Self::Peer(program) => {
@@ -164,7 +184,7 @@ impl Contender {
             .stderr(fs::File::create(&log)?)
             .kill_on_drop(true)
             .spawn()?;
-        let pipes = if load.setup == Setup::Stdio {
+        let pipes = if matches!(load.setup, Setup::Stdio { .. }) {
             process.stdin.take().zip(process.stdout.take())
         } else {
             None
@@ -180,7 +200,7 @@ impl Contender {
             headers,
             pipes,
             secure,
-            _processes: Some(([process, web_server], dir)),
+            started: Some(([process, web_server], dir)),
         })
     }
 }
@@ -191,6 +211,12 @@ pub async fn leave_the_gateways_core() -> anyhow::Result<()> {
     let pin = taskset.args(["-apc", OTHER_CORE, &process::id().to_string()]).output().await?;
     ensure!(pin.status.success(), "the benchmark needs two cores");
     Ok(())
+}
+
+/// Whether this build of mcpbay has `serve --private`. An older one is always private.
+async fn has_private_option(program: &Path) -> anyhow::Result<bool> {
+    let help = Command::new(program).args(["serve", "--help"]).output().await?;
+    Ok(String::from_utf8_lossy(&help.stdout).contains("--private"))
 }
 
 /// Adds a user to the config, and returns their token.

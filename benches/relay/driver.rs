@@ -79,9 +79,9 @@ pub async fn measure(mut gateway: Running, load: &Load, time: Duration) -> anyho
         )
     };
     run(time / 8).await?;
-    let (began, cpu_before) = (Instant::now(), cpu_micros(gateway.pid));
+    let (cpu_before, began) = (gateway.total(cpu_micros), Instant::now());
     let mut latencies = run(time).await?;
-    let (elapsed, cpu) = (began.elapsed().as_secs_f64(), cpu_micros(gateway.pid) - cpu_before);
+    let (elapsed, cpu) = (began.elapsed().as_secs_f64(), gateway.total(cpu_micros) - cpu_before);
 
     latencies.sort_unstable();
     let (calls, quantile) = (latencies.len() as f64, |q: usize| {
@@ -92,7 +92,7 @@ pub async fn measure(mut gateway: Running, load: &Load, time: Duration) -> anyho
         calls / elapsed,
         quantile(50),
         quantile(99),
-        memory_kib(gateway.pid, "VmHWM") / 1024.0,
+        gateway.total(|pid| memory_kib(pid, "VmHWM")) / 1024.0,
     ])
 }
 

@@ -24,7 +24,10 @@ pub struct Load {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Setup {
     Usual,
-    Stdio,
+    /// Through the relay and the background gateway, unless it is private.
+    Stdio {
+        is_private: bool,
+    },
     Sse,
     /// With TLS and OIDC.
     Secure,
@@ -56,11 +59,13 @@ impl Load {
             Self { name: "One client, HTTP server", server: "web", clients: 1, ..small },
         ];
         let modern = Self { is_modern: true, ..small };
+        let stdio = |is_private| Self { setup: Setup::Stdio { is_private }, clients: 1, ..small };
         let others = [
             Self { name: "Modern clients, legacy server", ..modern },
             Self { name: "Legacy clients, modern server", has_modern_server: true, ..small },
             Self { name: "Modern clients and server", has_modern_server: true, ..modern },
-            Self { name: "One client over stdio", setup: Setup::Stdio, clients: 1, ..small },
+            Self { name: "One client over stdio", ..stdio(false) },
+            Self { name: "One client over stdio, --private", ..stdio(true) },
             Self { name: "Clients over /sse", setup: Setup::Sse, ..small },
             Self { name: "Clients with TLS and OIDC", setup: Setup::Secure, ..small },
             Self { name: "Through search mode's call_tool", setup: Setup::Search, ..small },

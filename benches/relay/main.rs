@@ -6,6 +6,8 @@ mod fairness;
 mod load;
 mod scale;
 mod secure;
+#[path = "../support/mod.rs"]
+mod support;
 mod upstream;
 mod usage;
 
@@ -30,6 +32,9 @@ struct Options {
     /// For each load in each round
     #[arg(long, default_value_t = 2.0)]
     seconds: f64,
+    /// Another mcpbay binary to compare with
+    #[arg(long)]
+    baseline: Option<PathBuf>,
     /// The mcp-proxy binary to compare with
     #[arg(long)]
     peer: Option<PathBuf>,
@@ -84,12 +89,15 @@ async fn main() -> anyhow::Result<()> {
     let contenders = match options.url {
         Some(url) => vec![Contender::Given(url, options.pid)],
         None => {
-            let peers = options
-                .peer
-                .map(Contender::Peer)
+            let others = [
+                options.baseline.map(Contender::Baseline),
+                options.peer.map(Contender::Peer),
+                options.nginx.map(Contender::Nginx),
+            ];
+            [Contender::Defaults, Contender::Team]
                 .into_iter()
-                .chain(options.nginx.map(Contender::Nginx));
-            [Contender::Defaults, Contender::Team].into_iter().chain(peers).collect()
+                .chain(others.into_iter().flatten())
+                .collect()
         }
     };
 
