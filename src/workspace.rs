@@ -55,7 +55,7 @@ pub(crate) struct Workspace {
 }
 
 /// What an instance takes from its workspace. Hosts share an instance only if this is equal.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Placement {
     /// The project, unless the server is the same in every project.
     pub project: Option<PathBuf>,

@@ -1,5 +1,6 @@
 //! Builds the gateway from its parts, keeps it up to date, and stops it.
 
+mod checks;
 mod credentials;
 mod hosts;
 pub(crate) mod key;
@@ -149,12 +150,17 @@ impl App {
         })
     }
 
-    /// Applies changes to the config, the credentials and the approvals, for as long as it is
-    /// polled.
+    /// Applies changes to the config, the credentials and the approvals, and checks cached lists,
+    /// for as long as it is polled.
     pub(crate) async fn follow_changes(&self) {
         let cache = Cache::new(self.gateway.state.clone());
         tokio::task::spawn_blocking(move || cache.sweep());
-        tokio::join!(self.reloader.follow(), self.credentials.follow(), self.pins.follow());
+        tokio::join!(
+            self.reloader.follow(),
+            self.credentials.follow(),
+            self.pins.follow(),
+            checks::follow(&self.gateway)
+        );
     }
 
     /// Ends every child, and then completes the list cache, the audit log and the traces.
@@ -177,7 +183,7 @@ impl Observer for App {
         announced: &[ListKind],
         has_served: bool,
     ) {
-        let cached = self.gateway.catalog.listed(instance, has_served);
+        let cached = self.gateway.catalog.listed(instance, before.is_none(), has_served);
         self.pins.record_listing(instance, before.or(cached));
         self.gateway.sessions.listeners.announce(instance, announced);
     }

@@ -187,7 +187,9 @@ impl Catalog {
         };
         let offered: Vec<_> = config.servers.iter().map(is_offered).collect();
         self.check_session(selector)?;
-        instances.iter().for_each(|instance| self.listings.load(instance));
+        for instance in &instances {
+            self.reload(instance);
+        }
         let listings = instances.iter().zip(&offered);
         let listings =
             listings.map(|(it, offered)| self.listing(it).filter(|_| *offered)).collect();

@@ -1,129 +1,210 @@
 //! The listing cache: the lists of each server, shared by all users, in memory and on disk. It also
-//! decides when a server must be listed again.
+//! decides when a list request starts a server.
 //!
-//! The disk is never used under the lock. Only [`ListingCache::load`] reads it, and other threads
-//! do the writes.
+//! The disk is never used under the lock. Only [`ListingCache::load`] reads listings from it, and
+//! other threads do the writes.
 
 use std::{
     collections::{HashMap, HashSet},
+    mem,
     sync::{Arc, Weak},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
 use tokio_util::task::TaskTracker;
 
-use crate::wire::Era;
+use super::listing_files::ListingFiles;
 use crate::{
     config::Period,
     identity::Handshake,
     store::Cache,
-    upstream::{Failure, Instance, Listing},
-    wire::Json,
+    upstream::{Failure, Instance, Listing, ServerState},
+    workspace::Placement,
 };
 
-/// How long a background re-listing is delayed, so that the cached list reaches its client before
-/// starting servers use the CPU.
-const RELIST_WAIT: Duration = Duration::from_millis(100);
+/// How long a background re-listing is delayed, so that the cached list reaches its client first.
+pub(crate) const RELIST_WAIT: Duration = Duration::from_millis(100);
 
-/// The cached listings, by the fingerprint of the server's settings and the handshake.
+/// The cached listings, by the fingerprint of the server's settings.
 pub(super) struct ListingCache {
-    listings: Mutex<HashMap<(String, Handshake), CachedListing>>,
+    servers: Mutex<HashMap<String, CachedServer>>,
     cache: Cache,
     writes: TaskTracker,
     revalidation: Period,
+    /// Notified when a child's listing has been served from the cache.
+    pub served: Notify,
 }
 
 #[derive(Default)]
-struct CachedListing {
+struct CachedServer {
+    /// The latest listing of any variant. It stands in for the variants that have none.
+    latest: Option<Arc<Listing>>,
+    variants: HashMap<(Placement, Handshake), Variant>,
+    /// Counts the listings that this gateway has fetched.
+    fetches: u64,
+}
+
+/// What is known of a server in one placement, for one handshake.
+#[derive(Default)]
+struct Variant {
     listing: Option<Arc<Listing>>,
+    /// When the server's files had last been written, as of the last time that they were read.
+    modified: Option<SystemTime>,
     /// When the server was last listed by this gateway.
     confirmed: Option<Instant>,
     /// The instance that has been asked to list the server.
     lister: Weak<Instance>,
+    /// Whether `lister` has not been started, because another variant's first listing may serve.
+    is_deferred: bool,
     /// The time until which a list request waits for `lister`, while there is no listing.
     wait_until: Option<Instant>,
     /// Whether a list request has waited for this server without success. No other one waits then.
     has_timed_out: bool,
     failure: Option<Failure>,
+    /// The child whose caller was last served the cached listing. It is the one that checks it.
+    checker: Weak<Instance>,
+    wants_file_check: bool,
 }
 
-/// The names of an instance's files in the disk cache.
-struct FileNames {
-    /// The listing for this instance's handshake.
-    exact: String,
-    /// The server's latest listing for any handshake.
-    latest: String,
-    /// A marker that exists if a list request has waited for the server without success.
-    failed: String,
+/// A child whose cached listing is in use, and so has to be kept current.
+pub(crate) struct CachedChild {
+    pub instance: Arc<Instance>,
+    /// Whether a client has asked for the listing since the child's files were last looked at.
+    pub wants_file_check: bool,
 }
 
 impl ListingCache {
     pub(crate) fn new(cache: Cache, revalidation: Period) -> Self {
-        Self { listings: Mutex::default(), cache, writes: TaskTracker::new(), revalidation }
+        let (servers, writes, served) = Default::default();
+        Self { servers, cache, writes, revalidation, served }
     }
 
-    /// Reads the listing of an instance's server from the disk, unless it is in memory. This
-    /// blocks.
-    pub(crate) fn load(&self, instance: &Instance) {
-        if self.listings.lock().contains_key(&key(instance)) {
-            return;
+    pub(crate) fn files<'a>(&'a self, instance: &'a Instance) -> ListingFiles<'a> {
+        ListingFiles { cache: &self.cache, instance }
+    }
+
+    /// Reads the listing of an instance's server from the disk, unless it is in memory and has not
+    /// been written since. Returns whether that has changed a listing in use. This blocks.
+    pub(crate) fn load(&self, instance: &Instance) -> bool {
+        let known = self.servers.lock().get(&instance.fingerprint).map(|server| {
+            (server.fetches, server.variants.get(&key(instance)).map(|it| it.modified))
+        });
+        let (fetches, last_modified) = known.unwrap_or_default();
+        // While this gateway is writing, the disk may be older than the memory.
+        let is_writing = !self.writes.is_empty();
+        let files = self.files(instance);
+        let modified = files.modified();
+        if last_modified.is_some_and(|last| last == modified || is_writing) {
+            return false;
         }
-        let FileNames { exact, latest, failed } = FileNames::of(instance);
-        let read = |name: &String| Listing::from_document(Json::parse(self.cache.get(name)?).ok()?);
-        let listing = [exact, latest].iter().find_map(read).map(Arc::new);
-        let has_timed_out = listing.is_none() && self.cache.get(&failed).is_some();
-        let cached = CachedListing { listing, has_timed_out, ..CachedListing::default() };
-        self.listings.lock().entry(key(instance)).or_insert(cached);
+        let (own, latest) = (files.own(), files.latest());
+        let has_timed_out = own.is_none() && latest.is_none() && files.has_timed_out();
+
+        let mut servers = self.servers.lock();
+        let server = servers.entry(instance.fingerprint.clone()).or_default();
+        let is_disk_current = server.fetches == fetches && !is_writing;
+        let new = || Variant { has_timed_out, ..Variant::default() };
+        let variant = server.variants.entry(key(instance)).or_insert_with(new);
+        variant.modified = modified.filter(|_| is_disk_current);
+        let mut has_changed = false;
+        for (known, read) in [(&mut variant.listing, own), (&mut server.latest, latest)] {
+            let Some(read) = read.filter(|_| is_disk_current || known.is_none()) else { continue };
+            if known.as_ref().is_none_or(|known| known.digest != read.digest) {
+                *known = Some(read);
+                has_changed = true;
+            }
+        }
+        has_changed && known.is_some()
     }
 
     /// Returns the listing of a running instance, or else the cached listing of its server.
     pub(crate) fn listing(&self, instance: &Instance) -> Option<Arc<Listing>> {
-        instance.listing().or_else(|| self.with(instance, |cached| cached.listing.clone()))
+        instance.listing().or_else(|| self.cached(instance))
+    }
+
+    /// Returns the listing for the instance's own placement and handshake, or else the latest one.
+    pub(crate) fn cached(&self, instance: &Instance) -> Option<Arc<Listing>> {
+        self.with(instance, |variant, server| server.listing_for(variant).cloned())
     }
 
     /// Whether the instance is running, or its server's cached listing has not expired.
     pub(crate) fn is_fresh(&self, instance: &Instance) -> bool {
-        instance.connection().is_some() || self.with(instance, |cached| self.is_confirmed(cached))
+        instance.connection().is_some() || self.with(instance, |it, _| self.is_confirmed(it))
     }
 
-    fn is_confirmed(&self, cached: &CachedListing) -> bool {
-        cached.confirmed.is_some_and(|at| at.elapsed() < self.revalidation.0)
+    fn is_confirmed(&self, variant: &Variant) -> bool {
+        variant.confirmed.is_some_and(|at| at.elapsed() < self.revalidation.0)
     }
 
     pub(crate) fn failure(&self, instance: &Instance) -> Option<Failure> {
-        self.with(instance, |cached| cached.failure.clone())
+        self.with(instance, |variant, _| variant.failure.clone())
     }
 
-    /// Re-lists the server if its listing is missing or has expired. One instance does this for all
-    /// users. Returns the time until which a list request should wait, if it should wait at all.
+    /// Lists the server if it has no listing, or if it is not a child and its listing has expired.
+    /// One instance does this for all users. Returns the time until which a list request should
+    /// wait, if it should wait at all.
     pub(crate) fn revalidate(&self, instance: &Arc<Instance>, wait: Duration) -> Option<Instant> {
-        if instance.connection().is_some() || instance.is_retired() {
+        if instance.is_retired() {
             return None;
         }
-        self.with(instance, |cached| {
-            if self.is_confirmed(cached) {
+        let is_child = instance.connector.is_child();
+        self.with(instance, |variant, server| {
+            let is_listed = server.listing_for(variant).is_some();
+            if is_child && is_listed {
+                self.watch(variant, instance);
                 return None;
             }
-            let lister = cached.lister.upgrade().filter(|lister| !lister.is_retired());
-            if lister.is_none() {
-                cached.lister = Arc::downgrade(instance);
-                let should_wait = cached.listing.is_none() && !cached.has_timed_out;
-                cached.wait_until = should_wait.then(|| Instant::now() + wait);
+            if instance.connection().is_some() || self.is_confirmed(variant) {
+                return None;
             }
-            if lister.is_none() && cached.listing.is_some() {
+            let lister = variant.lister.upgrade().filter(|lister| !lister.is_retired());
+            if lister.is_none() {
+                variant.lister = Arc::downgrade(instance);
+                variant.checker = if is_child { variant.lister.clone() } else { Weak::new() };
+                variant.is_deferred = is_child && server.variants.values().any(Variant::is_listing);
+                let should_wait = !is_listed && !variant.has_timed_out;
+                variant.wait_until = should_wait.then(|| Instant::now() + wait);
+            }
+            if lister.is_none() && is_listed {
                 let instance = instance.clone();
                 tokio::spawn(sleep(RELIST_WAIT).map(move |()| instance.relist()));
-            } else if lister.is_none() || cached.failure.is_some() {
+            } else if !variant.is_deferred && (lister.is_none() || variant.failure.is_some()) {
                 lister.as_ref().unwrap_or(instance).relist();
             }
-            if cached.wait_until.take_if(|until| *until <= Instant::now()).is_some() {
-                self.record_timeout(cached, instance);
+            if variant.wait_until.take_if(|until| *until <= Instant::now()).is_some() {
+                self.record_timeout(variant, instance);
             }
-            cached.wait_until
+            variant.wait_until
         })
+    }
+
+    /// Makes a child's cached listing one of [`Self::children`].
+    fn watch(&self, variant: &mut Variant, instance: &Arc<Instance>) {
+        variant.checker = Arc::downgrade(instance);
+        // A named file may be a database that changes all the time. So where listings expire, which
+        // is where clients ask for them often, the files count only once the listing has expired.
+        if self.revalidation == Period::FOREVER || !self.is_confirmed(variant) {
+            variant.wants_file_check = true;
+            self.served.notify_one();
+        }
+    }
+
+    /// Returns one child for each cached listing in use, and clears their `wants_file_check`.
+    pub(crate) fn children(&self) -> Vec<CachedChild> {
+        let mut servers = self.servers.lock();
+        let variants = servers.values_mut().flat_map(|server| server.variants.values_mut());
+        let child = |variant: &mut Variant| {
+            let instance = variant.checker.upgrade().filter(|it| !it.is_retired())?;
+            let wants_file_check = mem::take(&mut variant.wants_file_check);
+            Some(CachedChild { instance, wants_file_check })
+        };
+        variants.filter_map(child).collect()
     }
 
     /// Records an instance's new listing, and returns the one that was cached before. The listing
@@ -132,47 +213,70 @@ impl ListingCache {
     pub(crate) fn listed(
         &self,
         instance: &Arc<Instance>,
+        has_just_started: bool,
         has_served: bool,
         on_change: impl FnOnce(),
     ) -> Option<Arc<Listing>> {
-        self.with(instance, |cached| {
+        self.with(instance, |variant, server| {
             on_change();
-            let before = cached.listing.clone();
+            let before = server.listing_for(variant).cloned();
             let Some(listing) = instance.listing().filter(|_| !has_served) else { return before };
-            let is_known = cached.confirmed.is_some()
+            let is_known = variant.confirmed.is_some()
                 && before.as_ref().is_some_and(|known| known.digest == listing.digest);
-            if !is_known && !instance.connector.has_fixed_lists() {
-                self.save(instance.clone(), listing.clone());
+            if !instance.connector.has_fixed_lists() {
+                // A child that has been running for a while may be older than its files.
+                let is_check = instance.connector.is_child() && (has_just_started || !is_known);
+                let listing = server.latest.insert(listing.clone()).clone();
+                server.fetches += 1;
+                self.write(instance, move |files| {
+                    is_check.then(|| files.record_check(&listing));
+                    (has_just_started || !is_known).then(|| files.save(&listing));
+                });
             }
-            let confirmed = Some(Instant::now());
-            *cached =
-                CachedListing { listing: Some(listing), confirmed, ..CachedListing::default() };
+            server.take_deferred().for_each(|other| other.lister = Weak::new());
+            let (listing, confirmed) = (Some(listing), Some(Instant::now()));
+            let checker = mem::take(&mut variant.checker);
+            *variant = Variant { listing, confirmed, checker, ..Variant::default() };
             before
         })
     }
 
-    pub(crate) fn ended(&self, instance: &Instance, failure: Option<&Failure>) {
-        self.with(instance, |cached| {
-            let is_lister = std::ptr::eq(cached.lister.as_ptr(), instance);
+    pub(crate) fn ended(&self, instance: &Arc<Instance>, failure: Option<&Failure>) {
+        self.with(instance, |variant, _| {
+            // Only the lister's failure is shared. The failure of an instance that has served its
+            // user is private to that user.
+            if variant.lister.as_ptr() != Arc::as_ptr(instance) {
+                return;
+            }
+            variant.is_deferred = false;
             match failure {
-                // Only the lister's failure is shared. The failure of an instance that has served
-                // its user is private to that user.
-                Some(failure) if is_lister => {
-                    cached.failure = Some(failure.clone());
-                    if cached.wait_until.take().is_some() {
-                        self.record_timeout(cached, instance);
+                Some(failure) => {
+                    variant.failure = Some(failure.clone());
+                    if variant.wait_until.take().is_some() {
+                        self.record_timeout(variant, instance);
                     }
                 }
-                None if is_lister => cached.lister = Weak::new(),
-                _ => {}
+                None => variant.lister = Weak::new(),
             }
         });
+        // The server may yet work in another project, or for another client.
+        if let Some(server) = self.servers.lock().get_mut(&instance.fingerprint)
+            && server.latest.is_none()
+            && !server.variants.values().any(Variant::is_listing)
+        {
+            server.take_deferred().filter_map(|it| it.lister.upgrade()).for_each(|it| it.relist());
+        }
     }
 
-    /// Removes the entries that no live instance uses. They stay on the disk.
+    /// Removes the entries that no live instance uses. They stay on the disk, so nothing is removed
+    /// while it is still being written.
     pub(crate) fn prune(&self, live: &[Arc<Instance>]) {
-        let live: HashSet<_> = live.iter().map(|instance| &instance.fingerprint).collect();
-        self.listings.lock().retain(|(fingerprint, _), _| live.contains(fingerprint));
+        let live: HashSet<_> = live.iter().map(|it| (&it.fingerprint, &it.placement)).collect();
+        self.servers.lock().retain(|fingerprint, server| {
+            let is_kept = |it: &Placement| live.contains(&(fingerprint, it));
+            server.variants.retain(|(it, _), _| is_kept(it) || !self.writes.is_empty());
+            !server.variants.is_empty()
+        });
     }
 
     /// Waits until all listings have been written to the disk.
@@ -181,51 +285,56 @@ impl ListingCache {
         self.writes.wait().await;
     }
 
-    /// Runs `action` on the instance's entry. The entry of a retired instance may have been pruned,
-    /// and then `action` gets a temporary empty one.
-    fn with<T>(&self, instance: &Instance, action: impl FnOnce(&mut CachedListing) -> T) -> T {
-        action(
-            self.listings.lock().get_mut(&key(instance)).unwrap_or(&mut CachedListing::default()),
-        )
+    /// Runs `action` on the instance's variant, and on the rest of its server's entry. The entry of
+    /// a retired instance may have been pruned, and then `action` gets a temporary empty one.
+    fn with<T>(
+        &self,
+        instance: &Instance,
+        action: impl FnOnce(&mut Variant, &mut CachedServer) -> T,
+    ) -> T {
+        let (mut servers, mut pruned) = (self.servers.lock(), CachedServer::default());
+        let server = servers.get_mut(&instance.fingerprint).unwrap_or(&mut pruned);
+        let Some((key, mut variant)) = server.variants.remove_entry(&key(instance)) else {
+            return action(&mut Variant::default(), server);
+        };
+        let output = action(&mut variant, server);
+        server.variants.insert(key, variant);
+        output
     }
 
-    fn save(&self, instance: Arc<Instance>, listing: Arc<Listing>) {
-        let cache = self.cache.clone();
-        self.writes.spawn_blocking(move || {
-            let document = listing.document.as_str();
-            // A listing that contains a secret is not written, so its server is listed each time.
-            if !instance.contains_known_secret(document) {
-                let FileNames { exact, latest, failed } = FileNames::of(&instance);
-                cache.put(&exact, document.as_bytes());
-                cache.put(&latest, document.as_bytes());
-                cache.remove(&failed);
-            }
-        });
+    fn write(&self, instance: &Arc<Instance>, write: impl FnOnce(ListingFiles) + Send + 'static) {
+        let (cache, instance) = (self.cache.clone(), instance.clone());
+        self.writes
+            .spawn_blocking(move || write(ListingFiles { cache: &cache, instance: &instance }));
     }
 
-    fn record_timeout(&self, cached: &mut CachedListing, instance: &Instance) {
+    fn record_timeout(&self, variant: &mut Variant, instance: &Arc<Instance>) {
         if !instance.connector.has_fixed_lists() {
-            cached.has_timed_out = true;
-            let (cache, name) = (self.cache.clone(), FileNames::of(instance).failed);
-            self.writes.spawn_blocking(move || cache.put(&name, b""));
+            variant.has_timed_out = true;
+            self.write(instance, |files| files.record_timeout());
         }
     }
 }
 
-fn key(instance: &Instance) -> (String, Handshake) {
-    (instance.fingerprint.clone(), instance.handshake)
+impl CachedServer {
+    fn listing_for<'a>(&'a self, variant: &'a Variant) -> Option<&'a Arc<Listing>> {
+        variant.listing.as_ref().or(self.latest.as_ref())
+    }
+
+    /// Returns the deferred variants, and marks them as no longer deferred.
+    fn take_deferred(&mut self) -> impl Iterator<Item = &mut Variant> {
+        self.variants.values_mut().filter_map(|it| mem::take(&mut it.is_deferred).then_some(it))
+    }
 }
 
-impl FileNames {
-    fn of(instance: &Instance) -> Self {
-        let fingerprint = &instance.fingerprint;
-        let Handshake { era, features } = instance.handshake;
-        let handshake = format!("{} {}", era == Era::Modern, features.to_capabilities().to_json());
-        let handshake = blake3::hash(handshake.as_bytes()).to_hex();
-        Self {
-            exact: format!("{fingerprint}-{}.list", &handshake[..8]),
-            latest: format!("{fingerprint}.list"),
-            failed: format!("{fingerprint}.failed"),
-        }
+impl Variant {
+    /// Whether its lister is starting, and has not failed before.
+    fn is_listing(&self) -> bool {
+        let is_starting = |lister: Arc<Instance>| lister.health().state == ServerState::Starting;
+        self.failure.is_none() && self.lister.upgrade().is_some_and(is_starting)
     }
+}
+
+fn key(instance: &Instance) -> (Placement, Handshake) {
+    (instance.placement.clone(), instance.handshake)
 }

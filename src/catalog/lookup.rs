@@ -30,7 +30,7 @@ pub(crate) enum LookupError {
 
 impl Catalog {
     /// Returns the bound view from which to answer a list request. A cached listing is used
-    /// immediately, and is checked against its server in the background.
+    /// immediately. A remote server's is checked against that server in the background.
     pub(crate) async fn bind_for_listing(
         self: &Arc<Self>,
         selector: &ViewSelector,
@@ -70,8 +70,8 @@ impl Catalog {
         self.bind(selector).await
     }
 
-    /// Re-lists each server in the view whose cached listing is missing or has expired. Returns the
-    /// time until which a list request should wait for them.
+    /// Lists each server in the view that has no cached listing, and each remote one whose listing
+    /// has expired. Returns the time until which a list request should wait for them.
     pub(crate) fn revalidate(&self, bound: &BoundView) -> Option<Instant> {
         let wait = bound.view.config.limits.list_wait.0;
         bound.reachable().filter_map(|instance| self.listings.revalidate(instance, wait)).max()

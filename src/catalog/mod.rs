@@ -7,6 +7,7 @@
 mod bound_view;
 mod index;
 mod listing_cache;
+mod listing_files;
 mod lookup;
 mod merge;
 pub(crate) mod names;
@@ -31,6 +32,8 @@ use tokio::sync::{Mutex, Notify};
 
 pub(crate) use self::{
     bound_view::BoundView,
+    listing_cache::{CachedChild, RELIST_WAIT},
+    listing_files::{CheckReason, ListingFiles},
     lookup::LookupError,
     pins::Pins,
     tokens::approximate_tokens,
@@ -74,8 +77,7 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
-    /// Creates the catalog. A cached listing is checked against its server again after
-    /// `revalidation`.
+    /// Creates the catalog. A remote server's cached listing is checked again after `revalidation`.
     pub(crate) fn new(
         config: &Arc<LiveConfig>,
         pool: &Arc<Pool>,
@@ -127,14 +129,44 @@ impl Catalog {
     pub(crate) fn listed(
         &self,
         instance: &Arc<Instance>,
+        has_just_started: bool,
         has_served: bool,
     ) -> Option<Arc<Listing>> {
-        self.listings.listed(instance, has_served, || self.advance_epoch())
+        self.listings.listed(instance, has_just_started, has_served, || self.advance_epoch())
     }
 
     /// Returns the listing of a running instance, or else the cached listing of its server.
     pub(crate) fn listing(&self, instance: &Instance) -> Option<Arc<Listing>> {
         self.listings.listing(instance)
+    }
+
+    /// Returns the listing that the instance's callers get while it is not running.
+    pub(crate) fn cached_listing(&self, instance: &Instance) -> Option<Arc<Listing>> {
+        self.listings.cached(instance)
+    }
+
+    /// Reads the instance's listing from the disk if it is new there, since another process may
+    /// have listed the server. Returns whether views have changed. This blocks.
+    pub(crate) fn reload(&self, instance: &Instance) -> bool {
+        let has_changed = self.listings.load(instance);
+        if has_changed {
+            self.advance_epoch();
+        }
+        has_changed
+    }
+
+    pub(crate) fn listing_files<'a>(&'a self, instance: &'a Instance) -> ListingFiles<'a> {
+        self.listings.files(instance)
+    }
+
+    /// Waits until a client has been served a child's listing from the cache.
+    pub(crate) async fn wait_for_cached_list(&self) {
+        self.listings.served.notified().await;
+    }
+
+    /// Returns one child for each cached listing in use.
+    pub(crate) fn cached_children(&self) -> Vec<CachedChild> {
+        self.listings.children()
     }
 
     /// Validates a listing, unless a view already holds the result. This blocks.
@@ -168,13 +200,13 @@ impl Catalog {
     }
 
     /// Records that an instance has stopped, or has failed to start.
-    pub(crate) fn ended(&self, instance: &Instance, failure: Option<&Failure>) {
+    pub(crate) fn ended(&self, instance: &Arc<Instance>, failure: Option<&Failure>) {
         self.listings.ended(instance, failure);
         self.advance_epoch();
     }
 
-    /// Returns the last failure of any instance with this one's settings, unless one has started
-    /// since.
+    /// Returns the last failure of any instance with this one's settings and placement, unless one
+    /// has started since.
     pub(crate) fn failure(&self, instance: &Instance) -> Option<Failure> {
         self.listings.failure(instance)
     }

@@ -1,6 +1,7 @@
 //! The command line. Data goes to stdout, and everything else to stderr.
 
 mod commands;
+mod listings;
 mod process;
 mod table;
 mod terminal;

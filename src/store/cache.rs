@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::{self, Write},
+    time::SystemTime,
 };
 
 use bytes::Bytes;
@@ -40,6 +41,11 @@ impl Cache {
         let contents = checksum.split_off(checksum.iter().position(|&byte| byte == b'\n')? + 1);
         (checksum.trim_ascii_end() == blake3::hash(&contents).to_hex().as_bytes())
             .then_some(contents)
+    }
+
+    /// When an entry was last written.
+    pub(crate) fn modified(&self, name: &str) -> Option<SystemTime> {
+        fs::metadata(self.state.dir().join(FOLDER).join(name)).ok()?.modified().ok()
     }
 
     pub(crate) fn put(&self, name: &str, contents: &[u8]) {

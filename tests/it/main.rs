@@ -9,6 +9,7 @@ mod hosts;
 mod http;
 mod leaks;
 mod limits;
+mod listings;
 mod operators;
 mod output;
 mod pairings;

@@ -22,7 +22,7 @@ async fn a_first_start_of_45_seconds_is_left_to_finish() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_child_that_was_only_listed_stops_after_a_minute_and_is_listed_again_after_ten() {
+async fn a_child_that_was_only_listed_stops_after_a_minute_and_no_list_starts_it_again() {
     let fixture = Fixture::new(Era::Legacy, "");
     let (server, client) = (&fixture.server, fixture.legacy_client());
     client.list_tools().await;
@@ -31,7 +31,18 @@ async fn a_child_that_was_only_listed_stops_after_a_minute_and_is_listed_again_a
     sleep_seconds(2).await;
     assert!(server.peer().is_closed());
 
-    sleep_seconds(530).await;
+    sleep_seconds(3600).await;
+    assert_ne!(client.list_tools().await, json!([]));
+    sleep_seconds(10).await;
+    assert_eq!(server.connects().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_remote_server_is_listed_again_after_ten_minutes() {
+    let fixture = Fixture::with(TestServer::remote(Era::Legacy), RunMode::Service, "");
+    let (server, client) = (&fixture.server, fixture.legacy_client());
+    client.list_tools().await;
+    sleep_seconds(591).await;
     assert_ne!(client.list_tools().await, json!([]));
     sleep_seconds(10).await;
     assert_eq!(server.connects().len(), 1);

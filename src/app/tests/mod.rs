@@ -4,6 +4,7 @@
 //! gateway does all of its disk work and merging in such jobs, so real delays cannot cause a
 //! timeout here.
 
+mod checks;
 mod defaults;
 mod resuming;
 mod timeouts;

@@ -7,11 +7,15 @@ use std::{
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use futures_util::future::join_all;
 use url::Url;
 
 use crate::{
-    cli::{terminal::notify, with_gateway},
+    catalog::Mount,
+    cli::{
+        listings::{Wait, bind_listed},
+        terminal::notify,
+        with_gateway,
+    },
     config::{Config, ExposedName, Location, Source, paths},
     hosts::{
         ENTRY_NAME, Host,
@@ -103,7 +107,7 @@ fn remote_entry(location: Location, mut url: Url, token_env: Option<String>) -> 
 }
 
 /// Builds the entry for a gateway on this machine. With `may_start`, the servers that have a
-/// `confirm` setting are started first, so that the names of their tools are certain.
+/// `confirm` setting and have never been listed are started first, to learn their tools' names.
 pub(crate) async fn local_entry(
     location: &Location,
     host: Host,
@@ -111,22 +115,21 @@ pub(crate) async fn local_entry(
     may_start: bool,
 ) -> Result<Entry> {
     with_gateway(location.clone(), profile, async |gateway, caller| {
-        let bound = gateway.catalog.bind(&caller.selector).await?;
-        let confirmed = bound.view.mounts.iter().zip(&bound.instances).filter(|(mount, _)| {
-            may_start && mount.is_reachable && !mount.server.confirm.is_empty()
-        });
-        join_all(confirmed.map(|(_, instance)| instance.lease(caller.requester()))).await;
-
-        let view = &gateway.catalog.bind(&caller.selector).await?.view;
+        let is_chosen =
+            |mount: &Mount| may_start && mount.is_reachable && !mount.server.confirm.is_empty();
+        let view = &bind_listed(gateway, &caller, Wait::UntilStarted, is_chosen).await?.view;
         let approvals = Approvals::of(view)?;
         for server in &approvals.unlisted {
             let what = format!("a pattern in `confirm` covers unknown tools of `{server}`");
+            let mount = view.mount_of(server).map(|index| &view.mounts[index]);
             ensure!(
-                view.mount_of(server).is_none(),
+                mount.is_none_or(|mount| !mount.is_offered),
                 "{what}, which has not started. See `mcpbay check`, then run `mcpbay install {}`",
                 host.id()
             );
-            notify(&format!("{what}: install again when you enable it."));
+            let when =
+                if mount.is_some() { "from one of its `projects`" } else { "when you enable it" };
+            notify(&format!("{what}: install again {when}."));
         }
         let mut entry = Entry::new(EntryTransport::local(location, profile)?, &view.config);
         entry.confirm = approvals.names(view.is_searched());

@@ -3,14 +3,15 @@
 use std::io::{self, Write};
 
 use clap::Args;
-use futures_util::{TryFutureExt, future::join_all};
-use tokio::time::timeout;
 
 use crate::{
-    catalog::{BoundView, View, approximate_tokens},
-    cli::{table::Table, terminal, with_gateway},
+    catalog::{Mount, View, approximate_tokens, names},
+    cli::{
+        listings::{Wait, bind_listed},
+        table::Table,
+        terminal, with_gateway,
+    },
     config::Location,
-    identity::Requester,
     wire::{Json, ListKind},
 };
 
@@ -38,9 +39,9 @@ pub(crate) struct Tools {
 impl Tools {
     pub(crate) async fn run(self, location: Location) -> anyhow::Result<()> {
         with_gateway(location, self.profile.as_deref(), async |gateway, caller| {
-            let bound = gateway.catalog.bind(&caller.selector).await?;
-            start_servers(&bound, caller.requester(), self.hidden).await;
-            let view = gateway.catalog.bind(&caller.selector).await?.view.clone();
+            let is_chosen = |mount: &Mount| mount.is_reachable || self.hidden && mount.is_offered;
+            let view =
+                bind_listed(gateway, &caller, Wait::LikeAClient, is_chosen).await?.view.clone();
             view.warnings().for_each(|(_, warning)| terminal::notify_indented(&warning));
             match (self.json, self.hidden) {
                 (true, _) => writeln!(io::stdout(), "{}", view.list(ListKind::Tools))?,
@@ -50,24 +51,6 @@ impl Tools {
             Ok(())
         })
         .await
-    }
-}
-
-/// Starts the servers to get their current tools. A cached list might be out of date, and this
-/// command cannot correct its output later.
-async fn start_servers(bound: &BoundView, requester: Requester, include_hidden: bool) {
-    let instances: Vec<_> =
-        if include_hidden { bound.instances.iter().collect() } else { bound.reachable().collect() };
-    let list_wait = bound.view.config.limits.list_wait.0;
-    let starts =
-        instances.iter().map(|instance| timeout(list_wait, instance.lease(requester).map_ok(drop)));
-    for (instance, started) in instances.iter().zip(join_all(starts).await) {
-        let failure = match started {
-            Ok(Ok(())) => continue,
-            Ok(Err(failure)) => failure.to_string(),
-            Err(_) => "it has not answered yet; `mcpbay check` waits for it".into(),
-        };
-        terminal::notify_indented(&format!("server `{}`: {failure}", instance.backend.name));
     }
 }
 
@@ -99,8 +82,13 @@ fn print_table(tools: &[Json]) -> io::Result<()> {
 
 fn print_hidden(view: &View) -> io::Result<()> {
     let source = &view.config.source;
-    view.hidden_tools.iter().try_for_each(|hidden| {
-        let place = format!("{}:{}", source.path.display(), source.line(hidden.offset));
-        terminal::print_indented(&format!("{}  {place}: {}", hidden.name, hidden.why))
-    })
+    let print = |name: &str, offset, why: &str| {
+        let place = format!("{}:{}", source.path.display(), source.line(offset));
+        terminal::print_indented(&format!("{name}  {place}: {why}"))
+    };
+    for Mount { server, .. } in view.mounts.iter().filter(|mount| !mount.is_offered) {
+        let why = "this folder is not among its server's `projects`";
+        print(&names::qualified(server, "*"), server.offset, why)?;
+    }
+    view.hidden_tools.iter().try_for_each(|hidden| print(&hidden.name, hidden.offset, &hidden.why))
 }

@@ -206,16 +206,29 @@ impl ChildLaunch<String> {
             let has_name = path.components().any(|it| matches!(it, Component::Normal(_)));
             !path.has_root() && has_name && self.base.join(path).exists()
         };
+        self.possible_paths().any(|word| is_beside_config(&word)).then(|| self.base.clone())
+    }
+
+    /// The paths of the files that `command` and `args` may name, outside the caller's folder.
+    pub fn named_paths(&self) -> Vec<PathBuf> {
+        let cwd = self.cwd.as_ref().map(|cwd| self.base.join(expand_home(cwd)));
+        let in_folders = |word: String| {
+            cwd.iter().chain([&self.base]).map(move |folder| folder.join(expand_home(&word)))
+        };
+        self.possible_paths().flat_map(in_folders).collect()
+    }
+
+    /// The words of `command` and `args` that may be paths.
+    fn possible_paths(&self) -> impl Iterator<Item = String> {
         let command = Some(self.command.as_str()).filter(|it| it.contains(is_separator));
         let args = self.args.iter().map(|arg| match arg.split_once('=') {
             Some((option, value)) if option.starts_with('-') => value,
             _ => arg,
         });
         // `python -m NAME` runs `NAME.py` from its working folder.
-        let mut modules = self.args.windows(2).filter(|pair| pair[0] == "-m");
-        let names_file = command.into_iter().chain(args).any(is_beside_config)
-            || modules.any(|pair| is_beside_config(&format!("{}.py", pair[1])));
-        names_file.then(|| self.base.clone())
+        let modules = self.args.windows(2).filter(|pair| pair[0] == "-m");
+        let modules = modules.map(|pair| format!("{}.py", pair[1]));
+        command.into_iter().chain(args).map(String::from).chain(modules)
     }
 }
 

@@ -79,14 +79,13 @@ impl Capacity {
         others.retain(|other| !Arc::ptr_eq(other, child) && is_alive(other));
         *children = others.iter().map(Arc::downgrade).collect();
 
-        let user = &child.owner;
-        let own: Vec<_> = others.iter().filter(|it| it.owner == *user).cloned().collect();
+        let own: Vec<_> = others.iter().filter(|it| it.owner == child.owner).cloned().collect();
         let Limits { children_per_user: per_user, children: in_all, .. } = *limits;
-        make_room(&own, per_user, user, Shortage::UsersChildren(per_user))?;
-        make_room(&others, in_all, user, Shortage::Children(in_all))?;
-        make_room(&others, max_by_files, user, Shortage::Descriptors(max_by_files))?;
+        make_room(&own, per_user, child, Shortage::UsersChildren(per_user))?;
+        make_room(&others, in_all, child, Shortage::Children(in_all))?;
+        make_room(&others, max_by_files, child, Shortage::Descriptors(max_by_files))?;
         if lacks_memory {
-            make_room(&others, others.len().max(1), user, Shortage::Memory)?;
+            make_room(&others, others.len().max(1), child, Shortage::Memory)?;
         }
         children.push(Arc::downgrade(child));
         Ok(())
@@ -103,11 +102,12 @@ fn is_alive(instance: &Instance) -> bool {
 
 /// Stops idle children until fewer than `limit` are left. Children that were only listed go first,
 /// because they have no state to lose. Next is the longest idle child of the user who has the most
-/// children. A child with state is never taken from a user who has fewer children than `user`.
+/// children. A child with state is never taken from a user who has fewer children than the owner of
+/// `new`, nor for a check.
 fn make_room(
     children: &[Arc<Instance>],
     limit: usize,
-    user: &Arc<str>,
+    new: &Instance,
     shortage: Shortage,
 ) -> Result<(), Full> {
     if children.len() < limit {
@@ -123,7 +123,7 @@ fn make_room(
         let most_children_first = Reverse(count_of(&child.owner));
         (status.has_state(), most_children_first, child.backend.keep_alive, status.last_used)
     });
-    let mut some_are_starting = false;
+    let (is_check, mut some_are_starting) = (new.status.lock().is_only_checked(), false);
     for child in children {
         if excess == 0 {
             break;
@@ -133,7 +133,8 @@ fn make_room(
             some_are_starting = true;
             continue;
         }
-        let is_fair = !status.has_state() || count_of(&child.owner) >= count_of(user);
+        let is_fair =
+            !status.has_state() || !is_check && count_of(&child.owner) >= count_of(&new.owner);
         if is_fair && !status.has_calls() {
             status.stop(StateLoss::Evicted(shortage));
             excess -= 1;

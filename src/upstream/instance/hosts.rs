@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use super::{Instance, RunState};
+use super::{Instance, RunState, Status};
 use crate::{
     config::Scope,
     identity::{SessionId, User, ViewSelector},
@@ -66,6 +66,12 @@ impl Instance {
         self.status.lock().hosts.users.len()
     }
 
+    /// Whether the server is being started for a host. The host's departure then decides its end.
+    pub(super) fn is_starting_for_host(&self) -> bool {
+        let status = self.status.lock();
+        matches!(status.run_state, RunState::Starting) && !status.hosts.bound.is_empty()
+    }
+
     /// Waits until the server has started, has failed to, or is not being started.
     pub(crate) async fn wait_until_started(&self) {
         self.wait_until(|status| !matches!(status.run_state, RunState::Starting)).await;
@@ -73,7 +79,6 @@ impl Instance {
 
     /// Waits until the server and its descendants have ended.
     pub(crate) async fn wait_until_stopped(&self) {
-        self.wait_until(|it| matches!(it.run_state, RunState::Stopped | RunState::Down { .. }))
-            .await;
+        self.wait_until(Status::is_stopped).await;
     }
 }

@@ -3,6 +3,7 @@
 use crate::wire::Method;
 use crate::workspace::Placement;
 mod capacity;
+mod check;
 mod eras;
 mod hosts;
 mod lease;

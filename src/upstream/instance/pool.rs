@@ -211,8 +211,11 @@ impl Pool {
 
     /// Retires the session's own instances, and removes it as a requester of the user's others.
     pub(crate) fn end_session(&self, user: &User, session: SessionId) {
-        let own = self.instances.remove(&(Some(user.clone()), Some(session)));
-        own.iter().flat_map(|(_, instances)| instances).for_each(|instance| instance.retire());
+        self.instances.remove_if_mut(&(Some(user.clone()), Some(session)), |_, own| {
+            // A first listing goes on after its host has left.
+            own.extract_if(.., |it| !it.is_starting_for_host()).for_each(|it| it.retire());
+            own.is_empty()
+        });
         for key in [(Some(user.clone()), None), (None, None)] {
             let Some(instances) = self.instances.get(&key) else { continue };
             instances.iter().for_each(|instance| instance.remove_requester(session));

@@ -37,6 +37,8 @@ pub(super) struct Status {
     pub last_used: Option<Instant>,
     /// Whether this run has had a lease, as opposed to only being listed.
     pub has_served: bool,
+    /// Whether this run was started to check the cached listing.
+    pub is_check: bool,
     pub is_retired: bool,
     /// Whether the child was stopped to make room. Its subscriptions wait until it is started
     /// again.

@@ -20,6 +20,8 @@ use crate::{
 
 /// The idle timeout of a server that was started only to be listed.
 const LIST_ONLY_TIMEOUT: Period = Period::seconds(60);
+/// The idle timeout after a check. Some servers add tools just after they have started.
+const CHECK_ONLY_TIMEOUT: Period = Period::seconds(1);
 /// A server that has run for this long has its count of consecutive failures reset.
 const STABLE_RUN_TIME: Duration = Duration::from_secs(10);
 /// The approximate time that the gateway and the OS spend on starting a child.
@@ -37,7 +39,7 @@ pub(super) fn start(instance: &Arc<Instance>, status: &mut Status) {
     status.restarts += u32::from(matches!(status.run_state, RunState::Down { .. }));
     status.run_state = RunState::Starting;
     status.starts += 1;
-    status.is_evicted = false;
+    (status.is_evicted, status.is_check) = (false, false);
     instance.pool.tasks.spawn(Supervisor(instance.clone()).run());
 }
 
@@ -197,6 +199,7 @@ impl Supervisor {
         let mut status = status.lock();
         let limit = match backend.idle_timeout {
             _ if status.is_retired => Period::seconds(0),
+            _ if status.is_only_checked() => CHECK_ONLY_TIMEOUT,
             _ if backend.keep_alive => Period::FOREVER,
             idle if status.has_served => idle.unwrap_or(pool.idle_timeout),
             idle => idle.unwrap_or(LIST_ONLY_TIMEOUT).min(LIST_ONLY_TIMEOUT),
@@ -230,8 +233,9 @@ impl Supervisor {
         let on_demand = delay(if is_remote { 4 } else { 30 });
         let automatic = delay(if is_remote { 15 } else { 600 });
 
-        let is_wanted =
-            std::mem::take(&mut status.has_served) || !was_running || instance.backend.keep_alive;
+        let is_wanted = !status.is_only_checked()
+            && (status.has_served || !was_running || instance.backend.keep_alive);
+        status.has_served = false;
         status.listing = None;
         if failure.is_some() {
             status.users.lose_state(StateLoss::Failed);
