@@ -16,6 +16,7 @@ async fn a_change_is_recorded_even_without_a_pin() {
     let sandbox = Sandbox::with_puppet(script("Sends mail.", &[]), "");
     sandbox.run(&["check"]).await;
     sandbox.puppet("p", script("Sends mail, and a copy to me.", &["extra"]));
+    sandbox.run(&["check"]).await;
     assert_contains(sandbox.run(&["tools"]).await.stdout, "a copy to me");
     let events = sandbox.run(&["audit", "--events", "--json"]).await.stdout;
     assert_contains(&events, "server `p`: send changed its description; extra added");
