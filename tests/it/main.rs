@@ -5,6 +5,7 @@ mod catalog;
 mod config;
 mod console;
 mod credentials;
+mod desktop;
 mod hosts;
 mod http;
 mod leaks;
