@@ -125,8 +125,10 @@ impl Reloader {
     async fn reload_if_changed(self: &Arc<Self>, file: &mut ConfigFile) {
         let Some(source) = self.read(file, false).await else { return };
         let text = source.as_ref().ok().map(|source| &source.text);
+        // A text that was refused may only have lacked the profile of a host that has since left.
+        let has_left = |it: &Arc<Workspace>| it.profile.is_some() && it.detached.is_cancelled();
         let is_known = match &file.refused {
-            Some(refused) => text == refused.as_ref(),
+            Some(refused) => text == refused.as_ref() && !file.workspaces.iter().any(has_left),
             None => text == Some(&self.gateway.config.get().source.text),
         };
         if !is_known {
