@@ -61,7 +61,7 @@ impl HostReport {
     fn of(session: &Session) -> Option<Self> {
         let workspace = session.access.workspace.as_ref()?;
         (!session.access.is_detached()).then(|| Self {
-            client: session.host_name().map(String::from),
+            client: session.host_name().filter(|name| !name.is_empty()).map(String::from),
             project: workspace.project.display().to_string(),
             profile: session.access.profile.as_deref().map(String::from),
         })

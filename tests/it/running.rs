@@ -63,7 +63,7 @@ async fn without_a_gateway_the_commands_say_so_and_start_nothing() {
 async fn status_shows_each_gateway_with_its_hosts_and_instances() {
     let sandbox = Sandbox::with_puppet(json!({}), "[profiles.work]");
     let first = host_in(&sandbox, "a", &["serve"], LEGACY).await;
-    let second = host_in(&sandbox, "a", &["serve", "--profile", "work"], MODERN).await;
+    let second = host_in(&sandbox, "a", &["serve", "--profile", "work"], LEGACY).await;
     let private = host_in(&sandbox, "b", &["serve", "--private"], LEGACY).await;
     let http = sandbox.http().await;
     let pid = first.ask("p__pid").await;
@@ -75,7 +75,7 @@ async fn status_shows_each_gateway_with_its_hosts_and_instances() {
     assert_eq!(all[2]["http"], http.url("/mcp"));
     let project = sandbox.path("a").display().to_string();
     assert_eq!(column(&all[0]["hosts"], "project"), [&*project; 2]);
-    assert!(column(&all[0]["hosts"], "client").iter().all(|name| !name.is_empty()));
+    assert_eq!(column(&all[0]["hosts"], "client"), ["test"; 2]);
     assert_eq!(all[0]["hosts"][1]["profile"], "work");
     let mut instances = all[0]["instances"].as_array().unwrap().iter();
     let instance = instances.find(|it| it["state"] == "running").unwrap();
@@ -148,7 +148,7 @@ async fn restart_replaces_the_server_in_every_gateway_and_is_audited() {
         until_exited(old.parse().unwrap()).await;
     }
     eventually("both restarts were audited", async || {
-        let events = sandbox.run(&["audit", "events"]).await.stdout;
+        let events = sandbox.run(&["audit", "--events"]).await.stdout;
         (events.matches("server_restarted").count() == 2).then_some(())
     })
     .await;
