@@ -97,12 +97,19 @@ impl Check<'_> {
             self.gateway.sessions.listeners.schedule_check();
         }
         let (is_stopped, wants_file_check) = (self.instance.is_stopped(), self.wants_file_check);
+        // npx replaces the package's folder, which a running server may still read.
+        let may_update = is_daily && !self.is_running_in_any_project();
         let due = self.with_files(move |files, listing| {
             let is_due = |reason| is_daily || wants_file_check && reason == CheckReason::Files;
             let listing = is_stopped && files.check_reason(listing).is_some_and(is_due);
-            Due { update: is_daily && files.is_update_due(), listing }
+            Due { update: may_update && files.is_update_due(), listing }
         });
         due.await.unwrap_or_default()
+    }
+
+    fn is_running_in_any_project(&self) -> bool {
+        let instances = self.gateway.pool.instances();
+        instances.iter().any(|it| it.fingerprint == self.instance.fingerprint && !it.is_stopped())
     }
 
     /// Lets the server's launcher fetch a newer version. Returns whether it has.

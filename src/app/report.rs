@@ -42,7 +42,7 @@ pub(crate) struct InstanceReport {
     pub tools: Option<usize>,
     pub restarts: u32,
     pub last_error: Option<String>,
-    /// The version of the package that a launcher has installed.
+    /// The version of a launcher's package: the one that is running, or else the installed one.
     pub version: Option<String>,
 }
 
@@ -95,7 +95,10 @@ impl InstanceReport {
             tools: gateway.catalog.listing(instance).map(|it| it.items(ListKind::Tools).len()),
             restarts: health.restarts,
             last_error: health.last_error.map(|failure| failure.parts().0),
-            version: instance.version(),
+            version: match instance.connection() {
+                Some(connection) => connection.link.package_version.get().cloned(),
+                None => instance.version(),
+            },
         }
     }
 }

@@ -69,9 +69,19 @@ impl ServerSecrets {
 
     /// Returns the first `max_chars` characters of a server's text, masked and on one line.
     pub(crate) fn excerpt(&self, text: &[u8], max_chars: usize) -> String {
+        one_line(&self.masked_start(text, max_chars), max_chars)
+    }
+
+    /// Like [`Self::excerpt`], but keeps indentation and tabs, which a traceback needs.
+    pub(crate) fn log_line(&self, line: &[u8], max_chars: usize) -> String {
+        let plain = |c: char| if c.is_control() && c != '\t' { ' ' } else { c };
+        self.masked_start(line, max_chars).trim_end().chars().map(plain).take(max_chars).collect()
+    }
+
+    fn masked_start(&self, text: &[u8], max_chars: usize) -> String {
         let (masker, bytes) = (self.known_and_variables(), max_chars * char::MAX_LEN_UTF8);
         let text = String::from_utf8_lossy(&text[..text.len().min(bytes + masker.lookahead())]);
-        one_line(&masker.mask_start(&text, bytes, Place::Output), max_chars)
+        masker.mask_start(&text, bytes, Place::Output).into_owned()
     }
 }
 

@@ -22,6 +22,7 @@ pub(crate) use self::{
     logs::Chunk,
     relay::relay,
     request::{Kind, Request},
+    restart::Restarted,
     running::RunningGateway,
     server::Server,
     socket::{Connection, Record},

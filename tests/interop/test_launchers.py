@@ -193,13 +193,13 @@ def test_a_cache_in_the_project_is_never_used_for_another(desktop):
 @both
 def test_upgrade_reaches_every_host_and_a_failed_one_keeps_the_old_copy(desktop):
     other_host = {"NPM_CONFIG_FUND": "false"}
-    assert "unknown -> 1.0.0, 1 tool" in desktop.run(GATEWAY, "upgrade")
+    assert desktop.run(GATEWAY, "upgrade").split() == ["installed", "s", "1.0.0,", "1", "tool"]
     desktop.report(**other_host)
     desktop.registry.publish("2.0.0")
     assert desktop.report(**other_host)["version"] == "1.0.0"
     assert "1.0.0 -> 2.0.0, 1 tool" in desktop.run(GATEWAY, "upgrade", "s")
     assert desktop.report(**other_host)["version"] == "2.0.0"
-    assert desktop.run(GATEWAY, "upgrade").split()[:3] == ["current", "s", "2.0.0,"]
+    assert desktop.run(GATEWAY, "upgrade").split()[:3] == ["unchanged", "s", "2.0.0,"]
     assert desktop.report()["starts"] == 2
     desktop.run(GATEWAY, "upgrade", "unknown", status=1)
 
@@ -226,7 +226,34 @@ def test_npx_chooses_for_a_project_with_its_own_copy_or_config(desktop):
     assert desktop.report(project="b/src")["file"].startswith(f"{desktop.root}/b/node_modules")
     (desktop.folder("c") / ".npmrc").write_text(f"cache={desktop.root}/c-cache")
     assert desktop.report(project="c")["file"].startswith(f"{desktop.root}/c-cache")
+    assert desktop.run(GATEWAY, "upgrade", project="c").startswith("skipped")
     assert desktop.report()["is_direct"]
+
+
+@both
+def test_a_running_server_keeps_its_version_until_it_is_restarted(desktop):
+    def versions():
+        gateways = json.loads(desktop.run(GATEWAY, "status", "--json"))
+        return [it["version"] for gateway in gateways for it in gateway["instances"] if it["pid"]]
+
+    def advice():
+        return subprocess.run([GATEWAY, "upgrade"], capture_output=True, check=True, **options).stderr
+
+    options = {"cwd": desktop.folder("a"), "env": desktop.env, "text": True}
+    assert "restart" not in advice()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([GATEWAY, "serve", "--private"], **pipes, **options) as host:
+        client = {"name": "test", "version": "1"}
+        hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}
+        for method, params in [("initialize", hello), ("tools/call", {"name": "s__report"})]:
+            request = {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
+            print(json.dumps(request), file=host.stdin, flush=True)
+            assert "result" in next(it for it in map(json.loads, host.stdout) if "id" in it)
+        desktop.registry.publish("2.0.0")
+        assert "mcpbay restart s" in advice()
+        assert versions() == ["1.0.0"]
+        desktop.run(GATEWAY, "restart", "s")
+        assert versions() == ["2.0.0"]
 
 
 @both

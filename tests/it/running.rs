@@ -160,6 +160,26 @@ async fn restart_replaces_the_server_in_every_gateway_and_is_audited() {
 }
 
 #[tokio::test]
+async fn restart_fails_if_the_server_does_not_start_again() {
+    let sandbox = Sandbox::with_puppet(json!({}), "");
+    let host = sandbox.stdio(LEGACY).await;
+    host.ask("p__pid").await;
+    fs::write(sandbox.path("logs/p.json"), "not a script").unwrap();
+    let output = sandbox.run(&["restart", "p"]).await;
+    assert_eq!(output.code, Some(1));
+    assert_contains(output.stderr, "did not start again: it ended with");
+}
+
+#[tokio::test]
+async fn logs_keep_indentation_and_tabs() {
+    let sandbox = Sandbox::with_puppet(json!({}), "");
+    let host = sandbox.stdio(LEGACY).await;
+    let text = "Traceback\n    line\tone\n\tat two";
+    host.call("p__crash", json!({ "text": text })).await;
+    assert_contains(sandbox.run(&["logs", "p"]).await.stdout, text);
+}
+
+#[tokio::test]
 async fn logs_are_masked_and_escaped_and_have_headings_if_there_are_several() {
     let sandbox = Sandbox::with_puppet(json!({}), "env = { API_KEY = 'sample73915secret' }");
     let first = host_in(&sandbox, "a", &["serve"], LEGACY).await;

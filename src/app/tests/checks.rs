@@ -123,3 +123,20 @@ async fn a_start_does_not_put_off_the_update_and_an_update_alone_starts_nothing(
     sleep_seconds(60).await;
     assert!(!is_due() && starts(&fixture) == 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_update_stays_due_while_the_server_runs() {
+    let (fixture, client, _checks) = listed("servers.p.idle_timeout = '1h'").await;
+    let pending = client.call(json!({}));
+    finish(&fixture.server.next_request().await);
+    text_of(pending).await;
+    let gateway = &fixture.app.gateway;
+    let instance = &gateway.pool.instances()[0];
+    let is_due = || gateway.catalog.listing_files(instance).is_update_due();
+    gateway.catalog.flush().await;
+    forget(&fixture, "updated");
+    sleep_seconds(3000).await;
+    assert!(is_due());
+    sleep_seconds(1300).await;
+    assert!(instance.is_stopped() && !is_due());
+}

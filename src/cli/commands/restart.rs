@@ -9,7 +9,7 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use crate::{
     cli::terminal::notify_indented,
     config::Location,
-    local::{Request, RunningGateway},
+    local::{Request, Restarted, RunningGateway},
 };
 
 /// Restart a server in every running gateway. Calls in flight finish first
@@ -29,10 +29,13 @@ impl Restart {
         while let Some((gateway, answer)) = answers.next().await {
             let outcome = match answer {
                 Ok(None) => continue,
-                Ok(Some((true, _))) => format!("restarted `{server}`"),
-                Ok(Some((false, _))) => {
+                Ok(Some((Restarted { is_new_starting: true, .. }, _))) => {
+                    format!("`{server}` is still starting; see `mcpbay status`")
+                }
+                Ok(Some((Restarted { is_old_running: true, .. }, _))) => {
                     format!("restarted `{server}`; an old instance is still finishing its work")
                 }
+                Ok(Some(_)) => format!("restarted `{server}`"),
                 Err(error) => {
                     code = ExitCode::FAILURE;
                     format!("not restarted: {error:#}")

@@ -1,25 +1,28 @@
 //! `mcpbay upgrade`
 
-use std::{process::ExitCode, sync::Arc};
+use std::{path::Path, process::ExitCode, sync::Arc};
 
 use anyhow::ensure;
 use clap::Args;
+use futures_util::future::join_all;
 use unicode_width::UnicodeWidthStr;
 
 use super::secret::UserOption;
 use crate::{
+    app::Report,
     cli::{
         table::Table,
         terminal::{escape_indented, notify},
         with_gateway,
     },
-    config::Location,
+    config::{Backend, Launch, Location},
     identity::{Access, Requester, User, ViewSelector},
-    upstream::{Failure, Instance},
+    local::{Request, RunningGateway},
+    upstream::{Failure, Instance, ServerState},
     wire::ListKind,
 };
 
-/// Fetch what npx or uvx would run today, and list those servers again. Exits with 1 if one failed
+/// Fetch the newest allowed version of npx and uvx servers, and list them again. Exits with 1 if one failed
 #[derive(Args)]
 pub(crate) struct Upgrade {
     /// The servers to upgrade [default: all that use npx or uvx]
@@ -31,7 +34,7 @@ pub(crate) struct Upgrade {
 
 impl Upgrade {
     pub(crate) async fn run(self, location: Location) -> anyhow::Result<ExitCode> {
-        with_gateway(location, None, async |gateway, caller| {
+        with_gateway(location.clone(), None, async |gateway, caller| {
             let name = self.user.name(&gateway.config.get())?.into();
             let user = User { name, ..caller.user().clone() };
             let access = Access { user, ..caller.access().clone() };
@@ -43,20 +46,28 @@ impl Upgrade {
             }
 
             let width = names.iter().map(|name| name.width()).max().unwrap_or_default();
-            let mut table = Table::new(&["upgraded".len(), width, 0]);
-            let (mut code, mut upgraded) = (ExitCode::SUCCESS, Vec::new());
+            let mut table = Table::new(&["unchanged".len(), width, 0]);
+            let (mut code, mut changed) = (ExitCode::SUCCESS, Vec::new());
             let mut is_empty = true;
             for (instance, name) in bound.instances.iter().zip(names) {
                 if !self.servers.is_empty() && !self.servers.iter().any(|it| it == name) {
                     continue;
                 }
                 let (state, detail) = match upgrade(instance, caller.requester()).await {
+                    Ok(Outcome::Installed(detail)) => {
+                        changed.push(name);
+                        ("installed", detail)
+                    }
                     Ok(Outcome::Upgraded(detail)) => {
-                        upgraded.push(name);
+                        changed.push(name);
                         ("upgraded", detail)
                     }
-                    Ok(Outcome::Current(detail)) => ("current", detail),
-                    Ok(Outcome::Skipped) if self.servers.is_empty() => continue,
+                    Ok(Outcome::Unchanged(detail)) => ("unchanged", detail),
+                    Ok(Outcome::Skipped)
+                        if self.servers.is_empty() && !uses_launcher(&instance.backend) =>
+                    {
+                        continue;
+                    }
                     Ok(Outcome::Skipped) => ("skipped", NOT_MANAGED.into()),
                     Err(failure) => {
                         code = ExitCode::FAILURE;
@@ -68,13 +79,9 @@ impl Upgrade {
                 is_empty = false;
             }
             if is_empty {
-                notify("No server here has a plain npx or uvx command, so there is nothing to upgrade.");
+                notify("No server here uses npx or uvx, so there is nothing to upgrade.");
             }
-            for name in upgraded {
-                notify(&format!(
-                    "Running gateways use the new `{name}` from its next start: mcpbay restart {name}"
-                ));
-            }
+            advise_restarts(&location, &changed).await?;
             Ok(code)
         })
         .await
@@ -84,8 +91,9 @@ impl Upgrade {
 const NOT_MANAGED: &str = "it is not a plain npx or uvx command, or the project chooses its copy";
 
 enum Outcome {
+    Installed(String),
     Upgraded(String),
-    Current(String),
+    Unchanged(String),
     Skipped,
 }
 
@@ -104,10 +112,38 @@ async fn upgrade(instance: &Arc<Instance>, requester: Requester) -> Result<Outco
     let tools = instance.listing().map_or(0, |it| it.items(ListKind::Tools).len());
     let tools = format!("{tools} tool{}", if tools == 1 { "" } else { "s" });
     Ok(match (old, instance.version()) {
-        (_, None) => Outcome::Current(format!("its launcher chooses the version, {tools}")),
-        (Some(old), Some(new)) if old == new => Outcome::Current(format!("{new}, {tools}")),
-        (old, Some(new)) => {
-            Outcome::Upgraded(format!("{} -> {new}, {tools}", old.as_deref().unwrap_or("unknown")))
-        }
+        (_, None) => Outcome::Unchanged(format!("its launcher chooses the version, {tools}")),
+        (Some(old), Some(new)) if old == new => Outcome::Unchanged(format!("{new}, {tools}")),
+        (Some(old), Some(new)) => Outcome::Upgraded(format!("{old} -> {new}, {tools}")),
+        (None, Some(new)) => Outcome::Installed(format!("{new}, {tools}")),
     })
+}
+
+/// Whether the command is npx or uvx, even if it cannot be run without them.
+fn uses_launcher(backend: &Backend) -> bool {
+    let Ok(Launch::Child(child)) = &backend.launch else { return false };
+    let command = child.command.fill_with("");
+    let program = Path::new(&command).file_stem().unwrap_or_default();
+    let is_tool = child.args.first().is_some_and(|it| it.fill_with("") == "tool");
+    program == "npx" || program == "uvx" || program == "uv" && is_tool
+}
+
+/// Says which of the `changed` servers a gateway is still running.
+async fn advise_restarts(location: &Location, changed: &[&str]) -> anyhow::Result<()> {
+    if changed.is_empty() {
+        return Ok(());
+    }
+    let (gateways, mut instances) = (RunningGateway::all(location)?, Vec::new());
+    let answers = join_all(gateways.iter().map(|it| it.request::<Report>(&Request::Status))).await;
+    for (gateway, answer) in gateways.iter().zip(answers) {
+        match answer {
+            Ok(answer) => instances.extend(answer.into_iter().flat_map(|it| it.0.instances)),
+            Err(error) => notify(&format!("The {gateway} may run an old version: {error:#}")),
+        }
+    }
+    instances.retain(|it| matches!(it.state, ServerState::Starting | ServerState::Running));
+    for name in changed.iter().filter(|name| instances.iter().any(|it| it.server == **name)) {
+        notify(&format!("`{name}` is running, and needs a restart: mcpbay restart {name}"));
+    }
+    Ok(())
 }

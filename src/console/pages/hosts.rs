@@ -3,17 +3,18 @@
 use maud::{Markup, html};
 
 use super::{UserRequest, ui};
-use crate::{app::Report, quota::blocking, upstream::ServerState};
+use crate::{app::Report, catalog::pins::escape_invisible, quota::blocking, upstream::ServerState};
 
 pub(crate) async fn tables(req: &UserRequest) -> Markup {
     let app = req.console.app.clone();
     let Report { hosts, instances, .. } = blocking(move || Report::of(&app, None)).await;
-    let cell = |text: Option<&str>| html! { td { (text.unwrap_or(ui::NO_VALUE)) } };
+    let cell =
+        |text: Option<&str>| html! { td { (escape_invisible(text.unwrap_or(ui::NO_VALUE))) } };
     let (server, project) = (req.t("Server", "服务器"), req.t("Project", "项目"));
 
     let host_columns = [req.t("Host", "客户端"), project, req.t("Profile", "配置档")];
     let host_rows = html! { @for host in &hosts { tr {
-        (cell(host.client.as_deref())) td { (host.project) } (cell(host.profile.as_deref()))
+        (cell(host.client.as_deref())) (cell(Some(&host.project))) (cell(host.profile.as_deref()))
     } } };
     let no_hosts = req.t("No host is attached.", "没有客户端连接。");
 

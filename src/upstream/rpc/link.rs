@@ -55,6 +55,8 @@ pub(crate) struct Link {
     pub closed: CancellationToken,
     /// The number of messages received. It distinguishes a busy server from a hung one.
     pub received: AtomicU64,
+    /// The version of the package that a child was started from, once that is known.
+    pub package_version: OnceLock<String>,
     pub(super) pending: Mutex<Pending>,
     pub(super) server_requests: Mutex<OpenRequests>,
     failure: OnceLock<Failure>,
@@ -83,6 +85,7 @@ impl Link {
             throttle: Throttle::default(),
             closed: CancellationToken::new(),
             received: AtomicU64::new(0),
+            package_version: OnceLock::new(),
             pending: Mutex::new(Pending::new()),
             server_requests: Mutex::default(),
             failure: OnceLock::new(),

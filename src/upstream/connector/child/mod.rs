@@ -137,15 +137,27 @@ impl ChildConnector {
 
 /// Waits for a child's first message, which shows that its package is installed and works.
 async fn learn_from_start(launcher: Arc<Launcher>, link: Arc<Link>, is_direct: bool) {
+    if is_direct {
+        record_version(&launcher, &link).await;
+    }
     let has_answered = || link.received.load(Relaxed) > 0;
     while !has_answered() && !link.closed.is_cancelled() {
         link.closed.run_until_cancelled(sleep(FIRST_MESSAGE_INTERVAL)).await;
     }
     if has_answered() && !is_direct {
         launcher.learn(&link.context).await;
+        record_version(&launcher, &link).await;
     } else if !has_answered() && is_direct && matches!(link.failure(), Failure::Server { .. }) {
         // The copy may be damaged in a way that the launcher can repair.
         blocking(move || launcher.forget()).await;
+    }
+}
+
+/// Records the version that the child was started with, since an update may install another.
+async fn record_version(launcher: &Arc<Launcher>, link: &Link) {
+    let launcher = launcher.clone();
+    if let Some(version) = blocking(move || launcher.version()).await {
+        let _ = link.package_version.set(version);
     }
 }
 

@@ -91,6 +91,6 @@ impl StderrTail {
             let count = end.saturating_sub(start).min(kept.len() as u64);
             (end - count, kept.range(kept.len() - count as usize..).cloned().collect())
         };
-        (first, raw.iter().map(|line| secrets.excerpt(line, MAX_LINE_CHARS)).collect())
+        (first, raw.iter().map(|line| secrets.log_line(line, MAX_LINE_CHARS)).collect())
     }
 }

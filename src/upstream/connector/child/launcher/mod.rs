@@ -90,17 +90,21 @@ impl Launcher {
     pub(super) async fn learn(self: &Arc<Self>, context: &LinkContext) {
         // A probe is not counted as a child, so the number of probes has its own limit.
         static PROBES: Semaphore = Semaphore::const_new(4);
+        let mut has_probed = false;
         let learning = async {
             let lock = self.lock();
             let (_guard, _permit) = (lock.lock().await, PROBES.acquire().await);
             if !self.off_thread(|it| it.target().is_some() || it.has_failed_recently()).await {
+                has_probed = true;
                 self.find_target(context).await;
             }
         };
-        let _ = timeout(LEARN_TIMEOUT, learning).await;
+        if timeout(LEARN_TIMEOUT, learning).await.is_err() && has_probed {
+            self.off_thread(|it| it.save(None)).await;
+        }
     }
 
-    /// Lets the launcher fetch what it would run today. After a failure the old copy stays in use.
+    /// Lets the launcher fetch the newest allowed version. After a failure the old copy stays.
     pub(super) async fn update(self: &Arc<Self>, context: &LinkContext) -> Result<(), Failure> {
         let lock = self.lock();
         let _guard = lock.lock().await;

@@ -57,8 +57,8 @@ pub(super) fn parse_args(args: &[String]) -> Option<(&str, Request)> {
     let request = Request {
         options,
         // `npx NAME` may have run a global program of that name. The package of that name may then
-        // be a stranger's, and must not be installed. `--no-install` would also refuse a copy that is
-        // there, whenever npm cannot tell where that came from.
+        // be an unrelated package, and must not be installed. `--no-install` would also refuse a
+        // copy that is there, whenever npm cannot tell where that came from.
         no_install: &["--dry-run", "--ignore-scripts", "--no-audit", "--prefer-offline"],
         probe: ["--", "node", "-", name].into_iter().chain(command).map(String::from).collect(),
         script: include_str!("npx.cjs"),

@@ -16,7 +16,8 @@ const SETTINGS: &str = "
 pub(super) struct Request {
     /// The launcher's options, which name the package.
     pub options: Vec<String>,
-    /// Further options for a probe that must not install anything.
+    /// Further options that keep a probe from installing anything. uvx has none, since its probe
+    /// can install only the package that the configured command would.
     pub no_install: &'static [&'static str],
     /// The command that runs `script`, which it reads from its stdin.
     pub probe: Vec<String>,
