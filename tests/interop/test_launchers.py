@@ -237,7 +237,9 @@ def test_a_running_server_keeps_its_version_until_it_is_restarted(desktop):
         return [it["version"] for gateway in gateways for it in gateway["instances"] if it["pid"]]
 
     def advice():
-        return subprocess.run([GATEWAY, "upgrade"], capture_output=True, check=True, **options).stderr
+        return subprocess.run(
+            [GATEWAY, "upgrade"], capture_output=True, check=True, **options
+        ).stderr
 
     options = {"cwd": desktop.folder("a"), "env": desktop.env, "text": True}
     assert "restart" not in advice()
