@@ -28,7 +28,7 @@ const INHERITED: &str = "
 
 /// Inherited names that choose an account, a cluster or a set of packages. Hosts that differ in one
 /// of them do not share a child.
-const SELECTING: &str = "
+const MUST_MATCH: &str = "
     VIRTUAL_ENV CONDA_PREFIX CONDA_DEFAULT_ENV KUBECONFIG AWS_PROFILE AWS_REGION AWS_DEFAULT_REGION
     AWS_CONFIG_FILE CLOUDSDK_CONFIG AZURE_CONFIG_DIR CLAUDE_PROJECT_DIR
     DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG DOCKER_TLS DOCKER_TLS_VERIFY DOCKER_CERT_PATH";
@@ -50,7 +50,7 @@ pub(crate) fn key(name: &str) -> String {
 /// Whether every child inherits the variable of this name.
 pub(crate) fn is_public(name: &str) -> bool {
     static PATTERNS: LazyLock<Vec<WildMatch>> = LazyLock::new(|| {
-        let names = INHERITED.split_whitespace().chain(SELECTING.split_whitespace());
+        let names = INHERITED.split_whitespace().chain(MUST_MATCH.split_whitespace());
         names.map(WildMatch::new_case_insensitive).collect()
     });
     PATTERNS.iter().any(|pattern| pattern.matches(name)) && !looks_secret(name)
@@ -67,8 +67,8 @@ pub(crate) fn inherited(variables: &Variables, inherit_env: &[String]) -> Variab
 }
 
 /// Those of `variables` that must be equal for two hosts to share a child with this `inherit_env`.
-pub(crate) fn selecting(variables: &Variables, inherit_env: &[String]) -> Variables {
-    select(variables, inherit_env, |name| SELECTING.split_whitespace().any(|it| it == name))
+pub(crate) fn must_match(variables: &Variables, inherit_env: &[String]) -> Variables {
+    select(variables, inherit_env, |name| MUST_MATCH.split_whitespace().any(|it| it == name))
 }
 
 fn select(variables: &Variables, inherit_env: &[String], always: fn(&str) -> bool) -> Variables {

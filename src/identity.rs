@@ -8,9 +8,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::config::{Backend, Scope};
 use crate::{
-    config::{Account, Config, LOCAL_USER, Rate},
+    config::{Account, Backend, Config, LOCAL_USER, Rate, Scope},
     wire::{ClientFeatures, Era},
     workspace::Workspace,
 };

@@ -7,22 +7,23 @@ use std::{
     hash::{Hash, Hasher},
     path::{Path, PathBuf},
     sync::Arc,
+    time::SystemTime,
 };
 
 use arc_swap::ArcSwap;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
+use url::Url;
 use wildmatch::WildMatch;
 
-use crate::wire::{Json, Object};
 use crate::{
     config::{
         Backend, Config, Launch, PROJECT_MARKER, Problems,
         paths::{expand_home, resolve_links},
     },
     environment::{self, Variables},
+    wire::{Json, Object},
 };
-use url::Url;
 
 /// The folder and the variables that a process was started with.
 #[derive(Serialize, Deserialize)]
@@ -45,6 +46,7 @@ impl Origin {
 pub(crate) struct Workspace {
     /// The value of `${project}`, and the default folder of the host's servers.
     pub project: PathBuf,
+    created: Option<SystemTime>,
     pub variables: Variables,
     /// The profile that the host is served under. A reload must not take it away.
     pub profile: Option<String>,
@@ -59,7 +61,21 @@ pub(crate) struct Workspace {
 pub(crate) struct Placement {
     /// The project, unless the server is the same in every project.
     pub project: Option<PathBuf>,
+    /// When the project's folder was created. A child cannot work in one that has been replaced.
+    created: Option<SystemTime>,
     variables: Variables,
+}
+
+impl Placement {
+    /// Whether this JSON text names the project, as a path or as a URL.
+    pub(crate) fn is_named_in(&self, json: &str) -> bool {
+        let Some(project) = self.project.as_ref().filter(|it| it.file_name().is_some()) else {
+            return false;
+        };
+        let (path, url) = (Json::from(&*project.to_string_lossy()), Url::from_file_path(project));
+        json.contains(path.as_str().trim_matches('"'))
+            || url.is_ok_and(|it| json.contains(it.path()))
+    }
 }
 
 impl Workspace {
@@ -70,6 +86,7 @@ impl Workspace {
     ) -> Result<Self, Problems> {
         let config = ArcSwap::new(with_variables(config, &variables)?);
         Ok(Self {
+            created: Path::new(&project).metadata().and_then(|it| it.created()).ok(),
             project: project.into(),
             variables,
             profile: profile.map(String::from),
@@ -108,11 +125,12 @@ impl Workspace {
             (backend.roots || launch.uses_project(), Variables::new());
         if let Launch::Child(child) = launch.map(|value| value.fill_with(PROJECT_MARKER)) {
             needs_project |= child.configured_folder().is_none();
-            variables = environment::selecting(&self.variables, &child.inherit_env);
+            variables = environment::must_match(&self.variables, &child.inherit_env);
         }
-        // A variable that only repeats the project must not set one kind of host apart.
+        // A variable that only repeats the project must not keep two hosts from sharing.
         variables.retain(|_, value| !needs_project || *value != self.project);
-        Placement { project: needs_project.then(|| self.project.clone()), variables }
+        let created = self.created.filter(|_| needs_project);
+        Placement { project: needs_project.then(|| self.project.clone()), created, variables }
     }
 
     /// Returns `config` as this workspace has it.

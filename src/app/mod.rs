@@ -16,8 +16,11 @@ use std::sync::{Arc, Weak};
 
 use futures_util::{FutureExt, future::OptionFuture};
 
-pub(crate) use self::report::{HostReport, InstanceReport, Report};
 use self::{credentials::CredentialSync, pins::PinSync, reload::Reloader};
+pub(crate) use self::{
+    report::{HostReport, InstanceReport, Report},
+    watcher::read_at_start,
+};
 use crate::{
     audit::{Journal, Source},
     catalog::Catalog,

@@ -122,6 +122,10 @@ impl Reloader {
         Ok(file.workspaces.push_mut(workspace).clone())
     }
 
+    pub(crate) async fn has_workspaces(&self) -> bool {
+        self.file.lock().await.workspaces.iter().any(|it| !it.detached.is_cancelled())
+    }
+
     async fn reload_if_changed(self: &Arc<Self>, file: &mut ConfigFile) {
         let Some(source) = self.read(file, false).await else { return };
         let text = source.as_ref().ok().map(|source| &source.text);

@@ -144,6 +144,48 @@ impl Writes {
     }
 }
 
+/// Reads the file for a gateway that is starting, and so has seen no events. A pipe can be read only
+/// once.
+pub(crate) async fn read_at_start(location: &Location) -> Result<Source, Problems> {
+    loop {
+        let source = location.read();
+        let is_complete = || {
+            !may_be_written(&location.path) && location.read().ok().as_ref() == source.as_ref().ok()
+        };
+        if !location.path.is_file() || is_complete() {
+            return source;
+        }
+        sleep(SETTLE_WAIT / 4).await;
+    }
+}
+
+/// Whether the file has changed lately, and its writer may not have finished.
+fn may_be_written(path: &Path) -> bool {
+    let age = fs::metadata(path).ok().and_then(|it| it.modified().ok()?.elapsed().ok());
+    #[cfg(target_os = "linux")]
+    return age.is_some_and(|age| age < OPEN_WRITER_TIMEOUT) && is_open_for_writing(path);
+    #[cfg(not(target_os = "linux"))]
+    age.is_some_and(|age| age < SETTLE_WAIT)
+}
+
+/// Linux refuses a read lease while any process has the file open for writing. Only the file's owner
+/// can find that out.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code, reason = "rustix has no leases")]
+fn is_open_for_writing(path: &Path) -> bool {
+    use std::{io, os::fd::AsRawFd};
+
+    const F_SETSIG: libc::c_int = 10;
+    let Ok(file) = fs::File::open(path) else { return false };
+    // SAFETY: both calls take only integers, and the descriptor is open. The lease ends with `file`.
+    let result = unsafe {
+        // A writer that comes meanwhile causes a signal. The usual one would end this process.
+        libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG);
+        libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK)
+    };
+    result != 0 && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock
+}
+
 /// Waits for a change in the file's folder.
 pub(super) async fn changed(changes: &mut watch::Receiver<Writes>) {
     if changes.borrow().is_open

@@ -226,14 +226,23 @@ impl ListingCache {
             if !instance.connector.has_fixed_lists() {
                 // A child that has been running for a while may be older than its files.
                 let is_check = instance.connector.is_child() && (has_just_started || !is_known);
-                let listing = server.latest.insert(listing.clone()).clone();
+                let listing = listing.clone();
+                if self.files(instance).suits_other_projects(&listing) {
+                    server.latest = Some(listing.clone());
+                }
                 server.fetches += 1;
                 self.write(instance, move |files| {
                     is_check.then(|| files.record_check(&listing));
                     (has_just_started || !is_known).then(|| files.save(&listing));
                 });
             }
-            server.take_deferred().for_each(|other| other.lister = Weak::new());
+            let has_stand_in = server.latest.is_some();
+            for other in server.take_deferred() {
+                match other.lister.upgrade() {
+                    Some(lister) if !has_stand_in => lister.relist(),
+                    _ => other.lister = Weak::new(),
+                }
+            }
             let (listing, confirmed) = (Some(listing), Some(Instant::now()));
             let checker = mem::take(&mut variant.checker);
             *variant = Variant { listing, confirmed, checker, ..Variant::default() };

@@ -40,9 +40,9 @@ struct LastCheck {
 }
 
 impl ListingFiles<'_> {
-    /// When a listing of the server was last written, by any process.
+    /// When a listing that the instance can use was last written, by any process.
     pub(super) fn modified(&self) -> Option<SystemTime> {
-        self.cache.modified(&self.latest_name())
+        self.cache.modified(&self.latest_name()).max(self.cache.modified(&self.own_name()))
     }
 
     /// Reads the listing for the instance's own project and handshake.
@@ -60,9 +60,16 @@ impl ListingFiles<'_> {
         let document = listing.document.as_str();
         if !self.instance.contains_known_secret(document) {
             self.cache.put(&self.own_name(), document.as_bytes());
-            self.cache.put(&self.latest_name(), document.as_bytes());
+            if self.suits_other_projects(listing) {
+                self.cache.put(&self.latest_name(), document.as_bytes());
+            }
             self.cache.remove(&self.timeout_name());
         }
+    }
+
+    /// A listing that names its project, such as the project's files, would be wrong in any other.
+    pub(super) fn suits_other_projects(&self, listing: &Listing) -> bool {
+        !self.instance.placement.is_named_in(listing.document.as_str())
     }
 
     /// Whether a list request in this project has waited for the server without success.

@@ -114,6 +114,7 @@ impl Catalog {
         });
         let list = async |mount: usize| {
             let instance = &first.instances[mount];
+            instance.start_for(&selector.access);
             let started = instance.lease(selector.requester()).await;
             if instance.has_unfetched_tool_change() {
                 let _ = timeout(REFRESH_WAIT, instance.refresh()).await;

@@ -9,11 +9,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use tempfile::TempPath;
 use wildmatch::WildMatch;
 
-use super::request::Refusal;
 use super::{
     Connection, Record, Request, records,
+    request::Refusal,
     socket::{self, Unresponsive},
 };
 use crate::{
@@ -22,7 +23,6 @@ use crate::{
     environment,
     quota::blocking,
 };
-use tempfile::TempPath;
 
 /// The variables that the gateway itself acts on, in any case. Hosts that differ in one of them get
 /// different gateways.
@@ -40,13 +40,15 @@ pub(crate) struct Background {
 impl Background {
     pub(crate) fn of(location: &Location) -> Result<Self> {
         check_can_outlive_host()?;
+        ensure!(location.path.is_file() || !location.path.exists(), "its config is not a file");
         let patterns = GATEWAY_VARIABLES.split(' ').map(WildMatch::new_case_insensitive);
         let (patterns, mut variables) = (Vec::from_iter(patterns), environment::current());
         variables.retain(|name, _| patterns.iter().any(|pattern| pattern.matches(name)));
         // A host in a container or a sandbox must not have its servers run outside of it.
         let namespaces = ["mnt", "net", "pid", "user"];
         let namespaces = namespaces.map(|it| fs::read_link(format!("/proc/self/ns/{it}")).ok());
-        let identity = format!("{:?}", (socket::build()?, &location.path, variables, namespaces));
+        let inherited = (variables, namespaces, umask());
+        let identity = format!("{:?}", (socket::build()?, &location.path, inherited));
         let name = blake3::hash(identity.as_bytes()).to_hex();
         let record = records::path(&paths::state_dir()?, &name[..16])?;
         Ok(Self { location: location.clone(), record })
@@ -88,7 +90,7 @@ impl Background {
 
     /// Starts the gateway, and waits until it listens.
     async fn start(&self) -> Result<()> {
-        let mut command = Command::new(env::current_exe()?);
+        let mut command = Command::new(socket::own_program()?);
         command.args(["serve", "--launch", "--background"]).arg(&self.record);
         if !self.location.is_default {
             command.arg("--config").arg(&self.location.path);
@@ -97,7 +99,7 @@ impl Background {
         // The gateway outlives this host, so it must not keep the host's folder or pipes open.
         command.current_dir(self.record.parent().unwrap_or(Path::new("/")));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-        leave_host(&mut command)?;
+        detach_from_host(&mut command)?;
         let mut launcher = command.spawn()?;
         blocking(move || {
             use std::io::{BufRead, BufReader};
@@ -116,7 +118,7 @@ impl Background {
 /// no descendant of the host, which may end its whole process tree.
 pub(crate) fn launch() -> Result<()> {
     let arguments = env::args_os().skip(1).filter(|argument| argument != "--launch");
-    let mut command = Command::new(env::current_exe()?);
+    let mut command = Command::new(socket::own_program()?);
     command.args(arguments);
     #[cfg(unix)]
     {
@@ -136,9 +138,22 @@ fn check_can_outlive_host() -> Result<()> {
     Ok(())
 }
 
+/// The permissions that files which servers create are denied. It can be read only by setting it.
 #[cfg(unix)]
-fn leave_host(_: &mut Command) -> Result<()> {
+fn umask() -> rustix::fs::Mode {
+    let mask = rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
+    rustix::process::umask(mask);
+    mask
+}
+
+#[cfg(unix)]
+fn detach_from_host(_: &mut Command) -> Result<()> {
     Ok(())
+}
+
+#[cfg(windows)]
+fn umask() -> u32 {
+    0
 }
 
 #[cfg(windows)]
@@ -152,7 +167,7 @@ fn check_can_outlive_host() -> Result<()> {
 /// Leaves the host's job. If the job forbids that, the start fails.
 #[cfg(windows)]
 #[allow(unsafe_code, reason = "std cannot keep a child from inheriting our standard handles")]
-fn leave_host(command: &mut Command) -> Result<()> {
+fn detach_from_host(command: &mut Command) -> Result<()> {
     use std::{
         io,
         os::windows::{io::AsRawHandle, process::CommandExt},

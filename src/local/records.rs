@@ -54,7 +54,7 @@ impl RecordFile {
         let mut file = NamedTempFile::new_in(folder)?;
         file.write_all(&serde_json::to_vec(record)?)?;
         // The lock is shared, since on Windows nobody could read the file otherwise. Where the file
-        // system has no locks, no record is ever taken for dead.
+        // system has no locks, no record is ever removed.
         let _ = file.as_file().lock_shared();
         let _folder_lock = lock_and_clean(folder);
         Ok(Self { _lock: file.persist(path)?, _path: TempPath::try_from_path(path)? })

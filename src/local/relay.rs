@@ -17,7 +17,7 @@ use tokio::{
 use super::{
     Background, Request,
     request::Refusal,
-    socket::Unresponsive,
+    socket::{Unresponsive, own_program},
     tracker::{Takeover, Tracker},
 };
 use crate::{
@@ -90,7 +90,7 @@ impl Background {
             Err(error) => error,
         };
         tracing::warn!("this host gets a private gateway: {error:#}");
-        let mut command = Command::new(std::env::current_exe()?);
+        let mut command = Command::new(own_program()?);
         command.args(std::env::args_os().skip(1)).arg("--private");
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).context("piped")?;
@@ -162,7 +162,7 @@ impl<W: AsyncWrite + Unpin> Host<W> {
     }
 
     /// Sends `replay` and then the host's lines. It returns when the host's input has ended, and
-    /// the responses have been sent or have had their time.
+    /// the responses have been sent or are too late.
     async fn pass_on_input(
         &self,
         lines: &mut LineReader<impl AsyncRead + Unpin>,

@@ -2,13 +2,10 @@
 
 use std::{fmt, path::PathBuf, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::de::DeserializeOwned;
 
-use super::{
-    Connection, Record, Request, records,
-    socket::{self, Unresponsive},
-};
+use super::{Connection, Record, Request, records, socket::Unresponsive};
 use crate::{
     clock::timeout,
     config::{Location, paths},
@@ -41,15 +38,10 @@ impl RunningGateway {
         &self,
         request: &Request,
     ) -> Result<Option<(T, Connection)>> {
-        let Record { build, version, pid, .. } = &self.record;
-        ensure!(
-            *build == socket::build()?,
-            "it is another build of mcpbay (version {version}), which only that build can talk to"
-        );
         let asking = async {
             let mut connection = self.record.connect().await?;
             let answer = timeout(ANSWER_TIMEOUT, connection.request(request)).await;
-            Ok((answer.map_err(|_| Unresponsive(*pid))??, connection))
+            Ok((answer.map_err(|_| Unresponsive(self.record.pid))??, connection))
         };
         match asking.await {
             Err(_) if self.has_ended() => Ok(None),

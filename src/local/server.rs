@@ -50,9 +50,9 @@ pub(crate) struct Server {
     /// The log from the start, for the host that has started the gateway.
     first_log: Mutex<Option<Receiver<Bytes>>>,
     /// What keeps a background gateway running: hosts, consoles, and requests not yet read.
-    users: TaskTracker,
+    clients: TaskTracker,
     /// Cancelled by the first host or console. A command that only looks does not count.
-    awaiting_first_user: CancellationToken,
+    first_client: CancellationToken,
     /// The tasks that send the log to hosts, or a server's stderr to `mcpbay logs`.
     log_senders: TaskTracker,
     /// For each attached host, by its id: set when its log connection is to be closed.
@@ -70,7 +70,7 @@ impl Server {
         log: &'static Log,
         first_log: Option<Receiver<Bytes>>,
     ) -> Arc<Self> {
-        let (users, log_senders, finished, stopping, stopped) = Default::default();
+        let (clients, log_senders, finished, stopping, stopped) = Default::default();
         let (app, first_log) = (app.clone(), Mutex::new(first_log));
         Arc::new(Self {
             app,
@@ -78,8 +78,8 @@ impl Server {
             http: OnceLock::new(),
             log,
             first_log,
-            users,
-            awaiting_first_user: CancellationToken::new(),
+            clients,
+            first_client: CancellationToken::new(),
             log_senders,
             finished,
             stopping,
@@ -99,9 +99,9 @@ impl Server {
     /// Serves connections. This returns only in a background gateway, once nobody uses it.
     pub(crate) async fn serve(self: &Arc<Self>, listener: Listener) {
         let _stopping = self.stopping.clone().drop_guard();
-        let first_user = self.awaiting_first_user.clone().cancelled_owned();
-        self.users.spawn(timeout(FIRST_CONNECTION_TIMEOUT, first_user));
-        self.users.close();
+        let first_client = self.first_client.clone().cancelled_owned();
+        self.clients.spawn(timeout(FIRST_CONNECTION_TIMEOUT, first_client));
+        self.clients.close();
         loop {
             tokio::select! {
                 biased;
@@ -111,10 +111,10 @@ impl Server {
                         sleep(CLEANUP_TIMEOUT / 4).await;
                         continue;
                     };
-                    let (server, user) = (self.clone(), self.users.token());
-                    tokio::spawn(async move { server.handle(opening.await?, user).await });
+                    let (server, client) = (self.clone(), self.clients.token());
+                    tokio::spawn(async move { server.handle(opening.await?, client).await });
                 }
-                () = self.users.wait(), if self.kind == Kind::Background => return,
+                () = self.clients.wait(), if self.kind == Kind::Background => return,
             }
         }
     }
@@ -129,25 +129,25 @@ impl Server {
     async fn handle(
         &self,
         (mut connection, request): (Connection, Request),
-        user: TaskTrackerToken,
+        client: TaskTrackerToken,
     ) -> Result<()> {
         if matches!(request, Request::Attach { .. } | Request::Log { .. } | Request::Console { .. })
         {
-            self.awaiting_first_user.cancel();
+            self.first_client.cancel();
         }
         match request {
             Request::Attach { id, origin, profile } => {
                 let finished = self.finished(id);
                 self.serve_host(connection, origin, profile.as_deref(), &finished).await;
-                drop(user);
+                drop(client);
                 // The last host waits until the gateway has ended, as it would for a private one.
-                if !self.users.is_empty() {
+                if !self.clients.is_empty() {
                     finished.cancel();
                 }
                 Ok(())
             }
             Request::Log { id } => {
-                drop(user);
+                drop(client);
                 self.log_senders.track_future(self.send_log(connection, id)).await
             }
             Request::Console { origin, port } => {
@@ -160,12 +160,12 @@ impl Server {
                 Ok(())
             }
             Request::Status => {
-                drop(user);
+                drop(client);
                 let (app, http) = (self.app.clone(), self.http.get().cloned());
                 connection.answer(Ok(blocking(move || Report::of(&app, http)).await)).await
             }
             Request::Logs { server, follow } => {
-                drop(user);
+                drop(client);
                 let sending = logs::send(&self.app, connection, server, follow, &self.stopped);
                 self.log_senders.track_future(sending).await
             }
@@ -206,7 +206,7 @@ impl Server {
         let _ = timeout(CLEANUP_TIMEOUT, dropped.cancelled()).await;
         let is_listing = app.detach(&workspace).await;
         // The file may have been refused only because it lacks this host's profile.
-        if profile.is_some() && app.reloader.error().is_some() && self.users.len() > 1 {
+        if profile.is_some() && app.reloader.error().is_some() && self.clients.len() > 1 {
             app.reloader.reload().await;
         }
         if is_listing {
@@ -220,17 +220,18 @@ impl Server {
             bail!("this gateway takes no other hosts");
         }
         self.app.reloader.catch_up().await;
+        // The file may deny what the config in force allows, and may be valid for this host.
+        if self.app.reloader.error().is_some() && self.app.reloader.has_workspaces().await {
+            bail!("the background gateway could not load the config's last change");
+        }
         self.app.reloader.attach(origin, profile).await
     }
 
     async fn send_log(&self, mut connection: Connection, id: u64) -> Result<()> {
         let (finished, log) = (self.finished(id), self.log);
         let first = self.first_log.lock().take();
-        let (is_first, mut batches) = (first.is_some(), first.unwrap_or_else(|| log.subscribe()));
+        let mut batches = first.unwrap_or_else(|| log.subscribe());
         connection.answer(Ok(())).await?;
-        if let Some(error) = self.app.reloader.error().filter(|_| !is_first) {
-            tracing::error!("{error}");
-        }
         let mut last_lines =
             std::pin::pin!(finished.cancelled().then(|()| blocking(|| log.flush())));
         loop {

@@ -1,8 +1,9 @@
 //! Listening and connecting: a Unix socket, or a named pipe on Windows.
 
 use std::{
-    fs, io,
+    env, fs, io,
     path::{Path, PathBuf},
+    sync::OnceLock,
     time::Duration,
 };
 
@@ -46,10 +47,18 @@ pub(crate) struct Listener {
 
 pub(crate) struct Connection(pub BufReader<os::Stream>);
 
-/// Identifies the file of this program, which an upgrade replaces.
-pub(crate) fn build() -> io::Result<String> {
-    let file = fs::metadata(os::own_program()?)?;
-    Ok(format!("{} {} {:?}", env!("CARGO_PKG_VERSION"), file.len(), file.modified()?))
+/// Identifies the file that this process was started from, which an upgrade replaces.
+pub(crate) fn build() -> io::Result<&'static str> {
+    static BUILD: OnceLock<String> = OnceLock::new();
+    let file = fs::metadata(own_program()?)?;
+    let (version, length, time) = (env!("CARGO_PKG_VERSION"), file.len(), file.modified()?);
+    Ok(BUILD.get_or_init(|| format!("{version} {length} {time:?}")))
+}
+
+/// The path of this program. If an upgrade has replaced the file, Linux still has the old one.
+pub(crate) fn own_program() -> io::Result<PathBuf> {
+    let path = env::current_exe()?;
+    Ok(if cfg!(target_os = "linux") && !path.exists() { "/proc/self/exe".into() } else { path })
 }
 
 pub(crate) fn random_token() -> String {
@@ -68,6 +77,11 @@ impl Record {
 
     /// Connects, and makes sure that the gateway is the one that wrote this record.
     pub(crate) async fn connect(&self) -> Result<Connection> {
+        ensure!(
+            self.build == build()?,
+            "it is another build of mcpbay (version {}), which only that build can talk to",
+            self.version
+        );
         let connecting = async {
             let mut connection = Connection(BufReader::new(os::connect(&self.address).await?));
             let token: String = connection.receive(256).await?;
@@ -89,7 +103,7 @@ impl Listener {
         let (socket, address) = os::Listener::bind(folder, &random_token()[..16])?;
         let (version, pid) = (env!("CARGO_PKG_VERSION").into(), std::process::id());
         let (config, token) = (config.into(), random_token());
-        let record = Record { version, build: build()?, kind, pid, config, address, token };
+        let record = Record { version, build: build()?.into(), kind, pid, config, address, token };
         Ok(Self { _record: RecordFile::write(path, &record)?, socket, token: record.token })
     }
 

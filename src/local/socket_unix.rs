@@ -61,8 +61,3 @@ pub(crate) fn remove(address: &Path) {
             address.parent().filter(|_| address.ends_with(NAME_IN_OWN_FOLDER)).map(fs::remove_dir);
     }
 }
-
-/// A path to the file that this process runs. On Linux it still works after an upgrade.
-pub(crate) fn own_program() -> io::Result<PathBuf> {
-    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
-}

@@ -33,7 +33,3 @@ pub(crate) async fn connect(address: &Path) -> io::Result<Stream> {
 
 /// A pipe ends with its process, so there is nothing to remove.
 pub(crate) fn remove(_address: &Path) {}
-
-pub(crate) fn own_program() -> io::Result<PathBuf> {
-    std::env::current_exe()
-}

@@ -183,3 +183,21 @@ async fn commands_explain_a_server_of_other_projects_and_do_not_start_it() {
     assert_contains(installed.stderr, "install again from one of its `projects`");
     assert_eq!((installed.code, sandbox.starts("p").len()), (Some(0), 0));
 }
+
+#[tokio::test]
+async fn a_list_that_names_its_project_is_not_served_in_another() {
+    let sandbox = Sandbox::new();
+    puppet_of_the_project(&sandbox);
+    let notes =
+        |name| url::Url::from_file_path(sandbox.path(name).join("notes")).unwrap().to_string();
+    for name in ["a", "b", "c"] {
+        script_in(&sandbox, name, json!({ "resources": [notes(name)] }));
+    }
+    // The first two hosts start together, and the third finds their lists in the cache.
+    let list = async |name| {
+        let listed = host_in(&sandbox, name).await.request("resources/list", json!({})).await;
+        assert_contains(&listed["result"]["resources"][0]["uri"], &notes(name));
+    };
+    tokio::join!(list("a"), list("b"));
+    list("c").await;
+}

@@ -286,6 +286,32 @@ async fn a_request_during_another_hosts_call_reaches_only_the_host_that_caused_i
     }
 }
 
+/// Calls `p__ask`, and returns the request that the client gets.
+async fn get_asked(client: &Client, text: &str) -> Value {
+    let call = json!({ "name": "p__ask", "arguments": { "text": text } });
+    client.send(client.compose("tools/call", call)).await;
+    client.event().await
+}
+
+#[tokio::test]
+async fn a_host_is_asked_while_another_has_not_answered_or_has_left_without_answering() {
+    for leaves in [false, true] {
+        let sandbox = Sandbox::with_puppet(json!({}), "");
+        let (slow, other) =
+            tokio::join!(sandbox.stdio(answering(LEGACY)), sandbox.stdio(answering(LEGACY)));
+        assert_eq!(slow.ask("p__pid").await, other.ask("p__pid").await);
+        assert_eq!(get_asked(&slow, "first").await["params"]["message"], "first");
+        let slow = Some(slow).filter(|_| !leaves);
+        if leaves {
+            sandbox.until_received("p", "notifications/cancelled", 1).await;
+        }
+        assert_contains(converse(&other, json!({ "text": "second" })).await, "second");
+        if let Some(slow) = slow {
+            assert_eq!(slow.events().await, [] as [Value; 0]);
+        }
+    }
+}
+
 #[tokio::test]
 async fn a_late_request_of_a_host_that_has_left_reaches_no_other() {
     let sandbox = Sandbox::with_puppet(json!({}), "");

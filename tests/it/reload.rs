@@ -175,6 +175,22 @@ async fn a_file_is_not_adopted_until_its_writer_has_closed_it() {
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
+async fn a_gateway_that_starts_during_a_write_waits_for_the_writer() {
+    use std::io::Write;
+
+    let sandbox = Sandbox::new();
+    let mut file = fs::File::create(sandbox.path("gateway.toml")).unwrap();
+    file.write_all(sandbox.puppet("p", json!({})).as_bytes()).unwrap();
+    let finish = async move {
+        wait_out_a_reload().await;
+        file.write_all(b"deny = ['pid']").unwrap();
+    };
+    let call = async { sandbox.stdio(LEGACY).await.call("p__pid", json!({})).await };
+    assert_contains(tokio::join!(finish, call).1, "Unknown tool");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
 async fn sighup_adopts_a_file_whose_writer_never_closes_it() {
     use std::io::Write;
 

@@ -15,7 +15,7 @@ use futures_util::{FutureExt, future::select};
 use tokio::net::TcpListener;
 
 use crate::{
-    app::{App, Options, RunMode},
+    app::{App, Options, RunMode, read_at_start},
     cli::process,
     config::{Address, Config, Location},
     console::{Console, Role},
@@ -161,13 +161,14 @@ impl Serve {
     /// Loads the config, binds the HTTP socket if there is to be one, and starts the app.
     async fn open(&self, location: Location) -> Result<(Arc<App>, Option<(Socket, TcpListener)>)> {
         let profile = self.profile.as_deref();
-        let (config, problems) = match location.load_for(profile) {
-            Ok(config) => (config, None),
-            Err(problems) if self.is_http() => return Err(anyhow!(problems)),
-            // If we exited, a host would show only "connection closed". A gateway that starts can
-            // tell the model what is wrong, and the model can tell the user.
-            Err(problems) => (Config::status_only(&location, profile), Some(problems)),
-        };
+        let (config, problems) =
+            match read_at_start(&location).await.and_then(|it| it.parse_for(profile)) {
+                Ok(config) => (config, None),
+                Err(problems) if self.is_http() => return Err(anyhow!(problems)),
+                // If we exited, a host would show only "connection closed". A gateway that starts can
+                // tell the model what is wrong, and the model can tell the user.
+                Err(problems) => (Config::status_only(&location, profile), Some(problems)),
+            };
         let mut listener = None;
         if let Some(address) = self.http {
             let socket = Socket::from_config(address.unwrap_or(config.http.listen).0, &config)?;

@@ -175,6 +175,7 @@ impl UpstreamCall {
         checks: &impl SendChecks,
     ) -> Result<Lease, CallResult> {
         loop {
+            self.target.instance().start_for(caller.access());
             let lease = self.target.instance().lease(caller.requester()).await;
             let lease = lease.map_err(|failure| self.failed(NoReply::Server(failure)))?;
             if let Some(target) = checks.authorize_again(&self.target).await? {

@@ -82,8 +82,8 @@ pub(crate) fn answer_roots(result: &mut Object, params: &mut Object, roots: &Obj
         (params.object("inputResponses").unwrap_or_default(), Object::new());
     for (key, request) in requests.iter() {
         match unpack_input_request(request).0 {
-            Method::ListRoots => answers.set(&key, roots.clone()),
-            _ => others.set(&key, request.clone()),
+            Method::ListRoots => answers.set(key, roots.clone()),
+            _ => others.set(key, request.clone()),
         }
     }
     let is_answered = others.is_empty() && !requests.is_empty();

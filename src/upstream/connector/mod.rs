@@ -119,8 +119,8 @@ impl ConnectorFactory for Connectors {
         let Self { http_clients, monitor, status, state } = self;
         match launch {
             Launch::Child(launch) => {
-                let (access, state) = (selector.access.clone(), state.clone());
-                let settings = ChildSettings { launch, access, state };
+                let (user, state) = (selector.access.user.name.clone(), state.clone());
+                let settings = ChildSettings { launch, user, state };
                 Box::new(ChildConnector { settings, stderr: Arc::default() })
             }
             Launch::Remote(launch) => {

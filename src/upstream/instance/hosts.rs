@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use super::{Instance, RunState, Status};
 use crate::{
     config::Scope,
-    identity::{SessionId, User, ViewSelector},
+    identity::{Access, SessionId, User, ViewSelector},
     workspace::Workspace,
 };
 
@@ -14,8 +14,9 @@ pub(super) struct Hosts {
     /// The workspaces whose views have the instance. It is empty for a client over HTTP.
     bound: Vec<Arc<Workspace>>,
     /// The sessions that have called the instance or subscribed to it, and are still open.
-    users: HashSet<SessionId>,
-    has_had_users: bool,
+    sessions: HashSet<SessionId>,
+    /// Whether one of those sessions has ended.
+    pub has_former_session: bool,
 }
 
 impl Hosts {
@@ -24,25 +25,31 @@ impl Hosts {
         self.bound.push(workspace.clone());
     }
 
-    pub(super) fn add_user(&mut self, session: Option<SessionId>) {
+    pub(super) fn add_session(&mut self, session: Option<SessionId>) {
         if let Some(session) = session.filter(|_| !self.bound.is_empty()) {
-            self.users.insert(session);
-            self.has_had_users = true;
+            self.sessions.insert(session);
         }
     }
 
-    pub(super) fn remove_user(&mut self, session: SessionId) {
-        self.users.remove(&session);
+    pub(super) fn remove_session(&mut self, session: SessionId) {
+        self.has_former_session |= self.sessions.remove(&session);
     }
 }
 
 impl Instance {
     /// Whether every host that has used the instance has left, or every host that could use it.
     pub(crate) fn is_abandoned(&self) -> bool {
-        let Hosts { bound, users, has_had_users } = &self.status.lock().hosts;
+        let Hosts { bound, sessions, has_former_session } = &self.status.lock().hosts;
         !bound.is_empty()
-            && (*has_had_users && users.is_empty()
+            && (*has_former_session && sessions.is_empty()
                 || bound.iter().all(|it| it.detached.is_cancelled()))
+    }
+
+    /// Makes the server's next start use the variables of this host.
+    pub(crate) fn start_for(&self, access: &Access) {
+        if *self.context.workspace.load() != access.workspace && access.workspace.is_some() {
+            self.context.workspace.store(access.workspace.clone());
+        }
     }
 
     /// The user whose instance this is. A shared instance has none.
@@ -63,7 +70,7 @@ impl Instance {
 
     /// How many of the attached hosts have used the instance.
     pub(crate) fn host_count(&self) -> usize {
-        self.status.lock().hosts.users.len()
+        self.status.lock().hosts.sessions.len()
     }
 
     /// Whether the server is being started for a host. The host's departure then decides its end.

@@ -46,7 +46,7 @@ impl Instance {
         {
             let mut status = self.status.lock();
             status.leases += 1;
-            status.hosts.add_user(requester.session);
+            status.hosts.add_session(requester.session);
         }
         let usage = Usage { instance: self.clone(), is_subscription: false };
         let mut has_seen_start = false;

@@ -1,7 +1,6 @@
 //! An instance is one server as one owner has it. It is started on demand, and outlives restarts.
 
-use crate::wire::Method;
-use crate::workspace::Placement;
+use crate::{wire::Method, workspace::Placement};
 mod capacity;
 mod check;
 mod eras;
@@ -125,7 +124,7 @@ impl Instance {
                 project_roots: workspace
                     .filter(|_| backend.may_request(&Method::ListRoots))
                     .and_then(|it| it.roots()),
-                serves_hosts: workspace.is_some(),
+                workspace: workspace.cloned().into(),
                 tasks: pool.tasks.clone(),
                 on_unsolicited: Box::new(move |event| {
                     instance.upgrade().map_or((), |instance| instance.handle_unsolicited(event))

@@ -65,7 +65,7 @@ impl Instance {
         requester: Requester,
         subscriber: impl Fn(&Notification) + Send + Sync + 'static,
     ) -> Result<Subscription, RpcError> {
-        self.status.lock().hosts.add_user(requester.session);
+        self.status.lock().hosts.add_session(requester.session);
         let subscriber: Arc<Subscriber> = Arc::new(subscriber);
         let shared = {
             let mut subscriptions = self.subscriptions.0.lock();

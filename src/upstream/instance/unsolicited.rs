@@ -21,7 +21,7 @@ impl Instance {
 
     pub(super) fn remove_requester(&self, session: SessionId) {
         let mut status = self.status.lock();
-        status.hosts.remove_user(session);
+        status.hosts.remove_session(session);
         for era in [Era::Legacy, Era::Modern] {
             status.requesters.remove(&Requester { session: Some(session), era });
         }
@@ -31,7 +31,9 @@ impl Instance {
     pub(crate) fn sole_session(&self) -> Option<SessionId> {
         let status = self.status.lock();
         let requester = status.requesters.iter().next().filter(|_| status.requesters.len() == 1)?;
-        requester.session.filter(|_| requester.era == Era::Legacy)
+        requester
+            .session
+            .filter(|_| requester.era == Era::Legacy && !status.hosts.has_former_session)
     }
 
     /// Handles list changes and subscription updates. Any other message goes to the sole session if

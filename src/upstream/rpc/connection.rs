@@ -6,7 +6,7 @@ use std::{
 };
 
 use axum::http::HeaderMap;
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{Exchange, Link};
@@ -16,7 +16,6 @@ use crate::{
     upstream::Failure,
     wire::{Json, LogLevel, Message, Method, Object, Reply, Revision, meta},
 };
-use tokio::time::sleep;
 
 /// How long a server may take to answer a request that the gateway makes for its own purposes.
 pub(crate) const HOUSEKEEPING_TIMEOUT: Duration = Duration::from_secs(10);

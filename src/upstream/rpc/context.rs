@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwapOption;
 use bytesize::ByteSize;
 use tokio_util::task::TaskTracker;
 
 use super::{LogKind, ServerEvent, ServerLog};
-use crate::wire::Object;
 use crate::{
     config::{Backend, Scope},
     credentials::ServerSecrets,
     live_config::LiveConfig,
     quota::Share,
     upstream::Failure,
+    wire::Object,
+    workspace::Workspace,
 };
 
 const STDERR_LINES_IN_FAILURE: usize = 8;
@@ -27,8 +29,9 @@ pub(crate) struct LinkContext {
     pub share: Share,
     /// The answer to `roots/list` that names the host's project, if the server may have one.
     pub project_roots: Option<Object>,
-    /// Whether the server's callers are hosts on this desktop, and not clients over HTTP.
-    pub serves_hosts: bool,
+    /// The host that has last needed the server, whose variables a child starts with. Clients over
+    /// HTTP have none.
+    pub workspace: ArcSwapOption<Workspace>,
     /// The tasks that the gateway waits for when it stops.
     pub tasks: TaskTracker,
     /// Receives the server's messages that belong to no call.
@@ -36,6 +39,11 @@ pub(crate) struct LinkContext {
 }
 
 impl LinkContext {
+    /// Whether the server's callers are hosts on this desktop, and not clients over HTTP.
+    pub(crate) fn serves_hosts(&self) -> bool {
+        self.workspace.load().is_some()
+    }
+
     pub(crate) fn message_limit(&self) -> ByteSize {
         self.config.get().limits.message
     }

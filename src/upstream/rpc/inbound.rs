@@ -39,6 +39,7 @@ impl Link {
         match message {
             Message::Response { ref id, ref reply } => {
                 let mut pending = self.pending.lock();
+                pending.failures += u64::from(reply.as_ref().map_or(true, |it| it.flag("isError")));
                 // An HTTP server may refuse a request before it has read the id.
                 let inbox = match (own_id(id).or(source.map(|source| source.id)), reply) {
                     (Some(id), _) => pending.finish(id),
@@ -100,7 +101,7 @@ impl Link {
     /// refused.
     fn route_by_owner(self: &Arc<Self>, message: Message, source: Option<&SourceRequest>) {
         let mut pending = self.pending.lock();
-        let last_id = pending.last_id();
+        let (last_id, failures) = (pending.last_id(), pending.failures);
         let ownership = match source.filter(|source| pending.has_requester(source.id)) {
             Some(source) => Ownership::Call(source.inbox.clone()),
             None => pending.ownership(last_id),
@@ -116,7 +117,7 @@ impl Link {
                 if self.may_wait_for_owner(&request) =>
             {
                 if let Some(request) = ServerRequest::open(self, request) {
-                    self.spawn(self.clone().wait_for_owner(request, last_id));
+                    self.spawn(self.clone().wait_for_owner(request, last_id, failures));
                 }
             }
             (_, Message::Request(request)) => self.respond(request.id, &request.method, None),
@@ -124,30 +125,37 @@ impl Link {
         }
     }
 
-    fn deliver(self: &Arc<Self>, inbox: &Queue, message: Message) {
+    fn deliver(self: &Arc<Self>, inbox: &Arc<Queue>, message: Message) {
         let request = match &message {
             Message::Request(request) => Some((request.id.clone(), request.method.clone())),
             _ => None,
         };
+        if let Some((id, _)) = request.as_ref().filter(|_| self.context.serves_hosts()) {
+            self.pending.lock().open_question(inbox, id.clone());
+        }
         if !inbox.try_send(message)
             && let Some((id, method)) = request
         {
+            self.pending.lock().close_question(&id, true);
             self.respond(id, &method, None);
         }
     }
 
     /// Hosts that share a server must be asked as if each had its own. Roots need no owner.
     fn may_wait_for_owner(&self, request: &Request) -> bool {
-        self.context.serves_hosts && request.method != Method::ListRoots
+        self.context.serves_hosts() && request.method != Method::ListRoots
     }
 
     /// Delivers a request once only one of the calls up to `last_id` is left. The call that has
-    /// caused the request cannot end without the answer, whereas the others can.
-    async fn wait_for_owner(self: Arc<Self>, request: ServerRequest, last_id: u64) {
+    /// caused the request needs the answer, whereas the others can end. If one fails, it may have
+    /// given up waiting, so the request is refused.
+    async fn wait_for_owner(self: Arc<Self>, request: ServerRequest, last_id: u64, failures: u64) {
         let owner = async {
             loop {
                 sleep(OWNER_CHECK_INTERVAL).await;
-                match self.pending.lock().ownership(last_id) {
+                let mut pending = self.pending.lock();
+                match pending.ownership(last_id) {
+                    _ if pending.failures != failures => return None,
                     Ownership::Call(inbox) => return Some(inbox),
                     Ownership::NoCall | Ownership::Cancelled => return None,
                     Ownership::Uncertain => {}

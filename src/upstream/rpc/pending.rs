@@ -30,8 +30,9 @@ pub(super) struct Pending {
     first_id: u64,
     last_id: u64,
     waiting: BTreeMap<u64, Waiter>,
-    /// The calls that were cancelled before their reply, with the time of the cancellation.
-    abandoned: BTreeMap<u64, (Requester, Instant)>,
+    abandoned: BTreeMap<u64, Abandoned>,
+    /// How many calls have ended with an error.
+    pub failures: u64,
     /// The value of `last_id` when a notification or a response was last sent. It is cleared when a
     /// later request is answered.
     posted_after: Option<u64>,
@@ -48,10 +49,30 @@ struct Waiter {
     requester: Option<Requester>,
     /// When the call was parked to ask its client for input. The client may never resume it.
     parked_at: Option<Instant>,
+    asking: Asking,
     /// The server has shown that it has read the request.
     is_acknowledged: bool,
     /// The reply to use if no well-formed reply arrives soon.
     fallback: Option<Reply>,
+}
+
+/// Whether a call is waiting for its host to answer a server request.
+#[derive(Default)]
+enum Asking {
+    #[default]
+    No,
+    /// The server request with this `id` is open. It came when `last_id` was the newest call.
+    Open { id: Json, last_id: u64 },
+    /// The last server request was closed without an answer, as happens when a host leaves.
+    Unanswered,
+}
+
+/// A call that was cancelled before its reply.
+struct Abandoned {
+    requester: Requester,
+    since: Instant,
+    /// If it was waiting for an answer then, the newest call at that time.
+    asking_at: Option<u64>,
 }
 
 /// The owner of a server message that names no request.
@@ -159,6 +180,21 @@ impl Pending {
         self.waiting.entry(id).and_modify(|waiter| waiter.parked_at = is_parked.then(Instant::now));
     }
 
+    /// Records that the call with this inbox waits for the answer to the server request `id`.
+    pub(crate) fn open_question(&mut self, inbox: &Arc<Queue>, id: Json) {
+        if let Some(waiter) = self.waiting.values_mut().find(|it| Arc::ptr_eq(&it.inbox, inbox)) {
+            waiter.asking = Asking::Open { id, last_id: self.last_id };
+        }
+    }
+
+    pub(crate) fn close_question(&mut self, closed: &Json, is_answered: bool) {
+        for Waiter { asking, .. } in self.waiting.values_mut() {
+            if matches!(asking, Asking::Open { id, .. } if id == closed) {
+                *asking = if is_answered { Asking::No } else { Asking::Unanswered };
+            }
+        }
+    }
+
     pub(crate) fn has_requester(&self, id: u64) -> bool {
         self.waiting.get(&id).is_some_and(|waiter| waiter.requester.is_some())
     }
@@ -179,7 +215,9 @@ impl Pending {
         if self.candidates.remove(&id) {
             self.unmatched.pop();
         }
-        self.abandoned.extend(waiter.requester.map(|requester| (id, (requester, Instant::now()))));
+        let asking_at = (!matches!(waiter.asking, Asking::No)).then_some(self.last_id);
+        let abandoned = |requester| (id, Abandoned { requester, since: Instant::now(), asking_at });
+        self.abandoned.extend(waiter.requester.map(abandoned));
         if self.abandoned.len() > MAX_ABANDONED {
             self.abandoned.pop_first();
         }
@@ -191,12 +229,21 @@ impl Pending {
     ///
     /// A wrong guess would show one client's elicitation to another client. So there must be a
     /// single call in flight, or only calls of one legacy session, because such a session receives
-    /// server requests independently of its calls.
+    /// server requests independently of its calls. A call that was already waiting for an answer when
+    /// a newer call was sent does not count, since it can do nothing until it has that answer.
     pub(crate) fn ownership(&mut self, last_id: u64) -> Ownership {
-        self.abandoned.retain(|_, (_, since)| since.elapsed() < OWNERSHIP_TIMEOUT);
-        let mut abandoned = self.abandoned.range(..=last_id).map(|(_, (requester, _))| *requester);
+        self.abandoned.retain(|_, it| it.since.elapsed() < OWNERSHIP_TIMEOUT);
         let calls = self.waiting.range(..=last_id);
-        let calls = calls.filter_map(|(_, waiter)| Some((waiter.requester?, waiter)));
+        let newest = calls.clone().rfind(|(_, it)| it.requester.is_some()).map_or(0, |it| *it.0);
+        let abandoned = self.abandoned.range(..=last_id).map(|(_, it)| it);
+        let mut abandoned = abandoned
+            .filter(|it| it.asking_at.is_none_or(|at| at >= newest))
+            .map(|it| it.requester);
+        let calls = calls
+            .filter(
+                |(_, it)| !matches!(it.asking, Asking::Open { last_id, .. } if last_id < newest),
+            )
+            .filter_map(|(_, waiter)| Some((waiter.requester?, waiter)));
         // Prefer a running call, and otherwise the one that was parked last.
         let likeliest = calls.clone().min_by_key(|(_, call)| call.parked_at.map(Reverse));
         let Some((requester, chosen)) = likeliest else {

@@ -67,6 +67,8 @@ impl Link {
 impl Drop for ServerRequest {
     fn drop(&mut self) {
         self.link.server_requests.lock().remove(&self.id);
+        let is_answered = self.answer.is_some() || self.cancelled.is_cancelled();
+        self.link.pending.lock().close_question(&self.id, is_answered);
         if !self.cancelled.is_cancelled() {
             self.link.respond(self.id.clone(), &self.method, self.answer.take());
         }

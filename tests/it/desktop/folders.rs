@@ -217,3 +217,23 @@ async fn a_child_on_a_team_does_not_get_the_ssh_agent() {
     assert_eq!(inherited["KUBECONFIG"], "cluster");
     assert_eq!(inherited["SSH_AUTH_SOCK"], Value::Null);
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_project_that_is_deleted_and_made_again_gets_a_new_child() {
+    let sandbox = Sandbox::with_puppet(json!({}), "");
+    let before = host(&sandbox, "a").await;
+    server_pid(&before).await;
+    fs::remove_dir(project(&sandbox, "a")).unwrap();
+    assert_eq!(working_folder(&host(&sandbox, "a").await, "p").await, project(&sandbox, "a"));
+}
+
+#[tokio::test]
+async fn a_child_starts_with_the_variables_of_the_host_that_calls_it() {
+    let sandbox = Sandbox::with_puppet(json!({}), "");
+    sandbox.run(&["check"]).await;
+    let first = host_with(&sandbox, "a", &[], &[("DISPLAY", ":1")]).await;
+    first.tools().await;
+    let caller = host_with(&sandbox, "a", &[], &[("DISPLAY", ":2")]).await;
+    assert_eq!(ask_json(&caller, "p__env").await["DISPLAY"], ":2");
+}

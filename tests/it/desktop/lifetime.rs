@@ -107,16 +107,26 @@ async fn another_build_of_the_program_gets_its_own_gateway() {
     assert!(
         Command::new("cp").arg(serve.get_program()).arg(&copy).status().await.unwrap().success()
     );
-    let mut upgraded = Command::new(copy);
+    let mut upgraded = Command::new(&copy);
     upgraded.args(serve.get_args()).current_dir(project(&sandbox, "a")).kill_on_drop(true);
     upgraded.env_clear().envs(serve.get_envs().filter_map(|(name, value)| Some((name, value?))));
     upgraded.stderr(std::process::Stdio::null());
 
     let old = host(&sandbox, "a").await;
-    let of_old = server_pid(&old).await;
+    let (of_old, old_gateway) = (server_pid(&old).await, gateway_pid(&sandbox));
     let new = Client::stdio(upgraded, LEGACY.into()).await;
     assert_ne!(server_pid(&new).await, of_old);
     assert_eq!(background_records(&sandbox.path("state")).len(), 2);
+
+    // A host whose program has been removed can still start a gateway.
+    if cfg!(target_os = "linux") {
+        let is_new = |it: &Value| it["pid"] != old_gateway;
+        let record = background_records(&sandbox.path("state")).into_iter().find(is_new).unwrap();
+        fs::remove_file(&copy).unwrap();
+        signal(record["pid"].as_u64().unwrap() as u32, rustix::process::Signal::KILL);
+        new.request("ping", json!({})).await;
+        assert_eq!(new.ask("p__count").await, "1");
+    }
     new.close().await;
     assert_eq!(server_pid(&old).await, of_old);
 }

@@ -47,7 +47,7 @@ async fn hosts_do_not_share_an_instance_if_they_differ_in_a_variable_that_it_get
 }
 
 #[tokio::test]
-async fn a_variable_that_only_repeats_the_project_does_not_set_a_host_apart() {
+async fn a_variable_that_only_repeats_the_project_does_not_prevent_sharing() {
     let sandbox = Sandbox::with_puppet(json!({}), "");
     let folder = project(&sandbox, "a");
     let variables = [("CLAUDE_PROJECT_DIR", folder.to_str().unwrap())];
@@ -137,6 +137,8 @@ async fn a_config_that_removes_a_profile_is_refused_only_while_a_host_has_that_p
     sandbox.configure(&(sandbox.puppet("p", json!({})) + &sandbox.puppet("q", json!({}))));
     sandbox.until_logged("there is no profile `a`").await;
     assert_eq!(narrow.tools().await, ["p__pid"]);
+    // A host that starts now is served the file, and not the config that is still in force.
+    assert_eq!(host(&sandbox, "a").await.ask("q__count").await, "1");
 
     narrow.close().await;
     assert_eq!(host(&sandbox, "a").await.ask("q__count").await, "1");

@@ -3,6 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     process::Stdio,
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -15,18 +16,18 @@ use crate::{
         secrets_in_url,
     },
     environment::{self, SSH_AGENT, Variables},
-    identity::Access,
     redact::EVERYONE,
     store::State,
     upstream::rpc::LinkContext,
+    workspace::Workspace,
 };
 
 /// All that a child's command is built from.
 #[derive(Clone)]
 pub(crate) struct ChildSettings {
     pub launch: ChildLaunch<String>,
-    /// That of the caller for whom the instance was created.
-    pub access: Access,
+    /// The user for whom the instance was created.
+    pub user: Arc<str>,
     pub state: State,
 }
 
@@ -51,17 +52,17 @@ impl Invocation {
 impl ChildSettings {
     /// This reads the disk.
     pub(super) fn invocation(&self, context: &LinkContext) -> Result<Invocation> {
-        let launch = self.with_project()?;
-        let cwd = match (
-            self.launch.configured_folder().and(launch.configured_folder()),
-            &self.access.workspace,
-        ) {
+        let workspace = context.workspace.load_full();
+        let workspace = workspace.as_deref();
+        let launch = self.with_project(workspace)?;
+        let cwd = match (self.launch.configured_folder().and(launch.configured_folder()), workspace)
+        {
             (Some(configured), _) => configured,
             (None, Some(workspace)) => workspace.project.clone(),
             (None, None) if context.backend.scope == Scope::Shared => {
                 self.state.user_folder(EVERYONE)?
             }
-            (None, None) => self.state.user_folder(&self.access.user.name)?,
+            (None, None) => self.state.user_folder(&self.user)?,
         };
         let what = if launch.cwd.is_some() { "`cwd`" } else { "working folder" };
         ensure!(cwd.is_dir(), "its {what}, {}, is not a folder", cwd.display());
@@ -69,7 +70,7 @@ impl ChildSettings {
         // A project may be an untrusted checkout, so no program is looked up in it.
         let has_own_cwd = self.launch.cwd.as_ref().is_some_and(|it| !it.contains(PROJECT_MARKER));
         let bases: &[&Path] = if has_own_cwd { &[&launch.base, &cwd] } else { &[&launch.base] };
-        let mut environment = environment::for_child(&launch, self.inherited(context));
+        let mut environment = environment::for_child(&launch, self.inherited(workspace, context));
         let search_path =
             locate::search_path(environment.get(&environment::key("PATH")), &launch.base);
         let program = locate::program(&expand_home(&launch.command), &search_path, bases)?;
@@ -82,14 +83,17 @@ impl ChildSettings {
     }
 
     /// Returns the launch settings with `${project}` filled in.
-    fn with_project(&self) -> Result<ChildLaunch<String>> {
+    fn with_project(&self, workspace: Option<&Workspace>) -> Result<ChildLaunch<String>> {
         let fill = |value: &String| {
             if !value.contains(PROJECT_MARKER) {
                 return Ok(value.clone());
             }
-            let workspace = self.access.workspace.as_ref();
             let workspace =
                 workspace.context("it uses ${project}, and a client over HTTP has none")?;
+            ensure!(
+                workspace.project.is_absolute(),
+                "it uses ${{project}}, which has been deleted"
+            );
             let project =
                 workspace.project.to_str().context("the path of the project is not Unicode")?;
             anyhow::Ok(value.replace(PROJECT_MARKER, project))
@@ -101,12 +105,8 @@ impl ChildSettings {
     }
 
     /// Returns what the child inherits from its host, or over HTTP from the gateway.
-    fn inherited(&self, context: &LinkContext) -> Variables {
-        let all = self
-            .access
-            .workspace
-            .as_ref()
-            .map_or_else(environment::current, |it| it.variables.clone());
+    fn inherited(&self, workspace: Option<&Workspace>, context: &LinkContext) -> Variables {
+        let all = workspace.map_or_else(environment::current, |it| it.variables.clone());
         let mut names = self.launch.inherit_env.clone();
         names.extend((!context.config.get().requires_auth()).then(|| SSH_AGENT.into()));
         let inherited = environment::inherited(&all, &names);
