@@ -62,7 +62,7 @@ pub(crate) trait Connector: Send + Sync {
         None
     }
 
-    /// Lets the server's launcher fetch what it would run today. A running child is left alone.
+    /// Lets the server's launcher fetch the newest allowed version. A running child is left alone.
     async fn update(&self, _context: &Arc<LinkContext>) -> Result<(), Failure> {
         Ok(())
     }

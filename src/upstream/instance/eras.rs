@@ -12,14 +12,14 @@ impl Instance {
     /// instance has, and so can use it.
     pub(super) fn is_compatible(&self, handshake: Handshake) -> bool {
         let configured_era = self.backend.protocol.map(Revision::era);
-        let Some(era) = configured_era.or(self.status.lock().last_era) else { return false };
-        let has_no_other_era = || {
-            let KnownEras { legacy, modern, .. } = self.known_eras();
-            configured_era.is_some()
-                || Some(false) == if era == Era::Modern { legacy } else { modern }
-        };
+        let only_era = configured_era.or_else(|| match self.known_eras() {
+            KnownEras { modern: Some(false), .. } => Some(Era::Legacy),
+            KnownEras { legacy: Some(false), .. } => Some(Era::Modern),
+            _ => None,
+        });
+        let Some(era) = self.status.lock().last_era.or(only_era) else { return false };
         (era == Era::Modern || self.handshake.features == handshake.features)
-            && (era == handshake.era || has_no_other_era())
+            && (era == handshake.era || only_era == Some(era))
     }
 
     pub(super) fn known_eras(&self) -> KnownEras {

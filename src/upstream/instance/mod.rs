@@ -159,7 +159,7 @@ impl Instance {
         self.connector.stderr(&self.context)
     }
 
-    /// Lets the server's launcher fetch what it would run today. The next start uses it.
+    /// Lets the server's launcher fetch the newest allowed version. The next start uses it.
     pub(crate) async fn update(&self) -> Result<(), Failure> {
         self.connector.update(&self.context).await
     }

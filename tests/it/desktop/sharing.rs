@@ -189,3 +189,12 @@ async fn a_host_that_lacks_a_variable_neither_borrows_it_nor_keeps_it_from_other
         }
     }
 }
+
+#[tokio::test]
+async fn hosts_of_both_eras_share_a_server_that_is_known_to_have_only_one() {
+    let sandbox = Sandbox::with_puppet(json!({ "legacy": "2025-06-18" }), "");
+    sandbox.run(&["check"]).await;
+    let (legacy, modern) = (sandbox.stdio(LEGACY).await, sandbox.stdio(MODERN).await);
+    tokio::join!(legacy.tools(), modern.tools());
+    assert_eq!(server_pid(&legacy).await, server_pid(&modern).await);
+}
