@@ -116,7 +116,7 @@ class Connection:
             elif "method" not in message:
                 if "error" in message or message["result"].get("isError"):
                     sys.exit(f"{method} failed in {self.command}: {message}")
-                return message["result"]
+                return dict(message["result"])
         sys.exit(f"{self.command} ended; see {LOG}")
 
     def call(self, tool: str, arguments: Json) -> None:

@@ -4,7 +4,7 @@ const fs = require("node:fs");
 const path = require("node:path");
 
 const [name, command] = process.argv.slice(2);
-const { env } = process;
+const env = /** @type {Record<string, string>} */ (process.env);
 const isWindows = process.platform === "win32";
 
 const programs = env.PATH.split(path.delimiter)[0];
