@@ -32,11 +32,10 @@ pub(crate) fn standard_streams() -> Streams {
 }
 
 #[cfg(unix)]
-fn as_socket(stream: impl std::os::fd::AsFd) -> std::io::Result<tokio::net::UnixStream> {
+fn as_socket(stream: impl std::os::fd::AsFd) -> std::io::Result<crate::wire::UnixStream> {
     let socket = std::os::unix::net::UnixStream::from(stream.as_fd().try_clone_to_owned()?);
     socket.local_addr()?;
-    socket.set_nonblocking(true)?;
-    tokio::net::UnixStream::from_std(socket)
+    crate::wire::UnixStream::new(socket)
 }
 
 /// Serves until the input ends, the output closes, or `stop` resolves. When the input ends, the

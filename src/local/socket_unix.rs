@@ -8,8 +8,9 @@ use std::{
 };
 
 use tempfile::{TempDir, TempPath};
-use tokio::net::UnixListener;
-pub(crate) use tokio::net::UnixStream as Stream;
+use tokio::net::{UnixListener, UnixStream};
+
+pub(crate) use crate::wire::UnixStream as Stream;
 
 /// The longest path of a socket that every Unix takes.
 const MAX_PATH_LEN: usize = 100;
@@ -43,14 +44,14 @@ impl Listener {
                 .peer_cred()
                 .is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw())
             {
-                return Ok(stream);
+                return Stream::new(stream.into_std()?);
             }
         }
     }
 }
 
 pub(crate) async fn connect(address: &Path) -> io::Result<Stream> {
-    Stream::connect(address).await
+    Stream::new(UnixStream::connect(address).await?.into_std()?)
 }
 
 /// Removes a socket that nobody listens on, and its temporary folder if it has one.

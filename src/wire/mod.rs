@@ -21,6 +21,8 @@ mod queue;
 mod revision;
 mod scan;
 mod string;
+#[cfg(unix)]
+mod unix_stream;
 
 pub(crate) use capabilities::{ClientFeatures, LogLevel};
 pub(crate) use embedded::{Surroundings, embedded_messages, reply_ids};
@@ -38,3 +40,5 @@ pub(crate) use revision::{Era, Revision};
 pub(crate) use scan::JsonError;
 use scan::Scanner;
 pub(crate) use string::closing_quote;
+#[cfg(unix)]
+pub(crate) use unix_stream::UnixStream;
