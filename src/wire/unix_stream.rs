@@ -23,8 +23,14 @@ pub(crate) struct UnixStream {
 impl UnixStream {
     pub(crate) fn new(socket: net::UnixStream) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
-        Ok(Self { socket: AsyncFd::with_interest(socket, Interest::READABLE)?, full: None })
+        Ok(Self { socket: watch(socket, Interest::READABLE)?, full: None })
     }
+}
+
+#[allow(unsafe_code, reason = "tokio cannot know that a type keeps its descriptor open")]
+fn watch(socket: net::UnixStream, interest: Interest) -> io::Result<AsyncFd<net::UnixStream>> {
+    // SAFETY: the socket owns its descriptor, and nothing here replaces the socket.
+    Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
 }
 
 impl AsyncRead for UnixStream {
@@ -68,7 +74,7 @@ impl AsyncWrite for UnixStream {
                 Some(full) => ready!(full.poll_write_ready(cx))?.clear_ready(),
                 None => {
                     let copy = self.socket.get_ref().try_clone()?;
-                    self.full = Some(AsyncFd::with_interest(copy, Interest::WRITABLE)?);
+                    self.full = Some(watch(copy, Interest::WRITABLE)?);
                 }
             }
         }
