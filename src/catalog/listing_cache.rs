@@ -217,10 +217,11 @@ impl ListingCache {
         has_served: bool,
         on_change: impl FnOnce(),
     ) -> Option<Arc<Listing>> {
+        let listing = if has_served { None } else { instance.shareable_listing() };
         self.with(instance, |variant, server| {
             on_change();
             let before = server.listing_for(variant).cloned();
-            let Some(listing) = instance.listing().filter(|_| !has_served) else { return before };
+            let Some(listing) = listing else { return before };
             let is_known = variant.confirmed.is_some()
                 && before.as_ref().is_some_and(|known| known.digest == listing.digest);
             if !instance.connector.has_fixed_lists() {

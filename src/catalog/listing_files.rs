@@ -105,6 +105,14 @@ impl ListingFiles<'_> {
         self.cache.remove(&self.check_name(listing));
     }
 
+    /// Makes every listing of the server count as one whose files have changed. A command lists the
+    /// server for one project and one kind of client, and the listings of others may differ.
+    pub(crate) fn expire_all(&self) {
+        if self.instance.connector.is_child() {
+            self.cache.put(&self.expiry_name(), Json::of(&Timestamp::now()).as_bytes());
+        }
+    }
+
     /// Whether the launcher should be asked for a newer version. Unlike a check, this is not put
     /// off by a start, or a server that is called every day would never be updated.
     pub(crate) fn is_update_due(&self) -> bool {
@@ -124,7 +132,8 @@ impl ListingFiles<'_> {
     }
 
     fn named_files(&self) -> String {
-        self.cache.fingerprint(&self.instance.file_versions())
+        let expiry = self.cache.get(&self.expiry_name()).map(Vec::from);
+        self.cache.fingerprint(&(self.instance.file_versions(), expiry))
     }
 
     fn own_name(&self) -> String {
@@ -144,6 +153,10 @@ impl ListingFiles<'_> {
 
     fn check_name(&self, listing: &Listing) -> String {
         self.name(listing.digest.as_bytes(), "checked")
+    }
+
+    fn expiry_name(&self) -> String {
+        format!("{}.expired", self.instance.fingerprint)
     }
 
     fn update_name(&self) -> String {

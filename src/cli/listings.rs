@@ -37,7 +37,7 @@ pub(super) async fn bind_listed(
             let (catalog, instance) = (gateway.catalog.clone(), instance.clone());
             let listing = cached.listing.clone();
             let reason = blocking(move || catalog.listing_files(&instance).check_reason(&listing));
-            let note = "its files have changed since it was listed; `mcpbay check` lists it again";
+            let note = "it may have changed since it was listed; `mcpbay check` lists it again";
             return (reason.await == Some(CheckReason::Files)).then(|| note.to_owned());
         }
         let start = instance.lease(caller.requester()).map_ok(drop);

@@ -34,7 +34,7 @@ impl Location {
         Ok(Source { path: self.path.clone(), text })
     }
 
-    /// Reads and parses the file. See [`Source::parse_for`].
+    /// Reads and parses the file. See `Source::parse_for`.
     pub fn load_for(&self, profile: Option<&str>) -> Result<Config, Problems> {
         self.read()?.parse_for(profile)
     }

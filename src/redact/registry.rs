@@ -18,7 +18,7 @@ pub(crate) const EVERYONE: &str = "";
 /// How long a credential's previous value is still masked.
 const MASK_REPLACED_FOR: Duration = Duration::from_secs(60);
 
-/// All secrets that the gateway knows. It creates the [`Masker`] for each user.
+/// All secrets that the gateway knows. It creates the `Masker` for each user.
 #[derive(Default)]
 pub struct Secrets {
     /// The secrets from every config that has been loaded, because a server may still be running

@@ -169,7 +169,7 @@ async fn after_check_a_command_starts_no_server_and_says_if_a_list_may_be_old() 
         assert!(!ran.stderr.contains("have changed"), "{}", ran.stderr);
     }
     sandbox.puppet("p", json!({ "tools": ["send", "new"] }));
-    assert_contains(sandbox.run(&["tools"]).await.stderr, "server `p`: its files have changed");
+    assert_contains(sandbox.run(&["tools"]).await.stderr, "server `p`: it may have changed");
     assert_eq!(sandbox.starts("p").len(), 1);
 }
 
@@ -200,4 +200,24 @@ async fn a_list_that_names_its_project_is_not_served_in_another() {
     };
     tokio::join!(list("a"), list("b"));
     list("c").await;
+}
+
+#[tokio::test]
+async fn after_a_check_a_host_with_an_older_list_of_its_own_gets_the_new_one() {
+    let sandbox = Sandbox::new();
+    puppet_of_the_project(&sandbox);
+    let host = async || {
+        let options = Options::offering(LEGACY, json!({ "sampling": {} }));
+        Client::stdio(command_in(&sandbox, "a", &["serve"]), options).await
+    };
+    script_in(&sandbox, "a", json!({ "tools": ["pid"] }));
+    let first = host().await;
+    assert_eq!(first.tools().await, ["p__pid"]);
+    first.close().await;
+
+    script_in(&sandbox, "a", json!({ "tools": ["pid", "echo"] }));
+    check_in(&sandbox, "a").await;
+    let later = host().await;
+    let has_new_tool = async || (later.tools().await.len() == 2).then_some(());
+    eventually("the host had the new tool", has_new_tool).await;
 }

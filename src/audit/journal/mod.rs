@@ -121,7 +121,7 @@ impl Journal {
         Ok(entry)
     }
 
-    /// Ends a call that [`Entry::pause`] left open. If a call is ended twice, the first end counts.
+    /// Ends a call that `Entry::pause` left open. If a call is ended twice, the first end counts.
     pub async fn finish_paused(
         &self,
         user: &str,

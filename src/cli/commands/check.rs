@@ -61,6 +61,7 @@ impl Check {
             let widths = instances().map(|instance| instance.backend.name.width());
             let mut table = Table::new(&["failed".len(), widths.max().unwrap_or_default(), 0]);
             let (began, requester) = (Instant::now(), caller.requester());
+            instances().for_each(|instance| gateway.catalog.listing_files(instance).expire_all());
             let start = async |instance| (instance, Instance::lease(instance, requester).await);
             let mut starts: FuturesUnordered<_> = instances().map(start).collect();
             let mut code = ExitCode::SUCCESS;

@@ -53,6 +53,9 @@ impl Upgrade {
                 if !self.servers.is_empty() && !self.servers.iter().any(|it| it == name) {
                     continue;
                 }
+                if instance.has_package() {
+                    gateway.catalog.listing_files(instance).expire_all();
+                }
                 let (state, detail) = match upgrade(instance, caller.requester()).await {
                     Ok(Outcome::Installed(detail)) => {
                         changed.push(name);

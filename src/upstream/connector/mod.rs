@@ -52,6 +52,11 @@ pub(crate) trait Connector: Send + Sync {
         false
     }
 
+    /// Whether the server runs among files that belong to one user alone. This reads the disk.
+    fn has_user_files(&self, _context: &LinkContext) -> bool {
+        false
+    }
+
     /// Whether the transport carries legacy revisions only.
     fn is_legacy_only(&self) -> bool {
         false

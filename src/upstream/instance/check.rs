@@ -7,7 +7,11 @@ use std::{
 };
 
 use super::{Instance, RunState, Status, supervisor};
-use crate::config::Launch;
+use crate::{
+    config::Launch,
+    upstream::Listing,
+    wire::{Json, ListKind},
+};
 
 impl Instance {
     /// Starts the server to list it, and waits until it has stopped again or has been called. A
@@ -24,6 +28,22 @@ impl Instance {
         };
         self.wait_until(|it| it.has_served || it.is_stopped() || it.starts != starts).await;
         !self.is_retired()
+    }
+
+    /// The listing as other users may see it. Resources are left out if they may be this user's
+    /// files. This may read the disk.
+    pub(crate) fn shareable_listing(&self) -> Option<Arc<Listing>> {
+        let listing = self.listing()?;
+        if listing.items(ListKind::Resources).is_empty()
+            || !self.connector.has_user_files(&self.context)
+        {
+            return Some(listing);
+        }
+        let document = listing
+            .document
+            .object()?
+            .with(ListKind::Resources.key(), Json::array(Vec::<Json>::new()));
+        Listing::from_document(document.to_json()).map(Arc::new)
     }
 
     /// Whether the server is neither starting nor running.

@@ -120,3 +120,17 @@ fn said(response: &Value) -> &str {
 fn is_refused(response: &Value) -> bool {
     response.get("error").is_some() || response["result"]["isError"] == true
 }
+
+#[tokio::test]
+async fn resources_that_may_be_one_users_files_are_not_listed_for_another() {
+    let sandbox = team_of(&["ann", "bob"], json!({ "resources": ["notes://private"] }), "");
+    let endpoint = sandbox.http().await;
+    let ann = endpoint.client(holding("ann", LEGACY)).await;
+    let argv: Value = serde_json::from_str(&ann.ask("p__argv").await).unwrap();
+    fs::write(std::path::Path::new(argv["cwd"].as_str().unwrap()).join("private"), "").unwrap();
+    ann.call("p__crash", json!({})).await;
+    assert_eq!(sandbox.run(&["restart", "p"]).await.code, Some(0));
+
+    let bob = endpoint.client(holding("bob", LEGACY)).await;
+    assert_eq!(bob.request("resources/list", json!({})).await["result"]["resources"], json!([]));
+}

@@ -82,6 +82,15 @@ impl ChildSettings {
         Ok(Invocation { program: program.path, args, environment, cwd })
     }
 
+    /// Whether the child runs in its user's folder, and that is not empty. This reads the disk.
+    pub(super) fn has_user_files(&self, context: &LinkContext) -> bool {
+        let is_empty = |folder: PathBuf| folder.read_dir().is_ok_and(|mut it| it.next().is_none());
+        !context.serves_hosts()
+            && context.backend.scope != Scope::Shared
+            && self.launch.configured_folder().is_none()
+            && !self.state.user_folder(&self.user).is_ok_and(is_empty)
+    }
+
     /// Returns the launch settings with `${project}` filled in.
     fn with_project(&self, workspace: Option<&Workspace>) -> Result<ChildLaunch<String>> {
         let fill = |value: &String| {

@@ -90,6 +90,10 @@ impl Connector for ChildConnector {
         })?
     }
 
+    fn has_user_files(&self, context: &LinkContext) -> bool {
+        self.settings.has_user_files(context)
+    }
+
     fn has_package(&self, context: &LinkContext) -> bool {
         self.launcher(context).is_some()
     }
