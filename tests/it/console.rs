@@ -243,16 +243,22 @@ async fn behind_a_proxy_cookies_are_secure_and_the_entry_has_the_public_address(
     assert!(!page.contains("=\"/"), "a link would miss the proxy's path");
 }
 
-#[tokio::test]
-async fn the_console_command_serves_no_mcp_and_admits_its_operator_on_a_team() {
-    let sandbox = team("");
+/// Runs `mcpbay console`, and opens the link that it prints.
+async fn run_console(sandbox: &Sandbox) -> (tokio::process::Child, Browser) {
     let mut command = sandbox.command(&["console", "--no-browser"]);
     let mut console = command.stdout(Stdio::piped()).spawn().unwrap();
-    let mut lines = BufReader::new(console.stdout.take().unwrap()).lines();
+    let mut lines = BufReader::new(console.stdout.as_mut().unwrap()).lines();
     let link = lines.next_line().await.unwrap().unwrap();
     let (origin, page) = link.split_once("/console/").unwrap();
     let mut browser = Browser::at(origin);
     browser.keep_cookie(&browser.get(page).await);
+    (console, browser)
+}
+
+#[tokio::test]
+async fn the_console_command_serves_no_mcp_and_admits_its_operator_on_a_team() {
+    let sandbox = team("");
+    let (_console, browser) = run_console(&sandbox).await;
     assert_contains(browser.read("").await, "No host is attached.");
     assert_eq!(browser.post("../mcp", "{}").await.status(), 404);
 }
@@ -262,19 +268,13 @@ async fn the_console_shows_the_instances_of_hosts_and_its_end_leaves_them_alone(
     let sandbox = Sandbox::with_puppet(json!({}), "");
     let host = sandbox.stdio(LEGACY).await;
     let pid = host.ask("p__pid").await;
-    let mut command = sandbox.command(&["console", "--no-browser"]);
-    let mut console = command.stdout(Stdio::piped()).spawn().unwrap();
-    let mut lines = BufReader::new(console.stdout.take().unwrap()).lines();
-    let link = lines.next_line().await.unwrap().unwrap();
-    let (origin, page) = link.split_once("/console/").unwrap();
-    let mut browser = Browser::at(origin);
-    browser.keep_cookie(&browser.get(page).await);
+    let (mut console, browser) = run_console(&sandbox).await;
     let overview = browser.read("").await;
     assert_contains(&overview, &format!("<td>{pid}</td>"));
     assert_contains(&overview, &sandbox.path("logs").display().to_string());
 
     // The console ends while a call of its own waits for a cue that never comes.
-    let trying = browser.request("POST", "tool?name=p__sleep").header("origin", origin);
+    let trying = browser.request("POST", "tool?name=p__sleep").header("origin", &browser.origin);
     let trying = tokio::spawn(trying.body(r#"json={"until":"never"}"#).send());
     sandbox.until_received("p", "tools/call", 2).await;
     console.kill().await.unwrap();
