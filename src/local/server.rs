@@ -242,8 +242,13 @@ impl Server {
                     Err(RecvError::Lagged(_)) => {}
                     Err(RecvError::Closed) => return Ok(()),
                 },
-                () = &mut last_lines => return Ok(()),
+                () = &mut last_lines => break,
             }
         }
+        // The last batch may have come after `recv` was polled.
+        while let Ok(text) = batches.try_recv() {
+            connection.0.write_all(&text).await?;
+        }
+        Ok(())
     }
 }
